@@ -1,0 +1,95 @@
+// Package cli turns flags into calls on the packages below it, and their results into output.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/finding"
+	"slipway/internal/ui"
+)
+
+// app is what every command shares.
+type app struct {
+	// name is "kubeadm" when the binary was started under that name, else "slipway".
+	name string
+	ui   *ui.Printer
+}
+
+func (a *app) asKubeadm() bool { return a.name == "kubeadm" }
+
+// exitError ends the process with a status of its own. A nil err prints nothing.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.err) }
+
+// Run executes one command line, args[0] included, and returns its exit status.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{name: "slipway", ui: ui.New(stdin, stdout, stderr)}
+	if strings.TrimSuffix(strings.ToLower(filepath.Base(args[0])), ".exe") == "kubeadm" {
+		a.name = "kubeadm"
+	}
+	root := a.rootCommand()
+	root.SetArgs(args[1:])
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	status := 1
+	if exit, ok := errors.AsType[exitError](err); ok {
+		status, err = exit.status, exit.err
+	}
+	if err != nil {
+		a.ui.Findings(finding.From(err)...)
+	}
+	return status
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group(a.name, "Turn machines into a Kubernetes cluster")
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.PersistentFlags().IntVarP(&a.ui.Verbosity, "v", "v", 0, "Show detail on standard error when above 0")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return finding.Errorf("", "%v", err).Next("see `%s --help`", cmd.CommandPath())
+	})
+
+	root.AddCommand(
+	// commands
+	)
+	return root
+}
+
+// group is a command that only holds others. A misspelt subcommand is an error.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:                        use,
+		Short:                      short,
+		Args:                       cobra.ArbitraryArgs,
+		SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			unknown := finding.Errorf("", "%s has no command %q", cmd.CommandPath(), args[0])
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return unknown.Next("did you mean %q?", near[0])
+			}
+			return unknown.Next("see `%s --help`", cmd.CommandPath())
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}

@@ -1,0 +1,72 @@
+// Package layout names the files and folders of a node. It does no I/O.
+package layout
+
+// Layout is where a node keeps its files. The zero value is a Linux node.
+type Layout struct {
+	// Drive is the system drive of a Windows node, such as "C:".
+	Drive string
+}
+
+// The static pods of a control plane. Each name is also its manifest's, its container's and its binary's.
+const (
+	Etcd              = "etcd"
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
+)
+
+// The kubeconfig files in KubernetesDir.
+const (
+	AdminConf             = "admin.conf"
+	SuperAdminConf        = "super-admin.conf"
+	KubeletConf           = "kubelet.conf"
+	BootstrapKubeletConf  = "bootstrap-kubelet.conf"
+	ControllerManagerConf = "controller-manager.conf"
+	SchedulerConf         = "scheduler.conf"
+)
+
+// Windows reports whether the node runs Windows.
+func (l Layout) Windows() bool { return l.Drive != "" }
+
+// Path puts an absolute Linux-style path on the node's system drive.
+func (l Layout) Path(path string) string {
+	if len(path) > 0 && (path[0] == '/' || path[0] == '\\') {
+		return l.Drive + path
+	}
+	return path
+}
+
+// KubernetesDir holds the kubeconfigs.
+func (l Layout) KubernetesDir() string { return l.Path("/etc/kubernetes") }
+
+// PKIDir is the default certificatesDir.
+func (l Layout) PKIDir() string { return l.KubernetesDir() + "/pki" }
+
+// ManifestsDir is where the kubelet looks for static pods.
+func (l Layout) ManifestsDir() string { return l.KubernetesDir() + "/manifests" }
+
+// Manifest is a component's static pod file.
+func (l Layout) Manifest(component string) string {
+	return l.ManifestsDir() + "/" + component + ".yaml"
+}
+
+// Kubeconfig is the path of a file such as AdminConf.
+func (l Layout) Kubeconfig(name string) string { return l.KubernetesDir() + "/" + name }
+
+// KubeletDir is the kubelet's own folder.
+func (l Layout) KubeletDir() string { return l.Path("/var/lib/kubelet") }
+
+// KubeletConfig is the file that the kubelet's --config names.
+func (l Layout) KubeletConfig() string { return l.KubeletDir() + "/config.yaml" }
+
+// KubeletInstanceConfig holds the kubelet settings that belong to this node alone.
+func (l Layout) KubeletInstanceConfig() string { return l.KubeletDir() + "/instance-config.yaml" }
+
+// KubeletFlags is the file from which the kubelet's service reads its flags.
+func (l Layout) KubeletFlags() string { return l.KubeletDir() + "/kubeadm-flags.env" }
+
+// KubeletClientCert is the certificate and key that the kubelet rotates by itself.
+func (l Layout) KubeletClientCert() string { return l.KubeletDir() + "/pki/kubelet-client-current.pem" }
+
+// StateDir holds what slipway remembers about this node. kubeadm never reads it.
+func (l Layout) StateDir() string { return l.Path("/var/lib/slipway") }

@@ -1,0 +1,130 @@
+// Package ui is the only package that prints. Its rules:
+//
+//   - Standard output holds what callers parse, and the progress lines of commands that change a node.
+//   - Standard error holds warnings, errors, questions and the detail behind --v.
+//   - In JSON mode standard output holds one event on each line and nothing else.
+package ui
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+
+	"slipway/internal/finding"
+)
+
+// Printer writes a command's output. It is safe for concurrent use.
+type Printer struct {
+	// Verbosity is the value of --v.
+	Verbosity int
+	// JSON turns progress, warnings and errors into events.
+	JSON bool
+
+	mu       sync.Mutex
+	in       *bufio.Reader
+	out, err io.Writer
+}
+
+// New returns a printer on the given streams.
+func New(in io.Reader, out, err io.Writer) *Printer {
+	return &Printer{in: bufio.NewReader(in), out: out, err: err}
+}
+
+// Event is one line of JSON output.
+type Event struct {
+	// Type is progress, change, step, finding or result.
+	Type    string           `json:"type"`
+	Step    string           `json:"step,omitempty"`
+	Message string           `json:"message,omitempty"`
+	Diff    string           `json:"diff,omitempty"`
+	Seconds float64          `json:"seconds,omitempty"`
+	Finding *finding.Finding `json:"finding,omitempty"`
+	Result  json.RawMessage  `json:"result,omitempty"`
+}
+
+// Printf writes a command's result to standard output.
+func (p *Printer) Printf(format string, args ...any) { p.write(p.out, fmt.Sprintf(format, args...)) }
+
+// Notef writes a line for the reader that callers do not parse.
+func (p *Printer) Notef(format string, args ...any) {
+	p.write(p.err, fmt.Sprintf(format, args...)+"\n")
+}
+
+// Detailf is Notef behind --v.
+func (p *Printer) Detailf(format string, args ...any) {
+	if p.Verbosity > 0 {
+		p.Notef(format, args...)
+	}
+}
+
+// Progress reports work under the marker of a step's top phase, such as "[certs]".
+func (p *Printer) Progress(step, message string) {
+	if p.JSON {
+		p.emit(Event{Type: "progress", Step: step, Message: message})
+		return
+	}
+	phase, _, _ := strings.Cut(step, "/")
+	p.Printf("[%s] %s\n", phase, message)
+}
+
+// Result ends JSON output with what the command made.
+func (p *Printer) Result(result any) error {
+	encoded, err := json.Marshal(result)
+	if err != nil {
+		return err
+	}
+	p.emit(Event{Type: "result", Result: encoded})
+	return nil
+}
+
+// Findings writes warnings and errors.
+func (p *Printer) Findings(findings ...finding.Finding) {
+	for _, f := range findings {
+		if p.JSON {
+			p.emit(Event{Type: "finding", Finding: &f})
+		}
+		p.write(p.err, Format(f))
+	}
+}
+
+// Format lays a finding out for a terminal.
+func Format(f finding.Finding) string {
+	var text strings.Builder
+	text.WriteString(string(f.Severity) + ": " + f.Summary)
+	if f.Name != "" {
+		text.WriteString(" [" + f.Name + "]")
+	}
+	text.WriteString("\n")
+	field := func(label, value string) {
+		if value != "" {
+			fmt.Fprintf(&text, "  %-8s %s\n", label, strings.ReplaceAll(value, "\n", "\n           "))
+		}
+	}
+	field("it says:", strings.Join(f.Evidence, "\n"))
+	field("set by:", f.SetBy)
+	field("next:", f.Remedy)
+	return text.String()
+}
+
+// Confirm asks a yes-or-no question. Anything but yes, the end of input included, is no.
+func (p *Printer) Confirm(question string) bool {
+	p.write(p.err, question+" [y/N]: ")
+	answer, _ := p.in.ReadString('\n')
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
+}
+
+func (p *Printer) emit(event Event) {
+	line, _ := json.Marshal(event) // an Event always encodes
+	p.write(p.out, string(line)+"\n")
+}
+
+// A closed pipe must not stop work that is half done, so write errors are dropped.
+func (p *Printer) write(to io.Writer, text string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, _ = io.WriteString(to, text)
+}
