@@ -1,0 +1,71 @@
+package config
+
+import (
+	"maps"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+)
+
+// Document is a KubeletConfiguration or KubeProxyConfiguration. It stays generic, so that one
+// version's type cannot drop another's fields. Its values are those of JSON, with int64 for whole numbers.
+type Document map[string]any
+
+// Get returns the value at a path of keys. A null counts as absent.
+func (d Document) Get(path ...string) (any, bool) {
+	value, _, _ := unstructured.NestedFieldNoCopy(d, path...)
+	return value, value != nil
+}
+
+func typed[T any](d Document, path []string) (T, bool) {
+	value, _ := d.Get(path...)
+	result, ok := value.(T)
+	return result, ok
+}
+
+// String returns a text field, or "".
+func (d Document) String(path ...string) string {
+	value, _ := typed[string](d, path)
+	return value
+}
+
+// Bool returns a true-or-false field, and whether it is set.
+func (d Document) Bool(path ...string) (value, set bool) { return typed[bool](d, path) }
+
+// Int returns a whole-number field, and whether it is set.
+func (d Document) Int(path ...string) (int64, bool) { return typed[int64](d, path) }
+
+// Strings returns a list of texts, or nil.
+func (d Document) Strings(path ...string) []string {
+	values, _, _ := unstructured.NestedStringSlice(d, path...)
+	return values
+}
+
+// FeatureGates returns the document's featureGates.
+func (d Document) FeatureGates() map[string]bool {
+	set, _ := typed[map[string]any](d, []string{"featureGates"})
+	gates := map[string]bool{}
+	for name, value := range set {
+		gates[name] = value == true
+	}
+	return gates
+}
+
+// Clone returns a copy that shares nothing.
+func (d Document) Clone() Document { return runtime.DeepCopyJSON(d) }
+
+// With returns the document with one value set. The receiver is not changed.
+func (d Document) With(value any, path ...string) Document {
+	result := Document{}
+	maps.Copy(result, d)
+	if len(path) > 1 {
+		inner, _ := d[path[0]].(map[string]any)
+		value = map[string]any(Document(inner).With(value, path[1:]...))
+	}
+	result[path[0]] = value
+	return result
+}
+
+// Marshal writes one document as kubeadm does: YAML with sorted keys.
+func Marshal(doc any) ([]byte, error) { return yaml.Marshal(doc) }

@@ -1,0 +1,198 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/layout"
+	"slipway/internal/patch"
+	"slipway/internal/release"
+)
+
+// The images that are not static pods.
+const (
+	KubeProxyImage = "kube-proxy"
+	CoreDNSImage   = "coredns"
+	PauseImage     = "pause"
+)
+
+// Facts is what defaults need to know about the host.
+type Facts struct {
+	// Program is the name that the binary was started under.
+	Program  string
+	Layout   layout.Layout
+	Hostname string
+	// CRISocket is the detected runtime, used when the config names none.
+	CRISocket string
+	// KubeletVersion is empty when there is no kubelet.
+	KubeletVersion string
+	// KubeadmVersion is the value of KubeadmVersionEnv.
+	KubeadmVersion           string
+	DefaultIPv4, DefaultIPv6 netip.Addr
+	SystemdResolved          bool
+	ProxyEnv                 []corev1.EnvVar
+	// CACertDirs are those of kubeadm's optional host CA folders that exist.
+	CACertDirs []string
+	Patches    []patch.File
+}
+
+// KubeadmVersionEnv names the environment variable that sets the kubeadm release to stand in for.
+const KubeadmVersionEnv = "SLIPWAY_KUBEADM_VERSION"
+
+// Stored is the YAML in a cluster's ConfigMaps. All but Cluster may be empty.
+type Stored struct{ Cluster, Kubelet, KubeProxy, Settings string }
+
+// Spec is one node's resolved and defaulted input. Nothing changes it once it is made.
+type Spec struct {
+	Program string
+	Layout  layout.Layout
+	Release release.Release
+	Facts   Facts
+	Source  *File
+
+	Cluster      ClusterConfiguration
+	Node         NodeRegistrationOptions
+	ControlPlane bool
+	// Endpoint is this node's API endpoint. It is zero on a worker.
+	Endpoint APIEndpoint
+
+	Tokens         []BootstrapToken
+	CertificateKey string
+	Timeouts       Timeouts
+	PatchesDir     string
+	SkipPhases     []string
+
+	// Kubelet and KubeProxy are cluster-wide: they hold kubeadm's defaults and nothing of this node's.
+	Kubelet, KubeProxy Document
+	// KubeletProvided and KubeProxyProvided report that the user supplied the document.
+	KubeletProvided, KubeProxyProvided bool
+	Settings                           Settings
+}
+
+// Gate reports whether the feature of one of kubeadm's gates is in effect.
+func (s *Spec) Gate(name string) bool { return s.Release.GateEnabled(name, s.Cluster.FeatureGates) }
+
+// KeyAlgorithm is the algorithm of new keys. The old PublicKeysECDSA gate wins when it is set.
+func (s *Spec) KeyAlgorithm() EncryptionAlgorithm {
+	ecdsa, set := s.Cluster.FeatureGates[release.PublicKeysECDSA]
+	switch {
+	case !set:
+		return s.Cluster.EncryptionAlgorithm
+	case ecdsa:
+		return ECDSAP256
+	}
+	return RSA2048
+}
+
+// ExternalEtcd reports that someone else runs etcd.
+func (s *Spec) ExternalEtcd() bool { return s.Cluster.Etcd.External != nil }
+
+// Place is where the user's file sets a field, or "".
+func (s *Spec) Place(kind, path string) string { return s.Source.Place(kind, path) }
+
+// LocalAPIURL is the address of this node's API server.
+func (s *Spec) LocalAPIURL() string {
+	return "https://" + net.JoinHostPort(s.Endpoint.AdvertiseAddress, strconv.Itoa(int(s.Endpoint.BindPort)))
+}
+
+// ControlPlaneURL is the address that the whole cluster uses: controlPlaneEndpoint, else this node's.
+func (s *Spec) ControlPlaneURL() string {
+	if s.Cluster.ControlPlaneEndpoint == "" {
+		return s.LocalAPIURL()
+	}
+	host, port := SplitEndpoint(s.Cluster.ControlPlaneEndpoint)
+	return "https://" + net.JoinHostPort(host, cmp.Or(port, strconv.Itoa(int(cmp.Or(s.Endpoint.BindPort, DefaultBindPort)))))
+}
+
+// SplitEndpoint splits host[:port]. The port is "" when there is none.
+func SplitEndpoint(endpoint string) (host, port string) {
+	host, port, err := net.SplitHostPort(endpoint)
+	if err != nil {
+		return endpoint, ""
+	}
+	return host, port
+}
+
+// ServiceRanges returns the service ranges, the primary one first.
+func (s *Spec) ServiceRanges() []netip.Prefix { return ranges(s.Cluster.Networking.ServiceSubnet) }
+
+// PodRanges returns the pod ranges, if any.
+func (s *Spec) PodRanges() []netip.Prefix { return ranges(s.Cluster.Networking.PodSubnet) }
+
+// ranges leaves out what does not parse, which validation reports.
+func ranges(list string) []netip.Prefix {
+	var result []netip.Prefix
+	for text := range strings.SplitSeq(list, ",") {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
+			result = append(result, prefix.Masked())
+		}
+	}
+	return result
+}
+
+// APIServiceIP is the address of the kubernetes Service.
+func (s *Spec) APIServiceIP() netip.Addr { return s.serviceIP(1) }
+
+// DNSIP is the address of the kube-dns Service.
+func (s *Spec) DNSIP() netip.Addr { return s.serviceIP(10) }
+
+func (s *Spec) serviceIP(index int) netip.Addr {
+	all := s.ServiceRanges()
+	if len(all) == 0 {
+		return netip.Addr{}
+	}
+	addr := all[0].Addr()
+	for range index {
+		addr = addr.Next()
+	}
+	return addr
+}
+
+// Image is the full name of a static pod's image, or of KubeProxyImage, CoreDNSImage or PauseImage.
+func (s *Spec) Image(component string) string {
+	repository, tag := s.Cluster.ImageRepository, strings.ReplaceAll(s.Release.Kubernetes(), "+", "_")
+	var override ImageMeta
+	switch component {
+	case layout.Etcd:
+		tag = s.Release.EtcdTag()
+		if local := s.Cluster.Etcd.Local; local != nil {
+			override = local.ImageMeta
+		}
+	case CoreDNSImage:
+		tag, override = s.Release.CoreDNSTag(), s.Cluster.DNS.ImageMeta
+		// Only the default registry keeps CoreDNS in a folder of its own.
+		if cmp.Or(override.ImageRepository, repository) == DefaultImageRepository {
+			component = "coredns/coredns"
+		}
+	case PauseImage:
+		tag = s.Release.PauseTag()
+	}
+	return cmp.Or(override.ImageRepository, repository) + "/" + component + ":" + cmp.Or(override.ImageTag, tag)
+}
+
+// Images lists what a control-plane node needs, in kubeadm's order.
+func (s *Spec) Images() []string {
+	images := []string{s.Image(layout.APIServer), s.Image(layout.ControllerManager), s.Image(layout.Scheduler)}
+	if !s.Cluster.Proxy.Disabled {
+		images = append(images, s.Image(KubeProxyImage))
+	}
+	if !s.Cluster.DNS.Disabled {
+		images = append(images, s.Image(CoreDNSImage))
+	}
+	images = append(images, s.Image(PauseImage))
+	if !s.ExternalEtcd() {
+		images = append(images, s.Image(layout.Etcd))
+	}
+	return images
+}
+
+// StoredCluster is the YAML for the kubeadm-config ConfigMap.
+func (s *Spec) StoredCluster() []byte {
+	data, _ := Marshal(s.Cluster) // a ClusterConfiguration always encodes
+	return data
+}

@@ -1,0 +1,196 @@
+// Package release holds what differs between Kubernetes releases. It alone compares versions;
+// other packages ask it for a named capability.
+package release
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+// Keys are the four versions that decide behaviour. Any of them may be empty.
+type Keys struct {
+	// ControlPlane is the target version. Empty means the kubeadm release.
+	ControlPlane string
+	// Kubelet is this node's kubelet. Empty means the control plane's version.
+	Kubelet string
+	// Etcd is the etcd image's tag. Empty, or a tag that is no version, means the default one.
+	Etcd string
+	// Kubeadm is the release to stand in for. Empty means the control plane's version, else the kubelet's, else Reference.
+	Kubeadm string
+}
+
+// Release answers questions about one combination of versions. Make it with For.
+type Release struct {
+	controlPlane, kubelet, etcd, kubeadm *version.Version
+}
+
+// For resolves the keys. A minor newer than the last row is treated like that row, and Untested reports it.
+func For(keys Keys) (Release, error) {
+	var r Release
+	var err error
+	if r.kubeadm, err = supported(cmp.Or(keys.Kubeadm, keys.ControlPlane, keys.Kubelet, Reference)); err != nil {
+		return Release{}, err
+	}
+	if r.controlPlane, err = supported(cmp.Or(keys.ControlPlane, r.Kubeadm())); err != nil {
+		return Release{}, err
+	}
+	if r.kubelet, err = parse(cmp.Or(keys.Kubelet, r.Kubernetes())); err != nil {
+		return Release{}, err
+	}
+	if r.etcd, err = version.ParseGeneric(keys.Etcd); err != nil || r.etcd.Major() != 3 {
+		r.etcd = version.MustParseGeneric(r.EtcdTag())
+	}
+	return r, nil
+}
+
+func parse(text string) (*version.Version, error) {
+	v, err := version.ParseSemantic(text)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a version such as %s", text, Reference)
+	}
+	return v, nil
+}
+
+func supported(text string) (*version.Version, error) {
+	v, err := parse(text)
+	if err == nil && !since(v, oldestMinor, 0) {
+		return nil, fmt.Errorf("version %s is too old: %s are supported", text, Supported())
+	}
+	return v, err
+}
+
+// since ignores pre-release suffixes, so that a release candidate behaves like its release.
+func since(v *version.Version, minor, patch uint) bool {
+	return cmp.Or(cmp.Compare(v.Major(), 1), cmp.Compare(v.Minor(), minor), cmp.Compare(v.Patch(), patch)) >= 0
+}
+
+// Supported names the range of minors that have a row.
+func Supported() string { return fmt.Sprintf("1.%d to 1.%d", oldestMinor, newestMinor) }
+
+var labelPattern = regexp.MustCompile(`^((ci|release)/)?(stable|latest)(-\d+(\.\d+)?)?$`)
+
+// IsLabel reports whether text is a name such as "stable-1", which must be looked up to get a version.
+func IsLabel(text string) bool { return labelPattern.MatchString(text) }
+
+// Normalize spells a version as "v1.34.3", without the "ci/" or "release/" that may lead it.
+func Normalize(text string) (string, error) {
+	v, err := parse(strings.TrimPrefix(strings.TrimPrefix(text, "ci/"), "release/"))
+	if err != nil {
+		return "", err
+	}
+	return "v" + v.String(), nil
+}
+
+// Kubernetes is the control plane's version, such as "v1.34.3".
+func (r Release) Kubernetes() string { return "v" + r.controlPlane.String() }
+
+// Kubelet is the kubelet's version.
+func (r Release) Kubelet() string { return "v" + r.kubelet.String() }
+
+// Kubeadm is the kubeadm release that slipway stands in for.
+func (r Release) Kubeadm() string { return "v" + r.kubeadm.String() }
+
+// Minor is the control plane's minor, such as "1.34".
+func (r Release) Minor() string { return minorOf(r.controlPlane) }
+
+// KubeletMinor is the kubelet's minor.
+func (r Release) KubeletMinor() string { return minorOf(r.kubelet) }
+
+// KubeadmMinor is the minor of the kubeadm release.
+func (r Release) KubeadmMinor() string { return minorOf(r.kubeadm) }
+
+// EtcdMinor is etcd's minor, such as "3.6".
+func (r Release) EtcdMinor() string { return minorOf(r.etcd) }
+
+func minorOf(v *version.Version) string { return fmt.Sprintf("%d.%d", v.Major(), v.Minor()) }
+
+// Untested reports a control plane or kubeadm release newer than the last row.
+func (r Release) Untested() bool {
+	return since(r.controlPlane, newestMinor+1, 0) || since(r.kubeadm, newestMinor+1, 0)
+}
+
+func rowFor(v *version.Version) row {
+	all := rows()
+	found := all[0]
+	for _, candidate := range all {
+		if since(v, candidate.minor, candidate.patch) {
+			found = candidate
+		}
+	}
+	return found
+}
+
+// EtcdTag is the default etcd image tag. kubeadm carries one for each minor: its own release's
+// for its own minor, and the newest that it knew of for an earlier one.
+func (r Release) EtcdTag() string {
+	switch {
+	case r.kubeadm.Minor() == r.controlPlane.Minor():
+		return rowFor(r.kubeadm).etcd
+	case r.kubeadm.Minor() > r.controlPlane.Minor() && since(r.kubeadm, 34, 2):
+		return rowFor(r.controlPlane.WithPatch(math.MaxUint32)).etcd
+	}
+	return rowFor(r.controlPlane).etcd
+}
+
+// CoreDNSTag is the default CoreDNS image tag.
+func (r Release) CoreDNSTag() string { return rowFor(r.kubeadm).coreDNS }
+
+// PauseTag is the sandbox image's tag.
+func (r Release) PauseTag() string { return rowFor(r.kubeadm).pause }
+
+// Gate is one of kubeadm's feature gates in this release.
+type Gate struct {
+	Default bool
+	// Locked gates accept only their default.
+	Locked     bool
+	Deprecated bool
+}
+
+func (r Release) stage(gate gateRow) stage {
+	if r.Untested() && since(r.kubeadm, newestMinor, 0) {
+		return gate.stages[len(gate.stages)-1]
+	}
+	return gate.stages[r.kubeadm.Minor()-oldestMinor]
+}
+
+// FeatureGates returns the gates that a config may name.
+func (r Release) FeatureGates() map[string]Gate {
+	gates := map[string]Gate{}
+	for _, gate := range gateRows() {
+		if s := r.stage(gate); s == off || s == on || s == locked {
+			gates[gate.name] = Gate{Default: s != off, Locked: s == locked, Deprecated: gate.deprecated}
+		}
+	}
+	return gates
+}
+
+// GateEnabled reports whether a gate's feature is in effect, given the user's settings.
+// A gate that graduated and was then removed stays on.
+func (r Release) GateEnabled(name string, set map[string]bool) bool {
+	for _, gate := range gateRows() {
+		if gate.name != name {
+			continue
+		}
+		s := r.stage(gate)
+		if value, ok := set[name]; ok && (s == off || s == on) {
+			return value
+		}
+		return s == on || s == locked || s == builtIn
+	}
+	return false
+}
+
+// IsKubeadmGate reports whether any supported kubeadm release has the gate.
+func IsKubeadmGate(name string) bool {
+	for _, gate := range gateRows() {
+		if gate.name == name {
+			return true
+		}
+	}
+	return false
+}
