@@ -1,0 +1,179 @@
+// Package kube talks to the Kubernetes API, in JSON over client-go's transport.
+// It has no rate limit, and links none of the generated clients.
+package kube
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway/internal/finding"
+)
+
+const requestTimeout = 15 * time.Second
+
+// Client is a connection to one API server. Its calls are made once; see Retry.
+type Client struct {
+	server string
+	http   *http.Client
+}
+
+// FromFile connects as a kubeconfig file says.
+func FromFile(path string) (*Client, error) {
+	config, err := LoadKubeconfig(path)
+	if err != nil {
+		return nil, err
+	}
+	return FromKubeconfig(config)
+}
+
+// LoadKubeconfig reads a kubeconfig, with the paths in it made absolute.
+func LoadKubeconfig(path string) (*clientcmdapi.Config, error) {
+	config, err := clientcmd.LoadFromFile(path)
+	if err == nil {
+		err = clientcmd.ResolveLocalPaths(config)
+	}
+	if err != nil {
+		return nil, finding.Errorf("", "cannot load the kubeconfig %s", path).Quoting(err.Error()).
+			Next("run this as root on a node of the cluster, or name another file with --kubeconfig")
+	}
+	return config, nil
+}
+
+// FromKubeconfig connects as the kubeconfig's current context says.
+func FromKubeconfig(kubeconfig *clientcmdapi.Config) (*Client, error) {
+	config, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	return New(config)
+}
+
+// New connects with a client-go configuration.
+func New(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.UserAgent = "slipway"
+	if config.Timeout == 0 {
+		config.Timeout = requestTimeout
+	}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	client, err := rest.HTTPClientFor(config)
+	return &Client{server: strings.TrimSuffix(server.String(), "/"), http: client}, err
+}
+
+// Server is the URL that the client dials.
+func (c *Client) Server() string { return c.server }
+
+// At is the same identity at another server of the cluster.
+func (c *Client) At(server string) *Client { return &Client{server: server, http: c.http} }
+
+// Raw gets any path, such as "/version" or "/metrics".
+func (c *Client) Raw(ctx context.Context, path Path) ([]byte, error) {
+	return c.do(ctx, http.MethodGet, path, "", nil)
+}
+
+// Get reads one object.
+func Get[T any](ctx context.Context, c *Client, path Path) (*T, error) {
+	body, err := c.Raw(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	return decode[T](body)
+}
+
+// List reads a collection. Narrow it with Path.Labelled or Path.Where.
+func List[T any](ctx context.Context, c *Client, collection Path) ([]T, error) {
+	var items []T
+	for next := ""; ; {
+		page, err := Get[struct {
+			Metadata metav1.ListMeta `json:"metadata"`
+			Items    []T             `json:"items"`
+		}](ctx, c, collection.with("limit", "500").with("continue", next))
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, page.Items...)
+		if next = page.Metadata.Continue; next == "" {
+			return items, nil
+		}
+	}
+}
+
+// Create adds an object to a collection and returns it as the server stored it.
+func Create[T any](ctx context.Context, c *Client, collection Path, object *T) (*T, error) {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	if body, err = c.do(ctx, http.MethodPost, collection, "application/json", body); err != nil {
+		return nil, err
+	}
+	return decode[T](body)
+}
+
+// Patch changes an object.
+func (c *Client) Patch(ctx context.Context, path Path, kind types.PatchType, patch []byte) error {
+	_, err := c.do(ctx, http.MethodPatch, path, string(kind), patch)
+	return err
+}
+
+// Delete removes an object, and in the background what it owns.
+func (c *Client) Delete(ctx context.Context, path Path) error {
+	_, err := c.do(ctx, http.MethodDelete, path.with("propagationPolicy", "Background"), "", nil)
+	return err
+}
+
+// do returns the API's refusals as errors that apierrors.IsNotFound and its kin understand.
+func (c *Client) do(ctx context.Context, method string, path Path, contentType string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.server+string(path), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", "application/json, */*")
+	if contentType != "" {
+		request.Header.Set("Content-Type", contentType)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	answer, err := io.ReadAll(response.Body)
+	if err != nil {
+		return nil, &url.Error{Op: method, URL: request.URL.String(), Err: err}
+	}
+	if response.StatusCode < http.StatusMultipleChoices {
+		return answer, nil
+	}
+	var status metav1.Status
+	if json.Unmarshal(answer, &status) == nil && status.Kind == "Status" {
+		return nil, &apierrors.StatusError{ErrStatus: status}
+	}
+	return nil, apierrors.NewGenericServerResponse(response.StatusCode, method, schema.GroupResource{}, "",
+		strings.TrimSpace(string(answer)), 0, true)
+}
+
+func decode[T any](body []byte) (*T, error) {
+	var object T
+	if err := json.Unmarshal(body, &object); err != nil {
+		return nil, fmt.Errorf("the API's answer is not the expected JSON: %w", err)
+	}
+	return &object, nil
+}

@@ -1,0 +1,70 @@
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/url"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	pollInterval = 100 * time.Millisecond
+	// A new API server refuses everyone until it has loaded its roles. Past this, a refusal is meant.
+	refusalPatience = 15 * time.Second
+)
+
+// Retry repeats a call through the failures of a server that is starting or restarting.
+// When time runs out it returns the last real error.
+func Retry(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
+	var firstRefusal time.Time
+	return poll(ctx, timeout, call, func(err error) bool {
+		_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+		if untrusted || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			if firstRefusal.IsZero() {
+				firstRefusal = time.Now()
+			}
+			return time.Since(firstRefusal) < refusalPatience
+		}
+		_, unreachable := errors.AsType[*url.Error](err)
+		return unreachable || errors.Is(err, errNotYet) || apierrors.IsInternalError(err) || apierrors.IsServiceUnavailable(err) ||
+			apierrors.IsTooManyRequests(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) ||
+			apierrors.IsUnexpectedServerError(err) && !apierrors.IsNotFound(err)
+	})
+}
+
+// errNotYet marks an answer that a young cluster will soon stop giving.
+var errNotYet = errors.New("the cluster is still starting")
+
+// Until repeats a check until it passes, whatever its errors, and returns the last one when time runs out.
+func Until(ctx context.Context, timeout time.Duration, check func(context.Context) error) error {
+	return poll(ctx, timeout, check, func(error) bool { return true })
+}
+
+func poll(parent context.Context, timeout time.Duration, call func(context.Context) error, again func(error) bool) error {
+	ctx, cancel := context.WithTimeout(parent, timeout)
+	defer cancel()
+	var last error
+	for {
+		err := call(ctx)
+		if ctx.Err() == nil && (err == nil || !again(err)) {
+			return err
+		}
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil || last == nil {
+			last = err
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			if parent.Err() != nil {
+				return parent.Err()
+			}
+			return last
+		}
+	}
+}

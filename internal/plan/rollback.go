@@ -1,0 +1,85 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"slipway/internal/finding"
+)
+
+// RollbackStep is the step name on a rollback's events.
+const RollbackStep = "rollback"
+
+// RollbackFiles puts back, newest first, the files changed since the last irreversible action, and owes
+// their restarts again. The caller pays those and waits for health, and then calls RollbackObjects:
+// the API that holds the objects may be what is broken.
+func (r *Runner) RollbackFiles() error {
+	view := r.View(RollbackStep)
+	if barrier := r.Journal.barrier(); barrier != "" {
+		view.Notef("going back only as far as a step that cannot be undone: %s", barrier)
+	}
+	return r.Journal.unwind(func(entry undo) bool { return entry.Path != "" }, func(entry undo) error {
+		now, err := readFile(entry.Path)
+		if err != nil || now.same(entry.File) {
+			return err
+		}
+		if !r.Journal.wrote(entry.Path, now) && now.Exists {
+			view.Warn(finding.Warnf("", "%s was changed by someone else in the meantime, and stays as it is", entry.Path))
+			return nil
+		}
+		if err := r.Journal.update(func(r *record) { r.owe(entry.Owes) }); err != nil {
+			return err
+		}
+		if err := putFile(File{Path: entry.Path}, entry.File); err != nil {
+			return err
+		}
+		r.report(Event{Kind: Changed, Step: RollbackStep, Text: "put back " + entry.Path})
+		return nil
+	})
+}
+
+// RollbackObjects puts back, newest first, the objects changed since the last irreversible action.
+func (r *Runner) RollbackObjects(ctx context.Context) error {
+	view := r.View(RollbackStep)
+	return r.Journal.unwind(func(entry undo) bool { return entry.Key != "" }, func(entry undo) error {
+		err := ErrStale
+		for tries := 0; errors.Is(err, ErrStale) && tries < staleLimit; tries++ {
+			var now []byte
+			if now, err = view.Object(ctx, entry.Key); err == nil && (now != nil || entry.Object != nil) {
+				err = r.Store.Save(ctx, entry.Key, now, entry.Object)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("cannot put back %s: %w", entry.Label, err)
+		}
+		r.report(Event{Kind: Changed, Step: RollbackStep, Text: "put back " + entry.Label})
+		return nil
+	})
+}
+
+// unwind drops each entry once it is restored, so that a rollback that is cut short can go on.
+func (j *Journal) unwind(chosen func(undo) bool, restore func(undo) error) error {
+	j.mu.Lock()
+	entries := slices.Clone(j.record.Undo)
+	j.mu.Unlock()
+	for i, entry := range slices.Backward(entries) {
+		if !chosen(entry) {
+			continue
+		}
+		if err := restore(entry); err != nil {
+			return err
+		}
+		if err := j.update(func(r *record) { r.Undo = slices.Delete(r.Undo, i, i+1) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *Journal) barrier() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.record.Barrier
+}

@@ -1,0 +1,161 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"slipway/internal/finding"
+)
+
+// Runner carries steps out. The zero value writes files, reports nothing and keeps no journal on disk.
+type Runner struct {
+	// Store may be nil: then no object exists, and only a dry run can change one.
+	Store   Store
+	Journal *Journal
+	// DryRun applies changes to an overlay in memory, which later steps and runs see.
+	DryRun bool
+	// Serial runs the steps one by one, in the order listed.
+	Serial bool
+	// Report is called for one event at a time.
+	Report func(Event)
+
+	prepare   sync.Once
+	reporting sync.Mutex
+	overlay   overlay
+}
+
+// EventKind says what an Event tells.
+type EventKind int
+
+// The kinds of event.
+const (
+	// Changed follows each change. Text says what was done, or in a dry run what would be.
+	Changed EventKind = iota
+	Noted
+	Warned
+	// Finished follows each step that had work, with Started and Elapsed.
+	Finished
+)
+
+// Event is something that happened in a step.
+type Event struct {
+	Kind EventKind
+	Step string
+	Text string
+	// Diff is set in a dry run, unless the content is secret.
+	Diff    string
+	Finding finding.Finding
+	Started time.Time
+	Elapsed time.Duration
+}
+
+// How often a step is planned again while others keep changing its objects.
+const staleLimit = 10
+
+// Run starts each step when those before it are done. On a failure it cancels the rest,
+// waits for them, and returns the first cause.
+func (r *Runner) Run(ctx context.Context, steps []Step) error {
+	before, err := predecessors(steps)
+	if err != nil {
+		return err
+	}
+	done := make([]chan struct{}, len(steps))
+	for i := range done {
+		done[i] = make(chan struct{})
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	if r.Serial {
+		group.SetLimit(1)
+	}
+	for i, step := range steps {
+		group.Go(func() error {
+			for _, earlier := range before[i] {
+				select {
+				case <-done[earlier]:
+				case <-ctx.Done():
+				}
+			}
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := r.runStep(ctx, step); err != nil {
+				return err
+			}
+			close(done[i])
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// View reads as the named step would, for callers outside a run.
+func (r *Runner) View(step string) View {
+	r.prepare.Do(func() {
+		switch {
+		case r.Journal == nil:
+			r.Journal = &Journal{record: newRecord()}
+		case r.DryRun:
+			r.Journal = r.Journal.detached()
+		}
+	})
+	return View{runner: r, step: step}
+}
+
+func (r *Runner) runStep(ctx context.Context, step Step) error {
+	if step.Plan == nil && step.Wait == nil {
+		return nil
+	}
+	view, started := r.View(step.Name), time.Now()
+	if step.Plan != nil {
+		err := r.converge(ctx, step, view)
+		for tries := 1; errors.Is(err, ErrStale) && tries < staleLimit; tries++ {
+			err = r.converge(ctx, step, view)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if step.Wait != nil && !r.DryRun {
+		if err := step.Wait(ctx, view); err != nil {
+			return err
+		}
+	}
+	r.report(Event{Kind: Finished, Step: step.Name, Started: started, Elapsed: time.Since(started)})
+	return nil
+}
+
+func (r *Runner) converge(ctx context.Context, step Step, view View) error {
+	changes, err := step.Plan(ctx, view)
+	if err != nil {
+		return err
+	}
+	for _, change := range changes {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		switch change := change.(type) {
+		case File:
+			err = r.applyFile(view, change)
+		case Object:
+			err = r.applyObject(ctx, view, change)
+		case Action:
+			err = r.applyAction(ctx, view, change)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Runner) report(event Event) {
+	if r.Report != nil {
+		r.reporting.Lock()
+		defer r.reporting.Unlock()
+		r.Report(event)
+	}
+}

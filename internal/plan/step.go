@@ -1,0 +1,66 @@
+// Package plan is the runner. Steps read the real state and return changes; only the runner writes.
+// It knows nothing of Kubernetes.
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Step is one piece of work. Plan and Wait may each be nil.
+type Step struct {
+	// Name is a path, such as "certs/apiserver".
+	Name string
+	// After orders this step behind others. "certs" means every step under that path.
+	After []string
+	// Plan returns what must change, in order. It runs again when a change turns out stale.
+	Plan func(context.Context, View) ([]Change, error)
+	// Wait is the postcondition. It runs even when nothing changed, but not in a dry run.
+	Wait func(context.Context, View) error
+}
+
+// Under reports whether a step's name is path or lies below it.
+func Under(name, path string) bool {
+	return name == path || strings.HasPrefix(name, path+"/")
+}
+
+// Select keeps the work of the steps that chosen accepts. The others stay as empty steps,
+// so that ordering holds through them.
+func Select(steps []Step, chosen func(name string) bool) []Step {
+	selected := slices.Clone(steps)
+	for i, step := range selected {
+		if !chosen(step.Name) {
+			selected[i].Plan, selected[i].Wait = nil, nil
+		}
+	}
+	return selected
+}
+
+// Skip is Select for everything that is not under one of the paths.
+func Skip(steps []Step, paths []string) []Step {
+	return Select(steps, func(name string) bool {
+		return !slices.ContainsFunc(paths, func(path string) bool { return Under(name, path) })
+	})
+}
+
+// predecessors resolves After to indexes. A step may follow only steps listed before it,
+// which rules out cycles and makes the list itself a valid order.
+func predecessors(steps []Step) ([][]int, error) {
+	before := make([][]int, len(steps))
+	for i, step := range steps {
+		for _, path := range step.After {
+			known := len(before[i])
+			for j, earlier := range steps[:i] {
+				if Under(earlier.Name, path) {
+					before[i] = append(before[i], j)
+				}
+			}
+			if len(before[i]) == known {
+				return nil, fmt.Errorf("step %q follows %q, which is not listed before it", step.Name, path)
+			}
+		}
+	}
+	return before, nil
+}

@@ -1,0 +1,88 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"sync"
+
+	"slipway/internal/finding"
+)
+
+// View is what a step sees: the real state, under the overlay in a dry run. It cannot change the node.
+type View struct {
+	runner *Runner
+	step   string
+}
+
+// overlay holds a dry run's changes.
+type overlay struct {
+	files   sync.Map // path to fileState
+	objects sync.Map // key to []byte
+}
+
+// ReadFile is os.ReadFile.
+func (v View) ReadFile(path string) ([]byte, error) {
+	state, err := v.file(path)
+	if err == nil && !state.Exists {
+		err = &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
+	}
+	return state.Content, err
+}
+
+// Exists reports whether something is at path, even if it cannot be read.
+func (v View) Exists(path string) bool {
+	state, err := v.file(path)
+	return err != nil || state.Exists
+}
+
+// Object returns an object's JSON, or nil when there is none.
+func (v View) Object(ctx context.Context, key string) ([]byte, error) {
+	if object, ok := v.runner.overlay.objects.Load(key); ok {
+		return object.([]byte), nil
+	}
+	if v.runner.Store == nil {
+		return nil, nil
+	}
+	return v.runner.Store.Load(ctx, key)
+}
+
+// Wrote reports whether the file is as this unfinished operation, in this run or an earlier one, left it.
+func (v View) Wrote(path string) bool {
+	state, err := v.file(path)
+	return err == nil && state.Exists && v.runner.Journal.wrote(path, state)
+}
+
+// Owed reports whether a write still waits for the named restart.
+func (v View) Owed(restart string) bool { return v.runner.Journal.owed(restart) }
+
+// Remember returns the value that this operation generated under name, generating it the first time.
+func (v View) Remember(name string, generate func() (string, error)) (string, error) {
+	return v.runner.Journal.remember(name, generate)
+}
+
+// Notef tells the operator something that is not a change.
+func (v View) Notef(format string, args ...any) {
+	v.runner.report(Event{Kind: Noted, Step: v.step, Text: fmt.Sprintf(format, args...)})
+}
+
+// Warn reports a finding that does not stop the run.
+func (v View) Warn(f finding.Finding) {
+	f.Severity = finding.Warning
+	v.runner.report(Event{Kind: Warned, Step: v.step, Finding: f})
+}
+
+// Judge reports the warnings among findings and returns the errors.
+func (v View) Judge(findings finding.List) error {
+	for _, f := range findings.With(finding.Warning) {
+		v.Warn(f)
+	}
+	return findings.Err()
+}
+
+func (v View) file(path string) (fileState, error) {
+	if state, ok := v.runner.overlay.files.Load(path); ok {
+		return state.(fileState), nil
+	}
+	return readFile(path)
+}
