@@ -67,7 +67,8 @@ func (a *app) rootCommand() *cobra.Command {
 	})
 
 	root.AddCommand(
-	// commands
+		// commands
+		a.bundleCommand(),
 	)
 	return root
 }

@@ -1,0 +1,222 @@
+// Package bundle gathers the binaries and images of one Kubernetes version, caches them,
+// and moves them between machines as one tar file with a manifest of checksums.
+package bundle
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/finding"
+	"slipway/internal/release"
+)
+
+// The sources.
+const (
+	// Upstream is the official release binaries and registry images.
+	Upstream = "upstream"
+	// Packages is stand-ins built from conda-forge, Go modules and Debian, for sandboxes and tests.
+	Packages = "packages"
+)
+
+// DefaultVersion is the newest Kubernetes that both sources have.
+const DefaultVersion = release.Reference
+
+const (
+	cacheVariable         = "SLIPWAY_CACHE"
+	releaseMirrorVariable = "SLIPWAY_RELEASE_MIRROR"
+	imageMirrorVariable   = "SLIPWAY_IMAGE_MIRROR"
+)
+
+// Options says which bundle is wanted. Every field has a default.
+type Options struct {
+	// Version is an exact Kubernetes version, with or without the "v".
+	Version string
+	// Source is Upstream, Packages, or the path of an exported bundle, which ends in ".tar".
+	Source string
+	// Arch is a Go architecture name. The default is this machine's.
+	Arch     string
+	CacheDir string
+	// ReleaseMirror is a URL that stands in for https://dl.k8s.io.
+	ReleaseMirror string
+	// ImageMirror is a HOST[/PATH] that stands in for registry.k8s.io. The images keep their usual names.
+	ImageMirror string
+	// Progress gets a line at a time, and none when the bundle is already in the cache.
+	Progress func(string)
+}
+
+// Bundle is a folder in the cache. Its files are shared with other bundles: never write to them.
+type Bundle struct {
+	Manifest
+	// Dir holds manifest.json, bin and images.
+	Dir string
+}
+
+// Image is an archive that `ctr images import` reads.
+type Image struct {
+	Name string
+	// Aliases are further names that the archive gives the same image.
+	Aliases []string
+	Path    string
+}
+
+// Binary is the path of kubelet, kubectl or kubeadm.
+// A Packages bundle also has the control plane's programs, kube-proxy and etcd.
+func (b *Bundle) Binary(name string) string { return filepath.Join(b.Dir, "bin", name) }
+
+// Images lists the image archives.
+func (b *Bundle) Images() []Image {
+	var images []Image
+	for _, file := range b.Files {
+		if len(file.Images) > 0 {
+			images = append(images, Image{Name: file.Images[0], Aliases: file.Images[1:], Path: filepath.Join(b.Dir, file.Path)})
+		}
+	}
+	return images
+}
+
+// DefaultCacheDir is $SLIPWAY_CACHE, or else slipway in the user's cache folder.
+func DefaultCacheDir() string {
+	if dir := os.Getenv(cacheVariable); dir != "" {
+		return dir
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		// A service has no HOME. The temporary folder will not do: others could plant binaries there.
+		dir = "/var/cache"
+	}
+	return filepath.Join(dir, "slipway")
+}
+
+// DefaultSource is Packages where micromamba is on PATH, and Upstream otherwise. It probes no network.
+func DefaultSource() string {
+	if _, err := exec.LookPath("micromamba"); err == nil {
+		return Packages
+	}
+	return Upstream
+}
+
+// Ensure returns a bundle from the cache, first making the parts that are not there.
+// Any number of callers and processes may run it at once.
+func Ensure(ctx context.Context, options Options) (*Bundle, error) {
+	mirrored := options.ReleaseMirror != "" || options.ImageMirror != ""
+	if options.Source == "" {
+		options.Source = DefaultSource()
+		if mirrored {
+			options.Source = Upstream
+		}
+	}
+	if mirrored && options.Source != Upstream {
+		return nil, finding.Errorf("", "mirrors apply only to the %s source, not to %s", Upstream, options.Source).
+			Next("drop the mirror options, or use --source %s", Upstream)
+	}
+	if strings.HasSuffix(options.Source, ".tar") {
+		return Open(ctx, options.Source, options)
+	}
+
+	options.Arch = cmp.Or(options.Arch, runtime.GOARCH)
+	version := cmp.Or(options.Version, DefaultVersion)
+	images, err := imagesFor(version)
+	if err != nil {
+		return nil, finding.Errorf("", "%v", err).Next("give an exact Kubernetes version, such as %s", DefaultVersion)
+	}
+	options.Version = withV(version)
+	c, err := newCache(options.CacheDir, options.Progress)
+	if err != nil {
+		return nil, err
+	}
+	var parts []part
+	switch options.Source {
+	case Upstream:
+		parts, err = upstreamParts(options, images)
+	case Packages:
+		parts, err = packagesParts(c, options, images)
+	default:
+		err = finding.Errorf("", "there is no bundle source %q", options.Source).
+			Next("use %s, %s, or the path of an exported FILE.tar", Upstream, Packages)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.bundle(ctx, assembly(c, options, parts))
+}
+
+func withV(version string) string { return "v" + strings.TrimPrefix(version, "v") }
+
+func nodeBinaries() []string { return []string{"kubelet", "kubectl", "kubeadm"} }
+
+// part is one file of a bundle, and the cache entry that holds it under its base name.
+type part struct {
+	file File
+	from entry
+}
+
+func binaryPart(name string, from entry) part { return part{File{Path: "bin/" + name}, from} }
+
+func imagePart(component string, names []string, from entry) part {
+	return part{File{Path: "images/" + component + ".tar", Images: names}, from}
+}
+
+// assembly is the entry that links the parts into one folder and writes their manifest.
+func assembly(c *cache, options Options, parts []part) entry {
+	var needs []entry
+	var inputs []string
+	for _, p := range parts {
+		needs = append(needs, p.from)
+		inputs = append(inputs, p.file.Path, p.from.key)
+	}
+	return entry{
+		key:   cacheKey(strings.Join([]string{"bundle", options.Source, options.Version, options.Arch}, "-"), inputs...),
+		doing: "writing the checksums of Kubernetes " + options.Version,
+		needs: needs,
+		fill: func(_ context.Context, dir string) error {
+			manifest := Manifest{
+				FormatVersion: formatVersion, KubernetesVersion: options.Version, Arch: options.Arch,
+				Source: options.Source, SandboxOnly: options.Source == Packages,
+			}
+			for _, p := range parts {
+				if err := link(c.path(p.from, filepath.Base(p.file.Path)), filepath.Join(dir, p.file.Path)); err != nil {
+					return err
+				}
+				if err := p.file.measure(dir); err != nil {
+					return err
+				}
+				manifest.Files = append(manifest.Files, p.file)
+			}
+			slices.SortFunc(manifest.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
+			encoded, err := manifest.encode()
+			if err != nil {
+				return err
+			}
+			return atomicfile.Write(filepath.Join(dir, manifestName), encoded, 0o644)
+		},
+	}
+}
+
+func link(from, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+		return err
+	}
+	return os.Link(from, to)
+}
+
+func (c *cache) bundle(ctx context.Context, e entry) (*Bundle, error) {
+	if err := c.ensure(ctx, e); err != nil {
+		return nil, err
+	}
+	content, err := os.ReadFile(c.path(e, manifestName))
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := parseManifest(content, c.path(e))
+	if err != nil {
+		return nil, err
+	}
+	return &Bundle{Manifest: manifest, Dir: c.path(e)}, nil
+}

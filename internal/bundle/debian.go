@@ -1,0 +1,172 @@
+package bundle
+
+import (
+	"context"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// debianPackages holds, in root, the packages that images need and all that they depend on.
+// They come from this machine's apt sources and are only unpacked: nothing is installed.
+func debianPackages() entry {
+	packages := []string{"busybox-static", "conntrack", "haproxy", "iptables", "nftables"}
+	return entry{
+		key:   cacheKey("debian-"+runtime.GOARCH, packages...),
+		doing: "downloading " + strings.Join(packages, ", ") + " from Debian",
+		fill: func(ctx context.Context, dir string) error {
+			return inScratch(dir, func(scratch string) error {
+				return unpackDebian(ctx, packages, scratch, filepath.Join(dir, "root"))
+			})
+		},
+	}
+}
+
+func unpackDebian(ctx context.Context, packages []string, scratch, root string) error {
+	lists, archives, status := filepath.Join(scratch, "lists"), filepath.Join(scratch, "archives"), filepath.Join(scratch, "status")
+	err := errors.Join(os.MkdirAll(filepath.Join(lists, "partial"), 0o755), os.MkdirAll(filepath.Join(archives, "partial"), 0o755),
+		os.WriteFile(status, nil, 0o644))
+	if err != nil {
+		return err
+	}
+	// With an empty status file apt takes nothing as installed, and so fetches every dependency.
+	private := []string{
+		"-qq", "-o", "Dir::State::lists=" + lists, "-o", "Dir::State::status=" + status,
+		"-o", "Dir::Cache=" + scratch, "-o", "Dir::Cache::archives=" + archives,
+		"-o", "Debug::NoLocking=true", "-o", "Acquire::Languages=none", "-o", "Acquire::GzipIndexes=false",
+	}
+	for _, args := range [][]string{{"update"}, append([]string{"install", "--download-only", "--no-install-recommends"}, packages...)} {
+		if err := run(ctx, scratch, nil, "apt-get", slices.Concat(private, args)...); err != nil {
+			return err
+		}
+	}
+	debs, err := fs.Glob(os.DirFS(archives), "*.deb")
+	if err != nil {
+		return err
+	}
+	for _, deb := range debs {
+		if err := run(ctx, archives, nil, "dpkg-deb", "--extract", deb, root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// debianRoot is the folder of unpacked packages.
+type debianRoot string
+
+func multiarch() string {
+	return map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}[runtime.GOARCH]
+}
+
+// find returns the real file behind a program's or a library's name.
+func (r debianRoot) find(name string) (string, error) {
+	for _, dir := range []string{"usr/lib/" + multiarch(), "lib/" + multiarch(), "usr/sbin", "sbin", "usr/bin", "bin"} {
+		file := filepath.Join(string(r), dir, name)
+		// An absolute link means a file in this folder, not one of the machine.
+		if target, err := os.Readlink(file); err == nil && filepath.IsAbs(target) {
+			file = filepath.Join(string(r), target)
+		}
+		if _, err := os.Stat(file); err == nil {
+			return file, nil
+		}
+	}
+	return "", fmt.Errorf("%s is in none of the Debian packages in %s", name, r)
+}
+
+// add puts a program or a library in the tree, with its loader and the libraries that it links.
+func (r debianRoot) add(t tree, at, file string) error {
+	if _, done := t[at]; done {
+		return nil
+	}
+	t[at] = treeNode{copyOf: file}
+	program, err := elf.Open(file)
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	defer program.Close()
+	libraries, err := program.ImportedLibraries()
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	var needed []string
+	for _, library := range libraries {
+		needed = append(needed, path.Join("usr/lib", multiarch(), library))
+	}
+	// conda-forge's programs name a loader even when they link no library.
+	for _, segment := range program.Progs {
+		if segment.Type == elf.PT_INTERP {
+			loader, err := io.ReadAll(segment.Open())
+			if err != nil {
+				return fmt.Errorf("%s: %w", file, err)
+			}
+			needed = append(needed, strings.Trim(string(loader), "/\x00"))
+		}
+	}
+	return r.addNamed(t, needed...)
+}
+
+// addNamed fills each path with the packaged file of the same base name.
+func (r debianRoot) addNamed(t tree, paths ...string) error {
+	for _, at := range paths {
+		file, err := r.find(path.Base(at))
+		if err != nil {
+			return err
+		}
+		if err := r.add(t, at, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shell is the layer that all images share: busybox and its commands.
+func (r debianRoot) shell(ctx context.Context) (tree, error) {
+	busybox, err := r.find("busybox")
+	if err != nil {
+		return nil, err
+	}
+	commands, err := exec.CommandContext(ctx, busybox, "--list").Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s --list: %w", busybox, err)
+	}
+	t := tree{"tmp": {}}
+	for command := range strings.FieldsSeq(string(commands)) {
+		t["bin/"+command] = treeNode{linkTo: "busybox"}
+	}
+	t["bin/busybox"] = treeNode{copyOf: busybox}
+	return t, nil
+}
+
+// addPacketFilters adds the programs that kube-proxy runs.
+func (r debianRoot) addPacketFilters(t tree) error {
+	if err := r.addNamed(t, programDir+"nft", programDir+"conntrack", programDir+"xtables-nft-multi"); err != nil {
+		return err
+	}
+	for _, family := range []string{"iptables", "ip6tables"} {
+		for _, suffix := range []string{"", "-save", "-restore"} {
+			t[programDir+family+suffix] = treeNode{linkTo: "xtables-nft-multi"}
+		}
+	}
+	// iptables loads its matches at run time, and they link libraries of their own.
+	dir := path.Join("usr/lib", multiarch(), "xtables")
+	extensions, err := os.ReadDir(filepath.Join(string(r), dir))
+	if err != nil {
+		return err
+	}
+	for _, extension := range extensions {
+		if err := r.add(t, path.Join(dir, extension.Name()), filepath.Join(string(r), dir, extension.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package bundle
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"slipway/internal/finding"
+)
+
+const (
+	manifestName  = "manifest.json"
+	formatVersion = 1
+)
+
+// Manifest says what a bundle holds.
+type Manifest struct {
+	FormatVersion int `json:"formatVersion"`
+	// KubernetesVersion has a leading "v".
+	KubernetesVersion string `json:"kubernetesVersion"`
+	Arch              string `json:"arch"`
+	Source            string `json:"source"`
+	// SandboxOnly marks stand-ins for the released images, which are fit only for sandboxes and tests.
+	SandboxOnly bool   `json:"sandboxOnly"`
+	Files       []File `json:"files"`
+}
+
+// File is a binary or an image archive.
+type File struct {
+	// Path is bin/NAME or images/NAME.tar.
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+	// Images are the names under which an image archive is imported.
+	Images []string `json:"images,omitempty"`
+}
+
+// Size is the sum of the files' sizes.
+func (m Manifest) Size() (total int64) {
+	for _, file := range m.Files {
+		total += file.Size
+	}
+	return total
+}
+
+func (m Manifest) encode() ([]byte, error) {
+	encoded, err := json.MarshalIndent(m, "", "  ")
+	return append(encoded, '\n'), err
+}
+
+// Paths become file names on the machine that opens the bundle, so only these two shapes pass.
+var filePath = regexp.MustCompile(`^(bin|images)/[a-z0-9][a-z0-9._-]*$`)
+
+func parseManifest(content []byte, origin string) (Manifest, error) {
+	// The version is read alone, because another format may give the other fields other types.
+	var head struct {
+		FormatVersion int `json:"formatVersion"`
+	}
+	if err := json.Unmarshal(content, &head); err != nil || head.FormatVersion == 0 {
+		return Manifest{}, notABundle(origin)
+	}
+	if head.FormatVersion != formatVersion {
+		return Manifest{}, finding.Errorf("", "%s has bundle format %d, and this slipway reads format %d", origin, head.FormatVersion, formatVersion).
+			Next("use the slipway that made it, or create the bundle again with this one")
+	}
+	var m Manifest
+	if err := json.Unmarshal(content, &m); err != nil {
+		return Manifest{}, damaged(origin, fmt.Errorf("%s: %w", manifestName, err))
+	}
+	if len(m.Files) == 0 {
+		return Manifest{}, damaged(origin, fmt.Errorf("%s lists no files", manifestName))
+	}
+	seen := map[string]bool{}
+	for _, file := range m.Files {
+		if !filePath.MatchString(file.Path) || seen[file.Path] {
+			return Manifest{}, damaged(origin, fmt.Errorf("%s lists the invalid or repeated path %q", manifestName, file.Path))
+		}
+		seen[file.Path] = true
+	}
+	return m, nil
+}
+
+func notABundle(origin string) error {
+	return finding.Errorf("", "%s is not a slipway bundle", origin).Next("make one with `slipway bundle create -o FILE.tar`")
+}
+
+func damaged(origin string, cause error) error {
+	return finding.Errorf("", "%s is damaged: %v", origin, cause).Next("copy the bundle again, or create it anew")
+}
+
+// measure fills in the size and checksum of the file below dir.
+func (f *File) measure(dir string) error {
+	content, err := os.Open(filepath.Join(dir, f.Path))
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	f.Size, f.SHA256, err = copyAndSum(io.Discard, content)
+	return err
+}
+
+// copyChecked fails when the content is not what the manifest promises.
+func (f File) copyChecked(to io.Writer, from io.Reader) error {
+	_, sum, err := copyAndSum(to, from)
+	if err != nil {
+		return fmt.Errorf("%s: %w", f.Path, err)
+	}
+	if sum != f.SHA256 {
+		return fmt.Errorf("%s %w", f.Path, errChecksum)
+	}
+	return nil
+}
+
+func copyAndSum(to io.Writer, from io.Reader) (size int64, sum string, err error) {
+	hash := sha256.New()
+	size, err = io.Copy(io.MultiWriter(to, hash), from)
+	return size, hex.EncodeToString(hash.Sum(nil)), err
+}

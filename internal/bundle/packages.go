@@ -1,0 +1,137 @@
+package bundle
+
+import (
+	"context"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+)
+
+// The images for tests, which only a Packages bundle has.
+const (
+	// BusyboxImage sleeps unless it is given a command.
+	BusyboxImage = "example.com/busybox:1"
+	// HAProxyImage has haproxy as its entry point.
+	HAProxyImage = "example.com/haproxy:1"
+)
+
+const (
+	// imageRevision is part of each image's cache key. Raise it when the content of images changes.
+	imageRevision = "1"
+	programDir    = "usr/local/bin/"
+
+	kubeProxy = "kube-proxy"
+	coreDNS   = "coredns"
+	pause     = "pause"
+)
+
+func packagesParts(c *cache, options Options, images []wantedImage) ([]part, error) {
+	if runtime.GOOS != "linux" || options.Arch != runtime.GOARCH || multiarch() == "" {
+		return nil, finding.Errorf("", "the %s source cannot build for linux/%s on %s/%s", Packages, options.Arch, runtime.GOOS, runtime.GOARCH).
+			Next("use --source %s", Upstream)
+	}
+	binaries := append(nodeBinaries(), layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy)
+	kubernetes := condaKubernetes(options.Version, binaries)
+	sleeper := goProgram{name: pause, main: pauseSource}.entry()
+
+	var parts []part
+	for _, binary := range binaries {
+		parts = append(parts, binaryPart(binary, kubernetes))
+	}
+	for _, image := range images {
+		s := standIn{component: image.component, names: append([]string{image.name}, image.otherTags...), program: image.component, from: kubernetes}
+		switch image.component {
+		case pause:
+			s.from = sleeper
+		case coreDNS:
+			s.from = goProgram{name: coreDNS, module: "github.com/coredns/coredns", version: "v1.13.2", main: coreDNSSource}.entry()
+		case layout.Etcd:
+			version, known := etcdModuleVersion(image.name)
+			if !known {
+				return nil, finding.Errorf("", "the %s source has no stand-in for %s", Packages, image.name).Next("use --source %s", Upstream)
+			}
+			s.from = goProgram{name: layout.Etcd, module: "go.etcd.io/etcd/server/v3", version: version}.entry()
+			parts = append(parts, binaryPart(layout.Etcd, s.from))
+			// A tag of another etcd minor would be another program.
+			s.names = slices.DeleteFunc(s.names, func(name string) bool {
+				other, _ := etcdModuleVersion(name)
+				return other != version
+			})
+		}
+		parts = append(parts, s.part(c))
+	}
+	return append(parts,
+		standIn{component: "busybox", names: []string{BusyboxImage}, program: pause, from: sleeper}.part(c),
+		standIn{component: "haproxy", names: []string{HAProxyImage}, program: "haproxy"}.part(c),
+	), nil
+}
+
+// etcdModuleVersion is the one patch release that stands in for every tag of an etcd minor.
+func etcdModuleVersion(image string) (version string, known bool) {
+	for minor, version := range map[string]string{"3.5.": "v3.5.36", "3.6.": "v3.6.17"} {
+		if strings.Contains(image, ":"+minor) {
+			return version, true
+		}
+	}
+	return "", false
+}
+
+// standIn is an image made of one program and a shell.
+type standIn struct {
+	component string
+	names     []string
+	program   string
+	// from holds the program. Without it, the program is Debian's.
+	from entry
+}
+
+func (s standIn) part(c *cache) part {
+	debian := debianPackages()
+	needs := []entry{debian}
+	if s.from.key != "" {
+		needs = append(needs, s.from)
+	}
+	return imagePart(s.component, s.names, entry{
+		key:   cacheKey("image-"+s.component, append([]string{imageRevision, debian.key, s.from.key}, s.names...)...),
+		doing: "making the image " + s.names[0],
+		needs: needs,
+		fill: func(ctx context.Context, dir string) error {
+			image, err := s.build(ctx, c, debianRoot(c.path(debian, "root")))
+			if err != nil {
+				return err
+			}
+			return saveImage(image, s.names, filepath.Join(dir, s.component+".tar"))
+		},
+	})
+}
+
+func (s standIn) build(ctx context.Context, c *cache, debian debianRoot) (v1.Image, error) {
+	shell, err := debian.shell(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own := tree{}
+	if s.from.key == "" {
+		err = debian.addNamed(own, programDir+s.program)
+	} else {
+		err = debian.add(own, programDir+s.program, c.path(s.from, s.program))
+	}
+	if err == nil && s.program == kubeProxy {
+		err = debian.addPacketFilters(own)
+	}
+	if err != nil {
+		return nil, err
+	}
+	config := v1.Config{Entrypoint: []string{s.program}}
+	if s.program != s.component {
+		// The program only keeps the container alive, so a pod's args replace it.
+		config = v1.Config{Cmd: []string{s.program}}
+	}
+	return buildImage(runtime.GOARCH, config, shell, own)
+}

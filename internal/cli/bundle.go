@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/bundle"
+	"slipway/internal/finding"
+)
+
+func (a *app) bundleCommand() *cobra.Command {
+	return group("bundle", "Gather the binaries and images of a Kubernetes version", a.bundleCreateCommand(), a.bundleVerifyCommand())
+}
+
+func (a *app) bundleCreateCommand() *cobra.Command {
+	options := bundle.Options{Progress: func(line string) { a.ui.Progress("bundle", line) }}
+	var output string
+	cmd := &cobra.Command{
+		Use:   "create",
+		Short: "Put a bundle in the cache, and optionally in a tar file",
+		Long: `Gather kubelet, kubectl, kubeadm and the cluster's images for one Kubernetes version.
+Parts that are already in the cache are not fetched again. SLIPWAY_CACHE moves the cache.
+
+Sources:
+  upstream   the official release binaries, checksums verified, and the registry's images
+  packages   stand-ins built from conda-forge, Go modules and Debian; for sandboxes and tests only
+  FILE.tar   a bundle that was exported with --output`,
+		Example: "  slipway bundle create --source upstream --kubernetes-version 1.34.3 -o k8s-1.34.3.tar",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			made, err := bundle.Ensure(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			place := made.Dir
+			if output != "" {
+				options.Progress("writing " + output)
+				if err := made.Export(cmd.Context(), output); err != nil {
+					return err
+				}
+				place = output
+			}
+			a.describeBundle(place, made.Manifest)
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Version, "kubernetes-version", "", "Exact Kubernetes version (default "+bundle.DefaultVersion+")")
+	flags.StringVar(&options.Source, "source", "", "upstream, packages or FILE.tar (default: packages when micromamba is on PATH and no mirror flag is given, else upstream)")
+	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
+	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
+	flags.StringVar(&options.ReleaseMirror, "release-mirror", "", "URL to use in place of https://dl.k8s.io (default $SLIPWAY_RELEASE_MIRROR)")
+	flags.StringVar(&options.ImageMirror, "image-mirror", "", "HOST[/PATH] to use in place of registry.k8s.io (default $SLIPWAY_IMAGE_MIRROR)")
+	return cmd
+}
+
+func (a *app) bundleVerifyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "verify FILE",
+		Short: "Check an exported bundle against its checksums, and list what it holds",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return finding.Errorf("", "%s takes one file, and got %d", cmd.CommandPath(), len(args)).Next("run `%s FILE.tar`", cmd.CommandPath())
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			manifest, err := bundle.Verify(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			a.describeBundle(args[0], manifest)
+			a.ui.Printf("All %d files match their checksums.\n", len(manifest.Files))
+			return nil
+		},
+	}
+}
+
+func (a *app) describeBundle(place string, m bundle.Manifest) {
+	a.ui.Printf("Kubernetes %s for linux/%s from %s, %d MiB, in %s\n", m.KubernetesVersion, m.Arch, m.Source, m.Size()>>20, place)
+	for _, file := range m.Files {
+		if len(file.Images) == 0 {
+			a.ui.Printf("  %s\n", file.Path)
+		} else {
+			a.ui.Printf("  %-36s %s\n", file.Path, strings.Join(file.Images, ", "))
+		}
+	}
+	if m.SandboxOnly {
+		a.ui.Findings(finding.Warnf("", "this bundle is for sandboxes and tests only: its images are stand-ins for the released ones").
+			Next("for real machines, create one with --source %s", bundle.Upstream))
+	}
+}
