@@ -1,0 +1,65 @@
+# Run as root on Debian with Go installed. Each target does its own set-up.
+
+APT_PACKAGES := ca-certificates debian-archive-keyring iproute2 mmdebstrap nftables
+LINT_VERSION := 2.12.2
+TEST_VERSIONS := 1.34.3 1.33.4 1.32.3 1.31.4
+TAGS := e2e,crashtest
+
+CACHE := $(or $(SLIPWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway)
+LINT_DIR := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)
+SOURCE := $(if $(shell command -v micromamba),packages,upstream)
+
+export CGO_ENABLED := 0
+MAKEFLAGS += --no-print-directory
+
+.PHONY: up down test build format vet unit lint e2e apt-packages linter bundles
+
+up:
+	@$(MAKE) --jobs apt-packages build
+	bin/slipway sandbox up --workers 1 --source $(SOURCE)
+
+down: build
+	bin/slipway sandbox down
+
+# The cluster tests mostly wait, so lint runs beside them. Either one fails the run.
+test: format
+	@$(MAKE) --jobs apt-packages linter bundles unit
+	@$(MAKE) --jobs --keep-going e2e lint
+	@echo "make test: everything passed"
+
+build:
+	go build -o bin/slipway ./cmd/slipway
+
+format:
+	@files=$$(gofmt -l cmd internal test) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
+
+# After build, so that two go commands do not compile the same packages at once.
+vet: build
+	go vet ./...
+	go vet -tags $(TAGS) ./...
+
+unit: vet apt-packages
+	scripts/go-test --quiet ./cmd/... ./internal/...
+
+lint: format linter
+	nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run
+	nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run --build-tags $(TAGS)
+	GOOS=windows nice -n 19 go build ./...
+	GOOS=windows nice -n 19 go vet -tags $(TAGS) ./...
+	GOOS=windows nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run --build-tags $(TAGS)
+
+# For one test: make e2e E2E_FLAGS='-run TestName'
+e2e: apt-packages bundles
+	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test -tags e2e -p 1 -timeout 60m $(E2E_FLAGS) ./test/...
+
+apt-packages:
+	@scripts/install-packages $(APT_PACKAGES)
+
+linter:
+	@scripts/install-linter $(LINT_VERSION) "$(LINT_DIR)"
+
+# Side by side, so that the downloads overlap the compiling of etcd and CoreDNS.
+bundles: $(TEST_VERSIONS:%=bundle-%)
+
+bundle-%: build
+	bin/slipway bundle create --source packages --kubernetes-version $*
