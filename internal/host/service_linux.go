@@ -1,0 +1,29 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+)
+
+// Kubelet returns the kubelet's service under systemd or OpenRC.
+func Kubelet() (Service, error) {
+	_, noSystemctl := exec.LookPath("systemctl")
+	_, noOpenRC := exec.LookPath("rc-service")
+	// With both installed, the one that booted the machine counts.
+	_, notBooted := os.Stat("/run/systemd/system")
+	switch {
+	case noSystemctl == nil && (notBooted == nil || noOpenRC != nil):
+		return systemdUnit{name: "kubelet"}, nil
+	case noOpenRC == nil:
+		return openRCService{name: "kubelet", stateDir: "/run/openrc", logDir: "/var/log"}, nil
+	}
+	return nil, errors.New("found no service manager: neither systemctl nor rc-service is on the PATH")
+}
+
+// SystemdResolved reports whether systemd-resolved is running, so that /etc/resolv.conf names a loopback stub.
+func SystemdResolved(ctx context.Context) bool {
+	state, _ := run(ctx, "systemctl", "is-active", "systemd-resolved")
+	return state == "active" || state == "activating"
+}
