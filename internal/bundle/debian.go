@@ -94,6 +94,10 @@ func (r debianRoot) add(t tree, at, file string) error {
 		return fmt.Errorf("%s: %w", file, err)
 	}
 	defer program.Close()
+	// Section 0 is unused by definition. In conda-forge's programs it holds stray bytes that look like the dynamic section.
+	if len(program.Sections) > 0 {
+		program.Sections[0].Type = elf.SHT_NULL
+	}
 	libraries, err := program.ImportedLibraries()
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
