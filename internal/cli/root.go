@@ -69,6 +69,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(
 		// commands
 		a.bundleCommand(),
+		a.sandboxCommand(),
 	)
 	return root
 }

@@ -1,0 +1,237 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/bundle"
+	"slipway/internal/finding"
+	"slipway/internal/sandbox"
+)
+
+func (a *app) sandboxCommand() *cobra.Command {
+	return group("sandbox", "Try slipway on hosts inside this machine",
+		a.sandboxUp(), a.sandboxExec(), a.sandboxList(), a.sandboxKubeconfig(), a.sandboxStop(), a.sandboxStart(), a.sandboxDown())
+}
+
+// onSandbox completes a command that works on the sandbox that --name picks.
+func (a *app) onSandbox(cmd *cobra.Command, run func(context.Context, *sandbox.Sandbox, []string) error) *cobra.Command {
+	name := cmd.Flags().String("name", "default", "Name of the sandbox")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		box, err := sandbox.Named(bundle.DefaultCacheDir(), *name)
+		if err != nil {
+			return err
+		}
+		box.Progress = func(message string) { a.ui.Progress("sandbox", message) }
+		defer box.Unlock()
+		return run(cmd.Context(), box, args)
+	}
+	return cmd
+}
+
+func (a *app) sandboxUp() *cobra.Command {
+	var shape sandbox.Shape
+	cmd := &cobra.Command{Use: "up", Short: "Boot new hosts and make a cluster of them", Args: cobra.NoArgs}
+	flags := cmd.Flags()
+	flags.IntVar(&shape.ControlPlanes, "control-planes", 1, "Number of control planes, named cp1, cp2 and so on")
+	flags.IntVar(&shape.Workers, "workers", 1, "Number of workers, named w1, w2 and so on")
+	flags.StringVar(&shape.Bundle.Version, "kubernetes-version", bundle.DefaultVersion, "Version of Kubernetes")
+	flags.StringVar(&shape.Bundle.Source, "source", "",
+		"Where binaries and images come from: packages or upstream (default packages when micromamba is on PATH)")
+	flags.BoolVar(&shape.Bare, "bare", false, "Boot the hosts, and leave init and join to you")
+	flags.BoolVar(&shape.Internet, "internet", false, "Let hosts and pods reach what this machine reaches (needs slirp4netns)")
+	return a.onSandbox(cmd, func(ctx context.Context, box *sandbox.Sandbox, _ []string) error {
+		if err := box.Up(ctx, shape); err != nil {
+			return err
+		}
+		hosts, err := box.Hosts()
+		if err != nil {
+			return err
+		}
+		first := hosts[0]
+		command := func(verb string) string {
+			if !flags.Changed("name") {
+				return shellWord(os.Args[0]) + " sandbox " + verb
+			}
+			return shellWord(os.Args[0]) + " sandbox " + verb + " --name " + box.Name
+		}
+		if shape.Bare {
+			a.ui.Printf("\nStart a cluster:\n  %s %s slipway init --config cluster.yaml\n", command("exec"), first.Name)
+		} else {
+			nodes, err := first.Output(ctx, nil, sandbox.Kubectl("get", "nodes")...)
+			if err != nil {
+				return err
+			}
+			a.ui.Printf("\n%s\nUse the cluster, with this kubectl or your own:\n  export KUBECONFIG=%s\n  %s get pods -A\n",
+				nodes, shellWord(box.KubeconfigFile()), shellWord(first.MachineKubectl()))
+		}
+		a.ui.Printf("Open a shell on a host:\n  %s %s\nRemove it all:\n  %s\n", command("exec"), first.Name, command("down"))
+		return nil
+	})
+}
+
+// shellWord quotes a path, if it needs it, for a line that the reader will paste into a shell.
+func shellWord(path string) string {
+	if strings.Trim(strings.ToLower(path), "abcdefghijklmnopqrstuvwxyz0123456789/._-") == "" {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}
+
+func (a *app) sandboxExec() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "exec HOST [COMMAND...]",
+		Short: "Run a command on a host, or a shell when none is given",
+		Args:  cobra.MinimumNArgs(1),
+	}
+	cmd.Flags().SetInterspersed(false)
+	return a.onSandbox(cmd, func(ctx context.Context, box *sandbox.Sandbox, args []string) error {
+		host, err := box.Host(args[0])
+		if err != nil {
+			return err
+		}
+		if args = args[1:]; len(args) > 0 && args[0] == "--" {
+			args = args[1:]
+		}
+		if len(args) == 0 {
+			args = []string{"bash", "--login"}
+		}
+		program := sandbox.Command(context.WithoutCancel(ctx), args...)
+		program.Stdin, program.Stdout, program.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+		program.Env = append(program.Env, "TERM="+os.Getenv("TERM"))
+		if err := host.Do(program.Start); err != nil {
+			return err
+		}
+		defer context.AfterFunc(ctx, func() { _ = program.Process.Signal(syscall.SIGTERM) })()
+		err = program.Wait()
+		exit, failed := errors.AsType[*exec.ExitError](err)
+		if !failed {
+			return err
+		}
+		if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+			return exitError{status: 128 + int(status.Signal())}
+		}
+		return exitError{status: exit.ExitCode()}
+	})
+}
+
+func (a *app) sandboxList() *cobra.Command {
+	return &cobra.Command{
+		Use:   "list",
+		Short: "Show the hosts of every sandbox",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			boxes, err := sandbox.List(bundle.DefaultCacheDir())
+			if err != nil {
+				return err
+			}
+			rows := "SANDBOX\tHOST\tSTATE\tIPV4\tIPV6\n"
+			for _, box := range boxes {
+				hosts, err := box.Hosts()
+				if err != nil {
+					a.ui.Findings(finding.Warnf("", "%v", err))
+				}
+				if len(hosts) == 0 {
+					rows += box.Name + "\t-\t-\t-\t-\n"
+				}
+				for _, host := range hosts {
+					state := "stopped"
+					if host.Running() {
+						state = "running"
+					}
+					rows += fmt.Sprintf("%s\t%s\t%s\t%s\t%s\n", box.Name, host.Name, state, host.IP(), host.IPv6())
+				}
+			}
+			var table strings.Builder
+			columns := tabwriter.NewWriter(&table, 0, 0, 3, ' ', 0)
+			_, _ = columns.Write([]byte(rows)) // a Builder takes everything
+			_ = columns.Flush()
+			a.ui.Printf("%s", table.String())
+			return nil
+		},
+	}
+}
+
+func (a *app) sandboxKubeconfig() *cobra.Command {
+	cmd := &cobra.Command{Use: "kubeconfig", Short: "Print an administrator's kubeconfig that works from this machine", Args: cobra.NoArgs}
+	return a.onSandbox(cmd, func(_ context.Context, box *sandbox.Sandbox, _ []string) error {
+		content, err := box.WriteKubeconfig()
+		if err == nil {
+			a.ui.Printf("%s", content)
+		}
+		return err
+	})
+}
+
+// lockHosts locks the sandbox and returns the hosts named, or all of them when none is.
+func lockHosts(box *sandbox.Sandbox, names []string) (hosts []*sandbox.Host, err error) {
+	if err := box.Lock(); err != nil {
+		return nil, err
+	}
+	if len(names) == 0 {
+		return box.Hosts()
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		host, err := box.Host(name)
+		if err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts, nil
+}
+
+func (a *app) sandboxStop() *cobra.Command {
+	cmd := &cobra.Command{Use: "stop [HOST...]", Short: "Cut the power of some hosts, or of all; their disks stay"}
+	return a.onSandbox(cmd, func(_ context.Context, box *sandbox.Sandbox, names []string) error {
+		hosts, err := lockHosts(box, names)
+		if err != nil {
+			return err
+		}
+		for _, host := range hosts {
+			if err := host.Stop(); err != nil {
+				return err
+			}
+			box.Progress("Stopped " + host.Name)
+		}
+		if len(names) == 0 {
+			return box.Stop()
+		}
+		return nil
+	})
+}
+
+func (a *app) sandboxStart() *cobra.Command {
+	cmd := &cobra.Command{Use: "start [HOST...]", Short: "Restore the power of some hosts, or of all"}
+	return a.onSandbox(cmd, func(ctx context.Context, box *sandbox.Sandbox, names []string) error {
+		hosts, err := lockHosts(box, names)
+		if err != nil {
+			return err
+		}
+		return box.Boot(ctx, hosts)
+	})
+}
+
+func (a *app) sandboxDown() *cobra.Command {
+	cmd := &cobra.Command{Use: "down", Short: "Remove a sandbox: its processes, cgroups, network and disks", Args: cobra.NoArgs}
+	return a.onSandbox(cmd, func(_ context.Context, box *sandbox.Sandbox, _ []string) error {
+		if !box.Exists() {
+			box.Progress(fmt.Sprintf("There is no sandbox %q", box.Name))
+			return nil
+		}
+		if err := box.Down(); err != nil {
+			return err
+		}
+		box.Progress(fmt.Sprintf("Removed sandbox %q", box.Name))
+		return nil
+	})
+}

@@ -1,0 +1,186 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	debianSuite    = "bookworm"
+	debianPackages = "systemd,systemd-sysv,dbus,openrc,containerd,runc,containernetworking-plugins," +
+		"iptables,nftables,iproute2,conntrack,ethtool,procps,util-linux,mount,kmod," +
+		"ca-certificates,curl,openssl,openssh-server,sudo,busybox-static"
+	// importerNumber is beyond those of the sandbox's own hosts.
+	importerNumber = 254
+)
+
+// cached returns a folder of the cache, named for all that decides its content, and builds it if need be.
+// The folder gets that name only when it is whole and on disk.
+func cached(ctx context.Context, cacheDir, kind, recipe string, build func(dir string) error) (string, error) {
+	sum := sha256.Sum256([]byte(recipe))
+	dir := filepath.Join(cacheDir, "host-parts", fmt.Sprintf("%s-v%d-%x", kind, stateVersion, sum[:6]))
+	if exists(dir) {
+		return dir, nil
+	}
+	// Only root may enter: these folders hold set-uid programs.
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
+		return "", err
+	}
+	lock := flock.New(filepath.Join(filepath.Dir(dir), kind+".lock"))
+	if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Unlock() }()
+	if exists(dir) {
+		return dir, nil
+	}
+	partial := filepath.Join(filepath.Dir(dir), kind+".partial")
+	if err := os.RemoveAll(partial); err != nil {
+		return "", err
+	}
+	if err := build(partial); err != nil {
+		_ = os.RemoveAll(partial) // or else the next build does
+		return "", err
+	}
+	built, err := os.Open(partial)
+	if err != nil {
+		return "", err
+	}
+	if err := errors.Join(unix.Syncfs(int(built.Fd())), built.Close()); err != nil {
+		return "", err
+	}
+	return dir, os.Rename(partial, dir)
+}
+
+// rootFileSystem returns the Debian that all hosts share.
+func (s *Sandbox) rootFileSystem(ctx context.Context) (string, error) {
+	return cached(ctx, s.cacheDir, "debian", debianSuite+" "+debianPackages, func(dir string) error {
+		if err := needProgram("mmdebstrap", "to build the hosts' file system"); err != nil {
+			return err
+		}
+		s.report("Building the hosts' Debian file system (once, a minute or two)")
+		args := []string{
+			"--mode=root", "--variant=minbase", "--format=directory", "--include=" + debianPackages,
+			`--customize-hook=rm -f "$1"/etc/ssh/ssh_host_* "$1"/var/lib/dbus/machine-id`, debianSuite, dir,
+		}
+		cmd := exec.CommandContext(ctx, "mmdebstrap", append(args, debianMirror("/etc")...)...)
+		// In namespaces of its own, its mounts and children end with it however it ends.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+		runtime.LockOSThread() // Pdeathsig watches the thread
+		defer runtime.UnlockOSThread()
+		if err := run(cmd); ctx.Err() == nil {
+			return err
+		}
+		return ctx.Err()
+	})
+}
+
+var aptAddress = regexp.MustCompile(`(?m)^(?:URIs:|deb(?:\s+\[.*?\])?)\s+(\S+://\S+)`)
+
+// debianMirror is mmdebstrap's argument for the machine's own apt sources. It is empty unless they are Debian's.
+func debianMirror(etc string) []string {
+	release, _ := os.ReadFile(filepath.Join(etc, "os-release"))
+	if !strings.Contains("\n"+string(release), "\nID=debian\n") {
+		return nil
+	}
+	for _, name := range []string{"apt/sources.list.d/debian.sources", "apt/sources.list"} {
+		path := filepath.Join(etc, name)
+		sources, _ := os.ReadFile(path)
+		first := aptAddress.FindSubmatch(sources)
+		if first == nil {
+			continue
+		}
+		if strings.Contains(string(release), "VERSION_CODENAME="+debianSuite) {
+			return []string{path}
+		}
+		return []string{string(first[1])}
+	}
+	return nil
+}
+
+// imageStore returns a containerd folder that holds the images, unpacked. A short-lived host imports them.
+func (s *Sandbox) imageStore(ctx context.Context, base string, software Software) (string, error) {
+	recipe := []string{filepath.Base(base)}
+	for _, image := range software.Images {
+		info, err := os.Stat(image.Path)
+		if err != nil {
+			return "", err
+		}
+		recipe = append(recipe, fmt.Sprint(image.Name, " ", info.Size(), info.ModTime().UnixNano()))
+	}
+	return cached(ctx, s.cacheDir, "images", strings.Join(recipe, "\n"), func(dir string) (err error) {
+		s.report("Unpacking %d images (once)", len(software.Images))
+		importer := &Host{Name: "image.importer", Number: importerNumber, sandbox: s}
+		defer func() { err = errors.Join(err, importer.Destroy()) }()
+		if err := importer.makeDisk(base, Software{PauseImage: software.PauseImage}); err != nil {
+			return err
+		}
+		if err := os.Mkdir(importer.path(containerdDir), 0o711); err != nil {
+			return err
+		}
+		if err := importer.Boot(ctx); err != nil {
+			return err
+		}
+		for _, image := range software.Images {
+			if err := importer.importImage(ctx, image.Path); err != nil {
+				return err
+			}
+		}
+		if _, err := importer.Output(ctx, nil, "systemctl", "stop", "containerd"); err != nil {
+			return err
+		}
+		if err := importer.Stop(); err != nil {
+			return err
+		}
+		return os.Rename(importer.path(containerdDir), dir)
+	})
+}
+
+func (h *Host) importImage(ctx context.Context, path string) error {
+	archive, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = archive.Close() }()
+	_, err = h.Output(ctx, archive, "ctr", "--namespace=k8s.io", "images", "import", "-")
+	return err
+}
+
+// cloneImageStore shares blobs and unpacked layers, which containerd never rewrites, and copies the rest.
+func cloneImageStore(ctx context.Context, store, clone string) error {
+	if err := run(exec.CommandContext(ctx, "cp", "--archive", "--link", store, clone)); err != nil {
+		return err
+	}
+	plugins, err := subfolders(store)
+	if err != nil {
+		return err
+	}
+	for _, plugin := range plugins {
+		entries, err := os.ReadDir(filepath.Join(store, plugin))
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			if !entry.Type().IsRegular() {
+				continue
+			}
+			if err := copyFile(filepath.Join(store, plugin, entry.Name()), filepath.Join(clone, plugin, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,215 @@
+package sandbox
+
+import (
+	"crypto/rand"
+	"embed"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/bundle"
+)
+
+// The parts of a host's folder. Its root is an overlay: upperDir takes the writes, layerDir holds what the
+// sandbox adds to Debian, and baseLink leads to the shared Debian.
+const (
+	rootDir       = "root"
+	upperDir      = "upper"
+	workDir       = "work"
+	layerDir      = "layer"
+	baseLink      = "base"
+	containerdDir = "containerd"
+)
+
+//go:embed files
+var files embed.FS
+
+// Software is what a new host holds besides Debian.
+type Software struct {
+	// Programs maps paths on the host to files on the machine.
+	Programs map[string]string
+	// Images are in containerd from the first boot.
+	Images []bundle.Image
+	// PauseImage is the one that containerd starts pods with.
+	PauseImage string
+	// OpenRC takes the place of systemd.
+	OpenRC bool
+}
+
+// NodeSoftware is a bundle's binaries and images and a slipway binary, laid out as packages would.
+func NodeSoftware(from *bundle.Bundle, slipway string) Software {
+	software := Software{Programs: map[string]string{"/usr/bin/slipway": slipway}, Images: from.Images()}
+	for _, name := range []string{"kubelet", "kubectl", "kubeadm"} {
+		software.Programs["/usr/bin/"+name] = from.Binary(name)
+	}
+	for _, image := range software.Images {
+		if software.PauseImage == "" && strings.Contains(image.Name, "/pause:") {
+			software.PauseImage = image.Name
+		}
+	}
+	return software
+}
+
+// serviceManager is what differs between a systemd host and an OpenRC one.
+type serviceManager struct {
+	init string
+	// started is a shell line that succeeds once the boot is over.
+	started string
+	// files is its folder among the embedded files, which goes over the host's /etc.
+	files string
+	// links maps paths below /etc to their targets.
+	links map[string]string
+	// removed are the paths of Debian that the host must not have.
+	removed       []string
+	systemdCgroup bool
+}
+
+func (h *Host) serviceManager() serviceManager {
+	manager := serviceManager{
+		init:          "/lib/systemd/systemd",
+		started:       `test -S /run/systemd/private && systemctl is-system-running --wait | grep -Eq 'running|degraded'`,
+		files:         "files/systemd",
+		links:         map[string]string{"systemd/system/multi-user.target.wants/kubelet.service": "../kubelet.service"},
+		removed:       []string{"etc/systemd/system/multi-user.target.wants/ssh.service", "usr/sbin/openrc", "usr/sbin/rc-service"},
+		systemdCgroup: true,
+	}
+	// The first four would change the machine's kernel, and the others only cost time.
+	for _, unit := range []string{
+		"systemd-sysctl.service", "systemd-modules-load.service", "systemd-binfmt.service", "systemd-pstore.service",
+		"getty.target", "timers.target", "systemd-logind.service", "e2scrub_reap.service", "ldconfig.service",
+		"systemd-journal-catalog-update.service",
+	} {
+		manager.links["systemd/system/"+unit] = "/dev/null"
+	}
+	return manager
+}
+
+func (h *Host) makeDisk(base string, software Software) error {
+	for _, dir := range []string{rootDir, upperDir, workDir, layerDir + "/opt/cni", layerDir + "/etc/kubernetes/manifests"} {
+		if err := os.MkdirAll(h.path(dir), 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.Symlink(base, h.path(baseLink)); err != nil {
+		return err
+	}
+	layer := h.path(layerDir)
+	if err := h.configure(filepath.Join(layer, "etc"), software); err != nil {
+		return err
+	}
+	if err := os.Symlink("/usr/lib/cni", filepath.Join(layer, "opt/cni/bin")); err != nil {
+		return err
+	}
+	for _, path := range h.serviceManager().removed {
+		// To overlayfs, device 0:0 hides the file below it.
+		if err := place(filepath.Join(layer, path), func(at string) error { return unix.Mknod(at, unix.S_IFCHR, 0) }); err != nil {
+			return err
+		}
+	}
+	shared := map[string]string{}
+	// Preflight checks read the kernel's configuration.
+	kernelConfigs, _ := filepath.Glob("/boot/config-*")
+	for _, path := range kernelConfigs {
+		shared[path] = path
+	}
+	maps.Copy(shared, software.Programs)
+	for path, source := range shared {
+		if err := place(filepath.Join(layer, path), func(at string) error { return linkOrCopy(source, at) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// configure fills the host's /etc.
+func (h *Host) configure(etc string, software Software) error {
+	current, err := h.sandbox.load()
+	if err != nil {
+		return err
+	}
+	nameserver := ipv4(switchNumber).String() // which refuses at once
+	if current.Internet {
+		nameserver = uplinkNameserver
+	}
+	manager := h.serviceManager()
+	containerd, err := files.ReadFile("files/containerd.toml")
+	if err != nil {
+		return err
+	}
+	machineID := make([]byte, 16)
+	_, _ = rand.Read(machineID) // never fails
+	for path, content := range map[string]string{
+		"hostname":               h.Name + "\n",
+		"hosts":                  fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", h.IP(), h.Name),
+		"resolv.conf":            "nameserver " + nameserver + "\n",
+		"machine-id":             fmt.Sprintf("%x\n", machineID),
+		"containerd/config.toml": fmt.Sprintf(string(containerd), software.PauseImage, manager.systemdCgroup),
+	} {
+		if err := writeFile(filepath.Join(etc, path), content, 0o644); err != nil {
+			return err
+		}
+	}
+	for path, target := range manager.links {
+		if err := place(filepath.Join(etc, path), func(at string) error { return os.Symlink(target, at) }); err != nil {
+			return err
+		}
+	}
+	return fs.WalkDir(files, manager.files, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := files.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		mode := fs.FileMode(0o644)
+		if strings.HasPrefix(string(content), "#!") {
+			mode = 0o755
+		}
+		return writeFile(filepath.Join(etc, strings.TrimPrefix(path, manager.files)), string(content), mode)
+	})
+}
+
+// place makes a path's folders, and then the path.
+func place(path string, create func(path string) error) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return create(path)
+}
+
+// writeFile is for a disk that is still being made, where waiting for each file to be durable would be waste.
+func writeFile(path, content string, mode fs.FileMode) error {
+	return place(path, func(at string) error { return os.WriteFile(at, []byte(content), mode) })
+}
+
+// linkOrCopy may share the file because it goes into a lower layer, which a host never writes to.
+func linkOrCopy(source, target string) error {
+	if unix.Linkat(unix.AT_FDCWD, source, unix.AT_FDCWD, target, unix.AT_SYMLINK_FOLLOW) == nil {
+		return nil
+	}
+	return copyFile(source, target)
+}
+
+func copyFile(source, target string) error {
+	from, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = from.Close() }()
+	info, err := from.Stat()
+	if err != nil {
+		return err
+	}
+	return atomicfile.Stream(target, info.Mode().Perm(), func(to io.Writer) error {
+		_, err := io.Copy(to, from)
+		return err
+	})
+}
