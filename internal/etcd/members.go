@@ -1,0 +1,189 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+)
+
+// ID identifies a member. It prints in hexadecimal, as in etcd's logs.
+type ID uint64
+
+func (id ID) String() string { return strconv.FormatUint(uint64(id), 16) }
+
+// MarshalText keeps an ID exact in JSON, whose numbers hold only 53 bits.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// Member is one entry of etcd's member list.
+type Member struct {
+	ID ID `json:"id"`
+	// Name and ClientURLs are empty until the member has started once.
+	Name       string   `json:"name"`
+	PeerURLs   []string `json:"peerURLs"`
+	ClientURLs []string `json:"clientURLs"`
+	Learner    bool     `json:"learner"`
+}
+
+// Started reports whether the member has ever run.
+func (m Member) Started() bool { return m.Name != "" }
+
+// Label is the member's name, or its ID when it has none yet.
+func (m Member) Label() string { return cmp.Or(m.Name, m.ID.String()) }
+
+// Members is a member list, sorted by label.
+type Members []Member
+
+// WithPeerURL finds the member that its peers reach at one of the URLs.
+func (ms Members) WithPeerURL(urls ...string) (Member, bool) {
+	return ms.find(func(m Member) bool {
+		return slices.ContainsFunc(m.PeerURLs, func(url string) bool { return slices.Contains(urls, url) })
+	})
+}
+
+// Named finds a member by its name or its ID.
+func (ms Members) Named(label string) (Member, bool) {
+	return ms.find(func(m Member) bool { return m.Label() == label || m.ID.String() == label })
+}
+
+func (ms Members) find(match func(Member) bool) (Member, bool) {
+	if i := slices.IndexFunc(ms, match); i >= 0 {
+		return ms[i], true
+	}
+	return Member{}, false
+}
+
+// Members returns the list that a quorum agrees on.
+func (c *Client) Members(ctx context.Context) (Members, error) {
+	members, _, err := c.list(ctx, true)
+	return members, err
+}
+
+// AwaitMembers is Members, tried until ctx ends.
+func (c *Client) AwaitMembers(ctx context.Context) (members Members, err error) {
+	err = retry(ctx, func() (err error) {
+		members, err = c.Members(ctx)
+		return err
+	})
+	return members, err
+}
+
+// list also returns the endpoint that answered: a voting member, since learners refuse this call.
+func (c *Client) list(ctx context.Context, agreed bool) (Members, string, error) {
+	answer, from, err := askAny(ctx, c, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberListResponse, error) {
+		return pb.NewClusterClient(conn).MemberList(ctx, &pb.MemberListRequest{Linearizable: agreed})
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	var members Members
+	for _, m := range answer.Members {
+		members = append(members, Member{ID(m.ID), m.Name, m.PeerURLs, m.ClientURLs, m.IsLearner})
+		if !m.IsLearner {
+			c.learn(m.ClientURLs)
+		}
+	}
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Label(), b.Label()) })
+	return members, from, nil
+}
+
+// Busy says that another machine's learner holds the cluster's one place for a learner.
+type Busy struct{ Learner Member }
+
+func (b Busy) Error() string {
+	return fmt.Sprintf("the learner %s at %v has not finished joining", b.Learner.Label(), b.Learner.PeerURLs)
+}
+
+// AddLearner adds a learner unless a member already has one of its peer URLs. It tries until ctx ends,
+// and calls waiting each time that it finds another learner ahead of it.
+func (c *Client) AddLearner(ctx context.Context, peerURLs []string, waiting func(Busy)) error {
+	return retry(ctx, func() error {
+		// Listing first also finds an add whose answer was lost.
+		members, via, err := c.list(ctx, true)
+		if err != nil {
+			return err
+		}
+		if _, added := members.WithPeerURL(peerURLs...); added {
+			return nil
+		}
+		// Even where --max-learners allows more: a member list that changes under a starting learner stops it.
+		if other, busy := members.find(func(m Member) bool { return m.Learner }); busy {
+			waiting(Busy{other})
+			return Busy{other}
+		}
+		_, err = ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberAddResponse, error) {
+			return pb.NewClusterClient(conn).MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: peerURLs, IsLearner: true})
+		})
+		if refused(err, rpctypes.ErrGRPCMemberBadURLs) {
+			return final{err}
+		}
+		return err
+	})
+}
+
+// Promote gives the learner at the peer URLs its vote once it has started and caught up. It tries until ctx ends.
+func (c *Client) Promote(ctx context.Context, peerURLs []string) error {
+	return retry(ctx, func() error {
+		members, via, err := c.list(ctx, true)
+		if err != nil {
+			return err
+		}
+		member, listed := members.WithPeerURL(peerURLs...)
+		switch {
+		case !listed:
+			return final{fmt.Errorf("etcd has no member at %v", peerURLs)}
+		case !member.Learner:
+			return nil
+		case !member.Started():
+			return fmt.Errorf("the learner at %v has not reached the other members", peerURLs)
+		}
+		_, err = ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberPromoteResponse, error) {
+			return pb.NewClusterClient(conn).MemberPromote(ctx, &pb.MemberPromoteRequest{ID: uint64(member.ID)})
+		})
+		return err
+	})
+}
+
+// ErrLastMember refuses to remove the only voting member.
+var ErrLastMember = errors.New("it is the last voting member")
+
+// Remove takes a member out, unless that would cost the quorum. A member that is already gone is success.
+// It tries until ctx ends: etcd refuses changes for five seconds after a member connects.
+func (c *Client) Remove(ctx context.Context, id ID) error {
+	return retry(ctx, func() error {
+		health, err := c.Health(ctx)
+		if err != nil {
+			return err
+		}
+		leaving, listed := health.member(id)
+		if !listed {
+			return nil
+		}
+		if err := health.CanRemove(id); errors.Is(err, ErrLastMember) {
+			return final{err}
+		} else if err != nil {
+			return err
+		}
+		// A member that removes itself stops before it answers.
+		staying := health.workingVoters(id)[0]
+		if leaving.Leader {
+			// Only spares the others an election, so a failure does not matter.
+			_, _ = ask(ctx, c, leaving.endpoint, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MoveLeaderResponse, error) {
+				return pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(staying.ID)})
+			})
+		}
+		_, err = ask(ctx, c, staying.endpoint, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberRemoveResponse, error) {
+			return pb.NewClusterClient(conn).MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(id)})
+		})
+		if refused(err, rpctypes.ErrGRPCMemberNotFound) {
+			return nil
+		}
+		return err
+	})
+}
