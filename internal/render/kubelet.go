@@ -1,0 +1,86 @@
+package render
+
+import (
+	"fmt"
+
+	"sigs.k8s.io/yaml"
+
+	"slipway/internal/config"
+	"slipway/internal/layout"
+	"slipway/internal/patch"
+	"slipway/internal/release"
+)
+
+const resolvedConf = "/run/systemd/resolve/resolv.conf"
+
+// sharedKubeletConfig is the cluster-wide document, as a copy that the caller may change.
+func sharedKubeletConfig(spec *config.Spec) (map[string]any, error) {
+	unset := kubeletUnset
+	if spec.Release.WritesCrashLoopBackOff() {
+		unset += "crashLoopBackOff: {}\n"
+	}
+	return spelledOut(spec.Kubelet, unset)
+}
+
+// KubeletConfig is this node's config.yaml: the cluster's document, adapted to the node, then patched.
+func KubeletConfig(spec *config.Spec) ([]byte, error) {
+	doc, err := sharedKubeletConfig(spec)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Layout.Windows() {
+		adaptToWindows(spec.Layout, doc)
+	} else {
+		adaptResolver(spec, doc)
+	}
+	if nodeLocalSocket(spec) {
+		doc["containerRuntimeEndpoint"] = spec.Node.CRISocket
+	}
+	data, err := yaml.Marshal(doc)
+	if err != nil {
+		return nil, err
+	}
+	return patch.Apply(spec.Facts.Patches, patch.KubeletConfiguration, data)
+}
+
+// KubeletInstanceConfig is instance-config.yaml, or nil when the socket goes into the kubelet's flags.
+func KubeletInstanceConfig(spec *config.Spec) []byte {
+	if !nodeLocalSocket(spec) {
+		return nil
+	}
+	return fmt.Appendf(nil, "containerRuntimeEndpoint: %q\n", spec.Node.CRISocket)
+}
+
+func nodeLocalSocket(spec *config.Spec) bool { return spec.Gate(release.NodeLocalCRISocket) }
+
+// adaptResolver keeps pods away from systemd-resolved's stub, which listens on the node's loopback.
+func adaptResolver(spec *config.Spec, doc map[string]any) {
+	current, set := doc["resolvConf"]
+	chosenHere := spec.Source != nil && spec.Source.Kubelet["resolvConf"] == resolvedConf
+	switch {
+	case spec.Facts.SystemdResolved && !set:
+		doc["resolvConf"] = resolvedConf
+	case !spec.Facts.SystemdResolved && current == resolvedConf && !chosenHere:
+		// kubeadm copies this path from the first node to the whole cluster. Here it does not exist, and no pod would start.
+		delete(doc, "resolvConf")
+	}
+}
+
+func adaptToWindows(node layout.Layout, doc map[string]any) {
+	addDrive := func(parent map[string]any, key string) {
+		if path, ok := parent[key].(string); ok {
+			parent[key] = node.Path(path)
+		}
+	}
+	for _, key := range []string{"staticPodPath", "podLogsDir", "tlsCertFile", "tlsPrivateKeyFile", "volumePluginDir"} {
+		addDrive(doc, key)
+	}
+	authentication, _ := doc["authentication"].(map[string]any)
+	x509, _ := authentication["x509"].(map[string]any)
+	addDrive(x509, "clientCAFile")
+
+	// Left unset, each of these takes a default that needs Linux.
+	doc["resolvConf"] = ""
+	doc["cgroupsPerQOS"] = false
+	doc["enforceNodeAllocatable"] = []string{}
+}

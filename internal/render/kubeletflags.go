@@ -1,0 +1,151 @@
+package render
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"slipway/internal/config"
+)
+
+const kubeletArgsVariable = "KUBELET_KUBEADM_ARGS"
+
+// KubeletArgs lists the kubelet's flags. A worker registers its own taints;
+// a control plane gets them through the API.
+func KubeletArgs(spec *config.Spec, registerTaints bool) []config.Arg {
+	node := spec.Node
+	defaults := map[string]string{}
+	if !nodeLocalSocket(spec) {
+		defaults["container-runtime-endpoint"] = node.CRISocket
+	}
+	if spec.Release.PodInfraFlag() {
+		defaults["pod-infra-container-image"] = spec.Image("pause")
+	}
+	if node.Name != strings.ToLower(spec.Facts.Hostname) {
+		defaults["hostname-override"] = node.Name
+	}
+	if registerTaints && len(node.Taints) > 0 {
+		taints := make([]string, len(node.Taints))
+		for i, taint := range node.Taints {
+			taints[i] = taint.ToString()
+		}
+		defaults["register-with-taints"] = strings.Join(taints, ",")
+	}
+	clusterWide := slices.DeleteFunc(slices.Clone(spec.Settings.ClusterKubeletArgs), func(arg config.Arg) bool {
+		_, overridden := lastArg(node.KubeletExtraArgs, arg.Name)
+		return overridden
+	})
+	return mergeArgs(spec, defaults, append(clusterWide, node.KubeletExtraArgs...))
+}
+
+// KubeletFlags is kubeadm-flags.env. It is read twice: as a variable's value, which is then split into words.
+// Both levels are quoted, so that the kubelet receives each value as the user wrote it.
+func KubeletFlags(spec *config.Spec, registerTaints bool) []byte {
+	windows := spec.Layout.Windows()
+	var words []string
+	for _, arg := range KubeletArgs(spec, registerTaints) {
+		if windows {
+			words = append(words, powerShellWord(arg))
+		} else {
+			words = append(words, shellWord(arg))
+		}
+	}
+	line := strings.Join(words, " ")
+	if !windows { // the Windows start script only trims the outer quotes
+		line = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`").Replace(line)
+	}
+	return []byte(kubeletArgsVariable + `="` + line + "\"\n")
+}
+
+// plain reports whether text means only itself to systemd, sh and PowerShell.
+func plain(text, alsoAllowed string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_./:=,@%+-*[]"+alsoAllowed, r)
+	})
+}
+
+// preQuoted matches a value that its author quoted already, which is the only way to get a space past kubeadm.
+var preQuoted = regexp.MustCompile("^(\"[^\"$`\\\\]*\"|'[^'\\\\]*')$")
+
+func unquoted(value string) string {
+	if preQuoted.MatchString(value) {
+		return value[1 : len(value)-1]
+	}
+	return value
+}
+
+func shellWord(arg config.Arg) string {
+	quote := func(text string) string {
+		if plain(text, "") {
+			return text
+		}
+		// Unlike sh, systemd honours a backslash inside single quotes. Outside them the two agree.
+		return "'" + strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`).Replace(text) + "'"
+	}
+	return "--" + quote(arg.Name) + "=" + quote(unquoted(arg.Value))
+}
+
+func powerShellWord(arg config.Arg) string {
+	word := "--" + arg.Name + "=" + unquoted(arg.Value)
+	if plain(word, `\`) {
+		return word
+	}
+	// PowerShell takes typographic single quotes as quotes too.
+	return "'" + strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’’", "‚", "‚‚", "‛", "‛‛").Replace(word) + "'"
+}
+
+// ParseKubeletFlags returns the flags that a Linux kubelet gets from a kubeadm-flags.env, whichever tool wrote it.
+func ParseKubeletFlags(data []byte) []config.Arg {
+	_, value, found := strings.Cut("\n"+string(data), "\n"+kubeletArgsVariable+"=")
+	if !found {
+		return nil
+	}
+	return parseArgs(splitWords(variableValue(value)))
+}
+
+// variableValue reads the start of text as systemd reads the value in an environment file.
+func variableValue(text string) string {
+	if rest, ok := strings.CutPrefix(text, "'"); ok {
+		value, _, _ := strings.Cut(rest, "'")
+		return value
+	}
+	rest, ok := strings.CutPrefix(text, `"`)
+	if !ok {
+		value, _, _ := strings.Cut(text, "\n")
+		return value
+	}
+	var value []byte
+	for i := 0; i < len(rest) && rest[i] != '"'; i++ {
+		if rest[i] == '\\' && i+1 < len(rest) && strings.IndexByte("\\\"$`\n", rest[i+1]) >= 0 {
+			if i++; rest[i] == '\n' {
+				continue
+			}
+		}
+		value = append(value, rest[i])
+	}
+	return string(value)
+}
+
+// splitWords splits as systemd does for $VARIABLE in a command line.
+func splitWords(line string) []string {
+	var words []string
+	var word []byte
+	var quote byte
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == '\\' && i+1 < len(line):
+			i++
+			word = append(word, line[i])
+		case quote != 0 && c == quote:
+			quote = 0
+		case quote == 0 && (c == '\'' || c == '"'):
+			quote = c
+		case quote == 0 && strings.IndexByte(" \t\r\n", c) >= 0:
+			words, word = append(words, string(word)), nil
+		default:
+			word = append(word, c)
+		}
+	}
+	return slices.DeleteFunc(append(words, string(word)), func(word string) bool { return word == "" })
+}

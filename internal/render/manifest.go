@@ -1,0 +1,142 @@
+package render
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/yaml"
+
+	"slipway/internal/config"
+	"slipway/internal/layout"
+)
+
+// Manifest is a static pod's file.
+func Manifest(pod *corev1.Pod) ([]byte, error) { return yaml.Marshal(pod) }
+
+// ParseManifest reads a static pod's file. The pod has at least one container.
+func ParseManifest(data []byte) (*corev1.Pod, error) {
+	var pod corev1.Pod
+	if err := yaml.Unmarshal(data, &pod); err != nil {
+		return nil, fmt.Errorf("not a Pod manifest: %w", err)
+	}
+	if pod.Kind != "Pod" || len(pod.Spec.Containers) == 0 {
+		return nil, errors.New("not a Pod manifest: it needs kind Pod and a container")
+	}
+	return &pod, nil
+}
+
+// SamePod reports whether two manifests mean the same, whatever the order of flags, mounts and volumes.
+func SamePod(a, b *corev1.Pod) bool {
+	return equality.Semantic.DeepEqual(Canonical(a), Canonical(b))
+}
+
+// Canonical returns a copy of a pod with every list sorted whose order has no meaning.
+func Canonical(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	slices.SortStableFunc(pod.Spec.Volumes, func(a, b corev1.Volume) int { return strings.Compare(a.Name, b.Name) })
+	for _, container := range pod.Spec.Containers {
+		slices.SortStableFunc(container.VolumeMounts, func(a, b corev1.VolumeMount) int {
+			return strings.Compare(a.MountPath, b.MountPath)
+		})
+		// A value can refer to the variables before it.
+		if !slices.ContainsFunc(container.Env, func(v corev1.EnvVar) bool { return strings.Contains(v.Value, "$(") }) {
+			slices.SortStableFunc(container.Env, func(a, b corev1.EnvVar) int { return strings.Compare(a.Name, b.Name) })
+		}
+		if len(container.Command) > 0 {
+			sortFlags(container.Command[1:])
+		}
+	}
+	return pod
+}
+
+// sortFlags keeps the order of a repeated flag's values, and leaves anything but --name=value words alone.
+func sortFlags(words []string) {
+	if slices.ContainsFunc(words, func(word string) bool { return !strings.HasPrefix(word, "--") }) {
+		return
+	}
+	name := func(word string) string {
+		name, _, _ := strings.Cut(word, "=")
+		return name
+	}
+	slices.SortStableFunc(words, func(a, b string) int { return strings.Compare(name(a), name(b)) })
+}
+
+// mainContainer is the component's own: a patch may have put a sidecar before it.
+func mainContainer(pod *corev1.Pod) corev1.Container {
+	for _, container := range pod.Spec.Containers {
+		if container.Name == pod.Name || container.Name == pod.Labels["component"] {
+			return container
+		}
+	}
+	if len(pod.Spec.Containers) == 0 {
+		return corev1.Container{}
+	}
+	return pod.Spec.Containers[0]
+}
+
+// Flags lists the flags of a static pod's component, in order.
+func Flags(pod *corev1.Pod) []config.Arg {
+	container := mainContainer(pod)
+	return parseArgs(slices.Concat(container.Command, container.Args))
+}
+
+// Flag returns the last value of one flag, named without its dashes.
+func Flag(pod *corev1.Pod, name string) (string, bool) { return lastArg(Flags(pod), name) }
+
+// HealthURL is where the component answers, from this node, once it has started.
+func HealthURL(pod *corev1.Pod) (string, error) {
+	container := mainContainer(pod)
+	for _, probe := range []*corev1.Probe{container.StartupProbe, container.LivenessProbe, container.ReadinessProbe} {
+		if probe == nil || probe.HTTPGet == nil {
+			continue
+		}
+		get := probe.HTTPGet
+		port, err := probePort(container, get.Port)
+		if err != nil {
+			return "", err
+		}
+		address := url.URL{
+			Scheme: strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP))),
+			Host:   net.JoinHostPort(cmp.Or(probeHost(get.Host), "127.0.0.1"), strconv.Itoa(port)),
+		}
+		return address.String() + "/" + strings.TrimPrefix(get.Path, "/"), nil
+	}
+	return healthURLFromFlags(pod)
+}
+
+func probePort(container corev1.Container, port intstr.IntOrString) (int, error) {
+	if number := port.IntValue(); number > 0 {
+		return number, nil
+	}
+	for _, named := range container.Ports {
+		if named.Name == port.StrVal {
+			return int(named.ContainerPort), nil
+		}
+	}
+	return 0, fmt.Errorf("%s is probed at port %q, which its container does not list", container.Name, port.String())
+}
+
+// healthURLFromFlags serves a pod whose HTTP probes a patch has removed.
+func healthURLFromFlags(pod *corev1.Pod) (string, error) {
+	flags := Flags(pod)
+	if metrics, ok := lastArg(flags, "listen-metrics-urls"); ok {
+		first, _, _ := strings.Cut(metrics, ",")
+		return first + "/readyz", nil
+	}
+	defaultPorts := map[string]int32{layout.APIServer: 6443, layout.ControllerManager: controllerManagerPort, layout.Scheduler: schedulerPort}
+	port, known := defaultPorts[mainContainer(pod).Name]
+	if !known {
+		return "", fmt.Errorf("%s has no HTTP probe", pod.Name)
+	}
+	h := localHealth(flags, port)
+	return "https://" + net.JoinHostPort(cmp.Or(h.host, "127.0.0.1"), strconv.Itoa(int(h.port))) + h.live, nil
+}
