@@ -29,6 +29,9 @@ Sources:
 		Example: "  slipway bundle create --source upstream --kubernetes-version 1.34.3 -o k8s-1.34.3.tar",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if output != "" && !strings.HasSuffix(output, ".tar") {
+				return finding.Errorf("", "--output %q is not the name of a tar file", output).Next("give a name that ends in .tar")
+			}
 			made, err := bundle.Ensure(cmd.Context(), options)
 			if err != nil {
 				return err
