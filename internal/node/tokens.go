@@ -1,0 +1,181 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	bootstraputil "k8s.io/cluster-bootstrap/token/util"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+)
+
+// NewToken makes a random bootstrap token.
+func NewToken() (string, error) { return bootstraputil.GenerateBootstrapToken() }
+
+// TokenPath is where the Secret of the token with this ID lives.
+func TokenPath(id string) kube.Path {
+	return kube.Secrets.System().Named(bootstraputil.BootstrapTokenSecretName(id))
+}
+
+// TokenSecret is a token as the cluster stores it. A TTL counts from now.
+func TokenSecret(token config.BootstrapToken, now time.Time) *corev1.Secret {
+	id, secret, _ := strings.Cut(token.Token, ".")
+	data := map[string][]byte{}
+	set := func(key, value string) {
+		if value != "" {
+			data[key] = []byte(value)
+		}
+	}
+	set(bootstrapapi.BootstrapTokenIDKey, id)
+	set(bootstrapapi.BootstrapTokenSecretKey, secret)
+	set(bootstrapapi.BootstrapTokenDescriptionKey, token.Description)
+	set(bootstrapapi.BootstrapTokenExtraGroupsKey, strings.Join(token.Groups, ","))
+	for _, usage := range token.Usages {
+		set(bootstrapapi.BootstrapTokenUsagePrefix+usage, "true")
+	}
+	if token.Expires != nil {
+		set(bootstrapapi.BootstrapTokenExpirationKey, token.Expires.UTC().Format(time.RFC3339))
+	} else if token.TTL != nil && token.TTL.Duration > 0 {
+		set(bootstrapapi.BootstrapTokenExpirationKey, now.Add(token.TTL.Duration).UTC().Format(time.RFC3339))
+	}
+	return &corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: bootstraputil.BootstrapTokenSecretName(id), Namespace: metav1.NamespaceSystem},
+		Type:       bootstrapapi.SecretTypeBootstrapToken,
+		Data:       data,
+	}
+}
+
+// TokenFrom undoes TokenSecret.
+func TokenFrom(secret *corev1.Secret) (config.BootstrapToken, error) {
+	field := func(key string) string { return string(secret.Data[key]) }
+	id := field(bootstrapapi.BootstrapTokenIDKey)
+	token := config.BootstrapToken{
+		Token:       id + "." + field(bootstrapapi.BootstrapTokenSecretKey),
+		Description: field(bootstrapapi.BootstrapTokenDescriptionKey),
+	}
+	if !bootstraputil.IsValidBootstrapToken(token.Token) || secret.Name != bootstraputil.BootstrapTokenSecretName(id) {
+		return token, fmt.Errorf("the Secret %s does not hold a well-formed token of that name", secret.Name)
+	}
+	if text := field(bootstrapapi.BootstrapTokenExpirationKey); text != "" {
+		expires, err := time.Parse(time.RFC3339, text)
+		if err != nil {
+			return token, fmt.Errorf("the Secret %s has an expiration that is not an RFC 3339 time", secret.Name)
+		}
+		token.Expires = &metav1.Time{Time: expires}
+	}
+	for key := range secret.Data {
+		if usage, ok := strings.CutPrefix(key, bootstrapapi.BootstrapTokenUsagePrefix); ok && field(key) == "true" {
+			token.Usages = append(token.Usages, usage)
+		}
+	}
+	slices.Sort(token.Usages)
+	if groups := field(bootstrapapi.BootstrapTokenExtraGroupsKey); groups != "" {
+		token.Groups = strings.Split(groups, ",")
+	}
+	return token, nil
+}
+
+// planTokens stores the tokens, which must all have their values. One that is there keeps its
+// expiry while most of its TTL is left.
+func planTokens(ctx context.Context, v plan.View, tokens []config.BootstrapToken) ([]plan.Change, error) {
+	var changes []plan.Change
+	now := time.Now()
+	for _, token := range tokens {
+		id, _, _ := strings.Cut(token.Token, ".")
+		existing, err := kube.Read[corev1.Secret](ctx, v, TokenPath(id))
+		if err != nil {
+			return nil, err
+		}
+		var change []plan.Change
+		if existing == nil {
+			change, err = kube.Apply(ctx, v, TokenSecret(token, now))
+		} else {
+			if old, _ := TokenFrom(existing); token.Expires == nil && token.TTL != nil && old.Expires != nil {
+				if left := old.Expires.Sub(now); left > token.TTL.Duration/2 && left <= token.TTL.Duration {
+					token.Expires = old.Expires
+				}
+			}
+			change, err = kube.Edit(ctx, v, TokenPath(id), func(secret *corev1.Secret) { secret.Data = TokenSecret(token, now).Data })
+		}
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, change...)
+	}
+	return changes, nil
+}
+
+// JoinCommand is what a new node runs.
+type JoinCommand struct {
+	Program  string   `json:"-"`
+	Endpoint string   `json:"endpoint"`
+	Token    string   `json:"token"`
+	CAHashes []string `json:"caCertHashes"`
+	// ControlPlane makes it a control plane's command. So does a CertificateKey.
+	ControlPlane   bool   `json:"-"`
+	CertificateKey string `json:"certificateKey,omitempty"`
+}
+
+// The line is run through shells and also split at spaces, so no word may need quoting.
+var plainEndpoint = regexp.MustCompile(`^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):[0-9]+$`)
+
+// NewJoinCommand takes the address and the CA from a kubeconfig whose paths are absolute.
+func NewJoinCommand(program string, kubeconfig *clientcmdapi.Config, token string) (JoinCommand, error) {
+	unfit := func(why string) (JoinCommand, error) {
+		return JoinCommand{}, finding.Errorf("", "the kubeconfig cannot give a join command: %s", why).
+			Next("use a control plane's admin.conf")
+	}
+	cluster, _, err := pki.Current(kubeconfig)
+	if err != nil {
+		return unfit(err.Error())
+	}
+	caPEM, err := pki.ReadFile(os.ReadFile).Embedded("", cluster.CertificateAuthorityData, cluster.CertificateAuthority)
+	if err != nil {
+		return unfit(err.Error())
+	}
+	bundle, err := pki.ParseCerts(caPEM)
+	if err != nil {
+		return unfit("it names no CA")
+	}
+	server, err := url.Parse("https://" + strings.TrimPrefix(cluster.Server, "https://"))
+	if err != nil {
+		return unfit(err.Error())
+	}
+	endpoint := net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
+	if !plainEndpoint.MatchString(endpoint) || strings.Trim(server.Path, "/") != "" {
+		return unfit(fmt.Sprintf("its server %q is not https://host:port", cluster.Server))
+	}
+	return JoinCommand{Program: program, Endpoint: endpoint, Token: token, CAHashes: pki.Pins(bundle)}, nil
+}
+
+// String is one line, for sh or PowerShell.
+func (c JoinCommand) String() string {
+	words := []string{c.Program, "join", c.Endpoint, "--token", c.Token}
+	for _, hash := range c.CAHashes {
+		words = append(words, "--discovery-token-ca-cert-hash", hash)
+	}
+	if c.ControlPlane || c.CertificateKey != "" {
+		words = append(words, "--control-plane")
+	}
+	if c.CertificateKey != "" {
+		words = append(words, "--certificate-key", c.CertificateKey)
+	}
+	return strings.Join(words, " ")
+}
