@@ -1,0 +1,154 @@
+package check
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"slipway/internal/config"
+	"slipway/internal/layout"
+	"slipway/internal/render"
+)
+
+// kubeletSettings is what the kubelet will run with. A flag wins over the config file.
+type kubeletSettings struct {
+	document config.Document
+	args     []config.Arg
+	// spec is nil for a kubelet that is already installed.
+	spec *config.Spec
+}
+
+// plannedKubelet has the files that a run will write. Config reports a patch that does not apply.
+func (m *machine) plannedKubelet(spec *config.Spec) *kubeletSettings {
+	document := spec.Kubelet
+	if rendered, err := render.KubeletConfig(spec); err == nil {
+		document = parseDocument(rendered)
+	}
+	kubelet := m.kubeletWith(document, render.KubeletArgs(spec, false))
+	kubelet.spec = spec
+	return kubelet
+}
+
+func (m *machine) installedKubelet(l layout.Layout) *kubeletSettings {
+	return m.kubeletWith(parseDocument([]byte(m.text(l.KubeletConfig()))), render.ParseKubeletFlags([]byte(m.text(l.KubeletFlags()))))
+}
+
+// kubeletWith adds what the operator gave the kubelet behind our back: in its service's files, and in its drop-in folder.
+func (m *machine) kubeletWith(document config.Document, args []config.Arg) *kubeletSettings {
+	kubelet := &kubeletSettings{document: config.Document{}, args: slices.Clone(args)}
+	maps.Copy(kubelet.document, document)
+	var files []string
+	for _, dir := range []string{"/usr/lib/systemd/system", "/etc/systemd/system"} {
+		files = append(append(files, dir+"/kubelet.service"), m.dropIns(dir+"/kubelet.service.d")...)
+	}
+	for _, file := range append(files, "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/etc/conf.d/kubelet") {
+		kubelet.args = append(kubelet.args, flagsIn(m.text(file))...)
+	}
+	if dir := kubelet.text("config-dir", ""); dir != "" {
+		for _, file := range m.dropIns(dir) {
+			maps.Copy(kubelet.document, parseDocument([]byte(m.text(file))))
+		}
+	}
+	return kubelet
+}
+
+func (m *machine) dropIns(dir string) []string {
+	var files []string
+	entries, _ := m.readDir(dir)
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), ".conf") {
+			files = append(files, dir+"/"+entry.Name())
+		}
+	}
+	return files
+}
+
+// parseDocument gives nil for text that is no mapping.
+func parseDocument(text []byte) config.Document {
+	var document map[string]any
+	if yaml.Unmarshal(text, &document) != nil {
+		return nil
+	}
+	return document
+}
+
+var flagPattern = regexp.MustCompile(`--([a-z][\w-]*)(?:=["']?([^\s"']*)|[ \t]+([^\s"'$\\-][^\s"']*))?`)
+
+// flagsIn picks the flags out of a unit or an environment file.
+func flagsIn(text string) []config.Arg {
+	var args []config.Arg
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(strings.TrimSpace(line), "#") {
+			continue
+		}
+		for _, match := range flagPattern.FindAllStringSubmatch(line, -1) {
+			args = append(args, config.Arg{Name: match[1], Value: match[2] + match[3]})
+		}
+	}
+	return args
+}
+
+// lookup returns a setting by its flag or else its field, and whether either is there.
+func (k *kubeletSettings) lookup(flag, field string) (string, bool) {
+	if value, set := config.ArgValue(k.args, flag); set {
+		return value, true
+	}
+	if value, set := k.document.Bool(field); set {
+		return strconv.FormatBool(value), true
+	}
+	if value, set := k.document.Int(field); set {
+		return strconv.FormatInt(value, 10), true
+	}
+	_, set := k.document.Get(field)
+	return k.document.String(field), set
+}
+
+func (k *kubeletSettings) text(flag, field string) string {
+	value, _ := k.lookup(flag, field)
+	return value
+}
+
+// place is where the user's file makes a setting, or "".
+func (k *kubeletSettings) place(flag, field string) string {
+	if k.spec == nil {
+		return ""
+	}
+	if _, set := config.ArgValue(k.args, flag); set {
+		return kubeletArgPlace(k.spec.Source, flag)
+	}
+	return k.spec.Place(config.KubeletKind, field)
+}
+
+func kubeletArgPlace(file *config.File, flag string) string {
+	for _, kind := range []string{config.InitKind, config.JoinKind} {
+		if place := file.Place(kind, "nodeRegistration.kubeletExtraArgs["+flag+"]"); place != "" {
+			return place
+		}
+	}
+	return file.Place(config.SettingsKind, "clusterKubeletArgs["+flag+"]")
+}
+
+func (k *kubeletSettings) port() int {
+	if port, err := strconv.Atoi(k.text("port", "port")); err == nil && port > 0 {
+		return port
+	}
+	return 10250
+}
+
+// diskEviction is the hard threshold for the node's file system, such as "10%". Setting any threshold drops the defaults.
+func (k *kubeletSettings) diskEviction() string {
+	const signal = "nodefs.available"
+	if list, set := config.ArgValue(k.args, "eviction-hard"); set {
+		_, rest, _ := strings.Cut(list, signal+"<")
+		threshold, _, _ := strings.Cut(rest, ",")
+		return threshold
+	}
+	if _, set := k.document.Get("evictionHard"); set {
+		return k.document.String("evictionHard", signal)
+	}
+	return "10%"
+}

@@ -1,0 +1,135 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"slipway/internal/finding"
+)
+
+// size checks a control-plane node against kubeadm's minimums.
+func (m *machine) size() finding.List {
+	const cpus, memoryMiB = 2, 1700
+	var found finding.List
+	if m.cpus < cpus {
+		found = append(found, finding.Errorf("NumCPU", "this host has %d CPU, and a control plane needs %d", m.cpus, cpus).
+			Next("add a CPU; for a trial, pass --ignore-preflight-errors=NumCPU"))
+	}
+	_, rest, _ := strings.Cut(m.text("/proc/meminfo"), "MemTotal:")
+	number, _, _ := strings.Cut(rest, "kB")
+	if kib, err := strconv.Atoi(strings.TrimSpace(number)); err == nil && kib/1024 < memoryMiB {
+		found = append(found, finding.Errorf("Mem", "this host has %d MiB of memory, and a control plane needs %d", kib/1024, memoryMiB).
+			Next("add memory; for a trial, pass --ignore-preflight-errors=Mem"))
+	}
+	return found
+}
+
+func (m *machine) swap(kubelet *kubeletSettings) finding.List {
+	var devices []string
+	for line := range strings.Lines(m.text("/proc/swaps")) {
+		if fields := strings.Fields(line); len(fields) > 0 && fields[0] != "Filename" {
+			devices = append(devices, fields[0])
+		}
+	}
+	if fails, err := strconv.ParseBool(kubelet.text("fail-swap-on", "failSwapOn")); len(devices) == 0 || err == nil && !fails {
+		return nil
+	}
+	return finding.List{finding.Errorf("Swap", "swap is on (%s), and the kubelet will not start unless failSwapOn is false", strings.Join(devices, ", ")).
+		At(kubelet.place("fail-swap-on", "failSwapOn")).
+		Next("run 'swapoff -a' and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration")}
+}
+
+// forwarding checks the kernel's switch for each IP family among the addresses.
+func (m *machine) forwarding(n *subject, addresses ...netip.Addr) finding.List {
+	if n.layout.Windows() {
+		return nil
+	}
+	var found finding.List
+	for _, family := range []struct {
+		sysctl string
+		has    func(netip.Addr) bool
+	}{{"net.ipv4.ip_forward", netip.Addr.Is4}, {"net.ipv6.conf.default.forwarding", netip.Addr.Is6}} {
+		path := "/proc/sys/" + strings.ReplaceAll(family.sysctl, ".", "/")
+		if slices.ContainsFunc(addresses, family.has) && m.text(path) != "1" {
+			found = append(found, finding.Errorf(pathCheck("FileContent", path), "%s is not 1, so this host would not pass on its pods' packets", path).
+				Next("run 'sysctl -w %s=1', and keep it in a file in /etc/sysctl.d", family.sysctl))
+		}
+	}
+	return found
+}
+
+// resolver looks at the file that pods inherit. In a pod, loopback is the pod itself, so CoreDNS would ask itself.
+func (m *machine) resolver(kubelet *kubeletSettings) finding.List {
+	const name = "ResolvConf"
+	path, set := kubelet.lookup("resolv-conf", "resolvConf")
+	if !set {
+		path = "/etc/resolv.conf"
+	}
+	place := kubelet.place("resolv-conf", "resolvConf")
+	if path == "" {
+		return nil
+	}
+	if !m.exists(path) {
+		return finding.List{finding.Warnf(name, "the kubelet's resolver file %s does not exist, and no pod starts without it", path).At(place).
+			Next("create it, or set the kubelet's resolvConf to a file that exists")}
+	}
+	for line := range strings.Lines(m.text(path)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || fields[0] != "nameserver" {
+			continue
+		}
+		if server, err := netip.ParseAddr(fields[1]); err == nil && server.IsLoopback() {
+			return finding.List{finding.Warnf(name, "%s names the loopback resolver %s, which pods cannot reach; CoreDNS will find a loop and exit", path, server).At(place).
+				Next("set the kubelet's resolvConf to a file that lists the real servers, such as /run/systemd/resolve/resolv.conf")}
+		}
+	}
+	return nil
+}
+
+func (m *machine) hostname(node string) probe {
+	const name = "Hostname"
+	return func(ctx context.Context) finding.List {
+		if problems := validation.IsQualifiedName(node); len(problems) > 0 {
+			return finding.List{finding.Warnf(name, "the node name %q cannot be the value of its hostname label", node).Quoting(problems...).
+				Next("choose another with --node-name or nodeRegistration.name")}
+		}
+		// A slow resolver is no verdict, and is not worth a wait.
+		ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+		defer cancel()
+		_, err := m.lookupHost(ctx, node)
+		if failure, ok := errors.AsType[*net.DNSError](err); err == nil || ctx.Err() != nil || ok && failure.IsTimeout {
+			return nil
+		}
+		return finding.List{finding.Warnf(name, "the node name %s does not resolve", node).Quoting(err.Error()).
+			Next("add it to /etc/hosts or DNS if anything reaches this node by name")}
+	}
+}
+
+func (m *machine) kubeletService(ctx context.Context) finding.List {
+	const name = "Service-Kubelet"
+	unknown := func(err error) finding.List {
+		return finding.List{finding.Warnf(name, "the state of the kubelet's service is not known").Quoting(err.Error()).
+			Next("see that the kubelet is started once its files are written")}
+	}
+	service, err := m.kubelet()
+	if err != nil {
+		return unknown(err)
+	}
+	switch status, err := service.Status(ctx); {
+	case err != nil:
+		return unknown(err)
+	case !status.Installed:
+		return finding.List{finding.Warnf(name, "there is no kubelet service").Next("install the kubelet's package, which brings one")}
+	case !status.Enabled:
+		return finding.List{finding.Warnf(name, "the kubelet's service does not start at boot").Next("run '%s'", service.Hints().Enable)}
+	}
+	return nil
+}

@@ -1,0 +1,46 @@
+package check
+
+import (
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/release"
+)
+
+const (
+	kubeletVersionCheck    = "KubeletVersion"
+	kubernetesVersionCheck = "KubernetesVersion"
+)
+
+func kubeletPresent(facts config.Facts) finding.List {
+	if facts.KubeletVersion != "" {
+		return nil
+	}
+	return finding.List{finding.Errorf(kubeletVersionCheck, "no kubelet on the PATH answers 'kubelet --version'").
+		Next("install the kubelet of the cluster's minor version")}
+}
+
+// versions applies the skew rules. kubeadm refuses a kubelet newer than the control plane on init, but lets it join.
+func versions(spec *config.Spec, newerKubelet finding.Severity) finding.List {
+	r, place := spec.Release, spec.Place(config.ClusterKind, "kubernetesVersion")
+	var found finding.List
+	switch {
+	case r.Untested():
+		found = append(found, finding.Errorf(kubernetesVersionCheck, "this build knows Kubernetes %s, and this node would run %s, set up as by kubeadm %s",
+			release.Supported(), r.Kubernetes(), r.Kubeadm()).At(place).
+			Next("use a newer build; to treat it as the newest known minor, pass --ignore-preflight-errors=%s", kubernetesVersionCheck))
+	case r.ControlPlaneNewerThanKubeadm():
+		found = append(found, finding.Warnf(kubernetesVersionCheck, "Kubernetes %s is newer than kubeadm %s, whose defaults are in use", r.Kubernetes(), r.Kubeadm()).
+			At(place).Next("unset %s and kubeadmVersion, so that the defaults follow the cluster's version", config.KubeadmVersionEnv))
+	}
+	install := "install a " + r.Minor() + " kubelet"
+	switch {
+	case r.KubeletNewerThanControlPlane():
+		f := finding.Errorf(kubeletVersionCheck, "the kubelet is %s, a later minor than the control plane's %s", r.Kubelet(), r.Kubernetes()).At(place).Next("%s", install)
+		f.Severity = newerKubelet
+		found = append(found, f)
+	case r.KubeletTooOld():
+		found = append(found, finding.Errorf(kubeletVersionCheck, "the kubelet is %s, more than three minors behind the control plane's %s", r.Kubelet(), r.Kubernetes()).
+			At(place).Next("%s", install))
+	}
+	return found
+}
