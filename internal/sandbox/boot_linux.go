@@ -40,7 +40,7 @@ func becomeInit(orders bootOrders) error {
 		return m.err
 	}
 	unix.Umask(0o022)
-	return unix.Exec(orders.Init, []string{orders.Init}, []string{"container=slipway"})
+	return unix.Exec(orders.Init, []string{orders.Init}, []string{"container=slipway", hostPath})
 }
 
 // mounter does nothing more after its first failure.

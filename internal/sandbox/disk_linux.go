@@ -57,40 +57,6 @@ func NodeSoftware(from *bundle.Bundle, slipway string) Software {
 	return software
 }
 
-// serviceManager is what differs between a systemd host and an OpenRC one.
-type serviceManager struct {
-	init string
-	// started is a shell line that succeeds once the boot is over.
-	started string
-	// files is its folder among the embedded files, which goes over the host's /etc.
-	files string
-	// links maps paths below /etc to their targets.
-	links map[string]string
-	// removed are the paths of Debian that the host must not have.
-	removed       []string
-	systemdCgroup bool
-}
-
-func (h *Host) serviceManager() serviceManager {
-	manager := serviceManager{
-		init:          "/lib/systemd/systemd",
-		started:       `test -S /run/systemd/private && systemctl is-system-running --wait | grep -Eq 'running|degraded'`,
-		files:         "files/systemd",
-		links:         map[string]string{"systemd/system/multi-user.target.wants/kubelet.service": "../kubelet.service"},
-		removed:       []string{"etc/systemd/system/multi-user.target.wants/ssh.service", "usr/sbin/openrc", "usr/sbin/rc-service"},
-		systemdCgroup: true,
-	}
-	// The first four would change the machine's kernel, and the others only cost time.
-	for _, unit := range []string{
-		"systemd-sysctl.service", "systemd-modules-load.service", "systemd-binfmt.service", "systemd-pstore.service",
-		"getty.target", "timers.target", "systemd-logind.service", "e2scrub_reap.service", "ldconfig.service",
-		"systemd-journal-catalog-update.service",
-	} {
-		manager.links["systemd/system/"+unit] = "/dev/null"
-	}
-	return manager
-}
-
 func (h *Host) makeDisk(base string, software Software) error {
 	for _, dir := range []string{rootDir, upperDir, workDir, layerDir + "/opt/cni", layerDir + "/etc/kubernetes/manifests"} {
 		if err := os.MkdirAll(h.path(dir), 0o755); err != nil {

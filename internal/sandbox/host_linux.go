@@ -28,6 +28,8 @@ const (
 	maxHosts        = 90
 )
 
+const hostPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 // Host is one machine of a sandbox. Its exported fields are the content of host.json.
 type Host struct {
 	Name   string `json:"name"`
@@ -204,7 +206,7 @@ func Command(ctx context.Context, args ...string) *exec.Cmd {
 	// env looks the program up on the host's PATH; exec.Command would use the machine's.
 	cmd := exec.CommandContext(ctx, "/usr/bin/env", append([]string{"--"}, args...)...)
 	cmd.Dir = "/root"
-	cmd.Env = []string{"HOME=/root", "USER=root", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	cmd.Env = []string{"HOME=/root", "USER=root", hostPath}
 	cmd.WaitDelay = 2 * time.Second // for a daemon that it leaves behind with its output open
 	return cmd
 }

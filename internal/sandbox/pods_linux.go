@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -74,18 +75,20 @@ func (h *Host) is(node corev1.Node) bool {
 	})
 }
 
-// ConnectPods gives pod networking to the nodes that a control plane knows now: a bridge on each node's
+// ConnectPods gives pod networking to the nodes that have joined a control plane: a bridge on each node's
 // pod CIDRs, and routes between them. Call it again after more nodes have joined.
 func (s *Sandbox) ConnectPods(ctx context.Context, controlPlane *Host) error {
 	hosts, err := s.Hosts()
 	if err != nil {
 		return err
 	}
+	// join returns a moment before its kubelet registers, so the files tell which nodes are still to come.
+	joined := slices.DeleteFunc(slices.Clone(hosts), func(host *Host) bool { return !host.joined(controlPlane) })
 	var ranges podRanges
 	err = poll(ctx, 90*time.Second, func() error {
 		nodes, err := controlPlane.nodes(ctx)
 		if err == nil {
-			ranges, err = assignedRanges(hosts, nodes)
+			ranges, err = assignedRanges(hosts, joined, nodes)
 		}
 		return err
 	})
@@ -111,11 +114,22 @@ func (s *Sandbox) ConnectPods(ctx context.Context, controlPlane *Host) error {
 	return s.InNetwork(func() error { return ranges.addRoutes(switchNumber) })
 }
 
-func assignedRanges(hosts []*Host, nodes []corev1.Node) (podRanges, error) {
+// joined reports whether the host runs, and has a kubelet set up for the control plane's cluster.
+func (h *Host) joined(controlPlane *Host) bool {
+	var paths layout.Layout
+	_, err := h.ReadFile(paths.Kubeconfig(layout.KubeletConf))
+	ours, _ := h.ReadFile(paths.PKIDir() + "/ca.crt")
+	theirs, _ := controlPlane.ReadFile(paths.PKIDir() + "/ca.crt")
+	return err == nil && bytes.Equal(bytes.TrimSpace(ours), bytes.TrimSpace(theirs))
+}
+
+func assignedRanges(hosts, expected []*Host, nodes []corev1.Node) (podRanges, error) {
 	ranges := podRanges{}
 	for _, host := range hosts {
 		i := slices.IndexFunc(nodes, host.is)
-		if i < 0 {
+		if i < 0 && slices.Contains(expected, host) {
+			return nil, finding.Errorf("", "host %s has joined, but its kubelet has registered no node", host.Name)
+		} else if i < 0 {
 			continue
 		}
 		if len(nodes[i].Spec.PodCIDRs) == 0 {

@@ -8,7 +8,7 @@ import (
 	"slipway/internal/sandbox"
 )
 
-const clusterPatience = 2 * time.Minute
+const clusterPatience = 90 * time.Second
 
 // PodNetwork connects the pods of the nodes that have joined so far; until then no node is Ready.
 // The cluster needs a podSubnet. Call it again after later joins. It lasts through Stop and Boot.

@@ -44,7 +44,7 @@ func AlsoVersions(versions ...string) Option {
 	return func(o *hostOptions) { o.others = append(o.others, versions...) }
 }
 
-// OpenRC boots the host with OpenRC in place of systemd. Its containerd uses the cgroupfs driver.
+// OpenRC boots the host with OpenRC in place of systemd. Its containerd and kubelet use the cgroupfs driver.
 func OpenRC() Option { return func(o *hostOptions) { o.openRC = true } }
 
 // NoKubernetes leaves out every image and program, slipway too. containerd and the kubelet's unit remain.

@@ -167,13 +167,13 @@ func must(t testing.TB, err error) {
 const logsScript = `
 exec 2>&1
 if command -v systemctl >/dev/null; then
-  echo '--- kubelet';    journalctl -q -o cat -u kubelet -n 25
-  echo '--- containerd'; journalctl -q -o cat -u containerd | grep -v level=info | tail -n 8
+  echo '--- kubelet';    journalctl -q -o cat -u kubelet | grep -v '^I[0-9]' | tail -n 12
+  echo '--- containerd'; journalctl -q -o cat -u containerd | grep level=error | tail -n 4
 else
-  tail -n 25 /var/log/kubelet.log /var/log/containerd.log
+  tail -n 12 /var/log/kubelet/kubelet.log /var/log/containerd.log
 fi
 for log in /var/log/pods/*/*/*.log; do
-  [ -s "$log" ] && echo "--- $log" && tail -n 6 "$log" | cut -d' ' -f4-
+  [ -s "$log" ] && echo "--- $log" && tail -n 4 "$log" | cut -d' ' -f4-
 done
 [ ! -e /etc/kubernetes/admin.conf ] || kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 3s get nodes,pods -A -o wide
 `
