@@ -3,11 +3,13 @@ package bundle
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -55,6 +57,9 @@ func inScratch(dir string, work func(scratch string) error) error {
 	return os.RemoveAll(scratch)
 }
 
+// packagedVersions are the Kubernetes releases that conda-forge is known to have, and so those that a sandbox can run.
+func packagedVersions() []string { return []string{"v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"} }
+
 // condaKubernetes holds the named programs from conda-forge's build of Kubernetes.
 func condaKubernetes(version string, programs []string) entry {
 	number := strings.TrimPrefix(version, "v")
@@ -64,8 +69,11 @@ func condaKubernetes(version string, programs []string) entry {
 		fill: func(ctx context.Context, dir string) error {
 			return inScratch(dir, func(scratch string) error {
 				prefix := filepath.Join(scratch, "env")
-				err := run(ctx, scratch, nil, "micromamba", "create", "--quiet", "--yes", "--prefix", prefix,
+				err := run(ctx, scratch, nil, "micromamba", "create", "--yes", "--prefix", prefix,
 					"--override-channels", "--channel", "conda-forge", "kubernetes-server=="+number, "kubernetes-client=="+number)
+				if failed, ok := errors.AsType[finding.Finding](err); ok && !slices.Contains(packagedVersions(), version) {
+					return failed.Next("conda-forge is known to have %s; for other versions use --source %s", strings.Join(packagedVersions(), ", "), Upstream)
+				}
 				if err != nil {
 					return err
 				}

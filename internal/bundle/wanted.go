@@ -22,8 +22,7 @@ func imagesFor(version string) ([]wantedImage, error) {
 		return nil, err
 	}
 	images := imagesOf(own)
-	// These are the kubeadm releases that the Packages source has, and so those that a sandbox can run.
-	for _, kubeadm := range []string{"v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"} {
+	for _, kubeadm := range packagedVersions() {
 		other, err := release.For(release.Keys{ControlPlane: version, Kubeadm: kubeadm})
 		if err != nil {
 			return nil, err
