@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -28,7 +29,7 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err erro
 		return err
 	}
 	// The leading dot hides it from the kubelet, which loads every other file in its manifests folder.
-	temp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*.tmp")
+	temp, err := create(filepath.Join(dir, "."+filepath.Base(path)+"."+rand.Text()[:10]+".tmp"), mode)
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err erro
 			_ = os.Remove(temp.Name())
 		}
 	}()
-	if err := restrict(temp, path, mode); err != nil {
+	if err := takeOver(temp, path, mode); err != nil {
 		return err
 	}
 	if err := fill(temp); err != nil {
@@ -47,8 +48,14 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err erro
 	if err := errors.Join(temp.Sync(), temp.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(temp.Name(), path); err != nil {
+	return replace(temp.Name(), path)
+}
+
+// PrivateDir makes a folder, or takes an existing one, and shuts other users out of it.
+// On Windows that also covers the files that another program writes there later.
+func PrivateDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	return syncDir(dir)
+	return restrictDir(dir)
 }

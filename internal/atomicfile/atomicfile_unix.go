@@ -6,11 +6,18 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 )
 
-// restrict gives the new file its mode, and the owner of the file that it replaces.
-func restrict(temp *os.File, replaces string, mode fs.FileMode) error {
+func create(path string, _ fs.FileMode) (*os.File, error) {
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+}
+
+func restrictDir(dir string) error { return os.Chmod(dir, 0o700) }
+
+// takeOver gives the new file its mode, and the owner of the file that it replaces.
+func takeOver(temp *os.File, replaces string, mode fs.FileMode) error {
 	if old, err := os.Stat(replaces); err == nil && os.Geteuid() == 0 {
 		if owner, ok := old.Sys().(*syscall.Stat_t); ok {
 			if err := temp.Chown(int(owner.Uid), int(owner.Gid)); err != nil {
@@ -21,9 +28,12 @@ func restrict(temp *os.File, replaces string, mode fs.FileMode) error {
 	return temp.Chmod(mode)
 }
 
-// syncDir makes a rename survive a power cut.
-func syncDir(dir string) error {
-	folder, err := os.Open(dir)
+// replace flushes the folder too, so that the rename survives a power cut.
+func replace(temp, path string) error {
+	if err := os.Rename(temp, path); err != nil {
+		return err
+	}
+	folder, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
 	}

@@ -1,21 +1,60 @@
 package atomicfile
 
 import (
+	"errors"
 	"io/fs"
 	"os"
+	"time"
+	"unsafe"
 
 	"golang.org/x/sys/windows"
 )
 
-// Full control for SYSTEM and Administrators, and nothing inherited.
-const privateACL = "D:P(A;;FA;;;SY)(A;;FA;;;BA)"
-
-// restrict stands in for a mode that shuts others out: Windows has only ACLs.
-func restrict(temp *os.File, _ string, mode fs.FileMode) error {
-	if mode&0o077 != 0 {
-		return nil
+// privateACL stands in for a mode that shuts others out: full control for SYSTEM and Administrators,
+// and nothing inherited. A user who is not elevated is added, or could not read their own file.
+func privateACL(inheritance string) (*windows.SECURITY_DESCRIPTOR, error) {
+	trustees := []string{"SY", "BA"}
+	if token := windows.GetCurrentProcessToken(); !token.IsElevated() {
+		user, err := token.GetTokenUser()
+		if err != nil {
+			return nil, err
+		}
+		trustees = append(trustees, user.User.Sid.String())
 	}
-	descriptor, err := windows.SecurityDescriptorFromString(privateACL)
+	sddl := "D:P"
+	for _, trustee := range trustees {
+		sddl += "(A;" + inheritance + ";FA;;;" + trustee + ")"
+	}
+	return windows.SecurityDescriptorFromString(sddl)
+}
+
+// create gives a private file its ACL at birth: one set later would not close a handle opened meanwhile.
+func create(path string, mode fs.FileMode) (*os.File, error) {
+	if mode&0o007 != 0 {
+		return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	}
+	acl, err := privateACL("")
+	if err != nil {
+		return nil, err
+	}
+	name, err := windows.UTF16PtrFromString(path)
+	if err != nil {
+		return nil, err
+	}
+	attributes := windows.SecurityAttributes{SecurityDescriptor: acl}
+	attributes.Length = uint32(unsafe.Sizeof(attributes))
+	handle, err := windows.CreateFile(name, windows.GENERIC_WRITE, 0, &attributes, windows.CREATE_NEW, windows.FILE_ATTRIBUTE_NORMAL, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "create", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(handle), path), nil
+}
+
+// takeOver has nothing to add to what create did.
+func takeOver(*os.File, string, fs.FileMode) error { return nil }
+
+func restrictDir(dir string) error {
+	descriptor, err := privateACL("OICI")
 	if err != nil {
 		return err
 	}
@@ -23,9 +62,21 @@ func restrict(temp *os.File, _ string, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	return windows.SetNamedSecurityInfo(temp.Name(), windows.SE_FILE_OBJECT,
+	err = windows.SetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT,
 		windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, acl, nil)
+	if err != nil {
+		return &fs.PathError{Op: "set the ACL of", Path: dir, Err: err}
+	}
+	return nil
 }
 
-// NTFS journals renames, and has no way to flush a folder.
-func syncDir(string) error { return nil }
+// replace keeps trying for a moment: Windows will not replace a file that the kubelet or a virus scanner is reading.
+func replace(temp, path string) error {
+	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+		err := os.Rename(temp, path)
+		inUse := errors.Is(err, windows.ERROR_ACCESS_DENIED) || errors.Is(err, windows.ERROR_SHARING_VIOLATION)
+		if !inUse || time.Now().After(deadline) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,17 @@
+package cri
+
+import (
+	"crypto/rand"
+	"net"
+	"path/filepath"
+	"testing"
+
+	"github.com/Microsoft/go-winio"
+)
+
+// newSocket names a pipe that nothing listens on yet.
+func newSocket(*testing.T) string { return scheme + "//./pipe/cri-" + rand.Text() }
+
+func listen(address string) (net.Listener, error) {
+	return winio.ListenPipe(filepath.FromSlash(address), nil)
+}

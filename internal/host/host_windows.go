@@ -1,0 +1,42 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/windows"
+
+	"slipway/internal/layout"
+)
+
+// Layout is where this machine keeps a node's files: on the drive that Windows is installed on.
+func Layout() layout.Layout {
+	// Without an answer the folder is "", which has no drive.
+	folder, _ := windows.GetSystemWindowsDirectory()
+	return layout.Layout{Drive: cmp.Or(filepath.VolumeName(folder), "C:")}
+}
+
+// SystemdResolved is false on Windows.
+func SystemdResolved(context.Context) bool { return false }
+
+// Chroot fails: Windows has nothing like it.
+func Chroot(string) error { return errors.New("--rootfs does not work on Windows: leave it out") }
+
+// UnmountBelow has nothing to do. Windows attaches volumes as links, which EmptyDir removes and never follows.
+func UnmountBelow(string, ...string) error { return nil }
+
+func removeContents(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
