@@ -191,3 +191,9 @@ func (b Busy) Finding(program string) finding.Finding {
 		b.Learner.Label(), strings.Join(b.Learner.PeerURLs, ", ")).
 		Next("let that join finish, or run it again; if it was given up, run `%s` on a working control plane", RemoveCommand(program, b.Learner))
 }
+
+// Unreachable explains the error of a call that no member answered.
+func Unreachable(err error) finding.Finding {
+	return finding.Errorf("EtcdUnreachable", "no etcd member answers").Quoting(strings.Split(err.Error(), "\n")...).
+		Next("check that etcd runs on the control planes, and that this node reaches their client port")
+}

@@ -1,0 +1,151 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/render"
+)
+
+const defaultClientPort = "2379"
+
+// Local is this node's member, as its manifest describes it.
+type Local struct {
+	Name                 string
+	PeerURLs, ClientURLs []string
+	// DataDir is a path on the host.
+	DataDir string
+	// Joined lists the cluster that it first joined. It is nil for the member that founded one.
+	Joined []render.EtcdMember
+}
+
+// LocalOf reads an etcd pod.
+func LocalOf(pod *corev1.Pod) Local {
+	flag := func(name string) string {
+		value, _ := render.Flag(pod, name)
+		return value
+	}
+	local := Local{
+		Name:       flag("name"),
+		PeerURLs:   splitList(flag("initial-advertise-peer-urls")),
+		ClientURLs: splitList(flag("advertise-client-urls")),
+		DataDir:    onHost(pod, flag("data-dir")),
+	}
+	if flag("initial-cluster-state") == "existing" {
+		for _, entry := range splitList(flag("initial-cluster")) {
+			name, peerURL, _ := strings.Cut(entry, "=")
+			local.Joined = append(local.Joined, render.EtcdMember{Name: name, PeerURL: peerURL})
+		}
+	}
+	return local
+}
+
+// ReadLocal reads the node's etcd manifest. It returns nil when there is none.
+func ReadLocal(read func(path string) ([]byte, error), l layout.Layout) (*Local, error) {
+	content, err := read(l.Manifest(layout.Etcd))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	pod, err := render.ParseManifest(content)
+	if err != nil {
+		return nil, &fs.PathError{Op: "read", Path: l.Manifest(layout.Etcd), Err: err}
+	}
+	local := LocalOf(pod)
+	return &local, nil
+}
+
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
+}
+
+// onHost follows a path in the container to the host folder that is mounted there.
+func onHost(pod *corev1.Pod, inside string) string {
+	for _, container := range pod.Spec.Containers {
+		for _, mount := range container.VolumeMounts {
+			rest, below := strings.CutPrefix(path.Clean(inside)+"/", path.Clean(mount.MountPath)+"/")
+			i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil })
+			if below && i >= 0 {
+				return path.Join(pod.Spec.Volumes[i].HostPath.Path, mount.SubPath, rest)
+			}
+		}
+	}
+	return inside
+}
+
+// Announced returns the client URLs that the cluster's etcd pods announce.
+func Announced(ctx context.Context, api *kube.Client) ([]string, error) {
+	pods, err := kube.List[corev1.Pod](ctx, api, kube.Pods.System().Labelled("component=etcd,tier=control-plane"))
+	if err != nil {
+		return nil, err
+	}
+	var endpoints []string
+	for _, pod := range pods {
+		endpoints = append(endpoints, splitList(pod.Annotations[render.AnnotationEtcdClientURLs])...)
+	}
+	if len(endpoints) > 0 {
+		return endpoints, nil
+	}
+	// A new cluster's kubelet can take a minute to publish its static pods.
+	servers, err := kube.List[discoveryv1.EndpointSlice](ctx, api,
+		kube.Collection(discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice")).In("default").Labelled(discoveryv1.LabelServiceName+"=kubernetes"))
+	for _, slice := range servers {
+		for _, server := range slice.Endpoints {
+			for _, address := range server.Addresses {
+				endpoints = append(endpoints, usualClientURL(address))
+			}
+		}
+	}
+	if err == nil && len(endpoints) == 0 {
+		err = errors.New("no etcd pod in kube-system has the annotation " + render.AnnotationEtcdClientURLs)
+	}
+	return endpoints, err
+}
+
+func usualClientURL(host string) string { return "https://" + net.JoinHostPort(host, defaultClientPort) }
+
+// ForNode returns a client for the etcd that a control-plane node uses, stacked or external.
+// It works while the API or the node's own member is down; api may be nil.
+func ForNode(ctx context.Context, read func(path string) ([]byte, error), spec *config.Spec, api *kube.Client) (*Client, error) {
+	if external := spec.Cluster.Etcd.External; external != nil {
+		credentials, err := Files{CA: external.CAFile, Cert: external.CertFile, Key: external.KeyFile}.Load(read)
+		return New(external.Endpoints, credentials), err
+	}
+	credentials, err := StackedFiles(spec.Cluster.CertificatesDir).Load(read)
+	if err != nil {
+		return nil, err
+	}
+	local, err := ReadLocal(read, spec.Layout)
+	if err != nil {
+		return nil, err
+	}
+	client := New(nil, credentials)
+	if local != nil {
+		client.learn(local.ClientURLs)
+		for _, member := range local.Joined {
+			if peer, err := url.Parse(member.PeerURL); err == nil && !slices.Contains(local.PeerURLs, member.PeerURL) {
+				client.learn([]string{usualClientURL(peer.Hostname())})
+			}
+		}
+	}
+	if api != nil {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		announced, _ := Announced(ctx, api) // the manifest's addresses will do
+		client.learn(announced)
+	}
+	return client, nil
+}
