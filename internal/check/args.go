@@ -1,6 +1,10 @@
 package check
 
 import (
+	"path"
+	"slices"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/config"
@@ -39,4 +43,19 @@ func extraArgs(cluster *config.ClusterConfiguration, component string) (args []c
 		args = cluster.Etcd.Local.ExtraArgs
 	}
 	return args, "etcd.local.extraArgs"
+}
+
+// programOf identifies what a container runs, whichever registry it comes from.
+func programOf(container corev1.Container) string {
+	image, _, _ := strings.Cut(path.Base(container.Image), "@")
+	if len(container.Command) == 0 {
+		return image
+	}
+	return image + " " + path.Base(container.Command[0])
+}
+
+// containerOf finds a component's own container: a patch may have put a sidecar before it.
+func containerOf(pod *corev1.Pod, component string) corev1.Container {
+	named := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == component })
+	return pod.Spec.Containers[max(0, named)]
 }

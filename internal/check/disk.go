@@ -32,9 +32,9 @@ func (m *machine) spaceAt(dir string) (free, total uint64) {
 	return free, total
 }
 
-func (m *machine) room(dir string, needed uint64) finding.List {
-	if free, total := m.spaceAt(dir); total > 0 && free < needed {
-		return finding.List{finding.Errorf(diskCheck, "the disk that holds %s is full: %d MiB free, %d MiB needed", dir, free/mebibyte, needed/mebibyte).
+func (m *machine) room(dir string, least uint64) finding.List {
+	if free, total := m.spaceAt(dir); total > 0 && free < least {
+		return finding.List{finding.Errorf(diskCheck, "the disk that holds %s is full: %d MiB free, %d MiB needed", dir, free/mebibyte, least/mebibyte).
 			Next("free some space there, or mount a larger disk")}
 	}
 	return nil
@@ -44,8 +44,8 @@ func (m *machine) etcdSpace(dir string) finding.List { return m.room(dir, etcdRo
 
 func (m *machine) kubeletSpace(n *subject, kubelet *kubeletSettings) finding.List {
 	dir := cmp.Or(kubelet.text("root-dir", ""), n.layout.KubeletDir())
-	for _, needed := range []string{dir, n.layout.KubernetesDir()} {
-		if full := m.room(needed, kubeletRoom); full != nil {
+	for _, written := range []string{dir, n.layout.KubernetesDir()} {
+		if full := m.room(written, kubeletRoom); full != nil {
 			return full
 		}
 	}

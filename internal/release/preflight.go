@@ -15,8 +15,8 @@ func (r Release) HostCommands() (required, advised []string) {
 
 // OldestExternalEtcd is the lowest version of an external etcd that preflight accepts.
 func (r Release) OldestExternalEtcd() string {
-	if since(r.kubeadm, 34, 0) {
-		return "3.5.21"
+	if since(r.kubeadm, 34, 2) {
+		return "3.5.24"
 	}
 	return "3.5.11"
 }
