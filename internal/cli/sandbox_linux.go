@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
@@ -108,11 +110,7 @@ func (a *app) sandboxExec() *cobra.Command {
 		program := sandbox.Command(context.WithoutCancel(ctx), args...)
 		program.Stdin, program.Stdout, program.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
 		program.Env = append(program.Env, "TERM="+os.Getenv("TERM"))
-		if err := host.Do(program.Start); err != nil {
-			return err
-		}
-		defer context.AfterFunc(ctx, func() { _ = program.Process.Signal(syscall.SIGTERM) })()
-		err = program.Wait()
+		err = runPassingSignals(host, program)
 		exit, failed := errors.AsType[*exec.ExitError](err)
 		if !failed {
 			return err
@@ -122,6 +120,32 @@ func (a *app) sandboxExec() *cobra.Command {
 		}
 		return exitError{status: exit.ExitCode()}
 	})
+}
+
+// runPassingSignals lets each signal reach the program exactly once, since a second one cuts slipway short.
+func runPassingSignals(host *sandbox.Host, program *exec.Cmd) error {
+	// A program that reads the terminal must share this process group, and so hears Ctrl-C by itself.
+	input, isFile := program.Stdin.(*os.File)
+	interactive := isFile && term.IsTerminal(int(input.Fd()))
+	program.SysProcAttr = &syscall.SysProcAttr{Setpgid: !interactive}
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer signal.Stop(signals)
+	if err := host.Do(program.Start); err != nil {
+		return err
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- program.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case received := <-signals:
+			if received != os.Interrupt || !interactive {
+				_ = program.Process.Signal(received)
+			}
+		}
+	}
 }
 
 func (a *app) sandboxList() *cobra.Command {

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -69,10 +68,17 @@ func (s *Sandbox) Up(ctx context.Context, shape Shape) error {
 			return err
 		}
 	}
-	if err != nil {
-		return errors.Join(err, s.Down())
+	if err == nil {
+		return nil
 	}
-	return nil
+	if ctx.Err() != nil {
+		err = finding.Errorf("", "interrupted, so sandbox %q was removed", s.Name)
+	}
+	if stuck := s.Down(); stuck != nil {
+		return finding.Errorf("", "sandbox %q did not come up, and could not be removed", s.Name).
+			Quoting(stuck.Error()).Next("run `slipway sandbox down --name %s`", s.Name)
+	}
+	return err
 }
 
 func (s *Sandbox) bootNewHosts(ctx context.Context, names []string, shape Shape) ([]*Host, error) {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -117,6 +118,18 @@ func TestSandboxBareHosts(t *testing.T) {
 	}
 	if result := startSandbox(t, box.Name, "exec", "cp2", "true").Wait(); !strings.Contains(result.Stderr, "name one of: cp1") {
 		t.Errorf("%s", result)
+	}
+
+	trap := startSandbox(t, box.Name, "exec", "cp1", "sh", "-c", `trap 'exit 9' INT; echo waiting; while :; do sleep 0.1; done`)
+	harness.Eventually(t, 30*time.Second, func() error {
+		if trap.Output() == "" {
+			return errors.New("the program has not started")
+		}
+		return nil
+	})
+	trap.Signal(os.Interrupt)
+	if result := trap.Wait(); result.Status != 9 {
+		t.Errorf("exec must pass on an interrupt: %s", result)
 	}
 
 	routes := lab.Start(exec.Command("cat", "/proc/self/net/route")).Succeed()

@@ -82,11 +82,11 @@ func (p *Process) Kill() Result {
 	return p.result
 }
 
-// Wait returns how the program ended. With -v, those that took over a second are logged.
+// Wait returns how the program ended. With -v, those that took over three seconds are logged.
 func (p *Process) Wait() Result {
 	p.t.Helper()
 	<-p.done
-	if p.result.Elapsed > time.Second {
+	if p.result.Elapsed > 3*time.Second {
 		command, _, _ := strings.Cut(p.result.command, "\n")
 		p.t.Logf("%5.1fs %.100s", p.result.Elapsed.Seconds(), command)
 	}
