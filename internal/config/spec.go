@@ -24,7 +24,9 @@ const (
 // Facts is what defaults need to know about the host.
 type Facts struct {
 	// Program is the name that the binary was started under.
-	Program  string
+	Program string
+	// Offline means that no host is described: the config is judged for whichever machine will use it.
+	Offline  bool
 	Layout   layout.Layout
 	Hostname string
 	// CRISocket is the detected runtime, used when the config names none.

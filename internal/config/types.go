@@ -169,7 +169,7 @@ type APIEndpoint struct {
 // BootstrapToken describes a token with which nodes join.
 type BootstrapToken struct {
 	// Token is "id.secret", or empty for one that is still to be generated.
-	Token       string           `json:"token"`
+	Token       string           `json:"token,omitempty"`
 	Description string           `json:"description,omitempty"`
 	TTL         *metav1.Duration `json:"ttl,omitempty"`
 	Expires     *metav1.Time     `json:"expires,omitempty"`

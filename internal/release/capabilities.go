@@ -100,3 +100,9 @@ func (r Release) ControlPlaneNewerThanKubeadm() bool {
 func (r Release) ControlPlaneTooOldForKubeadm() bool {
 	return r.controlPlane.Minor()+1 < r.kubeadm.Minor()
 }
+
+// KubeletCrashLoopBackOff reports that the kubelet config which kubeadm writes has the crashLoopBackOff key.
+func (r Release) KubeletCrashLoopBackOff() bool { return since(r.kubeadm, 32, 0) }
+
+// ECDSAP384 reports that kubeadm knows the ECDSA-P384 key algorithm.
+func (r Release) ECDSAP384() bool { return since(r.kubeadm, 34, 0) }

@@ -72,10 +72,18 @@ func since(v *version.Version, minor, patch uint) bool {
 // Supported names the range of minors that have a row.
 func Supported() string { return fmt.Sprintf("1.%d to 1.%d", oldestMinor, newestMinor) }
 
-var labelPattern = regexp.MustCompile(`^((ci|release)/)?(stable|latest)(-\d+(\.\d+)?)?$`)
+var labelPattern = regexp.MustCompile(`^((ci|release)/)?(stable|latest)(-\d+(\.(\d+))?)?$`)
 
 // IsLabel reports whether text is a name such as "stable-1", which must be looked up to get a version.
 func IsLabel(text string) bool { return labelPattern.MatchString(text) }
+
+// LabelMinor returns the first release of the minor that a label such as "stable-1.33" names, or "" when it names none.
+func LabelMinor(label string) string {
+	if parts := labelPattern.FindStringSubmatch(label); parts != nil && parts[6] != "" {
+		return "v1." + parts[6] + ".0"
+	}
+	return ""
+}
 
 // Normalize spells a version as "v1.34.3", without the "ci/" or "release/" that may lead it.
 func Normalize(text string) (string, error) {
@@ -152,7 +160,7 @@ type Gate struct {
 }
 
 func (r Release) stage(gate gateRow) stage {
-	if r.Untested() && since(r.kubeadm, newestMinor, 0) {
+	if since(r.kubeadm, newestMinor, 0) {
 		return gate.stages[len(gate.stages)-1]
 	}
 	return gate.stages[r.kubeadm.Minor()-oldestMinor]

@@ -1,0 +1,146 @@
+package config
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"sort"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// decodeText returns the file as UTF-8 with plain line ends.
+func decodeText(data []byte) (text string, wasUTF16 bool) {
+	var order binary.ByteOrder
+	switch {
+	case len(data) < 2:
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
+		order = binary.LittleEndian
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
+		order = binary.BigEndian
+	}
+	text = string(data)
+	if order != nil {
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		text = string(utf16.Decode(units))
+		if len(data)%2 == 1 && data[len(data)-1] != '\n' {
+			text += "\x00" // cut short: refused as a control character
+		}
+	}
+	// Files that were joined together have a byte-order mark in the middle too, and DOS tools end a file with Ctrl-Z.
+	text = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text)
+	return strings.TrimSuffix(text, "\x1a"), order != nil
+}
+
+// chunk is the text from one "---" to the next. Each is parsed alone, so that one syntax error hides no other mistake.
+type chunk struct {
+	// offset is the number of lines before it.
+	offset int
+	text   string
+}
+
+func isSeparator(line string) bool {
+	rest, ok := strings.CutPrefix(line, "---")
+	return ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\n"))
+}
+
+func isBlank(line string) bool {
+	line = strings.TrimSpace(line)
+	return line == "" || line[0] == '#'
+}
+
+// split leaves out the chunks that hold nothing but comments.
+func split(text string) []chunk {
+	var chunks []chunk
+	var start, end, offset, number int
+	var filled bool
+	flush := func() {
+		if filled {
+			chunks = append(chunks, chunk{offset, text[start:end]})
+		}
+		start, offset, filled = end, number, false
+	}
+	for line := range strings.Lines(text) {
+		content := line
+		if isSeparator(line) {
+			flush()
+			content = line[len("---"):]
+		}
+		filled = filled || !isBlank(content) && !strings.HasPrefix(line, "%YAML") && strings.TrimSpace(line) != "..."
+		end += len(line)
+		number++
+	}
+	flush()
+	return chunks
+}
+
+// unreadableLine finds what the YAML parser refuses without naming a line.
+func unreadableLine(text string) (number int, problem string) {
+	for line := range strings.Lines(text) {
+		number++
+		switch {
+		case !utf8.ValidString(line):
+			return number, "is not UTF-8 text"
+		case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' }):
+			return number, "holds a control character"
+		}
+	}
+	return 0, ""
+}
+
+func parse(text string) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
+		}
+		roots = append(roots, doc.Content...)
+	}
+}
+
+var (
+	parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	anchorName   = regexp.MustCompile(`anchor '.*'`)
+)
+
+// explainSyntax finds the line of a syntax error, and words it without any of the file's text.
+// The parser often names the start of the enclosing block, so the line is found as the end
+// of the shortest beginning of the text that fails in the same way.
+func explainSyntax(text string, failure error) (line int, problem, remedy string) {
+	const searchLimit = 128 << 10
+	lines := slices.Collect(strings.Lines(text[:min(len(text), searchLimit)]))
+	index := sort.Search(len(lines)-1, func(i int) bool {
+		_, err := parse(strings.Join(lines[:i+1], ""))
+		return err != nil && err.Error() == failure.Error()
+	})
+	problem = anchorName.ReplaceAllString(parserPrefix.ReplaceAllString(failure.Error(), ""), "anchor")
+	culprit := lines[index]
+	indent := culprit[:len(culprit)-len(strings.TrimLeft(culprit, " \t"))]
+	switch {
+	case strings.Contains(indent, "\t"):
+		remedy = "indent with spaces; YAML does not allow tabs there"
+	case strings.Contains(culprit, "\u00a0"):
+		remedy = "the line holds a non-breaking space, as text copied from a web page does; type it again"
+	case strings.Contains(culprit, "*"):
+		remedy = `put a value that starts with * in quotes, as in "*.example.com"`
+	case strings.Contains(culprit, "{{") || strings.Contains(culprit, "{%"):
+		remedy = "the line holds a template placeholder; render the template first"
+	default:
+		remedy = "check the indentation, colons, quotes and brackets on this line and the one before it"
+	}
+	return index + 1, problem, remedy
+}
