@@ -1,6 +1,6 @@
 # Run as root on Debian with Go installed. Each target does its own set-up.
 
-APT_PACKAGES := ca-certificates debian-archive-keyring iproute2 mmdebstrap nftables slirp4netns
+APT_PACKAGES := ca-certificates debian-archive-keyring iproute2 mmdebstrap nftables slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
 LINT_VERSION := 2.12.2
 TEST_VERSIONS := 1.34.3 1.33.4 1.32.3 1.31.4
 TAGS := e2e,crashtest

@@ -54,8 +54,8 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err erro
 // PrivateDir makes a folder, or takes an existing one, and shuts other users out of it.
 // On Windows that also covers the files that another program writes there later.
 func PrivateDir(dir string) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755); err != nil {
 		return err
 	}
-	return restrictDir(dir)
+	return privateDir(dir)
 }

@@ -14,7 +14,12 @@ func create(path string, _ fs.FileMode) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
-func restrictDir(dir string) error { return os.Chmod(dir, 0o700) }
+func privateDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return os.Chmod(dir, 0o700)
+}
 
 // takeOver gives the new file its mode, and the owner of the file that it replaces.
 func takeOver(temp *os.File, replaces string, mode fs.FileMode) error {

@@ -41,9 +41,7 @@ func create(path string, mode fs.FileMode) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	attributes := windows.SecurityAttributes{SecurityDescriptor: acl}
-	attributes.Length = uint32(unsafe.Sizeof(attributes))
-	handle, err := windows.CreateFile(name, windows.GENERIC_WRITE, 0, &attributes, windows.CREATE_NEW, windows.FILE_ATTRIBUTE_NORMAL, 0)
+	handle, err := windows.CreateFile(name, windows.GENERIC_WRITE, 0, attributesWith(acl), windows.CREATE_NEW, windows.FILE_ATTRIBUTE_NORMAL, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "create", Path: path, Err: err}
 	}
@@ -53,7 +51,7 @@ func create(path string, mode fs.FileMode) (*os.File, error) {
 // takeOver has nothing to add to what create did.
 func takeOver(*os.File, string, fs.FileMode) error { return nil }
 
-func restrictDir(dir string) error {
+func privateDir(dir string) error {
 	descriptor, err := privateACL("OICI")
 	if err != nil {
 		return err
@@ -62,12 +60,23 @@ func restrictDir(dir string) error {
 	if err != nil {
 		return err
 	}
-	err = windows.SetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT,
-		windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, acl, nil)
+	name, err := windows.UTF16PtrFromString(dir)
 	if err != nil {
-		return &fs.PathError{Op: "set the ACL of", Path: dir, Err: err}
+		return err
+	}
+	err = windows.CreateDirectory(name, attributesWith(descriptor))
+	if errors.Is(err, windows.ERROR_ALREADY_EXISTS) {
+		err = windows.SetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT,
+			windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, acl, nil)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "protect", Path: dir, Err: err}
 	}
 	return nil
+}
+
+func attributesWith(descriptor *windows.SECURITY_DESCRIPTOR) *windows.SecurityAttributes {
+	return &windows.SecurityAttributes{Length: uint32(unsafe.Sizeof(windows.SecurityAttributes{})), SecurityDescriptor: descriptor}
 }
 
 // replace keeps trying for a moment: Windows will not replace a file that the kubelet or a virus scanner is reading.

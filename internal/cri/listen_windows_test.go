@@ -6,12 +6,12 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/Microsoft/go-winio"
+	"slipway/test/wine"
 )
 
 // newSocket names a pipe that nothing listens on yet.
 func newSocket(*testing.T) string { return scheme + "//./pipe/cri-" + rand.Text() }
 
 func listen(address string) (net.Listener, error) {
-	return winio.ListenPipe(filepath.FromSlash(address), nil)
+	return wine.ListenPipe(filepath.FromSlash(address))
 }
