@@ -243,7 +243,7 @@ func (d *decoder) argList(node *yaml.Node, path string) []any {
 	for i, child := range node.Content {
 		child = resolved(child)
 		at := item(path, i)
-		if child.Kind != yaml.MappingNode || len(child.Content) == 2 && Nearest(child.Content[0].Value, []string{"name", "value"}) == "" {
+		if child.Kind != yaml.MappingNode || len(child.Content) == 2 && finding.Closest(child.Content[0].Value, []string{"name", "value"}) == "" {
 			d.add(finding.Errorf(Invalid, "%s needs a name and a value", at).At(d.place(child, at)).
 				Next("write the flag as `- name: FLAG` with `value: \"VALUE\"` below it"))
 			continue

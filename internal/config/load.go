@@ -145,7 +145,7 @@ func (d *decoder) identify(root *yaml.Node) bool {
 			continue
 		}
 		remedy := "start each document with apiVersion and kind, as in `apiVersion: " + V1beta4 + "` and `kind: " + ClusterKind + "`"
-		if near := Nearest(key, keys); near != "" {
+		if near := finding.Closest(key, keys); near != "" {
 			remedy = fmt.Sprintf("did you mean %q where it says %s?", key, quote(near))
 		}
 		return refuse(Invalid, root, "", "a document has no "+key, remedy)
@@ -161,7 +161,7 @@ func (d *decoder) identify(root *yaml.Node) bool {
 			d.kind = kind
 		}
 	}
-	near := Nearest(name, names)
+	near := finding.Closest(name, names)
 	switch {
 	case slices.Contains(d.kind.apiVersions, apiVersion):
 		d.source.apiVersion, d.source.lines[""] = apiVersion, d.line(header["kind"])

@@ -195,11 +195,12 @@ func (s *Spec) findRelease(r report) (release.Release, bool) {
 	if local := s.Cluster.Etcd.Local; local != nil {
 		keys.Etcd = local.ImageTag
 	}
-	if _, err := release.For(release.Keys{Kubeadm: keys.Kubeadm}); err != nil {
-		if s.Settings.KubeadmVersion == "" { // the setting is reported with its document
-			*r.list = append(*r.list, finding.Errorf(Invalid, "%s cannot be used: %v", KubeadmVersionEnv, err).Next("correct it or unset it"))
-		}
+	if _, err := s.Facts.StandIn(); err != nil {
+		*r.list = append(*r.list, finding.From(err)...)
 		return release.Release{}, false
+	}
+	if _, err := release.For(release.Keys{Kubeadm: keys.Kubeadm}); err != nil {
+		return release.Release{}, false // reported with the Settings document
 	}
 	switch target := s.Cluster.KubernetesVersion; {
 	case r.file.unreadable(ClusterKind, path) || !r.versionOrLabel(path, target):
@@ -220,4 +221,17 @@ func (s *Spec) findRelease(r report) (release.Release, bool) {
 		r.fail(path, "cannot be used: "+err.Error(), "choose a supported version")
 	}
 	return found, err == nil
+}
+
+// StandIn is the kubeadm release to stand in for when no config names a version.
+// A kubelet that is missing or too old leaves the reference release.
+func (facts Facts) StandIn() (release.Release, error) {
+	if found, err := release.For(release.Keys{Kubeadm: facts.KubeadmVersion, Kubelet: facts.KubeletVersion}); err == nil {
+		return found, nil
+	}
+	found, err := release.For(release.Keys{Kubeadm: facts.KubeadmVersion})
+	if err != nil {
+		return found, finding.Errorf(Invalid, "%s cannot be used: %v", KubeadmVersionEnv, err).Next("correct it or unset it")
+	}
+	return found, nil
 }

@@ -7,9 +7,12 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode"
 
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
+
+	"slipway/internal/finding"
 )
 
 // documentKind is one kind of document that a file may hold.
@@ -127,8 +130,21 @@ func suggestKey(kind documentKind, key string, siblings []string) string {
 			return fmt.Sprintf("did you mean %s in %s? It belongs in that document", paths[0], other.name)
 		}
 	}
-	if near := Nearest(key, siblings); near != "" {
+	if near := finding.Closest(key, siblings); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)
 	}
 	return ""
+}
+
+// longestName bounds the keys that are shown whole and get a suggestion.
+const longestName = 100
+
+// fold drops the differences of case and punctuation between, say, max-pods and maxPods.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, name)
 }

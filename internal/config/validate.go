@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"slipway/internal/finding"
 	"slipway/internal/release"
 )
 
@@ -48,7 +49,7 @@ func oneOf[T ~string](r report, path string, value T, allowed ...T) {
 		names[i] = string(name)
 	}
 	remedy := "use one of " + strings.Join(names, ", ")
-	if near := Nearest(string(value), names); near != "" {
+	if near := finding.Closest(string(value), names); near != "" {
 		remedy = fmt.Sprintf("did you mean %q? The choices are %s", near, strings.Join(names, ", "))
 	}
 	r.fail(path, is(string(value), "which is not one of its choices"), remedy)

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"slipway/internal/finding"
 	"slipway/internal/release"
 )
 
@@ -194,12 +195,20 @@ func (r report) featureGates(s *Spec) {
 		case known:
 		case release.IsKubeadmGate(name):
 			r.fail(path, "is not a gate in "+standsIn, "remove it; that release has "+strings.Join(names, ", "))
-		case Nearest(name, names) != "":
-			r.fail(path, "is not a gate in "+standsIn, fmt.Sprintf("did you mean %q?", Nearest(name, names)))
+		case finding.Closest(name, names) != "":
+			r.fail(path, "is not a gate in "+standsIn, fmt.Sprintf("did you mean %q?", finding.Closest(name, names)))
 		default:
-			r.fail(path, "is not one of kubeadm's own gates, which are the only ones that belong here",
-				"a kubelet's gate goes in featureGates of KubeletConfiguration, and kube-proxy's in KubeProxyConfiguration; "+
-					"for apiServer, controllerManager or scheduler, add the extraArgs flag feature-gates with the value "+quote(name+"="+strconv.FormatBool(value)))
+			r.fail(path, "is not one of kubeadm's own gates, which are the only ones that belong here", gateHome(s.Release, name, value))
 		}
 	}
+}
+
+// gateHome says where a component's gate is set.
+func gateHome(rel release.Release, name string, value bool) string {
+	flag := "for apiServer, controllerManager or scheduler, add the extraArgs flag feature-gates with the value " + quote(name+"="+strconv.FormatBool(value))
+	homes := "set it in featureGates of KubeletConfiguration for the kubelet, or of KubeProxyConfiguration for kube-proxy; " + flag
+	if rel.Supports(release.Kubelet, release.FeatureGate, name).Has {
+		return "it is a gate of the Kubernetes components: " + homes
+	}
+	return "check its spelling; if it is a component's gate, " + homes
 }

@@ -133,16 +133,16 @@ func rowFor(v *version.Version) row {
 	return found
 }
 
-// EtcdTag is the default etcd image tag. kubeadm carries one for each minor: its own release's
-// for its own minor, and the newest that it knew of for an earlier one.
+// EtcdTag is the default etcd image tag. Before 1.34, kubeadm gives every target its own;
+// since then it gives an earlier control plane the last one that it knew for that minor.
 func (r Release) EtcdTag() string {
 	switch {
-	case r.kubeadm.Minor() == r.controlPlane.Minor():
+	case r.kubeadm.Minor() <= r.controlPlane.Minor() || !since(r.kubeadm, 34, 0):
 		return rowFor(r.kubeadm).etcd
-	case r.kubeadm.Minor() > r.controlPlane.Minor() && since(r.kubeadm, 34, 2):
+	case since(r.kubeadm, 34, 2):
 		return rowFor(r.controlPlane.WithPatch(math.MaxUint32)).etcd
 	}
-	return rowFor(r.controlPlane).etcd
+	return rowFor(r.controlPlane.WithPatch(0)).etcd
 }
 
 // CoreDNSTag is the default CoreDNS image tag.
