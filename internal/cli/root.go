@@ -61,13 +61,15 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 func (a *app) rootCommand() *cobra.Command {
 	root := group(a.name, "Turn machines into a Kubernetes cluster")
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.PersistentFlags().IntVarP(&a.ui.Verbosity, "v", "v", 0, "Show detail on standard error when above 0")
+	a.declareGlobalFlags(root)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return finding.Errorf("", "%v", err).Next("see `%s --help`", cmd.CommandPath())
 	})
 
 	root.AddCommand(
-		// commands
+		a.initCommand(),
+		a.joinCommand(),
+		a.resetCommand(),
 		a.bundleCommand(),
 		a.sandboxCommand(),
 	)

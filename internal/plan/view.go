@@ -48,9 +48,10 @@ func (v View) Object(ctx context.Context, key string) ([]byte, error) {
 }
 
 // Wrote reports whether the file is as this unfinished operation, in this run or an earlier one, left it.
+// That includes a file that it removed.
 func (v View) Wrote(path string) bool {
 	state, err := v.file(path)
-	return err == nil && state.Exists && v.runner.Journal.wrote(path, state)
+	return err == nil && v.runner.Journal.wrote(path, state)
 }
 
 // Owed reports whether a write still waits for the named restart.

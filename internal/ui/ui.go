@@ -12,6 +12,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"slipway/internal/finding"
 )
@@ -40,6 +41,7 @@ type Event struct {
 	Step    string           `json:"step,omitempty"`
 	Message string           `json:"message,omitempty"`
 	Diff    string           `json:"diff,omitempty"`
+	DryRun  bool             `json:"dryRun,omitempty"`
 	Seconds float64          `json:"seconds,omitempty"`
 	Finding *finding.Finding `json:"finding,omitempty"`
 	Result  json.RawMessage  `json:"result,omitempty"`
@@ -68,6 +70,27 @@ func (p *Printer) Progress(step, message string) {
 	}
 	phase, _, _ := strings.Cut(step, "/")
 	p.Printf("[%s] %s\n", phase, message)
+}
+
+// Change reports one change, given as an imperative such as "write FILE". In a dry run it was only planned.
+func (p *Printer) Change(step, change, diff string, dryRun bool) {
+	switch {
+	case p.JSON:
+		p.emit(Event{Type: "change", Step: step, Message: change, Diff: diff, DryRun: dryRun})
+	case dryRun:
+		p.Progress(step, "would "+change)
+		p.Printf("%s", diff)
+	default:
+		p.Progress(step, change)
+	}
+}
+
+// StepDone reports the end of a step.
+func (p *Printer) StepDone(step string, took time.Duration) {
+	if p.JSON {
+		p.emit(Event{Type: "step", Step: step, Seconds: took.Seconds()})
+	}
+	p.Detailf("%s took %s", step, took.Round(time.Millisecond))
 }
 
 // Result ends JSON output with what the command made.

@@ -1,0 +1,111 @@
+// Package node holds the step lists that build, change and clear one machine.
+package node
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/discovery"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/patch"
+	"slipway/internal/release"
+)
+
+// Need says which of the host's facts a command depends on.
+type Need struct {
+	// Program is the name that the binary was started under.
+	Program string
+	// Runtime is set by commands that talk to the container runtime, or tell the kubelet about it.
+	// For the others, a host with two runtimes is no obstacle.
+	Runtime bool
+}
+
+// Facts looks at this host. criSocket and patchesDir are as the config gives them, and may be empty.
+func Facts(ctx context.Context, need Need, criSocket, patchesDir string) (config.Facts, error) {
+	facts := config.Facts{
+		Program:         need.Program,
+		Layout:          host.Layout(),
+		KubeadmVersion:  os.Getenv(config.KubeadmVersionEnv),
+		SystemdResolved: host.SystemdResolved(ctx),
+		ProxyEnv:        host.ProxyEnv(),
+	}
+	facts.KubeletVersion, _ = host.KubeletVersion(ctx) // preflight reports a missing kubelet
+	facts.DefaultIPv4, facts.DefaultIPv6 = host.DefaultAddresses()
+	for _, dir := range []string{"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates", "/etc/ca-certificates"} {
+		if _, err := os.Stat(dir); err == nil {
+			facts.CACertDirs = append(facts.CACertDirs, dir)
+		}
+	}
+	var err error
+	if facts.Hostname, err = host.Hostname(); err != nil {
+		return facts, err
+	}
+	facts.CRISocket = cri.DefaultSocket(facts.Layout)
+	if need.Runtime && criSocket == "" {
+		if facts.CRISocket, err = cri.Detect(facts.Layout); err != nil {
+			return facts, err
+		}
+	}
+	facts.Patches, err = ReadPatches(patchesDir)
+	return facts, err
+}
+
+// ReadPatches reads a patches folder. An empty name gives none.
+func ReadPatches(dir string) ([]patch.File, error) {
+	if dir == "" {
+		return nil, nil
+	}
+	unreadable := func(err error) error {
+		return finding.Errorf(patch.Invalid, "cannot read the patches in %s", dir).Quoting(err.Error()).
+			Next("correct --patches, or patches.directory in the config file")
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	var files []patch.File
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			continue
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, unreadable(err)
+		}
+		files = append(files, patch.File{Name: path, Data: data})
+	}
+	return files, nil
+}
+
+// InitSpec resolves a file for this host as a first control plane. The findings may be warnings only.
+func InitSpec(ctx context.Context, file *config.File, need Need) (*config.Spec, finding.List) {
+	var criSocket, patchesDir string
+	if file.Init != nil {
+		criSocket, patchesDir = file.Init.NodeRegistration.CRISocket, file.Init.Patches.Dir()
+	}
+	facts, err := Facts(ctx, need, criSocket, patchesDir)
+	if err != nil {
+		return nil, finding.From(err)
+	}
+	if file.Cluster != nil && release.IsLabel(file.Cluster.KubernetesVersion) {
+		if file.Cluster.KubernetesVersion, err = discovery.KubernetesVersion(ctx, file.Cluster.KubernetesVersion); err != nil {
+			return nil, finding.From(err)
+		}
+	}
+	return file.InitSpec(facts)
+}
+
+// NeedAddress makes a missing advertise address an error, for the commands that cannot do without one.
+func NeedAddress(findings finding.List) finding.List {
+	for i := range findings {
+		if findings[i].Name == config.NoAddress {
+			findings[i].Severity = finding.Error
+		}
+	}
+	return findings
+}

@@ -1,0 +1,212 @@
+package node
+
+import (
+	"context"
+	"os"
+	"slices"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+)
+
+func (j *joinRun) judge(v plan.View, findings ...finding.List) error {
+	return v.Judge(slices.Concat(findings...).Ignoring(j.ignoring(j.join.NodeRegistration.IgnorePreflightErrors)))
+}
+
+func (j *joinRun) planHostChecks(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	err := j.judge(v, check.JoinConfig(j.file, j.join, j.facts.KubeletVersion), check.Join(ctx, j.facts, j.join, v))
+	if err != nil && j.built != nil {
+		return nil, finding.Errorf("AlreadyInitialized", "this node is already in a cluster, and this join differs in: %s", list(j.differences())).
+			Next("change it in place with `slipway apply -f FILE`, or run `%s reset` and join anew", j.Program)
+	}
+	return nil, err
+}
+
+func (j *joinRun) planClusterChecks(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	return nil, j.judge(v, check.Config(cluster.spec), check.JoinCluster(ctx, cluster.spec, cluster.client, v))
+}
+
+func (j *joinRun) planDownloadCerts(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	return planDownloadCerts(ctx, v, spec, j.found.client)
+}
+
+func planSharedCerts(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	return nil, checkSharedCerts(v, spec)
+}
+
+// credentialSteps make a joining control plane's own keys. It never makes a CA.
+func (j *joinRun) credentialSteps(after string) []plan.Step {
+	var steps []plan.Step
+	add := func(name string, planner specPlanFunc) {
+		steps = append(steps, plan.Step{Name: phasePrepare + "/" + name, After: []string{after}, Plan: j.onControlPlane(planner)})
+	}
+	for _, cert := range pki.Certificates() {
+		if !cert.IsCA() {
+			add("certs/"+cert.Name, func(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+				return planCertificate(v, spec, cert.Name)
+			})
+		}
+	}
+	for _, file := range []string{layout.AdminConf, layout.ControllerManagerConf, layout.SchedulerConf} {
+		add("kubeconfig/"+kubeconfigPhase(file), func(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+			return planKubeconfig(v, spec, spec.Layout.KubernetesDir(), file)
+		})
+	}
+	return steps
+}
+
+func planAPIPods(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	var changes []plan.Change
+	for _, component := range apiComponents() {
+		more, err := planStaticPod(ctx, v, spec, component)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, more...)
+	}
+	return changes, nil
+}
+
+// withAdmin gives a planner admin.conf's client, read through the view because a dry run has it only in memory.
+func (j *joinRun) withAdmin(planner func(context.Context, plan.View, *config.Spec, *kube.Client) ([]plan.Change, error)) specPlanFunc {
+	return func(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+		kubeconfig, err := pki.ReadFile(v.ReadFile).Kubeconfig(spec.Layout.Kubeconfig(layout.AdminConf))
+		if err != nil {
+			return nil, err
+		}
+		client, err := kube.FromKubeconfig(kubeconfig)
+		if err != nil {
+			return nil, err
+		}
+		return planner(ctx, v, spec, client)
+	}
+}
+
+func (j *joinRun) planEtcdCheck(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	return j.withAdmin(func(ctx context.Context, v plan.View, spec *config.Spec, client *kube.Client) ([]plan.Change, error) {
+		return nil, checkEtcd(ctx, v, spec, client)
+	})(ctx, v, spec)
+}
+
+func (j *joinRun) planEtcdJoin(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	if !j.joinsEtcd(spec) {
+		return nil, nil
+	}
+	return j.withAdmin(planEtcdJoin)(ctx, v, spec)
+}
+
+func (j *joinRun) waitEtcdJoined(ctx context.Context, v plan.View) error {
+	if !j.controlPlane() || !j.joinsEtcd(j.found.spec) {
+		return nil
+	}
+	client, err := j.api()
+	if err != nil {
+		return err
+	}
+	return j.waits().watcher(v, j.found.spec).Guard(ctx, func(ctx context.Context) error {
+		return waitEtcdJoined(ctx, v, j.found.spec, client)
+	})
+}
+
+func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	spec, bootstrap := cluster.spec, cluster.bootstrap.DeepCopy()
+	server, _, err := pki.Current(bootstrap)
+	if err != nil {
+		return nil, err
+	}
+	if spec.ControlPlane && spec.Gate(release.ControlPlaneKubeletLocalMode) {
+		server.Server = spec.LocalAPIURL()
+	}
+	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
+	changes := planForgetIdentity(v, spec, server.CertificateAuthorityData, kubeletConf)
+	if bootstrapped := changes == nil && v.Exists(kubeletConf) && v.Wrote(spec.Layout.KubeletFlags()); !bootstrapped {
+		content, err := clientcmd.Write(*bootstrap)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, plan.File{
+			Path: spec.Layout.Kubeconfig(layout.BootstrapKubeletConf), Content: content, Mode: 0o600, Secret: true, Owes: []string{owedKubelet},
+		})
+	}
+	if !v.Exists(j.join.CACertPath) || !spec.ControlPlane && v.Wrote(j.join.CACertPath) {
+		changes = append(changes, plan.File{Path: j.join.CACertPath, Content: server.CertificateAuthorityData, Mode: 0o644, Owes: []string{owedKubelet}})
+	}
+	// The kubelet notices a new manifest at once only in a folder that was there when it started.
+	if dir := spec.Layout.ManifestsDir(); !exists(dir) {
+		changes = append(changes, plan.Action{Name: "make " + dir, Do: func(context.Context) error { return os.MkdirAll(dir, 0o700) }})
+	}
+	files, err := planKubeletFiles(spec)
+	return append(changes, files...), err
+}
+
+func (j *joinRun) planKubeletRestart(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	return planKubeletRestart(ctx, v, cluster.spec, j.Phase != "")
+}
+
+// waitBootstrap waits until the kubelet has traded the token for a certificate, and registered with it.
+func (j *joinRun) waitBootstrap(ctx context.Context, v plan.View) error {
+	cluster, err := j.cluster(ctx, v)
+	if err != nil {
+		return err
+	}
+	spec, watcher := cluster.spec, j.waits().watcher(v, cluster.spec)
+	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
+	err = watcher.Guard(ctx, func(ctx context.Context) error {
+		// The kubelet writes kubelet.conf first, and the certificate that it names later.
+		err := kube.Until(ctx, spec.Timeouts.TLSBootstrap.Duration, func(context.Context) error {
+			_, err := kube.FromFile(kubeletConf)
+			return err
+		})
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		return finding.Errorf("TLSBootstrap", "the kubelet got no certificate from the cluster").Quoting(kubeletComplaints(ctx, watcher.Since)...).
+			Next("see on a control plane whether `kubectl get csr` shows its request approved and issued, then run the same command again")
+	})
+	if err != nil {
+		return err
+	}
+	if registers, set := spec.Kubelet.Bool("registerNode"); set && !registers {
+		return nil
+	}
+	if registers, _ := config.ArgValue(spec.Node.KubeletExtraArgs, "register-node"); registers == "false" {
+		return nil
+	}
+	return waitRegistered(ctx, watcher, j.api)
+}
+
+func (j *joinRun) planAfterBootstrap(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	changes, err := planSocketAnnotation(ctx, v, cluster.spec)
+	return append(changes, plan.File{Path: cluster.spec.Layout.Kubeconfig(layout.BootstrapKubeletConf), Remove: true, Secret: true}), err
+}
+
+func (j *joinRun) waitControlPlaneRegistered(ctx context.Context, v plan.View) error {
+	if !j.controlPlane() {
+		return nil
+	}
+	cluster, err := j.cluster(ctx, v)
+	if err != nil {
+		return err
+	}
+	return waitRegistered(ctx, j.waits().watcher(v, cluster.spec), j.api)
+}
+
+func (j *joinRun) planFinish(_ context.Context, _ plan.View, cluster foundCluster) ([]plan.Change, error) {
+	return State{
+		Node: cluster.spec.Node, PatchesDir: cluster.spec.PatchesDir, Patches: j.facts.Patches,
+		NoClusterKubeletArgs: j.NoClusterKubeletArgs, Asked: j.asked(),
+	}.plan(j.facts.Layout)
+}
+
+func pinned(caFile string, pins []string) bool {
+	bundle, err := pki.ReadFile(os.ReadFile).Certs(caFile)
+	return err == nil && pki.Pinned(bundle, pins)
+}

@@ -1,0 +1,194 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/pki"
+	"slipway/internal/render"
+)
+
+// Stored reads the cluster's configuration. Only kubeadm-config and kubelet-config must be there:
+// a node may not read kube-proxy's, and a cluster that kubeadm built has none of slipway's.
+func Stored(ctx context.Context, client *kube.Client) (config.Stored, error) {
+	var stored config.Stored
+	for _, part := range []struct {
+		name, key string
+		into      *string
+		optional  bool
+	}{
+		{render.KubeadmConfigName, render.KubeadmConfigKey, &stored.Cluster, false},
+		{render.KubeletConfigName, render.KubeletConfigKey, &stored.Kubelet, false},
+		{render.KubeProxyName, render.KubeProxyConfigKey, &stored.KubeProxy, true},
+		{render.SlipwayConfigName, render.SlipwayConfigKey, &stored.Settings, true},
+	} {
+		var err error
+		if *part.into, err = storedValue(ctx, client, part.name, part.key, part.optional); err != nil {
+			return stored, err
+		}
+	}
+	return stored, nil
+}
+
+func storedValue(ctx context.Context, client *kube.Client, name, key string, optional bool) (string, error) {
+	configMap, err := kube.Get[corev1.ConfigMap](ctx, client, kube.ConfigMaps.System().Named(name))
+	switch {
+	case err == nil:
+		return configMap.Data[key], nil
+	case optional && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)):
+		return "", nil
+	}
+	return "", storedError{name: name, server: client.Server(), err: err}
+}
+
+// storedError keeps the API's error in its chain, for kube.Retry.
+type storedError struct {
+	name, server string
+	err          error
+}
+
+func (e storedError) Unwrap() error { return e.err }
+func (e storedError) Error() string {
+	return "cannot read the ConfigMap kube-system/" + e.name + " from " + e.server + ": " + e.err.Error()
+}
+
+// storedPatiently is Stored through a restart of the API server.
+func storedPatiently(ctx context.Context, client *kube.Client, timeout time.Duration) (stored config.Stored, err error) {
+	err = kube.Retry(ctx, timeout, func(ctx context.Context) error {
+		stored, err = Stored(ctx, client)
+		return err
+	})
+	return stored, err
+}
+
+// ExistingSpec describes this node as a part of the cluster that it is in, whichever tool put it there.
+func ExistingSpec(ctx context.Context, program string, client *kube.Client) (*config.Spec, error) {
+	stored, err := Stored(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	local, err := ReadLocal(ctx, program)
+	if err != nil {
+		return nil, err
+	}
+	return local.Spec(stored)
+}
+
+// Local is the half of a Spec that only the node itself knows.
+type Local struct {
+	Facts config.Facts
+	// State is as slipway stored it. On a node that kubeadm built it is read back from the kubelet's files.
+	State State
+	// Endpoint is nil on a worker.
+	Endpoint *config.APIEndpoint
+}
+
+// ReadLocal needs no API server.
+func ReadLocal(ctx context.Context, program string) (Local, error) {
+	l := host.Layout()
+	state, err := LoadState(l)
+	if err != nil {
+		return Local{}, err
+	}
+	if state == nil {
+		state = &State{Node: registrationOnDisk(l), Asked: fingerprint{}}
+	}
+	local := Local{State: *state}
+	if local.Facts, err = Facts(ctx, Need{Program: program, Runtime: true}, state.Node.CRISocket, ""); err != nil {
+		return Local{}, err
+	}
+	local.Facts.Patches = state.Patches
+	local.Endpoint, err = endpointOnDisk(l)
+	return local, err
+}
+
+// Spec joins the node's half with the cluster's.
+func (l Local) Spec(stored config.Stored) (*config.Spec, error) {
+	spec, findings := config.StoredSpec(l.Facts, stored, l.State.Node, l.Endpoint)
+	if err := findings.Err(); err != nil {
+		return nil, err
+	}
+	spec.PatchesDir = l.State.PatchesDir
+	if l.State.NoClusterKubeletArgs {
+		spec.Settings.ClusterKubeletArgs = nil
+	}
+	return spec, nil
+}
+
+// registrationOnDisk reads a node's settings back from the files that kubeadm wrote. What is missing gets its default.
+func registrationOnDisk(l layout.Layout) config.NodeRegistrationOptions {
+	flags, _ := os.ReadFile(l.KubeletFlags())
+	args := render.ParseKubeletFlags(flags)
+	var instance config.Document
+	if content, err := os.ReadFile(l.KubeletInstanceConfig()); err == nil {
+		_ = yaml.Unmarshal(content, &instance)
+	}
+	socket, _ := config.ArgValue(args, "container-runtime-endpoint")
+	override, _ := config.ArgValue(args, "hostname-override")
+	name := cmp.Or(kubeletIdentity(l), override)
+	return config.NodeRegistrationOptions{
+		Name:      name,
+		CRISocket: cmp.Or(socket, instance.String("containerRuntimeEndpoint")),
+		KubeletExtraArgs: slices.DeleteFunc(args, func(arg config.Arg) bool {
+			derived := arg.Name == "container-runtime-endpoint" || arg.Name == "pod-infra-container-image"
+			return derived || arg.Name == "hostname-override" && arg.Value == name
+		}),
+	}
+}
+
+// kubeletIdentity is the node name in the kubelet's credentials, or "".
+func kubeletIdentity(l layout.Layout) string {
+	kubeconfig, err := kube.LoadKubeconfig(l.Kubeconfig(layout.KubeletConf))
+	if err != nil {
+		return ""
+	}
+	_, user, err := pki.Current(kubeconfig)
+	if err != nil {
+		return ""
+	}
+	content := user.ClientCertificateData
+	if len(content) == 0 {
+		content, _ = os.ReadFile(user.ClientCertificate)
+	}
+	certs, err := pki.ParseCerts(content)
+	if err != nil {
+		return ""
+	}
+	return strings.TrimPrefix(certs[0].Subject.CommonName, "system:node:")
+}
+
+func endpointOnDisk(l layout.Layout) (*config.APIEndpoint, error) {
+	path := l.Manifest(layout.APIServer)
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	pod, err := render.ParseManifest(content)
+	var endpoint netip.AddrPort
+	if err == nil {
+		endpoint, err = netip.ParseAddrPort(pod.Annotations[render.AnnotationAPIEndpoint])
+	}
+	if err != nil {
+		return nil, finding.Errorf("", "%s does not say where this node's API server listens", path).Quoting(err.Error()).
+			Next("mend the file; its annotation %s must hold ADDRESS:PORT", render.AnnotationAPIEndpoint)
+	}
+	return &config.APIEndpoint{AdvertiseAddress: endpoint.Addr().String(), BindPort: int32(endpoint.Port())}, nil
+}
