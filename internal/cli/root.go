@@ -70,6 +70,8 @@ func (a *app) rootCommand() *cobra.Command {
 		a.initCommand(),
 		a.joinCommand(),
 		a.resetCommand(),
+		a.configCommand(),
+		a.versionCommand(),
 		a.bundleCommand(),
 		a.sandboxCommand(),
 	)

@@ -20,6 +20,8 @@ const (
 	Invalid = "Config"
 	// UnknownKey is a key or document that would be dropped: unknown, misplaced or repeated.
 	UnknownKey = "ConfigUnknownKey"
+	// DeprecatedAPI is a v1beta3 document for a release whose kubeadm no longer reads it.
+	DeprecatedAPI = "ConfigDeprecatedAPI"
 )
 
 // File holds a config file's documents as written, without defaults. An absent document is nil.

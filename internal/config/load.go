@@ -212,7 +212,7 @@ func (d *decoder) store(values map[string]any) error {
 		return convert(values, &f.Cluster)
 	}
 	if timeout != nil {
-		values["timeouts"] = Timeouts{Discovery: timeout, TLSBootstrap: timeout}
+		values["timeouts"] = Timeouts{Discovery: timeout}
 	}
 	return convert(values, &f.Join)
 }

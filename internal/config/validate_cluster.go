@@ -98,6 +98,9 @@ func (r report) component(path string, c ControlPlaneComponent) {
 	}
 	names, mounts := map[string]bool{}, map[string]bool{}
 	for i, volume := range c.ExtraVolumes {
+		if slices.Index(c.ExtraVolumes, volume) < i {
+			continue // an exact repeat changes nothing
+		}
 		at := item(path+".extraVolumes", i)
 		if len(validation.IsDNS1123Label(volume.Name)) > 0 {
 			r.fail(at+".name", is(volume.Name, "which cannot name a volume, so the kubelet would not start the pod"), "use up to 63 lower-case letters, digits and dashes")
@@ -161,7 +164,7 @@ func (r report) forRelease(s *Spec) {
 			"remove kubeadmVersion from Settings and unset "+KubeadmVersionEnv+", or make them match")
 	}
 	if c.EncryptionAlgorithm == ECDSAP384 && !rel.ECDSAP384() {
-		r.fail("encryptionAlgorithm", is(string(ECDSAP384), "which %s does not have", standsIn), "use "+string(ECDSAP256))
+		r.warn("encryptionAlgorithm", is(string(ECDSAP384), "which %s does not have, so it could not manage this cluster", standsIn), "use "+string(ECDSAP256)+" if it must")
 	}
 	if e := c.Etcd.External; e != nil && len(e.HTTPEndpoints) > 0 && !rel.EtcdHTTPEndpoints() {
 		r.fail("etcd.external.httpEndpoints", "is not a key in "+standsIn, "remove it; it came with 1.35")
@@ -171,7 +174,8 @@ func (r report) forRelease(s *Spec) {
 	}
 	for _, kind := range []string{InitKind, ClusterKind} {
 		if doc := r.file.source(kind); doc != nil && doc.apiVersion == V1beta3 && !rel.KubeadmReadsV1beta3() {
-			r.about(kind).warn("apiVersion", is(V1beta3, "which %s itself no longer reads", standsIn), "convert the file with `config migrate`")
+			*r.list = append(*r.list, finding.Warnf(DeprecatedAPI, "%s is in v1beta3, which %s itself no longer reads", kind, standsIn).
+				At(r.file.Place(kind, "apiVersion")).Next("convert the file with `config migrate`"))
 		}
 	}
 	if s.KubeProxy.String("mode") == "ipvs" && rel.IPVSDeprecated() {
@@ -189,7 +193,7 @@ func (r report) featureGates(s *Spec) {
 		gate, known := gates[name]
 		switch {
 		case known && gate.Locked && value != gate.Default:
-			r.fail(path, fmt.Sprintf("is %t, but %s locks it to %t", value, standsIn, gate.Default), "remove it")
+			r.warn(path, fmt.Sprintf("is %t, which has no effect: %s locks it to %t", value, standsIn, gate.Default), "remove it")
 		case known && name == release.PublicKeysECDSA && s.Place(ClusterKind, "encryptionAlgorithm") != "" && s.KeyAlgorithm() != s.Cluster.EncryptionAlgorithm:
 			r.warn(path, fmt.Sprintf("overrides encryptionAlgorithm, so keys will be %s", s.KeyAlgorithm()), "remove this deprecated gate")
 		case known:

@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/discovery"
+	"slipway/internal/finding"
+	"slipway/internal/release"
+)
+
+// imageFlags choose the images. As in kubeadm, a config file wins over the other flags.
+type imageFlags struct{ config, version, repository, gates string }
+
+func (f *imageFlags) declare(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.config, "config", "", "The config file that init will be given")
+	flags.StringVar(&f.version, "kubernetes-version", "", "A version, or a label such as stable-1 to look up; by default the installed kubelet's")
+	flags.StringVar(&f.repository, "image-repository", "", "The registry of the images (default "+config.DefaultImageRepository+")")
+	flags.StringVar(&f.gates, "feature-gates", "", "kubeadm's own feature gates, as NAME=true,NAME=false")
+}
+
+// imageSpec needs no fact of this host but its kubelet's version, so it works on any machine.
+func (a *app) imageSpec(ctx context.Context, f *imageFlags) (*config.Spec, error) {
+	file, err := a.loadConfig(f.config)
+	if err != nil {
+		return nil, err
+	}
+	gates, err := parseGates(f.gates)
+	if err := cmp.Or(err, file.Require(config.InitKind, config.ClusterKind)); err != nil {
+		return nil, err
+	}
+	cluster := cmp.Or(file.Cluster, &config.ClusterConfiguration{})
+	file.Cluster = cluster
+	fill := func(field *string, key, flag, value string) {
+		if *field = cmp.Or(*field, value); value != "" && strings.TrimPrefix(value, "v") != strings.TrimPrefix(*field, "v") {
+			a.ui.Findings(finding.Warnf(config.Invalid, "%s is not used, since the file sets %s", flag, key).
+				At(file.Place(config.ClusterKind, key)).Next("remove one of the two"))
+		}
+	}
+	fill(&cluster.KubernetesVersion, "kubernetesVersion", "--kubernetes-version", f.version)
+	fill(&cluster.ImageRepository, "imageRepository", "--image-repository", f.repository)
+	if gates != nil {
+		maps.Copy(gates, cluster.FeatureGates)
+		cluster.FeatureGates = gates
+	}
+	if release.IsLabel(cluster.KubernetesVersion) {
+		standIn, err := a.versionFacts(ctx).StandIn()
+		if err != nil {
+			return nil, err
+		}
+		var findings finding.List
+		cluster.KubernetesVersion, findings = discovery.TargetVersion(ctx, cluster.KubernetesVersion, standIn)
+		if err := a.judge(findings); err != nil {
+			return nil, err
+		}
+	}
+	spec, findings := file.InitSpec(a.offlineFacts(ctx, file))
+	if spec != nil && spec.Release.Untested() {
+		findings = append(findings, finding.Warnf(config.Invalid, "the etcd, CoreDNS and pause tags are known only for %s, and these are the last of them", release.Supported()).
+			Next("use a newer %s, or set the tags in the config", a.name))
+	}
+	return spec, a.judge(findings)
+}
+
+type imageList struct {
+	metav1.TypeMeta `json:",inline"`
+	Images          []string `json:"images"`
+}
+
+func (a *app) imagesListCommand() *cobra.Command {
+	var f imageFlags
+	cmd := &cobra.Command{Use: "list", Short: "Print the images that init needs, one on each line", Args: cobra.NoArgs}
+	f.declare(cmd)
+	format := addOutputFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		spec, err := a.imageSpec(cmd.Context(), &f)
+		if err != nil {
+			return err
+		}
+		if !format.text() {
+			return a.printObject(format, imageList{metav1.TypeMeta{APIVersion: outputAPIVersion, Kind: "Images"}, spec.Images()})
+		}
+		a.ui.Printf("%s\n", strings.Join(spec.Images(), "\n"))
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) imagesPullCommand() *cobra.Command {
+	var f imageFlags
+	var socket string
+	cmd := &cobra.Command{
+		Use:   "pull",
+		Short: "Have the container runtime pull the images that init needs",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			spec, err := a.imageSpec(cmd.Context(), &f)
+			if err != nil {
+				return err
+			}
+			if init := spec.Source.Init; init != nil {
+				socket = cmp.Or(socket, init.NodeRegistration.CRISocket)
+			}
+			if socket == "" {
+				if socket, err = cri.Detect(spec.Layout); err != nil {
+					return err
+				}
+			}
+			return a.pullImages(cmd.Context(), spec, socket)
+		},
+	}
+	f.declare(cmd)
+	cmd.Flags().StringVar(&socket, "cri-socket", "", criSocketUsage)
+	return cmd
+}
+
+func (a *app) pullImages(ctx context.Context, spec *config.Spec, socket string) error {
+	runtime, err := cri.Dial(socket)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	if _, err := runtime.Status(ctx); err != nil {
+		return finding.Errorf("CRI", "the container runtime at %s cannot be used", socket).Quoting(err.Error()).
+			Next("start it with its CRI plugin enabled, run this as root, or name another with --cri-socket")
+	}
+	for _, image := range spec.Images() {
+		if err := runtime.Pull(ctx, image); err != nil {
+			return finding.Errorf("ImagePull", "cannot pull %s", image).Quoting(err.Error()).
+				At(spec.Place(config.ClusterKind, "imageRepository")).
+				Next("let the runtime reach that registry, or name another with imageRepository or --image-repository")
+		}
+		a.ui.Printf("[config/images] Pulled %s\n", image)
+	}
+	return nil
+}

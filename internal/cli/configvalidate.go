@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/patch"
+	"slipway/internal/release"
+)
+
+func (a *app) validateCommand() *cobra.Command {
+	var path string
+	var allowDeprecated bool
+	cmd := &cobra.Command{
+		Use:   "validate",
+		Short: "Report every mistake in a config file",
+		Long: "Report every mistake in a config file, with its line and a remedy. Warnings alone leave the exit status 0.\n" +
+			"It needs no network, no cluster and no privilege, and need not run on the machine that the file is for.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if path == "" {
+				return finding.Errorf("", "there is no file to check").Next("name it with --config")
+			}
+			file, findings := readConfig(path)
+			if file == nil {
+				return findings
+			}
+			facts := a.offlineFacts(cmd.Context(), file)
+			findings = slices.Concat(findings, valueFindings(file, facts), componentFindings(file, facts))
+			if allowDeprecated {
+				findings = without(findings, config.DeprecatedAPI)
+			}
+			if err := a.judge(distinct(findings)); err != nil {
+				return err
+			}
+			a.ui.Printf("ok\n")
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&path, "config", "", "The file to check")
+	cmd.Flags().Bool("allow-experimental-api", false, experimentalAPIUsage)
+	cmd.Flags().BoolVar(&allowDeprecated, "allow-deprecated-api", false, "Say nothing about v1beta3, even for a release whose kubeadm no longer reads it")
+	return cmd
+}
+
+// forInit reports a file with something that only init would read.
+func forInit(file *config.File) bool {
+	return file.Init != nil || file.Cluster != nil || file.Join == nil && (file.Kubelet != nil || file.KubeProxy != nil || file.Settings != nil)
+}
+
+// valueFindings checks each document as the command that reads it would.
+func valueFindings(file *config.File, facts config.Facts) finding.List {
+	var all finding.List
+	if forInit(file) {
+		_, findings := file.InitSpec(facts)
+		all = append(all, findings...)
+	}
+	if file.Join != nil {
+		_, findings := file.JoinConfig(facts)
+		all = append(all, findings...)
+	}
+	if file.Reset != nil {
+		_, findings := file.ResetConfig(facts)
+		all = append(all, findings...)
+	}
+	if file.Upgrade != nil {
+		_, findings := file.UpgradeConfig(facts)
+		all = append(all, findings...)
+	}
+	return all
+}
+
+// componentFindings adds what takes the components' flag tables, or the files that the config names.
+func componentFindings(file *config.File, facts config.Facts) finding.List {
+	var all finding.List
+	if file.Init != nil {
+		facts.Patches, all = patchesIfPresent(file.Init.Patches.Dir(), file.Place(config.InitKind, "patches.directory"))
+	}
+	if spec, _ := file.InitSpec(facts); spec != nil && forInit(file) {
+		all = append(all, check.Config(spec)...)
+		facts.KubeletVersion = spec.Release.Kubelet()
+		if spec.Release.Untested() {
+			all = append(all, finding.Warnf(config.Invalid, "Kubernetes %s is newer than the releases that %s knows (%s), so preflight will refuse it unless told not to",
+				spec.Release.Minor(), facts.Program, release.Supported()).
+				At(file.Place(config.ClusterKind, "kubernetesVersion")).Next("use a newer %s", facts.Program))
+		}
+	}
+	if file.Join == nil {
+		return all
+	}
+	join, _ := file.JoinConfig(facts)
+	_, ofPatches := patchesIfPresent(join.Patches.Dir(), file.Place(config.JoinKind, "patches.directory"))
+	all = slices.Concat(all, ofPatches, check.JoinConfig(file, join, facts.KubeletVersion))
+	if source := join.Discovery.File; source != nil && source.KubeConfigPath != "" && !strings.Contains(source.KubeConfigPath, "://") {
+		if _, err := os.Stat(source.KubeConfigPath); err != nil {
+			all = append(all, finding.Warnf(config.Invalid, "the discovery file is not on this machine").Quoting(err.Error()).
+				At(file.Place(config.JoinKind, "discovery.file.kubeConfigPath")).Next("see that it is on the node before it joins"))
+		}
+	}
+	return all
+}
+
+// patchesIfPresent only warns of a folder that it cannot read, which may well be on another machine.
+func patchesIfPresent(dir, place string) ([]patch.File, finding.List) {
+	files, err := node.ReadPatches(dir)
+	if err != nil {
+		unread := finding.From(err)[0]
+		return nil, finding.List{finding.Warnf(config.Invalid, "the patches were not checked").Quoting(unread.Evidence...).
+			At(place).Next("see that the folder is on the node, and run this there to check them too")}
+	}
+	return files, patch.Check(files)
+}
+
+// distinct drops the repeats that come of a document which both init and join read.
+func distinct(findings finding.List) finding.List {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(findings, func(f finding.Finding) bool {
+		key := f.Error() + "\n" + f.SetBy
+		repeated := seen[key]
+		seen[key] = true
+		return repeated
+	})
+}
