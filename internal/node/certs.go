@@ -107,8 +107,8 @@ func (i issuer) leaf(c pki.Certificate) ([]plan.Change, error) {
 		if keep, err := i.keepLeaf(c, ca, chain); keep || err != nil {
 			return nil, err
 		}
-		if !ca.Signed(chain) && c.Reader != "" {
-			owes = []string{c.Reader}
+		if !ca.Signed(chain) {
+			owes = owing(c.Reader)
 		}
 	}
 

@@ -1,14 +1,9 @@
 package node
 
 import (
-	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -55,7 +50,7 @@ func (i issuer) kubeconfig(dir, file string) ([]plan.Change, error) {
 		return nil, err
 	}
 	cluster := &clientcmdapi.Cluster{Server: k.Server(i.spec), CertificateAuthorityData: pki.EncodeCerts(ca.Cert())}
-	return kubeconfigFile(path, pki.NewKubeconfig(i.spec.Cluster.ClusterName, cluster, k.Profile(i.spec).CommonName, user))
+	return kubeconfigFile(path, pki.NewKubeconfig(i.spec.Cluster.ClusterName, cluster, k.Profile(i.spec).CommonName, user), "")
 }
 
 func (i issuer) newUser(k pki.Kubeconfig, ca pki.Authority) (*clientcmdapi.AuthInfo, error) {
@@ -96,6 +91,10 @@ func (i issuer) existingKubeconfig(k pki.Kubeconfig, ca pki.Authority, path stri
 			faults = append(faults, "its key is of another algorithm")
 		}
 	}
+	// On a live node the kubelet's credentials are its own affair: it rotates them.
+	if i.reissue && k.Reader == pki.Kubelet {
+		faults = nil
+	}
 	name := i.spec.Cluster.ClusterName
 	misnamed := !i.reissue && kubeconfig.Clusters[name] == nil
 	if !wrongCA && !wrongServer && !misnamed && len(faults) == 0 {
@@ -105,7 +104,6 @@ func (i issuer) existingKubeconfig(k pki.Kubeconfig, ca pki.Authority, path stri
 	if wrongCA {
 		cluster.CertificateAuthority, cluster.CertificateAuthorityData = "", pki.EncodeCerts(ca.Cert())
 	}
-	var changes []plan.Change
 	if len(faults) > 0 {
 		if ca.External() {
 			return nil, i.externalCAMustSign(path, pki.ClusterCA, strings.Join(faults, "; "))
@@ -115,15 +113,11 @@ func (i issuer) existingKubeconfig(k pki.Kubeconfig, ca pki.Authority, path stri
 			return nil, err
 		}
 		*user = *fresh
-		if k.Reader == pki.Kubelet {
-			changes = i.dropRotatedCert()
-		}
 	}
 	if !i.reissue {
 		kubeconfig = pki.NewKubeconfig(name, cluster, k.Profile(i.spec).CommonName, user)
 	}
-	write, err := kubeconfigFile(path, kubeconfig, k.Reader)
-	return append(changes, write...), err
+	return kubeconfigFile(path, kubeconfig, k.Reader)
 }
 
 // userFaults returns a user's client certificate, if it has one, and says why the cluster would refuse it.
@@ -140,21 +134,6 @@ func (i issuer) userFaults(ca pki.Authority, dir string, user *clientcmdapi.Auth
 	return chain, leafFaults(ca, chain)
 }
 
-// dropRotatedCert unlinks the certificate that a kubelet would prefer to the one in its kubeconfig.
-// It is an action, because the file is the kubelet's and the journal must not claim it.
-func (i issuer) dropRotatedCert() []plan.Change {
-	path := i.spec.Layout.KubeletClientCert()
-	if !i.v.Exists(path) {
-		return nil
-	}
-	return []plan.Change{plan.Action{Name: "remove " + path, Do: func(context.Context) error {
-		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
-	}}}
-}
-
 func (i issuer) unusableKubeconfig(path string, ca pki.Authority, why string) error {
 	if ca.External() {
 		return i.externalCAMustSign(path, pki.ClusterCA, why)
@@ -164,10 +143,17 @@ func (i issuer) unusableKubeconfig(path string, ca pki.Authority, why string) er
 }
 
 // kubeconfigFile writes a kubeconfig, and owes its reader, if it names one, a restart.
-func kubeconfigFile(path string, kubeconfig *clientcmdapi.Config, reader ...string) ([]plan.Change, error) {
+func kubeconfigFile(path string, kubeconfig *clientcmdapi.Config, reader string) ([]plan.Change, error) {
 	content, err := clientcmd.Write(*kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	return []plan.Change{privateFile(path, content, slices.DeleteFunc(reader, func(name string) bool { return name == "" })...)}, nil
+	return []plan.Change{privateFile(path, content, owing(reader)...)}, nil
+}
+
+func owing(reader string) []string {
+	if reader == "" {
+		return nil
+	}
+	return []string{reader}
 }

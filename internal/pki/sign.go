@@ -21,8 +21,11 @@ import (
 // Backdate is how long before its making a certificate is valid, for the sake of slow clocks.
 const Backdate = 5 * time.Minute
 
-// DefaultValidity is the life of a certificate when no config says otherwise.
-const DefaultValidity = 365 * 24 * time.Hour
+// The lives of a certificate and of a CA when no config says otherwise.
+const (
+	DefaultValidity   = 365 * 24 * time.Hour
+	DefaultCAValidity = 10 * DefaultValidity
+)
 
 const leafKeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
 
@@ -98,9 +101,17 @@ func issuedBy(cert, issuer *x509.Certificate) bool {
 	return slices.Equal(cert.RawIssuer, issuer.RawSubject) && cert.CheckSignatureFrom(issuer) == nil
 }
 
-// NewRequest makes a signing request in PEM form, for an external CA.
-func NewRequest(p Profile, key crypto.Signer) ([]byte, error) {
-	return certutil.MakeCSRFromTemplate(key, &x509.CertificateRequest{Subject: p.subject(), DNSNames: p.DNSNames, IPAddresses: p.IPs})
+// NewRequest makes a new key and a signing request for an external CA, both in PEM form.
+func NewRequest(p Profile, algorithm config.EncryptionAlgorithm) (request, keyPEM []byte, err error) {
+	key, err := NewKey(algorithm)
+	if err != nil {
+		return nil, nil, err
+	}
+	if keyPEM, err = EncodeKey(key); err != nil {
+		return nil, nil, err
+	}
+	request, err = certutil.MakeCSRFromTemplate(key, &x509.CertificateRequest{Subject: p.subject(), DNSNames: p.DNSNames, IPAddresses: p.IPs})
+	return request, keyPEM, err
 }
 
 // EncodeCerts gives certificates in PEM form.
@@ -156,4 +167,28 @@ func withNewKey(algorithm config.EncryptionAlgorithm, certify func(crypto.Public
 	}
 	keyPEM, err = EncodeKey(key)
 	return EncodeCerts(cert), keyPEM, err
+}
+
+// Extend signs a self-signed CA again, for longer. Its subject and key stay, and so do its pin and
+// the validity of all that it signed.
+func (a Authority) Extend(now time.Time, validity time.Duration) (Authority, error) {
+	old := a.Cert()
+	if !issuedBy(old, old) {
+		return Authority{}, fmt.Errorf("it was signed by %s, which must sign it again", old.Issuer)
+	}
+	template := *old
+	template.ExtraExtensions = old.Extensions
+	cert, err := sign(&template, &template, old.PublicKey, a.Key, now, validity)
+	return Authority{Bundle: append([]*x509.Certificate{cert}, a.Bundle[1:]...), Key: a.Key}, err
+}
+
+// Refresh returns a PEM bundle with the CA's present certificate in place of earlier ones for the same key.
+// A bundle that does not trust the CA gains it. An empty one, which stands for a file elsewhere, stays empty.
+func (a Authority) Refresh(trusted []byte) []byte {
+	bundle, _ := ParseCerts(trusted)
+	same := func(cert *x509.Certificate) bool { return Pin(cert) == Pin(a.Cert()) }
+	if len(trusted) == 0 || slices.ContainsFunc(bundle, a.Cert().Equal) || !slices.ContainsFunc(bundle, same) && a.TrustedBy(bundle) {
+		return trusted
+	}
+	return EncodeCerts(append([]*x509.Certificate{a.Cert()}, slices.DeleteFunc(bundle, same)...)...)
 }

@@ -1,0 +1,90 @@
+package node
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+)
+
+// GenerateRequests writes a key and a signing request for each certificate and kubeconfig, for an
+// external CA to sign. It writes nothing if that would replace a file.
+func GenerateRequests(ctx context.Context, spec *config.Spec, kubeconfigDir string, report func(plan.Event)) error {
+	return (&plan.Runner{Report: report}).Run(ctx, []plan.Step{{Name: "generate-csr", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
+		return planRequests(v, spec, kubeconfigDir)
+	}}})
+}
+
+func planRequests(v plan.View, spec *config.Spec, kubeconfigDir string) ([]plan.Change, error) {
+	var changes []plan.Change
+	var taken []string
+	// request plans a signing request, and the file that keeps its key in the form that wrap gives.
+	request := func(profile pki.Profile, keyPath, requestPath string, wrap func(key []byte) ([]byte, error)) error {
+		for _, path := range []string{keyPath, requestPath} {
+			if v.Exists(path) {
+				taken = append(taken, path)
+			}
+		}
+		if taken != nil {
+			return nil
+		}
+		csr, key, err := pki.NewRequest(profile, spec.KeyAlgorithm())
+		if err == nil {
+			key, err = wrap(key)
+		}
+		changes = append(changes, privateFile(keyPath, key), privateFile(requestPath, csr))
+		return err
+	}
+	dir := spec.Cluster.CertificatesDir
+	for _, c := range pki.Certificates() {
+		if c.IsCA() {
+			continue
+		}
+		if err := request(c.Profile(spec), c.KeyPath(dir), filepath.Join(dir, c.Base+".csr"), func(key []byte) ([]byte, error) { return key, nil }); err != nil {
+			return nil, err
+		}
+	}
+	for _, k := range pki.Kubeconfigs() {
+		path, profile := filepath.Join(kubeconfigDir, k.File), k.Profile(spec)
+		if err := request(profile, path, path+".csr", func(key []byte) ([]byte, error) {
+			return clientcmd.Write(*pki.NewKubeconfig(spec.Cluster.ClusterName, &clientcmdapi.Cluster{Server: k.Server(spec)},
+				profile.CommonName, &clientcmdapi.AuthInfo{ClientKeyData: key}))
+		}); err != nil {
+			return nil, err
+		}
+	}
+	if taken != nil {
+		return nil, finding.Errorf(pki.Finding, "these files exist, and a key is never overwritten: %s", strings.Join(taken, ", ")).
+			Next("name empty folders with --cert-dir and --kubeconfig-dir")
+	}
+	return changes, nil
+}
+
+// UserKubeconfig makes a kubeconfig for another user: with a token if there is one, else with a new certificate.
+func UserKubeconfig(spec *config.Spec, user pki.Profile, token string, validity time.Duration) ([]byte, error) {
+	ca, err := pki.ReadFile(os.ReadFile).Authority(spec.Cluster.CertificatesDir, pki.ClusterCA)
+	if err != nil {
+		return nil, err
+	}
+	credentials := &clientcmdapi.AuthInfo{Token: token}
+	if token == "" {
+		if ca.External() {
+			return nil, finding.Errorf("ExternalCA", "cannot sign a certificate: the CA's key is not in %s", spec.Cluster.CertificatesDir).
+				Next("run this where the key is, or pass --token")
+		}
+		if credentials.ClientCertificateData, credentials.ClientKeyData, err = ca.Credentials(user, spec.KeyAlgorithm(), time.Now(), validity); err != nil {
+			return nil, err
+		}
+	}
+	cluster := &clientcmdapi.Cluster{Server: spec.ControlPlaneURL(), CertificateAuthorityData: pki.EncodeCerts(ca.Cert())}
+	return clientcmd.Write(*pki.NewKubeconfig(spec.Cluster.ClusterName, cluster, user.CommonName, credentials))
+}

@@ -1,0 +1,275 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+
+	"slipway/internal/config"
+	"slipway/internal/diagnose"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+)
+
+const (
+	// etcd and the API server take a new certificate within a moment. One that has not by then is restarted.
+	reloadPatience = 10 * time.Second
+	acceptPatience = 2 * time.Minute
+	// The name under which an API server shows the certificate that it makes for itself at each start.
+	loopbackName = "apiserver-loopback-client"
+)
+
+// readersOfCA lists the components that read a CA only when they start.
+func readersOfCA(name string) []string {
+	switch name {
+	case pki.ClusterCA:
+		return []string{layout.APIServer, layout.ControllerManager, pki.Kubelet}
+	case pki.EtcdCA:
+		return []string{layout.Etcd, layout.APIServer}
+	}
+	return []string{layout.APIServer}
+}
+
+// localSpec is as much of a Spec as restarts and waits need, from the node's files alone.
+func (r Renewal) localSpec(ctx context.Context) (*config.Spec, error) {
+	if err := host.Privileged().Err(); err != nil {
+		return nil, err
+	}
+	if !exists(r.Layout.Kubeconfig(layout.KubeletConf)) {
+		return nil, finding.Errorf("", "this machine is not a node: there is no %s", r.Layout.Kubeconfig(layout.KubeletConf)).
+			Next("leave out --restart to renew only the files")
+	}
+	local, err := ReadLocal(ctx, r.Options.Program)
+	if err != nil {
+		return nil, err
+	}
+	spec := &config.Spec{Program: r.Options.Program, Layout: r.Layout, Facts: local.Facts, Cluster: r.Cluster, Node: local.State.Node}
+	spec.Node.Name, spec.Node.CRISocket = cmp.Or(spec.Node.Name, local.Facts.Hostname), cmp.Or(spec.Node.CRISocket, local.Facts.CRISocket)
+	if local.Endpoint != nil {
+		spec.ControlPlane, spec.Endpoint = true, *local.Endpoint
+	}
+	return spec, nil
+}
+
+// restartSteps go one component at a time, each after those that it needs.
+func (r Renewal) restartSteps(spec *config.Spec) []plan.Step {
+	watcher := diagnose.Watcher{Spec: spec, Since: time.Now()}
+	steps := r.kubeletSteps(spec, watcher)
+	for _, component := range diagnose.StaticPods() {
+		if exists(r.Layout.Manifest(component)) {
+			steps = append(steps, r.componentStep(spec, watcher, component))
+		}
+	}
+	steps = append(steps, plan.Step{
+		Name: "renew/check",
+		Wait: func(ctx context.Context, v plan.View) error { return r.checkAccepted(ctx, v, spec) },
+	}, plan.Step{
+		Name: "renew/cluster-info",
+		Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) { return r.planClusterInfo(ctx, v, spec) },
+	})
+	previous := stepRenew
+	for n := range steps {
+		steps[n].After, previous = []string{previous}, steps[n].Name
+	}
+	return steps
+}
+
+func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, component string) plan.Step {
+	var stopped string
+	return plan.Step{
+		Name: "renew/" + component,
+		Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+			running, err := watcher.ContainerID(ctx, component)
+			switch {
+			case err != nil:
+				return nil, err
+			case running == "": // it reads the new files when the kubelet starts it
+				return []plan.Change{plan.Action{Settles: component}}, nil
+			case !v.Owed(component) && r.reloads(ctx, v, component):
+				return nil, nil
+			}
+			stopped = running
+			return []plan.Change{restartStaticPod(spec, component)}, nil
+		},
+		Wait: func(ctx context.Context, v plan.View) error {
+			watcher.Warn = func(slow finding.Finding) {
+				if component == layout.Etcd {
+					slow = slow.Next("etcd needs most of its members: if other control planes' certificates have expired too, run the same command there now")
+				}
+				v.Warn(slow)
+			}
+			if err := watcher.Replaced(ctx, component, stopped); err != nil {
+				return err
+			}
+			for _, l := range r.listeners(v, component) {
+				if err := kube.Until(ctx, reloadPatience, l.servesItsFile); err != nil {
+					return finding.Errorf(pki.Finding, "%s does not serve %s", component, l.file).Quoting(err.Error()).
+						Next("check which file its manifest mounts there, and what else listens at %s", l.address)
+				}
+				v.Notef("%s serves %s at %s", component, l.file, l.address)
+			}
+			return nil
+		},
+	}
+}
+
+// reloads reports whether a running component can do without a restart.
+func (r Renewal) reloads(ctx context.Context, v plan.View, component string) bool {
+	for _, l := range r.listeners(v, component) {
+		if kube.Until(ctx, reloadPatience, l.servesItsFile) != nil {
+			return false
+		}
+	}
+	if component != layout.APIServer {
+		return true
+	}
+	// An API server that outlives its own loopback certificate stops working, and only a restart renews that.
+	loopback, serving := r.loopbackCert(ctx, v)
+	if loopback != nil && loopback.NotAfter.Before(serving.NotAfter) && time.Since(loopback.NotBefore) > pki.ExpiryNotice {
+		v.Notef("the certificate that %s made for itself expires on %s", component, loopback.NotAfter.Format(time.DateOnly))
+		return false
+	}
+	return true
+}
+
+// loopbackCert returns the running API server's own certificate and its serving one, or nil for both.
+func (i Inventory) loopbackCert(ctx context.Context, v plan.View) (loopback, serving *x509.Certificate) {
+	for _, l := range i.listeners(v, layout.APIServer) {
+		own, ownErr := l.served(ctx, loopbackName)
+		public, publicErr := l.served(ctx, "")
+		if ownErr == nil && publicErr == nil && !own.Equal(public) {
+			return own, public
+		}
+	}
+	return nil, nil
+}
+
+// listener is an address at which a component serves the certificate in a file.
+type listener struct{ address, file string }
+
+// listeners leaves out a port whose flags name a certificate that is not in the inventory.
+func (i Inventory) listeners(v plan.View, component string) []listener {
+	pod := readManifest(v, i.Layout, component)
+	if pod == nil {
+		return nil
+	}
+	flag := func(name string) string { value, _ := render.Flag(pod, name); return value }
+	var all []listener
+	add := func(name, fileFlag, urls string) {
+		c, _ := pki.CertificateNamed(name)
+		first, _, _ := strings.Cut(urls, ",")
+		if address, err := url.Parse(first); err == nil && address.Scheme == "https" && flag(fileFlag) == c.CertPath(i.dir()) {
+			all = append(all, listener{address.Host, flag(fileFlag)})
+		}
+	}
+	switch component {
+	case layout.Etcd:
+		add(pki.EtcdServer, "cert-file", flag("listen-client-urls"))
+		add(pki.EtcdPeer, "peer-cert-file", flag("listen-peer-urls"))
+	case layout.APIServer:
+		health, _ := render.HealthURL(pod)
+		add(pki.APIServer, "tls-cert-file", health)
+	}
+	return all
+}
+
+// served only looks at the certificate: nothing is sent, so there is nothing to verify it for.
+func (l listener) served(ctx context.Context, serverName string) (cert *x509.Certificate, err error) {
+	ctx, cancel := context.WithTimeout(ctx, reloadPatience)
+	defer cancel()
+	dialer := tls.Dialer{Config: &tls.Config{
+		ServerName:         serverName,
+		InsecureSkipVerify: true,
+		VerifyConnection:   func(state tls.ConnectionState) error { cert = state.PeerCertificates[0]; return nil },
+	}}
+	connection, err := dialer.DialContext(ctx, "tcp", l.address)
+	if err == nil {
+		_ = connection.Close()
+	}
+	if cert != nil { // etcd hangs up on a client without a certificate
+		return cert, nil
+	}
+	return nil, err
+}
+
+func (l listener) servesItsFile(ctx context.Context) error {
+	chain, err := pki.ReadFile(os.ReadFile).Certs(l.file)
+	if err != nil || chain == nil {
+		return cmp.Or(err, fmt.Errorf("there is no %s", l.file))
+	}
+	served, err := l.served(ctx, "")
+	if err == nil && !served.Equal(chain[0]) {
+		return fmt.Errorf("it serves another certificate, which expires at %s", served.NotAfter.Format(time.RFC3339))
+	}
+	return err
+}
+
+// localClient connects as a kubeconfig says, but on a control plane to the node's own API server.
+func localClient(spec *config.Spec, file string) (*kube.Client, error) {
+	client, err := kube.FromFile(spec.Layout.Kubeconfig(file))
+	if err != nil || !spec.ControlPlane {
+		return client, err
+	}
+	return client.At(spec.LocalAPIURL()), nil
+}
+
+// checkAccepted proves each kubeconfig: /api is for every user, and for no anonymous one.
+func (r Renewal) checkAccepted(ctx context.Context, v plan.View, spec *config.Spec) error {
+	var accepted []string
+	for _, k := range pki.Kubeconfigs() {
+		if !exists(r.Layout.Kubeconfig(k.File)) {
+			continue
+		}
+		client, err := localClient(spec, k.File)
+		if err == nil {
+			err = kube.Retry(ctx, acceptPatience, func(ctx context.Context) error { _, err := client.Raw(ctx, "/api"); return err })
+		}
+		if err != nil {
+			return finding.Errorf(pki.Finding, "the API server cannot be used with %s", r.Layout.Kubeconfig(k.File)).Quoting(err.Error()).
+				Next("see `%s certs check-expiration` and `%[1]s doctor`, here and on the control planes", spec.Program)
+		}
+		accepted = append(accepted, k.File)
+	}
+	v.Notef("the API server accepts %s", strings.Join(accepted, ", "))
+	return nil
+}
+
+// planClusterInfo gives joining nodes the CA's new certificate, once it has been extended.
+func (r Renewal) planClusterInfo(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	c, _ := pki.CertificateNamed(pki.ClusterCA)
+	if !v.Wrote(c.CertPath(r.dir())) {
+		return nil, nil
+	}
+	ca, err := pki.ReadFile(v.ReadFile).Authority(r.dir(), pki.ClusterCA)
+	if err != nil {
+		return nil, err
+	}
+	v.Warn(finding.Warnf("CertificateExpiry", "the other nodes still hold the CA's old certificate").
+		Next("run this command on the other control planes; copy %s to each worker, and run `%s certs renew all --restart` there", c.CertPath(r.dir()), spec.Program))
+	return kube.Edit(ctx, v, kube.ConfigMaps.In("kube-public").Named(bootstrapapi.ConfigMapClusterInfo), func(info *corev1.ConfigMap) {
+		// One that cannot be read was of no use to a joining node before, either.
+		if kubeconfig, err := clientcmd.Load([]byte(info.Data[bootstrapapi.KubeConfigKey])); err == nil && len(kubeconfig.Clusters) > 0 {
+			for _, cluster := range kubeconfig.Clusters {
+				cluster.CertificateAuthorityData = ca.Refresh(cluster.CertificateAuthorityData)
+			}
+			if content, err := clientcmd.Write(*kubeconfig); err == nil {
+				info.Data[bootstrapapi.KubeConfigKey] = string(content)
+			}
+		}
+	})
+}
