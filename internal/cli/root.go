@@ -68,6 +68,9 @@ func (a *app) rootCommand() *cobra.Command {
 
 	root.AddCommand(
 		a.initCommand(),
+		a.tokenCommand(),
+		a.certsCommand(),
+		a.kubeconfigCommand(),
 		a.joinCommand(),
 		a.resetCommand(),
 		a.configCommand(),

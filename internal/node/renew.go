@@ -39,13 +39,13 @@ type Renewal struct {
 	Token string
 }
 
-// Run renews the certificates.
-func (r Renewal) Run(ctx context.Context) error {
+// Run returns the names of the certificates that it renewed.
+func (r Renewal) Run(ctx context.Context) (renewed []string, err error) {
 	for field, period := range map[string]*metav1.Duration{
 		"certificateValidityPeriod": r.Cluster.CertificateValidityPeriod, "caCertificateValidityPeriod": r.Cluster.CACertificateValidityPeriod,
 	} {
 		if period != nil && period.Duration <= 0 {
-			return finding.Errorf(config.Invalid, "%s is %s, so nothing renewed would be valid", field, period.Duration).
+			return nil, finding.Errorf(config.Invalid, "%s is %s, so nothing renewed would be valid", field, period.Duration).
 				Next("pass --config with a ClusterConfiguration that has a positive period")
 		}
 	}
@@ -55,7 +55,7 @@ func (r Renewal) Run(ctx context.Context) error {
 	if r.Restart {
 		spec, err := r.localSpec(ctx)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if !spec.ControlPlane { // a worker has none of these files
 			steps[0].Plan = nil
@@ -66,11 +66,20 @@ func (r Renewal) Run(ctx context.Context) error {
 	ca, _ := pki.CertificateNamed(pki.ClusterCA)
 	s, err := r.Options.open(r.Layout, operation, ca.CertPath(r.dir()))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer s.unlock()
 	s.Store = store
-	return s.run(ctx, steps)
+	steps[0].Wait = func(_ context.Context, v plan.View) error {
+		for _, renewable := range pki.Renewables(r.dir(), r.Layout.KubernetesDir()) {
+			if v.Wrote(renewable.Path) {
+				renewed = append(renewed, renewable.Name)
+			}
+		}
+		return nil
+	}
+	err = s.run(ctx, steps)
+	return renewed, err
 }
 
 // planFiles plans every file before any is written, so that a damaged one stops the run with nothing changed.

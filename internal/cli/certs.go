@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+)
+
+func (a *app) certsCommand() *cobra.Command {
+	cmd := group("certs", "Inspect and renew this node's certificates",
+		a.checkExpirationCommand(), a.renewCommand(), a.autoRenewCommand(), a.generateCSRCommand(), &cobra.Command{
+			Use: "certificate-key", Short: "Print a random value for --certificate-key", Args: cobra.NoArgs,
+			Run: func(*cobra.Command, []string) { a.ui.Printf("%s\n", pki.NewCertificateKey()) },
+		})
+	cmd.Aliases = []string{"certificates"}
+	return cmd
+}
+
+// warnOfExpiry is for commands that work on a node which is already in a cluster. It reads only files.
+func (a *app) warnOfExpiry() {
+	a.ui.Findings(node.NewInventory(nil, "").ExpiryWarnings(a.name, time.Now())...)
+}
+
+// inventoryFlags say where a node's certificates and their settings are.
+type inventoryFlags struct{ certDir, config, kubeconfig string }
+
+func (f *inventoryFlags) declare(flags *pflag.FlagSet) {
+	l := host.Layout()
+	flags.StringVar(&f.certDir, "cert-dir", l.PKIDir(), "The folder of the certificates, if not the one that the cluster uses")
+	flags.StringVar(&f.config, "config", "", "Take the ClusterConfiguration from this file, not from the cluster")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", l.Kubeconfig(layout.AdminConf), "The kubeconfig with which to read the cluster's configuration")
+}
+
+// inventory goes on without the cluster's configuration when that cannot be read.
+func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (node.Inventory, error) {
+	var cluster *config.ClusterConfiguration
+	if f.config != "" {
+		file, err := a.loadConfig(f.config)
+		if err == nil {
+			err = file.Require(config.InitKind, config.ClusterKind)
+		}
+		if err != nil {
+			return node.Inventory{}, err
+		}
+		cluster = file.Cluster
+	} else {
+		var err error
+		if cluster, err = node.StoredCluster(cmd.Context(), f.kubeconfig); err != nil {
+			a.ui.Notef("Going by this node's files, since the cluster's configuration cannot be read: %v", err)
+		}
+	}
+	if !cmd.Flags().Changed("cert-dir") {
+		return node.NewInventory(cluster, ""), nil
+	}
+	return node.NewInventory(cluster, f.certDir), nil
+}
+
+func (a *app) reportProgress(event plan.Event) { a.report(event, false) }
+
+func (a *app) generateCSRCommand() *cobra.Command {
+	var configPath, certDir, kubeconfigDir string
+	cmd := &cobra.Command{
+		Use:   "generate-csr",
+		Short: "Make keys and signing requests, for a CA whose key is kept elsewhere",
+		Long: "Make a key and a signing request (.csr) for each certificate and kubeconfig of a control plane.\n" +
+			"Put each signed certificate beside its key as .crt; give each kubeconfig its certificate and the CA's.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			spec, err := a.controlPlaneSpec(cmd.Context(), configPath, certDir)
+			if err != nil {
+				return err
+			}
+			return node.GenerateRequests(cmd.Context(), spec, cmp.Or(kubeconfigDir, spec.Layout.KubernetesDir()), a.reportProgress)
+		},
+	}
+	cmd.Flags().StringVar(&configPath, "config", "", "Take names and addresses from this config file")
+	cmd.Flags().StringVar(&certDir, "cert-dir", "", "The folder for the certificates' keys and requests")
+	cmd.Flags().StringVar(&kubeconfigDir, "kubeconfig-dir", host.Layout().KubernetesDir(), "The folder for the kubeconfigs and their requests")
+	return cmd
+}
+
+// controlPlaneSpec resolves a config file, or the defaults, for a command that only signs or requests certificates.
+func (a *app) controlPlaneSpec(ctx context.Context, configPath, certDir string) (*config.Spec, error) {
+	file, err := a.loadConfig(configPath)
+	if err == nil {
+		err = file.Require(config.InitKind, config.ClusterKind)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if certDir != "" {
+		file.Cluster = cmp.Or(file.Cluster, &config.ClusterConfiguration{})
+		if file.Cluster.CertificatesDir, err = filepath.Abs(certDir); err != nil {
+			return nil, finding.Errorf("", "cannot use --cert-dir %s", certDir).Quoting(err.Error())
+		}
+	}
+	spec, findings := node.InitSpec(ctx, file, node.Need{Program: a.name})
+	return spec, a.judge(findings)
+}

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	bootstraputil "k8s.io/cluster-bootstrap/token/util"
+
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/pki"
+)
+
+type renewFlags struct {
+	inventoryFlags
+	renewal node.Renewal
+	ifDue   bool
+}
+
+func (a *app) renewCommand() *cobra.Command {
+	command := func(use, short, only string) (*cobra.Command, *renewFlags) {
+		f := &renewFlags{renewal: node.Renewal{Only: only}}
+		cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return a.renew(cmd, f) }}
+		f.declare(cmd.Flags())
+		return cmd, f
+	}
+	all, f := command("all", "Renew every certificate whose CA's key is on this node", "")
+	all.Flags().BoolVar(&f.renewal.Restart, "restart", false, "Also restart what does not reload and check what is served; rescues a node whose certificates have expired")
+	all.Flags().BoolVar(&f.renewal.ExtendCAs, "extend-cas", false, "With --restart: also sign the CAs again, with the same keys; one that has expired always is")
+	all.Flags().StringVar(&f.renewal.Token, "token", "", "With --restart: a bootstrap token, with which a worker's kubelet replaces a certificate that has expired")
+	all.Flags().BoolVar(&f.ifDue, "if-due", false, "Do nothing until a certificate has under a third of its life left, and then take turns with the other control planes")
+
+	renew := group("renew", "Renew certificates, keeping their subjects and names", all)
+	for _, r := range pki.Renewables("", "") {
+		one, _ := command(r.Name, "Renew "+r.Purpose, r.Name)
+		renew.AddCommand(one)
+	}
+	return renew
+}
+
+func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
+	ctx, renewal := cmd.Context(), f.renewal
+	switch {
+	case !renewal.Restart && (renewal.ExtendCAs || renewal.Token != ""):
+		return finding.Errorf("", "--extend-cas and --token take effect only through restarts").Next("add --restart")
+	case renewal.Token != "" && !bootstraputil.IsValidBootstrapToken(renewal.Token):
+		return finding.Errorf("", "the value of --token is not a bootstrap token").Next("run `%s token create` on a control plane", a.name)
+	}
+	var err error
+	if renewal.Inventory, err = a.inventory(cmd, &f.inventoryFlags); err != nil {
+		return err
+	}
+	if f.ifDue {
+		if due, err := renewal.Due(ctx, time.Now()); err != nil {
+			return err
+		} else if !due {
+			a.ui.Progress("renew", "nothing is due")
+			a.ui.Findings(renewal.ExpiryWarnings(a.name, time.Now())...)
+			return nil
+		}
+		release, err := node.TakeRenewalTurn(ctx, f.kubeconfig, func(text string) { a.ui.Progress("renew", text) })
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+
+	renewal.Options = node.Options{Program: a.name, Report: a.reportProgress}
+	renewed, err := renewal.Run(ctx)
+	if err != nil {
+		return err
+	}
+	wrote := func(file string) bool { return slices.Contains(renewed, file) }
+	if wrote(layout.AdminConf) {
+		a.ui.Printf("Copies of admin.conf, such as ~/.kube/config, still hold the old certificate.\n")
+	}
+	if !renewal.Restart && (wrote(layout.ControllerManagerConf) || wrote(layout.SchedulerConf)) {
+		a.ui.Printf("The controller manager and the scheduler keep their old certificates until they restart: `%s certs renew all --restart` sees to that.\n", a.name)
+	}
+	a.ui.Findings(renewal.ExpiryWarnings(a.name, time.Now())...)
+	return nil
+}
+
+func (a *app) autoRenewCommand() *cobra.Command {
+	var f inventoryFlags
+	options := node.Options{Program: a.name, Report: a.reportProgress}
+	enable := &cobra.Command{
+		Use: "enable", Short: "Install a systemd timer that renews this node's certificates ahead of expiry", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			inventory, err := a.inventory(cmd, &f)
+			if err != nil {
+				return err
+			}
+			command, err := renewalCommand(cmd)
+			if err != nil {
+				return err
+			}
+			return node.AutoRenewal{Inventory: inventory, Options: options, Command: command}.Enable(cmd.Context())
+		},
+	}
+	f.declare(enable.Flags())
+	return group("auto-renew", "Renew this node's certificates on a timer", enable, &cobra.Command{
+		Use: "disable", Short: "Remove the timer", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return node.AutoRenewal{Options: options}.Disable(cmd.Context())
+		},
+	})
+}
+
+// renewalCommand is what the timer runs: this binary, with the paths that enable was given.
+func renewalCommand(enable *cobra.Command) ([]string, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	command := []string{program, "certs", "renew", "all", "--restart", "--if-due"}
+	for _, name := range []string{"cert-dir", "config", "kubeconfig"} {
+		if flag := enable.Flags().Lookup(name); flag.Changed && flag.Value.String() != "" {
+			path, err := filepath.Abs(flag.Value.String())
+			if err != nil {
+				return nil, err
+			}
+			command = append(command, "--"+name+"="+path)
+		}
+	}
+	return command, nil
+}

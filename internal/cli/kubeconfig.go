@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/pki"
+)
+
+func (a *app) kubeconfigCommand() *cobra.Command {
+	var (
+		configPath, name, token string
+		groups                  []string
+		validity                time.Duration
+	)
+	user := &cobra.Command{
+		Use:     "user",
+		Short:   "Print a kubeconfig for another user",
+		Long:    "Print a kubeconfig for another user. A certificate cannot be revoked: give it a short life, and its rights through RBAC.",
+		Example: "  " + a.name + " kubeconfig user --client-name ada --org developers --validity-period 168h > ada.conf",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case name == "":
+				return finding.Errorf("", "the user has no name").Next("pass --client-name")
+			case validity <= 0:
+				return finding.Errorf("", "--validity-period is %s, so the certificate would never be valid", validity).Next("give a length such as 24h")
+			case token != "" && (cmd.Flags().Changed("org") || cmd.Flags().Changed("validity-period")):
+				a.ui.Findings(finding.Warnf("", "--org and --validity-period describe a certificate, and with --token there is none"))
+			case validity > pki.DefaultValidity:
+				a.ui.Findings(finding.Warnf("", "the certificate is valid for over a year, and cannot be revoked"))
+			}
+			spec, err := a.controlPlaneSpec(cmd.Context(), configPath, "")
+			if err != nil {
+				return err
+			}
+			kubeconfig, err := node.UserKubeconfig(spec, pki.Client(name, groups...), token, validity)
+			if err != nil {
+				return err
+			}
+			if configPath == "" {
+				a.warnOfOtherServer(spec)
+			}
+			a.warnOfExpiry()
+			a.ui.Printf("%s", kubeconfig)
+			return nil
+		},
+	}
+	flags := user.Flags()
+	flags.StringVar(&name, "client-name", "", "The user's name, which becomes the certificate's common name")
+	flags.StringSliceVar(&groups, "org", nil, "The user's groups, which become the certificate's organizations")
+	flags.StringVar(&token, "token", "", "Use this bearer token, and make no certificate")
+	flags.DurationVar(&validity, "validity-period", pki.DefaultValidity, "How long the certificate lasts")
+	flags.StringVar(&configPath, "config", "", "Take the cluster's name, address and certificate folder from this config file")
+	return group("kubeconfig", "Make kubeconfig files", user)
+}
+
+// warnOfOtherServer speaks up when the default address, this node's, is not the one that the cluster goes by.
+func (a *app) warnOfOtherServer(spec *config.Spec) {
+	admin, _ := pki.ReadFile(os.ReadFile).Kubeconfig(spec.Layout.Kubeconfig(layout.AdminConf))
+	if admin == nil {
+		return
+	}
+	if cluster, _, err := pki.Current(admin); err == nil && cluster.Server != spec.ControlPlaneURL() {
+		a.ui.Findings(finding.Warnf("", "this kubeconfig dials %s, and admin.conf dials %s", spec.ControlPlaneURL(), cluster.Server).
+			Next("pass the cluster's config file with --config"))
+	}
+}
