@@ -1,0 +1,214 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	system "k8s.io/system-validators/validators"
+
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/finding"
+)
+
+const etcdManifest = `{kind: Pod, metadata: {name: etcd, namespace: kube-system}, spec: {containers: [{name: etcd, command: [etcd, --data-dir=/var/lib/etcd]}]}}`
+
+func refusing(err error, prefixes ...string) func(*fakeHost) {
+	return func(h *fakeHost) {
+		h.bind = func(address string) error {
+			for _, prefix := range prefixes {
+				if strings.HasPrefix(address, prefix) {
+					return err
+				}
+			}
+			return nil
+		}
+	}
+}
+
+func writing(path, content string) func(*fakeHost) {
+	return func(h *fakeHost) { h.write(path, content) }
+}
+
+func proxyEnv(noProxy string) func(*config.Facts) {
+	return func(f *config.Facts) {
+		f.ProxyEnv = []corev1.EnvVar{{Name: "https_proxy", Value: "http://me:secret@proxy.example.com:3128"}, {Name: "NO_PROXY", Value: noProxy}}
+	}
+}
+
+func kubeletAt(version string) func(*config.Facts) {
+	return func(f *config.Facts) { f.KubeletVersion = version }
+}
+
+func usedBefore(h *fakeHost) {
+	h.write("/etc/kubernetes/manifests/etcd.yaml", etcdManifest)
+	h.write("/var/lib/etcd/member/x", "")
+	refusing(syscall.EADDRINUSE, ":2379", ":10250")(h)
+}
+
+func TestInit(t *testing.T) {
+	for name, c := range map[string]struct {
+		cluster, registration, kubelet string
+		spoil                          func(*fakeHost)
+		facts                          func(*config.Facts)
+		own                            Own
+		want                           []string
+	}{
+		"sound": {},
+		"not root": {spoil: func(h *fakeHost) {
+			h.privileged = func() finding.List { return finding.List{finding.Errorf("IsPrivilegedUser", "no").Next("sudo")} }
+		}, want: []string{"error IsPrivilegedUser"}},
+		"small": {spoil: func(h *fakeHost) { h.cpus = 1; h.write("/proc/meminfo", "MemTotal: 1024000 kB") }, want: []string{"error NumCPU", "error Mem: ... 1000 MiB"}},
+		"no commands": {spoil: func(h *fakeHost) { h.lookPath = func(string) (string, error) { return "", exec.ErrNotFound } },
+			want: []string{"error FileExisting-losetup", "error FileExisting-mount", "error FileExisting-cp"}},
+		"no forwarding": {cluster: "networking: {podSubnet: 'fd00::/56'}", spoil: writing("/proc/sys/net/ipv4/ip_forward", "0"),
+			want: []string{"error FileContent--proc-sys-net-ipv4-ip_forward:", "error FileContent--proc-sys-net-ipv6-conf-default-forwarding:"}},
+		"unknown name": {spoil: func(h *fakeHost) {
+			h.lookupHost = func(context.Context, string) ([]string, error) { return nil, &net.DNSError{IsNotFound: true} }
+		}, want: []string{"warning Hostname"}},
+		"firewalld": {spoil: func(h *fakeHost) {
+			h.output = func(context.Context, string, ...string) ([]byte, error) { return []byte("active\n"), nil }
+		}, want: []string{"warning Firewalld ... 6443"}},
+		"service off": {spoil: func(h *fakeHost) { h.service.status.Enabled = false }, want: []string{"warning Service-Kubelet ... enable it"}},
+		"no service":  {spoil: func(h *fakeHost) { h.service.status.Installed = false }, want: []string{"warning Service-Kubelet ... install"}},
+
+		"no kubelet":    {facts: kubeletAt(""), want: []string{"error KubeletVersion"}},
+		"newer kubelet": {cluster: "kubernetesVersion: v1.33.4", want: []string{"error KubeletVersion ... c.yaml:3"}},
+		"old kubelet":   {cluster: "kubernetesVersion: v1.34.3", facts: kubeletAt("v1.30.0"), want: []string{"error KubeletVersion ... three minors"}},
+		"newer minor":   {facts: kubeletAt("v1.38.0"), want: []string{"error KubernetesVersion", "error ContainerRuntimeVersion"}},
+		"old runtime":   {facts: kubeletAt("v1.35.0"), want: []string{"warning ContainerRuntimeVersion"}},
+
+		"no runtime":   {spoil: func(h *fakeHost) { h.statusErr = cri.ErrUnreachable }, want: []string{"error CRI: no container runtime"}},
+		"not ready":    {spoil: func(h *fakeHost) { h.status.Runtime = cri.Condition{Message: "why"} }, want: []string{"error CRI ... why"}},
+		"no CRI":       {spoil: func(h *fakeHost) { h.statusErr = cri.ErrNoCRI }, want: []string{"error CRI ... does not serve"}},
+		"CRI disabled": {spoil: func(h *fakeHost) { h.statusErr = cri.ErrNoCRI; h.write(containerdConfig, `disabled_plugins = ["cri"]`) }, want: []string{"error CRI ... plugin is disabled ... config.toml"}},
+
+		"cgroupfs kubelet":       {kubelet: "cgroupDriver: cgroupfs", want: []string{"error CgroupDriver ... c.yaml:12 ... cgroupDriver: systemd"}},
+		"kubelet that adopts":    {kubelet: "cgroupDriver: cgroupfs", spoil: func(h *fakeHost) { h.status.HasRuntimeConfig = true }},
+		"cgroupfs runtime on v1": {spoil: func(h *fakeHost) { h.status.CgroupDriver = "cgroupfs" }, want: []string{"warning CgroupDriver ... SystemdCgroup"}},
+		"cgroupfs runtime on v2": {spoil: func(h *fakeHost) {
+			h.status.CgroupDriver = "cgroupfs"
+			h.write("/sys/fs/cgroup/cgroup.controllers", "")
+		}, want: []string{"error CgroupDriver"}},
+
+		"swap":             {spoil: (*fakeHost).swapOn, want: []string{"error Swap ... /swap.img"}},
+		"swap allowed":     {spoil: (*fakeHost).swapOn, kubelet: "failSwapOn: false"},
+		"swap's flag wins": {spoil: (*fakeHost).swapOn, kubelet: "failSwapOn: false", registration: "kubeletExtraArgs: [{name: fail-swap-on, value: 'true'}]", want: []string{"error Swap ... c.yaml:8"}},
+		"swap in a default": {spoil: func(h *fakeHost) {
+			h.swapOn()
+			h.write("/etc/default/kubelet", `KUBELET_EXTRA_ARGS="--fail-swap-on=false"`)
+		}},
+		"swap in a comment": {spoil: func(h *fakeHost) { h.swapOn(); h.write("/etc/default/kubelet", `# --fail-swap-on=false`) }, want: []string{"error Swap"}},
+		"swap in a drop-in": {spoil: func(h *fakeHost) {
+			h.swapOn()
+			h.write("/etc/systemd/system/kubelet.service.d/20.conf", "ExecStart=kubelet --config-dir /k.d")
+			h.write("/k.d/1.conf", "failSwapOn: false")
+		}},
+
+		"loopback resolver": {spoil: writing("/etc/resolv.conf", "nameserver 127.0.0.53"), want: []string{"warning ResolvConf ... 127.0.0.53"}},
+		"systemd-resolved": {facts: func(f *config.Facts) { f.SystemdResolved = true }, spoil: func(h *fakeHost) {
+			h.write("/etc/resolv.conf", "nameserver 127.0.0.53")
+			h.write("/run/systemd/resolve/resolv.conf", "nameserver 192.0.2.53")
+		}},
+		"no resolver file": {kubelet: "resolvConf: /nonesuch", want: []string{"warning ResolvConf ... /nonesuch"}},
+
+		"proxy": {cluster: "controlPlaneEndpoint: api.example.com", facts: proxyEnv("10.96.0.0/16"),
+			want: []string{"warning HTTPProxy: ... proxy proxy.example.com:3128 ... add 192.0.2.10", "warning HTTPProxyCIDR ... add 10.96.0.0/12", "warning NoProxy ... add .svc,api.example.com"}},
+		"proxy bypassed": {facts: proxyEnv("192.0.2.0/24,10.0.0.0/8,.svc")},
+
+		"disk full":        {spoil: func(h *fakeHost) { h.free = 0 }, want: []string{"error DiskSpace ... /var/lib/kubelet", "error DiskSpace ... /var/lib/etcd"}},
+		"disk nearly full": {spoil: func(h *fakeHost) { h.free = 5 << 30 }, want: []string{"warning DiskSpace ... 10%"}},
+		"eviction off":     {spoil: func(h *fakeHost) { h.free = 5 << 30 }, kubelet: "evictionHard: {nodefs.available: 0%}"},
+		"eviction by flag": {registration: "kubeletExtraArgs: [{name: eviction-hard, value: 'nodefs.available<60Gi,memory.available<1Gi'}]", want: []string{"warning DiskSpace ... 60Gi"}},
+
+		"a node already": {spoil: usedBefore, want: []string{"error Port-10250", "error FileAvailable--etc-kubernetes-manifests-etcd.yaml: ... slipway reset",
+			"error DirAvailable--var-lib-etcd:", "error Port-2379"}},
+		"our own run":     {spoil: usedBefore, own: wrote{"/etc/kubernetes/manifests/etcd.yaml", "/var/lib/kubelet/config.yaml"}},
+		"partly our own":  {spoil: usedBefore, own: wrote{"/etc/kubernetes/manifests/etcd.yaml"}, want: []string{"error Port-10250"}},
+		"second manifest": {spoil: writing("/etc/kubernetes/manifests/etcd.yaml.bak", etcdManifest), want: []string{"error DuplicateManifest ... etcd.yaml.bak"}},
+		"hidden manifest": {spoil: writing("/etc/kubernetes/manifests/.etcd.yaml.swp", etcdManifest)},
+
+		"every port":            {spoil: refusing(syscall.EADDRINUSE, ":"), want: []string{"Port-10250", "Port-6443", "Port-10257", "Port-10259", "Port-2379", "Port-2380"}},
+		"a moved port":          {cluster: flagOf("scheduler", "secure-port", "20259"), spoil: refusing(syscall.EADDRINUSE, ":10259", ":20259"), want: []string{"error Port-20259"}},
+		"beside a balancer":     {cluster: flagOf("apiServer", "bind-address", "192.0.2.10"), spoil: refusing(syscall.EADDRINUSE, ":6443")},
+		"foreign address":       {spoil: refusing(syscall.EADDRNOTAVAIL, "192.0.2.10:"), want: []string{"error AdvertiseAddress ... etcd ... c.yaml:7"}},
+		"address of NAT's side": {cluster: "etcd: {local: {extraArgs: [{name: listen-client-urls, value: 'https://0.0.0.0:2379'}, {name: listen-peer-urls, value: 'https://0.0.0.0:2380'}]}}", spoil: refusing(syscall.EADDRNOTAVAIL, "192.0.2.10:"), want: []string{"warning AdvertiseAddress"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, facts := soundHost(t), testFacts()
+			if c.spoil != nil {
+				c.spoil(h)
+			}
+			if c.facts != nil {
+				c.facts(&facts)
+			}
+			spec := initSpec(t, initFile(c.cluster, c.registration)+kubeletDocument(c.kubelet), facts)
+			expect(t, h.init(t.Context(), spec, c.own), c.want...)
+		})
+	}
+}
+
+func TestAPortNamesItsHolderEvenOnOurOwnRun(t *testing.T) {
+	open, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = open.Close() }()
+	port := open.Addr().(*net.TCPAddr).Port
+	check := func(program string) finding.List {
+		return thisMachine().port(&subject{}, listener{program: program, address: "127.0.0.1", port: port, ours: true})(t.Context())
+	}
+	expect(t, check("kube-apiserver"), fmt.Sprintf("error Port-%d ... by check.test (process %d)", port, os.Getpid()))
+	expect(t, check("check.test"))
+}
+
+type verdict struct{ warnings, errs []error }
+
+func (verdict) Name() string                                 { return "kernel" }
+func (v verdict) Validate(system.SysSpec) ([]error, []error) { return v.warnings, v.errs }
+
+func TestSystemVerification(t *testing.T) {
+	expect(t, verifySystem(system.SysSpec{}, []system.Validator{verdict{}, verdict{[]error{errors.New("old")}, []error{errors.New("no MEMCG")}}}),
+		"error SystemVerification ... no MEMCG", "warning SystemVerification ... old")
+}
+
+func TestJoin(t *testing.T) {
+	h, facts := soundHost(t), testFacts()
+	join, _ := load(t, joinFile).JoinConfig(facts)
+	h.swapOn() // the cluster's failSwapOn is not known yet
+	expect(t, h.join(t.Context(), facts, join, nil))
+
+	for _, file := range []string{"bootstrap-kubelet.conf", "kubelet.conf", "pki/ca.crt"} {
+		h.write("/etc/kubernetes/"+file, "")
+	}
+	expect(t, h.join(t.Context(), facts, join, nil), "error FileAvailable--etc-kubernetes-bootstrap-kubelet.conf:",
+		"error FileAvailable--etc-kubernetes-kubelet.conf:", "error FileAvailable--etc-kubernetes-pki-ca.crt:")
+
+	// A control plane's CA may have been copied by hand.
+	join.ControlPlane = &config.JoinControlPlane{}
+	proxyEnv("")(&facts)
+	expect(t, h.join(t.Context(), facts, join, wrote{"/etc/kubernetes/bootstrap-kubelet.conf", "/var/lib/kubelet/config.yaml"}), "warning HTTPProxy: ... 192.0.2.10")
+}
+
+func TestRunning(t *testing.T) {
+	h := soundHost(t)
+	usedBefore(h)
+	h.swapOn()
+	h.write("/var/lib/kubelet/config.yaml", "cgroupDriver: systemd\nfailSwapOn: false")
+	h.write("/etc/kubernetes/kubelet.conf", "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'https://192.0.2.10:6443'}}]}")
+	expect(t, h.running(t.Context(), testFacts()))
+
+	h.write("/var/lib/kubelet/kubeadm-flags.env", `KUBELET_KUBEADM_ARGS="--fail-swap-on=true"`)
+	h.write("/etc/kubernetes/manifests/etcd.old", etcdManifest)
+	h.write("/proc/sys/net/ipv4/ip_forward", "0")
+	h.free = 100 << 20
+	expect(t, h.running(t.Context(), testFacts()), "error DuplicateManifest", "error FileContent", "error DiskSpace ... /var/lib/etcd", "error Swap", "warning DiskSpace")
+}
