@@ -98,7 +98,7 @@ func TestConfig(t *testing.T) {
 			want: []string{"error ... kube-proxy 1.34 ... locked to true"}},
 		"kubelet flag": {registration: "kubeletExtraArgs: [{name: network-plugin, value: cni}, {name: max-pods, value: '\"20\"'}]", want: []string{"error ... --network-plugin ... c.yaml:8"}},
 		"labels": {registration: "kubeletExtraArgs: [{name: node-labels, value: 'node-role.kubernetes.io/worker=,k8s.io/a=b,node.kubernetes.io/a=b,notk8s.io/a=b,bare,a=b c'}]",
-			want: []string{"label node-role.kubernetes.io/worker ... kubectl label", "label k8s.io/a", `"bare"`, `"a=b c"`}},
+			want: []string{"label node-role.kubernetes.io/worker ... kubectl label", "label k8s.io/a", `"a=b c"`}},
 		"mounted":            {cluster: audit + "[{name: a, hostPath: /srv, mountPath: /etc/audit/}]"},
 		"a neighbour folder": {cluster: audit + "[{name: a, hostPath: /srv, mountPath: /etc/aud}]", want: []string{"error ... /etc/audit/p.yaml ... c.yaml:4 ... apiServer.extraVolumes"}},
 		"the host's path":    {cluster: audit + "[{name: a, hostPath: /etc/audit, mountPath: /in}]", want: []string{"error ... /in/p.yaml"}},

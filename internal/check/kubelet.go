@@ -48,6 +48,9 @@ func (m *machine) kubeletWith(document config.Document, args []config.Arg) *kube
 	for _, file := range append(files, "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/etc/conf.d/kubelet") {
 		kubelet.args = append(kubelet.args, flagsIn(m.text(file))...)
 	}
+	for i, arg := range kubelet.args {
+		kubelet.args[i].Name = strings.ReplaceAll(arg.Name, "_", "-") // the kubelet takes either
+	}
 	if dir := kubelet.text("config-dir", ""); dir != "" {
 		for _, file := range m.dropIns(dir) {
 			maps.Copy(kubelet.document, parseDocument([]byte(m.text(file))))

@@ -195,7 +195,7 @@ func kubeletLabels(flags []setting) finding.List {
 }
 
 func refusedLabel(pair string) (finding.Finding, bool) {
-	key, value, complete := strings.Cut(pair, "=")
+	key, value, _ := strings.Cut(pair, "=")
 	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 	namespace, _, namespaced := strings.Cut(key, "/")
 	reserved := namespaced && (strings.HasSuffix("."+namespace, ".kubernetes.io") || strings.HasSuffix("."+namespace, ".k8s.io"))
@@ -204,7 +204,7 @@ func refusedLabel(pair string) (finding.Finding, bool) {
 	case reserved && !kubeletapis.IsKubeletLabel(key):
 		return finding.Errorf(config.Invalid, "a kubelet may not give itself the label %s, and exits at start", key).
 			Next("remove it, and once the node has joined run 'kubectl label node NAME %s=%s'; or use a label under node.kubernetes.io/ or your own domain", key, value), true
-	case !complete || len(problems) > 0:
+	case len(problems) > 0:
 		return finding.Errorf(config.Invalid, "the kubelet cannot read the label %q", pair).Quoting(problems...).
 			Next("write each label as key=value, with commas between them; the value may be empty"), true
 	}

@@ -104,7 +104,7 @@ func TestInit(t *testing.T) {
 		"swap's flag wins": {spoil: (*fakeHost).swapOn, kubelet: "failSwapOn: false", registration: "kubeletExtraArgs: [{name: fail-swap-on, value: 'true'}]", want: []string{"error Swap ... c.yaml:8"}},
 		"swap in a default": {spoil: func(h *fakeHost) {
 			h.swapOn()
-			h.write("/etc/default/kubelet", `KUBELET_EXTRA_ARGS="--fail-swap-on=false"`)
+			h.write("/etc/default/kubelet", `KUBELET_EXTRA_ARGS="--fail_swap_on=false"`)
 		}},
 		"swap in a comment": {spoil: func(h *fakeHost) { h.swapOn(); h.write("/etc/default/kubelet", `# --fail-swap-on=false`) }, want: []string{"error Swap"}},
 		"swap in a drop-in": {spoil: func(h *fakeHost) {
