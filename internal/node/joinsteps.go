@@ -3,10 +3,12 @@ package node
 import (
 	"context"
 	"os"
+	"path"
 	"slices"
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -142,6 +144,12 @@ func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster found
 	// The kubelet notices a new manifest at once only in a folder that was there when it started.
 	if dir := spec.Layout.ManifestsDir(); !exists(dir) {
 		changes = append(changes, plan.Action{Name: "make " + dir, Do: func(context.Context) error { return os.MkdirAll(dir, 0o700) }})
+	}
+	// Windows ignores the mode that the kubelet gives its keys: they get their folder's ACL.
+	if dir := path.Dir(spec.Layout.KubeletClientCert()); spec.Layout.Windows() && !v.Exists(kubeletConf) {
+		changes = append(changes, plan.Action{
+			Name: "keep " + dir + " to SYSTEM and Administrators", Do: func(context.Context) error { return atomicfile.PrivateDir(dir) },
+		})
 	}
 	files, err := planKubeletFiles(spec)
 	return append(changes, files...), err

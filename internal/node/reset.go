@@ -6,8 +6,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"slipway/internal/config"
@@ -165,10 +163,13 @@ func (r *resetRun) planStop(_ context.Context, v plan.View) ([]plan.Change, erro
 
 func (r *resetRun) planFiles(_ context.Context, v plan.View) ([]plan.Change, error) {
 	l := r.facts.Layout
-	// When this fails nothing is deleted: a volume that is still mounted holds a user's data.
-	changes := []plan.Change{plan.Action{Name: "unmount what is below " + l.KubeletDir(), Do: func(context.Context) error {
-		return host.UnmountBelow(l.KubeletDir(), r.reset.UnmountFlags...)
-	}}}
+	var changes []plan.Change
+	if !l.Windows() {
+		// When this fails nothing is deleted: a volume that is still mounted holds a user's data.
+		changes = append(changes, plan.Action{Name: "unmount what is below " + l.KubeletDir(), Do: func(context.Context) error {
+			return host.UnmountBelow(l.KubeletDir(), r.reset.UnmountFlags...)
+		}})
+	}
 	journals, _ := filepath.Glob(journalPath(l, "*")) // the pattern is well formed
 	files := append(journals, statePath(l))
 	for _, name := range []string{layout.AdminConf, layout.SuperAdminConf, layout.KubeletConf, layout.BootstrapKubeletConf, layout.ControllerManagerConf, layout.SchedulerConf} {
@@ -188,7 +189,7 @@ func (r *resetRun) planFiles(_ context.Context, v plan.View) ([]plan.Change, err
 		}
 		changes = append(changes, emptied...)
 	}
-	if accounts, err := readAccounts(v); err == nil {
+	if accounts, err := readAccounts(v); err == nil && !l.Windows() {
 		if without := accounts.WithoutRootless(); !bytes.Equal(without.Passwd, accounts.Passwd) || !bytes.Equal(without.Group, accounts.Group) {
 			changes = append(changes, planAccounts(without)...)
 		}
@@ -198,8 +199,12 @@ func (r *resetRun) planFiles(_ context.Context, v plan.View) ([]plan.Change, err
 
 func (r *resetRun) planEmpty(dir string) ([]plan.Change, error) {
 	l := r.facts.Layout
-	prefix := strings.TrimSuffix(filepath.ToSlash(filepath.Clean(dir)), "/") + "/"
-	if slices.ContainsFunc([]string{l.KubernetesDir(), l.StateDir()}, func(inner string) bool { return strings.HasPrefix(inner, prefix) }) {
+	holds := func(inner string) bool {
+		// Rel knows that Windows ignores case and takes either slash.
+		below, err := filepath.Rel(dir, inner)
+		return err == nil && below != "." && filepath.IsLocal(below)
+	}
+	if holds(l.KubernetesDir()) || holds(l.StateDir()) {
 		return nil, finding.Errorf("", "will not empty %s, which holds more than Kubernetes' files", dir).Next("check --cert-dir and etcd's data folder")
 	}
 	if entries, err := os.ReadDir(dir); len(entries) == 0 && (err == nil || os.IsNotExist(err)) {

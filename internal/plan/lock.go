@@ -1,17 +1,17 @@
 package plan
 
 import (
-	"os"
 	"path/filepath"
 
 	"github.com/gofrs/flock"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
 )
 
 // Lock keeps a second run off the node until unlock is called or the process ends, however it ends.
 func Lock(path string) (unlock func(), err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	if err := atomicfile.PrivateDir(filepath.Dir(path)); err != nil {
 		return nil, explainWrite(path, err)
 	}
 	lock := flock.New(path)
