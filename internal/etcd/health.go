@@ -107,6 +107,12 @@ func (h Health) member(id ID) (MemberHealth, bool) {
 	return MemberHealth{}, false
 }
 
+// Works reports whether a member answers and has a leader.
+func (h Health) Works(id ID) bool {
+	member, listed := h.member(id)
+	return listed && member.Problem == ""
+}
+
 // nobody is an ID that etcd never gives out.
 const nobody ID = 0
 

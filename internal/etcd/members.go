@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -154,8 +155,17 @@ func (c *Client) Promote(ctx context.Context, peerURLs []string) error {
 var ErrLastMember = errors.New("it is the last voting member")
 
 // Remove takes a member out, unless that would cost the quorum. A member that is already gone is success.
-// It tries until ctx ends: etcd refuses changes for five seconds after a member connects.
-func (c *Client) Remove(ctx context.Context, id ID) error {
+func (c *Client) Remove(ctx context.Context, member Member) error {
+	// etcd refuses changes for five seconds after any member connects.
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	if err := c.remove(ctx, member.ID); err != nil {
+		return fmt.Errorf("cannot remove the etcd member %s: %w", member.Label(), err)
+	}
+	return nil
+}
+
+func (c *Client) remove(ctx context.Context, id ID) error {
 	return retry(ctx, func() error {
 		health, err := c.Health(ctx)
 		if err != nil {
