@@ -75,6 +75,8 @@ func (a *app) rootCommand() *cobra.Command {
 		a.resetCommand(),
 		a.configCommand(),
 		a.versionCommand(),
+		a.doctorCommand(),
+		a.etcdCommand(),
 		a.bundleCommand(),
 		a.sandboxCommand(),
 	)

@@ -91,8 +91,9 @@ func (w Watcher) Guard(ctx context.Context, wait func(context.Context) error) er
 		return plain(err)
 	}
 	// The wait gave up by itself. What keeps failing meanwhile is likely why.
-	if suspect := s.inspect(ctx, pods); suspect != nil {
-		return append(finding.List{suspect.Finding}, finding.From(err)...)
+	own := finding.From(err)
+	if suspect := s.inspect(ctx, pods); suspect != nil && !slices.ContainsFunc(own, func(f finding.Finding) bool { return f.Name == suspect.Name }) {
+		return append(finding.List{suspect.Finding}, own...)
 	}
 	return err
 }

@@ -115,7 +115,9 @@ func Announced(ctx context.Context, api *kube.Client) ([]string, error) {
 	return endpoints, err
 }
 
-func usualClientURL(host string) string { return "https://" + net.JoinHostPort(host, defaultClientPort) }
+func usualClientURL(host string) string {
+	return "https://" + net.JoinHostPort(host, defaultClientPort)
+}
 
 // ForNode returns a client for the etcd that a control-plane node uses, stacked or external.
 // It works while the API or the node's own member is down; api may be nil.

@@ -24,8 +24,8 @@ const (
 	memberPatience = 4 * time.Second
 	// turnPatience is how long another node's learner may take before the operator is told about it.
 	turnPatience = 8 * time.Second
-	// leaveTimeout covers the five seconds for which etcd refuses changes after a member connects.
-	leaveTimeout = 20 * time.Second
+	// dropTimeout keeps a join that has failed already from waiting long for a cluster that may be the cause.
+	dropTimeout = 10 * time.Second
 )
 
 // etcdJoiner is a node on its way into the cluster's etcd.
@@ -282,7 +282,7 @@ func planDropLearner(ctx context.Context, v plan.View, spec *config.Spec, api *k
 	if spec.ExternalEtcd() || !v.Exists(etcd.StackedFiles(spec.Cluster.CertificatesDir).Cert) {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	ctx, cancel := context.WithTimeout(ctx, dropTimeout)
 	defer cancel()
 	j, err := newEtcdJoiner(ctx, v, spec, api)
 	if err != nil {
@@ -303,14 +303,7 @@ func removeMember(client *etcd.Client, member etcd.Member) plan.Action {
 	return plan.Action{
 		Name:         "remove the etcd member " + member.Label(),
 		Irreversible: true,
-		Do: func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
-			defer cancel()
-			if err := client.Remove(ctx, member.ID); err != nil {
-				return fmt.Errorf("cannot remove the etcd member %s: %w", member.Label(), err)
-			}
-			return nil
-		},
+		Do:           func(ctx context.Context) error { return client.Remove(ctx, member) },
 	}
 }
 

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/check"
+	"slipway/internal/doctor"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/ui"
+)
+
+// The exit statuses of doctor, as monitoring plug-ins use them.
+const (
+	exitWarnings    = 1
+	exitErrors      = 2
+	exitNotExamined = 3
+)
+
+type doctorOptions struct {
+	format             *outputFormat
+	report, kubeconfig string
+	manifests          []string
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	var options doctorOptions
+	// A mistyped command line must not read as "warnings" to a monitor.
+	notExamined := func(err error) error { return exitError{exitNotExamined, err} }
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Examine this node and say what is wrong with it",
+		Long: "Examine this node, whichever tool built it and even while its API server is down. Nothing is changed.\n\n" +
+			"The exit status is 0 when it is healthy, 1 with warnings, 2 with errors, and 3 when it could not be examined.",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if err := cobra.NoArgs(cmd, args); err != nil {
+				return notExamined(err)
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch status, err := a.runDoctor(cmd.Context(), options); {
+			case err != nil:
+				return notExamined(err)
+			case status == doctor.Errors:
+				return exitError{status: exitErrors}
+			case status == doctor.Warnings:
+				return exitError{status: exitWarnings}
+			}
+			return nil
+		},
+	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return notExamined(cmd.Root().FlagErrorFunc()(cmd, err))
+	})
+	options.format = addOutputFlags(cmd)
+	cmd.PreRunE = nil // runDoctor checks the format, so that a bad one gets the same status
+	flags := cmd.Flags()
+	flags.StringVar(&options.report, "report", "", "Also write the result, manifests and logs, without their secrets, to this .tar.gz file")
+	flags.StringArrayVar(&options.manifests, "manifests", nil, "Also check that some node can take the workloads in this file or folder; may be repeated")
+	flags.StringVar(&options.kubeconfig, "kubeconfig", "", "Reach the cluster with this file, in place of the node's admin.conf or kubelet.conf")
+	return cmd
+}
+
+func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Status, error) {
+	if err := options.format.prepare(); err != nil {
+		return "", err
+	}
+	if err := check.Privileged().Err(); err != nil {
+		return "", err
+	}
+	found, err := node.Inspect(ctx, a.name, options.kubeconfig)
+	if err != nil {
+		return "", err
+	}
+	subject := doctor.Node{Spec: found.Spec, SpecFromDisk: found.FromDisk, API: found.API, Known: found.Findings, Manifests: options.manifests}
+	result, err := doctor.Examine(ctx, subject)
+	if err != nil {
+		return "", err
+	}
+	if options.format.text() {
+		a.ui.Printf("%s", formatExamination(result))
+	} else {
+		err = a.printObject(options.format, result)
+	}
+	if err != nil || options.report == "" {
+		return result.Status, err
+	}
+	if err := doctor.WriteReport(ctx, options.report, subject, result); err != nil {
+		return "", finding.Errorf("", "cannot write the report %s", options.report).Quoting(err.Error()).Next("name a file in a folder that has room")
+	}
+	a.ui.Notef("The report is in %s. It holds no key or token, but does hold names and addresses.", options.report)
+	return result.Status, nil
+}
+
+func formatExamination(result doctor.Result) string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, area := range result.Areas {
+		_, _ = fmt.Fprintf(table, "%s\t%s\n", area.Name, strings.TrimSuffix(string(area.Status)+": "+area.Reason, ": "))
+	}
+	_ = table.Flush() // a Builder takes every write
+	for _, f := range result.Findings {
+		text.WriteString("\n" + ui.Format(f))
+	}
+	verdict := "is healthy"
+	if result.Status != doctor.Healthy {
+		verdict = fmt.Sprintf("has %d error(s) and %d warning(s)", len(result.Findings.With(finding.Error)), len(result.Findings.With(finding.Warning)))
+	}
+	return fmt.Sprintf("%s\n%s %s\n", text.String(), result.Node, verdict)
+}

@@ -1,0 +1,186 @@
+// Package doctor examines a node that is in service, whichever tool built it. It changes nothing.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/diagnose"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+)
+
+// Node is the machine under examination.
+type Node struct {
+	Spec *config.Spec
+	// SpecFromDisk says that the cluster's stored config could not be read, so Spec holds only what the files show.
+	SpecFromDisk bool
+	// API is nil when no API server answers.
+	API *kube.Client
+	// Known is what was found wrong on the way to the Spec and the API.
+	Known finding.List
+	// Manifests are files and folders of workloads that are not applied yet, to try against the cluster's nodes.
+	Manifests []string
+}
+
+// Status is the verdict on an area, or on the whole node.
+type Status string
+
+// The verdicts.
+const (
+	Healthy     Status = "healthy"
+	Warnings    Status = "warnings"
+	Errors      Status = "errors"
+	NotExamined Status = "not examined"
+)
+
+func statusOf(findings finding.List) Status {
+	switch {
+	case findings.Err() != nil:
+		return Errors
+	case len(findings) > 0:
+		return Warnings
+	}
+	return Healthy
+}
+
+// Area is one part of the examination.
+type Area struct {
+	Name   string `json:"name"`
+	Status Status `json:"status"`
+	// Reason says why it was not examined.
+	Reason string `json:"reason,omitempty"`
+}
+
+// resultVersion is the version of the JSON result, and of the report that holds it.
+const resultVersion = 1
+
+// Result is what an examination found. Errors come before warnings.
+type Result struct {
+	Version      int          `json:"version"`
+	Node         string       `json:"node"`
+	ControlPlane bool         `json:"controlPlane"`
+	Time         time.Time    `json:"time"`
+	Status       Status       `json:"status"`
+	Areas        []Area       `json:"areas"`
+	Findings     finding.List `json:"findings"`
+}
+
+// examination looks at one area. Its error is the reason why it could not.
+type examination struct {
+	area string
+	run  func(context.Context) (finding.List, error)
+}
+
+// Examine looks at every area at once. It fails only when it cannot check the manifests that it was given.
+func Examine(ctx context.Context, n Node) (Result, error) {
+	all := n.examinations()
+	if len(n.Manifests) > 0 {
+		misplaced, err := check.PlacementOfManifests(ctx, n.API, n.Manifests)
+		if apierrors.IsForbidden(err) {
+			err = finding.Errorf("", "--manifests needs the list of nodes").Next("%s", reasonOf(err))
+		}
+		if err != nil {
+			return Result{}, err
+		}
+		all = append(all, examination{"manifests", func(context.Context) (finding.List, error) {
+			if n.API == nil {
+				return misplaced, errNoAPI
+			}
+			return misplaced, nil
+		}})
+	}
+	return n.examine(ctx, all), ctx.Err()
+}
+
+func (n Node) examinations() []examination {
+	watcher := diagnose.Watcher{Spec: n.Spec}
+	program := func(name string) examination {
+		return examination{name, func(ctx context.Context) (finding.List, error) { return watcher.Examine(ctx, name), nil }}
+	}
+	all := []examination{{"host", n.host}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"pod network", n.podNetwork}}
+	if n.Spec.ControlPlane {
+		for _, name := range diagnose.StaticPods() {
+			// An operator may run their own scheduler or controller manager; the leases show whether anyone does.
+			if _, err := os.Stat(n.Spec.Layout.Manifest(name)); !errors.Is(err, fs.ErrNotExist) || name == layout.APIServer {
+				all = append(all, program(name))
+			}
+		}
+		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config})
+	}
+	return append(all,
+		examination{"API", func(context.Context) (finding.List, error) { return n.Known, nil }},
+		examination{"node", n.registration}, examination{"leases", n.leases}, examination{"workloads", n.workloads})
+}
+
+func (n Node) examine(ctx context.Context, all []examination) Result {
+	areas, found := make([]Area, len(all)), make([]finding.List, len(all))
+	var group sync.WaitGroup
+	for i, e := range all {
+		group.Go(func() {
+			var err error
+			found[i], err = e.run(ctx)
+			areas[i] = Area{Name: e.area, Status: statusOf(found[i])}
+			if err != nil && len(found[i]) == 0 {
+				areas[i].Status, areas[i].Reason = NotExamined, reasonOf(err)
+			}
+		})
+	}
+	group.Wait()
+	findings := append(finding.List{}, slices.Concat(found...)...)
+	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	return Result{
+		Version: resultVersion, Node: n.Spec.Node.Name, ControlPlane: n.Spec.ControlPlane, Time: time.Now().UTC().Truncate(time.Second),
+		Status: statusOf(findings), Areas: areas, Findings: findings,
+	}
+}
+
+func (n Node) host(ctx context.Context) (finding.List, error) {
+	facts := n.Spec.Facts
+	facts.CRISocket = n.Spec.Node.CRISocket
+	found := check.Running(ctx, facts)
+	if n.API != nil {
+		found = append(found, check.Clock(ctx, n.API)...)
+	}
+	return found, nil
+}
+
+// config is about what the next join or upgrade would make of the stored config, so it only warns.
+func (n Node) config(context.Context) (finding.List, error) {
+	if n.SpecFromDisk {
+		return nil, errors.New("the stored config could not be read")
+	}
+	found := check.Config(n.Spec).Ignoring([]string{"all"})
+	for i := range found {
+		found[i].SetBy = cmp.Or(found[i].SetBy, "the cluster's stored config, in the ConfigMaps of kube-system")
+	}
+	return found, nil
+}
+
+func (n Node) etcdHealth(ctx context.Context) (etcd.Health, error) {
+	client, err := etcd.ForNode(ctx, os.ReadFile, n.Spec, n.API)
+	if err != nil {
+		return nil, err
+	}
+	return client.Health(ctx)
+}
+
+func (n Node) etcdCluster(ctx context.Context) (finding.List, error) {
+	health, err := n.etcdHealth(ctx)
+	if err != nil {
+		return finding.List{etcd.Unreachable(err)}, nil
+	}
+	return health.Findings(n.Spec.Program), nil
+}

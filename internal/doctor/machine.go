@@ -1,0 +1,190 @@
+package doctor
+
+import (
+	"context"
+	"crypto/x509"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+	"slipway/internal/pki"
+)
+
+// addresses checks that the machine still has each address that its files name.
+func (n Node) addresses(context.Context) (finding.List, error) {
+	assigned, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil, err
+	}
+	var have []netip.Addr
+	for _, address := range assigned {
+		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+			have = append(have, prefix.Addr().Unmap())
+		}
+	}
+	return n.missingAddresses(have), nil
+}
+
+func (n Node) missingAddresses(have []netip.Addr) finding.List {
+	var usable []string
+	for _, address := range have {
+		if address.IsGlobalUnicast() {
+			usable = append(usable, address.String())
+		}
+	}
+	var found finding.List
+	need := func(text, user, place, remedy string) {
+		if address, err := netip.ParseAddr(text); err == nil && !address.IsUnspecified() && !slices.Contains(have, address.Unmap()) {
+			found = append(found, finding.Errorf("AddressChanged", "%s uses %s, which this machine no longer has (it has: %s)", user, address, strings.Join(usable, ", ")).
+				At(place).Next("give the machine that address again, as a static one; or %s", remedy))
+		}
+	}
+	need(n.Spec.Endpoint.AdvertiseAddress, "the control plane", n.Spec.Layout.Manifest(layout.APIServer),
+		"reset this node and join it again (with one control plane, back it up first)")
+	nodeIPs, _ := config.ArgValue(n.Spec.Node.KubeletExtraArgs, "node-ip")
+	for address := range strings.SplitSeq(nodeIPs, ",") {
+		need(address, "the kubelet", n.Spec.Layout.KubeletFlags()+"  --node-ip", "correct the flag and restart the kubelet")
+	}
+	// Behind one-to-one NAT an API server advertises an address that is not its own. etcd cannot: it listens on it.
+	if n.Spec.ExternalEtcd() && n.API != nil {
+		found = found.Ignoring([]string{"AddressChanged"})
+	}
+	return found
+}
+
+func (n Node) runtimeStatus(ctx context.Context) (cri.Status, error) {
+	runtime, err := cri.Dial(n.Spec.Node.CRISocket)
+	if err != nil {
+		return cri.Status{}, err
+	}
+	defer runtime.Close()
+	return runtime.Status(ctx)
+}
+
+func (n Node) podNetwork(ctx context.Context) (finding.List, error) {
+	status, err := n.runtimeStatus(ctx)
+	if err != nil || status.Network.Ready {
+		return nil, err
+	}
+	return finding.List{finding.Errorf("PodNetwork", "this node has no pod network, so it is not Ready and runs only pods on the host's network").
+		Quoting(status.Network.Message).Next("install a network add-on (CNI); if there is one, see why its pod on this node is not running")}, nil
+}
+
+// certificate is one that the node depends on.
+type certificate struct {
+	path string
+	cert *x509.Certificate
+	// renewal is the remedy for its expiry.
+	renewal string
+	// rotates is set when the kubelet renews it by itself.
+	rotates bool
+	// optional is set when the node works without it.
+	optional bool
+}
+
+// readCertificates returns those that are on this node, and a finding for each file that cannot be read.
+func (n Node) readCertificates() (all []certificate, unreadable finding.List) {
+	read, spec := pki.ReadFile(os.ReadFile), n.Spec
+	add := func(c certificate, chain []*x509.Certificate, err error) {
+		if err != nil {
+			unreadable = append(unreadable, finding.Errorf(pki.Finding, "the certificate in %s cannot be read", c.path).
+				Quoting(err.Error()).Next("restore the file from a backup"))
+		} else if len(chain) > 0 {
+			c.cert = chain[0]
+			all = append(all, c)
+		}
+	}
+	addFile := func(c certificate) {
+		chain, err := read.Certs(c.path)
+		add(c, chain, err)
+	}
+	renew := func(name string) string {
+		return "run `" + spec.Program + " certs renew " + name + "`, then restart what uses it"
+	}
+
+	dir := spec.Layout.Path(spec.Cluster.CertificatesDir)
+	for _, c := range pki.Certificates() {
+		switch {
+		case c.IsCA():
+			addFile(certificate{path: c.CertPath(dir), renewal: "a CA cannot be renewed in place: plan its replacement on every node"})
+		case !c.ForEtcd() || !spec.ExternalEtcd():
+			addFile(certificate{path: c.CertPath(dir), renewal: renew(c.Name)})
+		}
+	}
+	if external := spec.Cluster.Etcd.External; external != nil && external.CertFile != "" {
+		addFile(certificate{path: external.CertFile, renewal: "get a new one from whoever runs etcd"})
+	}
+	for _, k := range pki.Kubeconfigs() {
+		c := certificate{path: spec.Layout.Kubeconfig(k.File), renewal: renew(k.File)}
+		kubeconfig, err := read.Kubeconfig(c.path)
+		if kubeconfig == nil {
+			add(c, nil, err)
+			continue
+		}
+		_, user, err := pki.Current(kubeconfig)
+		var chain []*x509.Certificate
+		if err == nil {
+			chain, err = read.ClientCerts(filepath.Dir(c.path), user)
+		}
+		if err == nil && k.File == layout.KubeletConf {
+			c.rotates = strings.HasSuffix(user.ClientCertificate, "-current.pem")
+			c.renewal = "point client-certificate and client-key in that file at " + spec.Layout.KubeletClientCert() + ", which the kubelet renews, and restart the kubelet"
+			if c.rotates {
+				c.path = user.ClientCertificate
+				c.renewal = "the kubelet has failed to renew it: see its log and `kubectl get csr`; once it has expired, reset this node and join it again"
+			}
+		}
+		add(c, chain, err)
+	}
+
+	kubeletPKI := spec.Layout.KubeletDir() + "/pki/"
+	serving := certificate{path: kubeletPKI + "kubelet-server-current.pem", rotates: true, renewal: "approve the kubelet's request; see `kubectl get csr`"}
+	if _, err := os.Stat(serving.path); err != nil {
+		// Self-signed, so that few clients check it.
+		serving = certificate{path: kubeletPKI + "kubelet.crt", optional: true, renewal: "delete it and kubelet.key beside it, and restart the kubelet"}
+	}
+	addFile(serving)
+	return all, unreadable
+}
+
+func (n Node) certificates(context.Context) (finding.List, error) {
+	all, found := n.readCertificates()
+	for _, c := range all {
+		found = append(found, c.judge(time.Now())...)
+	}
+	return found, nil
+}
+
+// expiryNotice is how long before its end a certificate draws a warning.
+const expiryNotice = 30 * 24 * time.Hour
+
+func (c certificate) judge(now time.Time) finding.List {
+	notice, life := expiryNotice, c.cert.NotAfter.Sub(c.cert.NotBefore)
+	if c.rotates {
+		notice = min(notice, life/10) // the kubelet renews it by the time nine tenths have passed
+	}
+	var found finding.Finding
+	switch end := c.cert.NotAfter.UTC().Format(time.DateTime) + " UTC"; {
+	case now.Before(c.cert.NotBefore):
+		found = finding.Errorf("CertificateExpiry", "the certificate in %s is not valid until %s UTC", c.path, c.cert.NotBefore.UTC().Format(time.DateTime)).
+			Next("this machine's clock says %s UTC; correct it", now.UTC().Format(time.DateTime))
+	case now.After(c.cert.NotAfter):
+		found = finding.Errorf("CertificateExpiry", "the certificate in %s expired on %s", c.path, end).Next("%s", c.renewal)
+	case c.cert.NotAfter.Sub(now) < notice:
+		found = finding.Warnf("CertificateExpiry", "the certificate in %s expires on %s", c.path, end).Next("%s", c.renewal)
+	default:
+		return nil
+	}
+	if c.optional {
+		found.Severity = finding.Warning
+	}
+	return finding.List{found}
+}

@@ -1,0 +1,47 @@
+package doctor
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/check"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+)
+
+// workloads finds what no node can take: by labels and taints, and by the scheduler's own word.
+func (n Node) workloads(ctx context.Context) (finding.List, error) {
+	if n.API == nil {
+		return nil, errNoAPI
+	}
+	misplaced, err := check.Placement(ctx, n.API)
+	if err != nil {
+		return nil, err
+	}
+	pending, err := kube.List[corev1.Pod](ctx, n.API, kube.Pods.Where("status.phase=Pending"))
+	return append(misplaced, unschedulable(pending)...), err
+}
+
+// unschedulable gives one finding for each reason, since the replicas of a workload share theirs.
+func unschedulable(pods []corev1.Pod) finding.List {
+	byReason := map[string][]string{}
+	for _, pod := range pods {
+		for _, c := range pod.Status.Conditions {
+			if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable {
+				reason, _, _ := strings.Cut(c.Message, " preemption:")
+				reason = strings.TrimSuffix(reason, " no new claims to deallocate,")
+				byReason[reason] = append(byReason[reason], pod.Namespace+"/"+pod.Name)
+			}
+		}
+	}
+	var found finding.List
+	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
+		found = append(found, finding.Warnf("Unschedulable", "no node can take %s", strings.Join(firstFew(byReason[reason]), ", ")).Quoting(reason).
+			Next("add or mend a node that fits, or change what the pods ask for"))
+	}
+	return found
+}
