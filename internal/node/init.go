@@ -87,23 +87,31 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 		{Name: "preflight/images", After: []string{"preflight/checks"}, Plan: withSpec(spec, planControlPlaneImages)},
 	}
 	steps = append(steps, i.credentialSteps()...)
-	steps = append(steps,
-		plan.Step{Name: stepStartOver, After: []string{phasePreflight}, Plan: withSpec(spec, planStartOver)},
-		plan.Step{Name: "etcd/local", After: []string{stepStartOver, "certs"}, Plan: i.planEtcd})
-	for _, component := range apiComponents() {
-		steps = append(steps, plan.Step{
-			Name: controlPlanePhase(component), After: []string{stepStartOver, "certs", "kubeconfig"},
-			Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
-				return planStaticPod(ctx, v, spec, component)
-			},
-		})
+	written := []string{stepStartOver, "certs", "kubeconfig"}
+	steps = append(steps, []plan.Step{
+		{Name: stepStartOver, After: []string{phasePreflight}, Plan: withSpec(spec, planStartOver)},
+		{Name: "etcd/local", After: written, Plan: i.planEtcd},
+		{Name: controlPlanePhase(layout.APIServer), After: written, Plan: withSpec(spec, planNewStaticPod(layout.APIServer))},
+	}...)
+	for _, component := range apiClients() {
+		steps = append(steps, plan.Step{Name: controlPlanePhase(component) + "/old", After: written, Plan: withSpec(spec, planOldStaticPod(component))})
 	}
-	steps = append(steps,
-		plan.Step{Name: "kubelet-start/files", After: []string{"etcd", "control-plane"}, Plan: i.planKubeletFiles},
-		plan.Step{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	waits := i.waits()
+	steps = append(steps, []plan.Step{
+		{Name: "kubelet-start/files", After: []string{"etcd", "control-plane"}, Plan: i.planKubeletFiles},
+		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 			return planKubeletRestart(ctx, v, spec, i.Phase != "")
-		}})
-	steps = append(steps, i.waits().steps(phaseKubeletStart)...)
+		}},
+		waits.step(diagnose.Kubelet, phaseKubeletStart),
+		waits.step(layout.Etcd, waitPhase(diagnose.Kubelet)),
+		waits.step(layout.APIServer, waitPhase(diagnose.Kubelet)),
+	}...)
+	for _, component := range apiClients() {
+		phase := controlPlanePhase(component)
+		steps = append(steps,
+			plan.Step{Name: phase + "/new", After: []string{waitPhase(layout.APIServer)}, Plan: withSpec(spec, planNewStaticPod(component))},
+			waits.step(component, phase))
+	}
 
 	// What follows needs only the API server, and goes on while the other components start.
 	api := []string{stepClusterAdmins}
@@ -123,7 +131,7 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 		{Name: "mark-control-plane/node", After: api, Wait: i.waitRegistered},
 		{Name: "mark-control-plane/mark", After: []string{"mark-control-plane/node"}, Plan: withSpec(spec, planControlPlaneMark)},
 		{Name: "bootstrap-token", After: api, Plan: i.planBootstrapToken},
-		{Name: "kubelet-finalize/enable-client-cert-rotation/wait", After: []string{"bootstrap-token"}, Wait: i.waitRotatingCert},
+		{Name: "kubelet-finalize/enable-client-cert-rotation/wait", After: []string{"bootstrap-token", "control-plane"}, Wait: i.waitRotatingCert},
 		{Name: "kubelet-finalize/enable-client-cert-rotation/use", After: []string{"kubelet-finalize"}, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
 			return planCertRotation(v, spec)
 		}},

@@ -10,6 +10,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/internal/config"
+	"slipway/internal/diagnose"
 	"slipway/internal/discovery"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
@@ -141,18 +142,33 @@ func (j *joinRun) steps() []plan.Step {
 		{Name: phasePrepare + "/certs/shared", After: []string{phasePrepare}, Plan: j.onControlPlane(planSharedCerts)},
 	}
 	steps = append(steps, j.credentialSteps(phasePrepare+"/certs/shared")...)
+	steps = append(steps, plan.Step{Name: "check-etcd", After: []string{phasePrepare}, Plan: j.onControlPlane(j.planEtcdCheck)})
+	pod := func(component, turn string, planner func(string) specPlanFunc, after ...string) plan.Step {
+		return plan.Step{Name: phasePrepareAPIPods + "/" + component + "/" + turn, After: after, Plan: j.onControlPlane(planner(component))}
+	}
+	for _, component := range apiComponents() {
+		steps = append(steps, pod(component, "old", planOldStaticPod, phasePreflight, "check-etcd"))
+	}
+	waits := j.waits()
 	steps = append(steps, []plan.Step{
-		{Name: "check-etcd", After: []string{phasePrepare}, Plan: j.onControlPlane(j.planEtcdCheck)},
-		{Name: phasePrepareAPIPods, After: []string{phasePreflight, "check-etcd"}, Plan: j.onControlPlane(planAPIPods)},
 		{Name: "kubelet-start/files", After: []string{phasePreflight, phasePrepare}, Plan: j.withCluster(j.planKubeletFiles)},
 		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: j.withCluster(j.planKubeletRestart)},
-		{Name: phaseEtcdJoin, After: []string{phaseKubeletStart}, Plan: j.onControlPlane(j.planEtcdJoin), Wait: j.waitEtcdJoined},
-		{Name: phaseWaitBootstrap + "/wait", After: []string{phaseEtcdJoin}, Wait: j.waitBootstrap},
+		waits.step(diagnose.Kubelet, phaseKubeletStart),
+		{Name: phaseEtcdJoin, After: []string{waitPhase(diagnose.Kubelet)}, Plan: j.onControlPlane(j.planEtcdJoin), Wait: j.waitEtcdJoined},
+		waits.step(layout.Etcd, phaseEtcdJoin),
+		pod(layout.APIServer, "new", planNewStaticPod, phaseEtcdJoin),
+		waits.step(layout.APIServer, phasePrepareAPIPods),
+	}...)
+	for _, component := range apiClients() {
+		steps = append(steps, pod(component, "new", planNewStaticPod, waitPhase(layout.APIServer)), waits.step(component, phasePrepareAPIPods+"/"+component))
+	}
+	steps = append(steps, []plan.Step{
+		{Name: phaseWaitBootstrap + "/retry", After: []string{phasePrepareAPIPods}, Plan: j.onControlPlane(planBootstrapRetry)},
+		{Name: phaseWaitBootstrap + "/wait", After: []string{phaseWaitBootstrap}, Wait: j.waitBootstrap},
 		{Name: phaseWaitBootstrap + "/tidy", After: []string{phaseWaitBootstrap}, Plan: j.withCluster(j.planAfterBootstrap)},
 		{Name: "control-plane-join/mark-control-plane/node", After: []string{phaseWaitBootstrap}, Wait: j.waitControlPlaneRegistered},
 		{Name: "control-plane-join/mark-control-plane/mark", After: []string{"control-plane-join"}, Plan: j.onControlPlane(planControlPlaneMark)},
 	}...)
-	steps = append(steps, j.waits().steps(phaseEtcdJoin)...)
 	return append(steps, finalStep(steps, j.withCluster(j.planFinish)))
 }
 

@@ -12,6 +12,7 @@ import (
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
@@ -63,18 +64,6 @@ func (j *joinRun) credentialSteps(after string) []plan.Step {
 		})
 	}
 	return steps
-}
-
-func planAPIPods(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
-	var changes []plan.Change
-	for _, component := range apiComponents() {
-		more, err := planStaticPod(ctx, v, spec, component)
-		if err != nil {
-			return nil, err
-		}
-		changes = append(changes, more...)
-	}
-	return changes, nil
 }
 
 // withAdmin gives a planner admin.conf's client, read through the view because a dry run has it only in memory.
@@ -157,6 +146,27 @@ func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster found
 
 func (j *joinRun) planKubeletRestart(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	return planKubeletRestart(ctx, v, cluster.spec, j.Phase != "")
+}
+
+// planBootstrapRetry restarts a kubelet that has been asking this node's API server for its certificate
+// since before that was up. By now it waits many seconds between tries.
+func planBootstrapRetry(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	if !spec.Gate(release.ControlPlaneKubeletLocalMode) || v.Exists(rotatingCert(spec)) {
+		return nil, nil
+	}
+	service, err := host.Kubelet()
+	if err != nil {
+		return nil, nil // kubelet-start has said so
+	}
+	status, err := service.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The scheduler's manifest was written when the API server became healthy.
+	if up, err := os.Stat(spec.Layout.Manifest(layout.Scheduler)); err != nil || !status.Active || status.Since.After(up.ModTime()) {
+		return nil, nil
+	}
+	return []plan.Change{plan.Action{Name: "restart the kubelet, now that its API server is up", Do: service.Restart}}, nil
 }
 
 // waitBootstrap waits until the kubelet has traded the token for a certificate, and registered with it.

@@ -41,6 +41,27 @@ func planStaticPod(ctx context.Context, v plan.View, spec *config.Spec, componen
 	return planManifest(ctx, v, spec, pod)
 }
 
+// A component that starts before what it needs exits, and the kubelet then holds it back for ten seconds
+// or more. So a new manifest is written only when its turn comes. One that is there already is corrected
+// at the start with planOldStaticPod, or the waits before its turn would trip over it.
+func planNewStaticPod(component string) specPlanFunc {
+	return func(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+		return planStaticPod(ctx, v, spec, component)
+	}
+}
+
+func planOldStaticPod(component string) specPlanFunc {
+	return func(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+		if !v.Exists(spec.Layout.Manifest(component)) {
+			return nil, nil
+		}
+		return planStaticPod(ctx, v, spec, component)
+	}
+}
+
+// apiClients are the static pods that need the API server.
+func apiClients() []string { return []string{layout.ControllerManager, layout.Scheduler} }
+
 // planManifest writes a pod's manifest unless it already means the same, and pays the restart that the
 // component is owed: a new manifest is one, and otherwise the container must be stopped.
 func planManifest(_ context.Context, v plan.View, spec *config.Spec, pod *corev1.Pod) ([]plan.Change, error) {

@@ -32,14 +32,15 @@ type waits struct {
 
 func waitPhase(component string) string { return "wait-control-plane/" + component }
 
-func (w waits) steps(after ...string) []plan.Step {
-	steps := []plan.Step{{Name: waitPhase(diagnose.Kubelet), After: after, Wait: w.wait(diagnose.Kubelet)}}
-	for _, component := range []string{layout.Etcd, layout.APIServer} {
-		steps = append(steps, plan.Step{Name: waitPhase(component), After: []string{waitPhase(diagnose.Kubelet)}, Wait: w.wait(component)})
-	}
-	// Until then, the API server's wait watches these two for a failure to start.
-	for _, component := range []string{layout.ControllerManager, layout.Scheduler} {
-		steps = append(steps, plan.Step{Name: waitPhase(component), After: []string{waitPhase(layout.APIServer)}, Wait: w.wait(component)})
+func (w waits) step(component, after string) plan.Step {
+	return plan.Step{Name: waitPhase(component), After: []string{after}, Wait: w.wait(component)}
+}
+
+// steps waits for everything, on a node where it is all there.
+func (w waits) steps() []plan.Step {
+	steps := []plan.Step{{Name: waitPhase(diagnose.Kubelet), Wait: w.wait(diagnose.Kubelet)}}
+	for _, component := range diagnose.StaticPods() {
+		steps = append(steps, w.step(component, waitPhase(diagnose.Kubelet)))
 	}
 	return steps
 }
