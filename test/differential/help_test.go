@@ -1,0 +1,107 @@
+//go:build e2e && linux
+
+package differential
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"slipway/internal/bundle"
+	"slipway/internal/release"
+	"slipway/test/harness"
+)
+
+// notYet lists kubeadm's commands that slipway does not have.
+func notYet() []string { return []string{"upgrade"} }
+
+func helpDifferences() []difference { return nil }
+
+var (
+	commandLine = regexp.MustCompile(`^  ([a-z][\w-]*)( |$)`)
+	flagLine    = regexp.MustCompile(`^  (?:-(\w), |    )--([\w-]+)(?: (\S+))?(?:  |$)`)
+	defaultText = regexp.MustCompile(`\(default (.*)\)$`)
+)
+
+// help is what one --help page promises.
+type help struct {
+	commands []string
+	// flags holds the shorthand, type and default of each flag.
+	flags meaning
+	// aliases are the command's other names.
+	aliases []string
+}
+
+func readHelp(t *testing.T, m *machine, path []string) help {
+	t.Helper()
+	text, err := m.run(t.Context(), nil, append(slices.Clone(path), "--help")...)
+	must(t, err)
+	page := help{flags: meaning{}}
+	var section, current string
+	for line := range strings.SplitSeq(text, "\n") {
+		line = strings.TrimRight(line, " ")
+		switch {
+		case line != "" && line[0] != ' ':
+			section = line
+		case section == "Aliases:" && line != "":
+			page.aliases = strings.Split(strings.TrimSpace(line), ", ")
+		case strings.HasSuffix(section, "Commands:"):
+			if match := commandLine.FindStringSubmatch(line); match != nil {
+				page.commands = append(page.commands, match[1])
+			}
+		case strings.HasSuffix(section, "Flags:"):
+			if match := flagLine.FindStringSubmatch(line); match != nil {
+				current = "--" + match[2]
+				page.flags[current] = fmt.Sprintf("shorthand=%s type=%s", match[1], match[3])
+			}
+			if match := defaultText.FindStringSubmatch(line); match != nil {
+				page.flags[current] += " default=" + match[1]
+			}
+		}
+	}
+	return page
+}
+
+func TestEveryCommandAndFlagExists(t *testing.T) {
+	t.Parallel()
+	b, err := bundle.Ensure(t.Context(), bundle.Options{Version: release.Reference, Source: bundle.Packages})
+	must(t, err)
+	kubeadm, slipway := newMachine(t, b.Binary("kubeadm"), "kubeadm"), newMachine(t, harness.Binary(t), "kubeadm")
+
+	commands, flags := 0, 0
+	var walk func(path ...string)
+	walk = func(path ...string) {
+		name := strings.Join(append([]string{"kubeadm"}, path...), " ")
+		want, got := readHelp(t, kubeadm, path), readHelp(t, slipway, path)
+		commands++
+		for _, flag := range slices.Sorted(maps.Keys(want.flags)) {
+			flags++
+			line := fmt.Sprintf("%s %s: kubeadm %s, slipway %s", name, flag, want.flags.show(flag), got.flags.show(flag))
+			if want.flags[flag] != got.flags[flag] && !excused(helpDifferences(), line) {
+				t.Error(line)
+			}
+		}
+		for _, alias := range want.aliases {
+			if !slices.Contains(got.aliases, alias) {
+				t.Errorf("%s: slipway lacks the alias %s", name, alias)
+			}
+		}
+		for _, command := range want.commands {
+			switch {
+			case len(path) == 0 && slices.Contains(notYet(), command):
+			case !slices.Contains(got.commands, command):
+				t.Errorf("%s %s: slipway lacks it", name, command)
+			default:
+				walk(append(slices.Clone(path), command)...)
+			}
+		}
+	}
+	walk()
+	t.Logf("%d commands and %d flags compared", commands, flags)
+	if commands < 100 || flags < 800 {
+		t.Errorf("only %d commands and %d flags were compared", commands, flags)
+	}
+}
