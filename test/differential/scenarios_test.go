@@ -32,7 +32,7 @@ apiServer: {certSANs: [api.example.com, "*.apps.example.com", 203.0.113.7, "2001
 etcd: {local: {dataDir: /data/etcd, serverCertSANs: [etcd.example.com], peerCertSANs: [peer.example.com, 203.0.113.8]}}`},
 		{name: "external-ca", steps: []string{
 			"init phase certs all --config /config.yaml", "init phase kubeconfig all --config /config.yaml",
-			"rm /etc/kubernetes/pki/ca.key", "rm /etc/kubernetes/pki/front-proxy-ca.key", initAll,
+			"rm /etc/kubernetes/pki/ca.key", "rm /etc/kubernetes/pki/front-proxy-ca.key", "init --config /config.yaml " + noKubelet,
 		}},
 		{name: "tokens", init: `
 bootstrapTokens:
@@ -212,8 +212,8 @@ func commandScenarios() []scenario {
 			"init phase bootstrap-token" + config, "init phase addon all" + config,
 		}},
 		{name: "after-init", cluster: "controlPlaneEndpoint: api.example.com\ncertificateValidityPeriod: 1000h", steps: []string{
-			initAll, "certs renew all",
-			"kubeconfig user --client-name ada --org operators --org auditors --validity-period 48h > /ada.conf",
+			initAll, "certs renew all" + config,
+			"kubeconfig user --client-name ada --org operators --org auditors --validity-period 48h" + config + " > /ada.conf",
 			"token create stuvwx.0123456789abcdef --ttl 3h --description rack-7",
 			"config images list" + config + " > /images",
 		}},
