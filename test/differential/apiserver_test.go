@@ -19,6 +19,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -175,7 +176,8 @@ func (s *apiServer) front(t *testing.T, m *machine, pkiDir string) {
 			t.Errorf("%s writes to %s, which this test does not compare", m.program, r.In.URL.Path)
 		}
 	}}
-	secure := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	// Read at the first request and then kept, so that a scenario may wipe the machine and join.
+	load := sync.OnceValues(func() (*tls.Config, error) {
 		dir := m.path(pkiDir)
 		serving, pairErr := tls.LoadX509KeyPair(dir+"/apiserver.crt", dir+"/apiserver.key")
 		ca, err := os.ReadFile(dir + "/ca.crt")
@@ -183,7 +185,8 @@ func (s *apiServer) front(t *testing.T, m *machine, pkiDir string) {
 		clientCAs.AppendCertsFromPEM(ca)
 		return &tls.Config{Certificates: []tls.Certificate{serving}, ClientCAs: clientCAs, ClientAuth: tls.VerifyClientCertIfGiven},
 			errors.Join(pairErr, err)
-	}}
+	})
+	secure := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return load() }}
 	server := &http.Server{Handler: proxy, ErrorLog: quiet}
 	t.Cleanup(func() { _ = server.Close() })
 	for _, port := range []string{":443", ":6443", ":7443"} {

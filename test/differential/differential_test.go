@@ -97,7 +97,7 @@ func (s scenario) run(t *testing.T, server *apiServer, version, binary, name str
 	for _, step := range steps {
 		words := strings.Fields(strings.ReplaceAll(step, "$VERSION", version))
 		if words[0] == "rm" {
-			must(t, os.Remove(m.path(words[1])))
+			must(t, os.RemoveAll(m.path(words[1])))
 			continue
 		}
 		words, saveAs, save := cutRedirect(words)

@@ -23,7 +23,7 @@ type scenario struct {
 	node, pkiDir string
 	files        map[string]string
 	env          []string
-	// steps are the tool's command lines, each with an optional "> FILE", or "rm FILE". The default is initAll.
+	// steps are the tool's command lines, each with an optional "> FILE", or "rm PATH". The default is initAll.
 	steps []string
 	// program is the name that slipway runs under, when not its own.
 	program     string
@@ -59,6 +59,9 @@ kind: ClusterConfiguration
 // landmarks are facts that kubeadm's run must show, one of each kind.
 func (s scenario) landmarks() []string {
 	keys := []string{cmp.Or(s.pkiDir, "/etc/kubernetes/pki") + "/apiserver.key: algorithm"}
+	if s.files["/join.yaml"] != "" {
+		keys = []string{"/var/lib/kubelet/config.yaml: containerRuntimeEndpoint"}
+	}
 	if s.steps == nil {
 		keys = append(keys,
 			"/etc/kubernetes/admin.conf: users[0] user client-certificate-data subject",

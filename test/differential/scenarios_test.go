@@ -11,7 +11,7 @@ const (
 )
 
 func scenarios() []scenario {
-	return slices.Concat(keyScenarios(), networkScenarios(), componentScenarios(), patchScenarios(), commandScenarios())
+	return slices.Concat(keyScenarios(), networkScenarios(), componentScenarios(), patchScenarios(), commandScenarios(), joinScenarios())
 }
 
 func keyScenarios() []scenario {
@@ -218,5 +218,43 @@ func commandScenarios() []scenario {
 			"config images list" + config + " > /images",
 		}},
 		{name: "signing-requests", steps: []string{"certs generate-csr" + config}},
+	}
+}
+
+// joinScenarios make a cluster, wipe the machine, and then join it as far as that goes without a kubelet.
+func joinScenarios() []scenario {
+	const join = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: JoinConfiguration
+discovery: {file: {kubeConfigPath: /discovery.conf}}
+patches: {directory: /patches}
+nodeRegistration:
+  criSocket: unix:///run/joined.sock
+  kubeletExtraArgs: [{name: v, value: "2"}]
+  taints: [{key: dedicated, value: batch, effect: NoSchedule}, {key: spot, effect: NoExecute}]
+`
+	const cluster = "controlPlaneEndpoint: api.example.com\napiServer: {certSANs: [more.example.com], extraArgs: [{name: v, value: '2'}]}"
+	joining := func(phases ...string) []string {
+		steps := []string{
+			initAll, "kubeconfig user --client-name joiner --org kubeadm:cluster-admins --config /config.yaml > /discovery.conf",
+			"rm /etc/kubernetes", "rm /var/lib/kubelet", "rm /var/lib/slipway",
+		}
+		for _, phase := range phases {
+			steps = append(steps, "join phase "+phase+" --config /join.yaml")
+		}
+		return steps
+	}
+	return []scenario{
+		{
+			name: "join-worker", cluster: cluster, more: kubeletDoc + "maxPods: 64", steps: joining("kubelet-start"),
+			files: map[string]string{"/join.yaml": join, "/patches/kubeletconfiguration.yaml": "podPidsLimit: 4096"},
+		},
+		{
+			name: "join-control-plane", cluster: cluster,
+			steps: joining("control-plane-prepare all", "kubelet-start", "control-plane-join mark-control-plane"),
+			files: map[string]string{
+				"/patches/kube-scheduler.yaml": "metadata: {labels: {a: b}}",
+				"/join.yaml":                   join + "controlPlane: {certificateKey: '" + certificateKey + "', localAPIEndpoint: {advertiseAddress: " + balancerIP + "}}",
+			},
+		},
 	}
 }
