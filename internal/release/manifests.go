@@ -8,8 +8,3 @@ func (r Release) ProbesSchedulerReadiness() bool { return since(r.kubeadm, 32, 0
 
 // CoreDNSSkipsClusterCache reports that the Corefile turns the cache off for the cluster's own domain.
 func (r Release) CoreDNSSkipsClusterCache() bool { return since(r.kubeadm, 32, 0) }
-
-// WritesCrashLoopBackOff reports that the kubelet's config spells out an empty crashLoopBackOff.
-func (r Release) WritesCrashLoopBackOff() bool {
-	return since(r.kubeadm, 32, 0) && since(r.kubelet, 32, 0)
-}

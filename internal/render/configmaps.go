@@ -1,6 +1,11 @@
 package render
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,11 +25,7 @@ func KubeadmConfig(spec *config.Spec) []runtime.Object {
 // KubeletConfigMap is the kubelet config that all nodes share, and their right to read it.
 // It holds no patch and nothing local to this node.
 func KubeletConfigMap(spec *config.Spec) ([]runtime.Object, error) {
-	doc, err := sharedKubeletConfig(spec)
-	if err != nil {
-		return nil, err
-	}
-	data, err := yaml.Marshal(doc)
+	data, err := config.Marshal(spec.Kubelet)
 	if err != nil {
 		return nil, err
 	}
@@ -78,4 +79,18 @@ func coreKind(kind string) metav1.TypeMeta { return metav1.TypeMeta{APIVersion: 
 
 func inSystem(name string, labels map[string]string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, Namespace: metav1.NamespaceSystem, Labels: labels}
+}
+
+// ConfigHash is the value of AnnotationConfigHash. While it matches a ConfigMap's data,
+// kubeadm takes the config in it as generated, not written by a user.
+func ConfigHash(data map[string]string) string {
+	var text []byte
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		text = append(text, data[key]...)
+	}
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(text))
+}
+
+func markGenerated(configMap *corev1.ConfigMap) {
+	configMap.Annotations = map[string]string{AnnotationConfigHash: ConfigHash(configMap.Data)}
 }

@@ -3,8 +3,6 @@ package render
 import (
 	"fmt"
 
-	"sigs.k8s.io/yaml"
-
 	"slipway/internal/config"
 	"slipway/internal/layout"
 	"slipway/internal/patch"
@@ -13,21 +11,9 @@ import (
 
 const resolvedConf = "/run/systemd/resolve/resolv.conf"
 
-// sharedKubeletConfig is the cluster-wide document, as a copy that the caller may change.
-func sharedKubeletConfig(spec *config.Spec) (map[string]any, error) {
-	unset := kubeletUnset
-	if spec.Release.WritesCrashLoopBackOff() {
-		unset += "crashLoopBackOff: {}\n"
-	}
-	return spelledOut(spec.Kubelet, unset)
-}
-
 // KubeletConfig is this node's config.yaml: the cluster's document, adapted to the node, then patched.
 func KubeletConfig(spec *config.Spec) ([]byte, error) {
-	doc, err := sharedKubeletConfig(spec)
-	if err != nil {
-		return nil, err
-	}
+	doc := spec.Kubelet.Clone()
 	if spec.Layout.Windows() {
 		adaptToWindows(spec.Layout, doc)
 	} else {
@@ -36,7 +22,7 @@ func KubeletConfig(spec *config.Spec) ([]byte, error) {
 	if nodeLocalSocket(spec) {
 		doc["containerRuntimeEndpoint"] = spec.Node.CRISocket
 	}
-	data, err := yaml.Marshal(doc)
+	data, err := config.Marshal(doc)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
 
 	"slipway/internal/config"
 	"slipway/internal/patch"
@@ -39,11 +38,7 @@ users:
 
 // KubeProxy is the kube-proxy addon, patched where the release has a target for it.
 func KubeProxy(spec *config.Spec) ([]runtime.Object, error) {
-	doc, err := spelledOut(spec.KubeProxy, kubeProxyUnset)
-	if err != nil {
-		return nil, err
-	}
-	data, err := yaml.Marshal(doc)
+	data, err := config.Marshal(spec.KubeProxy)
 	if err != nil {
 		return nil, err
 	}

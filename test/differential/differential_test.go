@@ -167,7 +167,7 @@ func excused(allowed []difference, line string) bool {
 // deliberate lists the differences that any scenario may show.
 func deliberate(asKubeadm bool) []difference {
 	all := []difference{
-		differs("/var/lib/slipway", `^/var/lib/slipway.*: kubeadm lacks it`),
+		differs("/var/lib/slipway", `^/var/lib/(slipway|kubelet/\.slipway).*: kubeadm lacks it`),
 		differs("slipway-config", `^(configmaps|roles|rolebindings)/kube-system/(slipway:nodes-)?slipway-config: .*: kubeadm lacks it`),
 		differs("`description`", `^secrets/kube-system/generated-token.*: data description: kubeadm <.+>, slipway <.+>`),
 	}

@@ -53,6 +53,10 @@ func (r *reader) readObjects(objects map[string]unstructured.Unstructured, given
 		if strings.HasPrefix(key, "secrets/") {
 			r.openSecret(object, generated)
 		}
+		if taints, ok, _ := unstructured.NestedSlice(object.Object, "spec", "taints"); ok {
+			r.facts[key+": taints"] = sorted(taints)
+			unstructured.RemoveNestedField(object.Object, "spec", "taints")
+		}
 		r.facts[key+": exists"] += "yes"
 		delete(object.Object, "status")
 		r.add(key+":", without(object.Object, "metadata"))
