@@ -3,8 +3,10 @@ package node
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
@@ -54,30 +56,28 @@ func Facts(ctx context.Context, need Need, criSocket, patchesDir string) (config
 	return facts, err
 }
 
-// ReadPatches reads a patches folder. An empty name gives none.
+// ReadPatches reads a patches folder and, as kubeadm does, its subfolders. An empty name gives none.
 func ReadPatches(dir string) ([]patch.File, error) {
 	if dir == "" {
 		return nil, nil
 	}
-	unreadable := func(err error) error {
-		return finding.Errorf(patch.Invalid, "cannot read the patches in %s", dir).Quoting(err.Error()).
-			Next("correct --patches, or patches.directory in the config file")
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, unreadable(err)
-	}
 	var files []patch.File
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			continue
+	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
 		}
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return nil, unreadable(err)
+		file := patch.File{Name: filepath.Join(dir, name)}
+		if file.Target() != "" {
+			file.Data, err = os.ReadFile(file.Name)
+		} else if strings.Contains(name, "/") {
+			return nil // a subfolder's other files, such as those in .git, are not worth a warning each
 		}
-		files = append(files, patch.File{Name: path, Data: data})
+		files = append(files, file)
+		return err
+	})
+	if err != nil {
+		return nil, finding.Errorf(patch.Invalid, "cannot read the patches in %s", dir).Quoting(err.Error()).
+			Next("correct --patches, or patches.directory in the config file")
 	}
 	return files, nil
 }

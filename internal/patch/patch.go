@@ -1,7 +1,7 @@
 // Package patch applies the files of a kubeadm patches folder. It does no I/O.
 //
 // A file is named target[suffix][+type].extension and holds one or more YAML or JSON documents.
-// Files apply in the order of their names, and the documents of a file from first to last.
+// Files apply in the order of their paths, and the documents of a file from first to last.
 package patch
 
 import (
@@ -73,7 +73,12 @@ func (f File) Target() string {
 	return ""
 }
 
-func (f File) base() string { return f.Name[strings.LastIndexAny(f.Name, `/\`)+1:] }
+func (f File) elements() []string { return strings.Split(strings.ReplaceAll(f.Name, `\`, "/"), "/") }
+
+func (f File) base() string {
+	elements := f.elements()
+	return elements[len(elements)-1]
+}
 
 // patchType reads the name as kubeadm does: a dot ends the suffix, and text after the type is free.
 func (f File) patchType() (string, error) {
@@ -139,7 +144,7 @@ func (f File) failure(index int, what string, cause error) error {
 // For returns the files that patch a target, in the order in which they apply.
 func For(files []File, target string) []File {
 	chosen := slices.DeleteFunc(slices.Clone(files), func(f File) bool { return f.Target() != target })
-	slices.SortStableFunc(chosen, func(a, b File) int { return strings.Compare(a.base(), b.base()) })
+	slices.SortStableFunc(chosen, func(a, b File) int { return slices.Compare(a.elements(), b.elements()) })
 	return chosen
 }
 

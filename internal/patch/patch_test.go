@@ -28,6 +28,7 @@ func TestApply(t *testing.T) {
 		"json":                          {files("etcd+json.json", `[{"op": "remove", "path": "/metadata/labels/a"}]`), "labels: {}", ""},
 		"replace adds a missing key":    {files("etcd+json.yaml", "- {op: replace, path: /spec/priority, value: 7}"), "priority: 7", ""},
 		"names sort as text":            {files("etcd2.yaml", "kind: two", "etcd10.yaml", "kind: ten"), "kind: two", ""},
+		"subfolders sort by path":       {files("z/etcd1.yaml", "kind: z", "etcd2.yaml", "kind: top"), "kind: z", ""},
 		"documents go in order":         {files("etcd.yaml", "---\nkind: first\n---\n# nothing\n---\nkind: last\n"), "kind: last", ""},
 		"Windows line ends":             {files("etcd.yaml", "kind: first\r\n---\r\nkind: last\r\n"), "kind: last", ""},
 		"others are passed over":        {files("etcd.yml", "kind: x", "kube-scheduler.yaml", "kind: x", "etcd0.yaml", ""), "image: old", "kind"},

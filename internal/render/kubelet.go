@@ -19,14 +19,16 @@ func KubeletConfig(spec *config.Spec) ([]byte, error) {
 	} else {
 		adaptResolver(spec, doc)
 	}
-	if nodeLocalSocket(spec) {
-		doc["containerRuntimeEndpoint"] = spec.Node.CRISocket
-	}
 	data, err := config.Marshal(doc)
 	if err != nil {
 		return nil, err
 	}
-	return patch.Apply(spec.Facts.Patches, patch.KubeletConfiguration, data)
+	if data, err = patch.Apply(spec.Facts.Patches, patch.KubeletConfiguration, data); err != nil {
+		return nil, err
+	}
+	// kubeadm merges the instance config last, so no patch can part the kubelet from the node's criSocket.
+	instance := patch.File{Name: patch.KubeletConfiguration + ".yaml", Data: KubeletInstanceConfig(spec)}
+	return patch.Apply([]patch.File{instance}, patch.KubeletConfiguration, data)
 }
 
 // KubeletInstanceConfig is instance-config.yaml, or nil when the socket goes into the kubelet's flags.

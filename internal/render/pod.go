@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -132,7 +133,7 @@ func addProbes(spec *config.Spec, container *corev1.Container, h health) {
 	}
 	// The kubelet gives a starting component as long as init waits for it.
 	const period = 10
-	patience := int32(spec.Timeouts.ControlPlaneComponentHealthCheck.Seconds()) / period
+	patience := int32(math.Ceil(spec.Timeouts.ControlPlaneComponentHealthCheck.Seconds() / period))
 	container.StartupProbe = probe(h.startup, period, period, patience)
 	container.LivenessProbe = probe(h.live, period, period, 8)
 	if h.ready != "" {

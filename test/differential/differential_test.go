@@ -32,6 +32,7 @@ var (
 )
 
 func TestSameMeaning(t *testing.T) {
+	slipway := harness.Binary(t) // before t.Parallel, so that it is built once
 	t.Parallel()
 	reference := scenarios()
 	for i := range *randoms {
@@ -40,18 +41,15 @@ func TestSameMeaning(t *testing.T) {
 	older := slices.DeleteFunc(scenarios(), func(s scenario) bool { return !s.everyVersion })
 	// The runs mostly wait on kubeadm's request limit, so more go at once than t.Parallel would allow.
 	var versions sync.WaitGroup
-	versions.Go(func() { compareAll(t, release.Reference, reference, 3) })
-	versions.Go(func() {
-		for _, version := range []string{"v1.33.4", "v1.32.3", "v1.31.4"} {
-			compareAll(t, version, older, 1)
-		}
-	})
+	versions.Go(func() { compareAll(t, slipway, release.Reference, reference, 3) })
+	for _, version := range []string{"v1.33.4", "v1.32.3", "v1.31.4"} {
+		versions.Go(func() { compareAll(t, slipway, version, older, 1) })
+	}
 	versions.Wait()
 }
 
-func compareAll(t *testing.T, version string, all []scenario, servers int) {
+func compareAll(t *testing.T, slipway, version string, all []scenario, servers int) {
 	t.Run(version, func(t *testing.T) {
-		slipway := harness.Binary(t)
 		b, err := bundle.Ensure(t.Context(), bundle.Options{Version: version, Source: bundle.Packages})
 		must(t, err)
 		queue := make(chan scenario, len(all))
@@ -142,7 +140,6 @@ func (s scenario) compare(t *testing.T, version string, kubeadm, slipway meaning
 	if len(report) > 0 {
 		t.Errorf("%d of %d facts differ:\n%s\nconfig:\n%s", len(report), len(both), strings.Join(report, "\n"), s.config(version))
 	}
-	t.Logf("%d facts compared", len(both))
 }
 
 func (m meaning) show(key string) string {
@@ -169,7 +166,7 @@ func deliberate(asKubeadm bool) []difference {
 	all := []difference{
 		differs("/var/lib/slipway", `^/var/lib/(slipway|kubelet/\.slipway).*: kubeadm lacks it`),
 		differs("slipway-config", `^(configmaps|roles|rolebindings)/kube-system/(slipway:nodes-)?slipway-config: .*: kubeadm lacks it`),
-		differs("`description`", `^secrets/kube-system/generated-token.*: data description: kubeadm <.+>, slipway <.+>`),
+		differs("`description`", `^secrets/.*: data description: kubeadm <(The default|Proxy for) .+>, slipway <.+>`),
 	}
 	if !asKubeadm {
 		all = append(all, differs("--shutdown-watch-termination-grace-period=2s",

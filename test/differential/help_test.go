@@ -18,7 +18,9 @@ import (
 // notYet lists kubeadm's commands that slipway does not have.
 func notYet() []string { return []string{"upgrade"} }
 
-func helpDifferences() []difference { return nil }
+func helpDifferences() []difference {
+	return []difference{differs("`stable-1`", `--kubernetes-version: kubeadm <shorthand= type=string default="stable-1">, slipway <shorthand= type=string>`)}
+}
 
 var (
 	commandLine = regexp.MustCompile(`^  ([a-z][\w-]*)( |$)`)
@@ -66,10 +68,11 @@ func readHelp(t *testing.T, m *machine, path []string) help {
 }
 
 func TestEveryCommandAndFlagExists(t *testing.T) {
+	binary := harness.Binary(t) // before t.Parallel, so that it is built once
 	t.Parallel()
 	b, err := bundle.Ensure(t.Context(), bundle.Options{Version: release.Reference, Source: bundle.Packages})
 	must(t, err)
-	kubeadm, slipway := newMachine(t, b.Binary("kubeadm"), "kubeadm"), newMachine(t, harness.Binary(t), "kubeadm")
+	kubeadm, slipway := newMachine(t, b.Binary("kubeadm"), "kubeadm"), newMachine(t, binary, "kubeadm")
 
 	commands, flags := 0, 0
 	var walk func(path ...string)

@@ -79,6 +79,9 @@ func (r *reader) add(key string, value any) {
 			switch {
 			case field == "command":
 				r.addCommand(key, inner)
+			case field == "env":
+				r.addEnv(key, inner)
+			case field == "apiVersion" && strings.HasSuffix(key, " fieldRef") && inner == "v1": // the API's default
 			case strings.HasSuffix(field, "-data"):
 				r.add(key+" "+field, string(r.decode(inner)))
 			default:
@@ -108,6 +111,14 @@ func (r *reader) addCommand(key string, command any) {
 	for _, word := range words {
 		name, value, _ := strings.Cut(fmt.Sprint(word), "=")
 		r.facts[key+" "+name] += fmt.Sprintf("%q", value)
+	}
+}
+
+// addEnv files each variable under its name: kubeadm 1.31 gives them no fixed order.
+func (r *reader) addEnv(key string, env any) {
+	variables, _ := env.([]any)
+	for _, variable := range variables {
+		r.add(fmt.Sprint(key, " env ", variable.(map[string]any)["name"]), variable)
 	}
 }
 

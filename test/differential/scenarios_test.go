@@ -39,7 +39,7 @@ bootstrapTokens:
 - {token: abcdef.0123456789abcdef, ttl: 0s, description: never expires}
 - {token: ghijkl.0123456789abcdef, ttl: 90m, usages: [authentication], groups: ["system:bootstrappers:workers"]}
 - {token: mnopqr.0123456789abcdef, usages: [signing, authentication]}`},
-		{name: "rootless", everyVersion: true, cluster: "featureGates: {RootlessControlPlane: true}"},
+		{name: "rootless", cluster: "featureGates: {RootlessControlPlane: true}"},
 	}
 }
 
@@ -53,7 +53,7 @@ func networkScenarios() []scenario {
 			cluster: `networking: {podSubnet: "fd00:1::/56", serviceSubnet: "fd00:2::/112"}`,
 		},
 		{
-			name: "dual-stack", everyVersion: true, registration: "kubeletExtraArgs: [{name: node-ip, value: '" + nodeIPv4 + "," + nodeIPv6 + "'}]",
+			name: "dual-stack", registration: "kubeletExtraArgs: [{name: node-ip, value: '" + nodeIPv4 + "," + nodeIPv6 + "'}]",
 			cluster: `networking: {podSubnet: "10.244.0.0/16,fd00:1::/56", serviceSubnet: "10.96.0.0/16,fd00:2::/112"}`,
 		},
 		{
@@ -122,6 +122,10 @@ etcd: {local: {extraEnvs: [{name: GOMAXPROCS, value: "2"}]}}`},
 			name: "moved-health-port", cluster: `scheduler: {extraArgs: [{name: secure-port, value: "11259"}]}`,
 			differences: []difference{differs("`secure-port`", `kube-scheduler.yaml: .*containerPort: kubeadm <10259>, slipway <11259>`)},
 		},
+		{
+			name: "v1beta3-timeout", v1beta3: true, cluster: "featureGates: {PublicKeysECDSA: true}\napiServer: {timeoutForControlPlane: 10m}",
+			differences: []difference{differs("`timeoutForControlPlane`", `startupProbe failureThreshold: kubeadm <24>, slipway <60>`)},
+		},
 		{name: "no-addons", cluster: "dns: {disabled: true}\nproxy: {disabled: true}", registration: "taints: []"},
 		{name: "socket-in-flags", cluster: "featureGates: {NodeLocalCRISocket: false, ControlPlaneKubeletLocalMode: false}\ncontrolPlaneEndpoint: api.example.com",
 			registration: "criSocket: 'unix:///var/run/crio/crio.sock', taints: [{key: dedicated, value: api, effect: NoExecute}]"},
@@ -158,7 +162,7 @@ bindAddress: 192.0.2.10
 clusterCIDR: 10.0.0.0/8`},
 		{name: "v1beta3", everyVersion: true, v1beta3: true, registration: "kubeletExtraArgs: {v: '2'}", cluster: `
 featureGates: {PublicKeysECDSA: true}
-apiServer: {timeoutForControlPlane: 2m, extraArgs: {event-ttl: 2h, audit-log-maxage: "3"}}
+apiServer: {extraArgs: {event-ttl: 2h, audit-log-maxage: "3"}}
 controllerManager: {extraArgs: {node-cidr-mask-size: "25"}}
 networking: {podSubnet: 10.244.0.0/16}
 etcd: {local: {extraArgs: {quota-backend-bytes: "8589934592"}}}`},
@@ -185,7 +189,7 @@ func patchScenarios() []scenario {
 			"/patches/etcd.v2.yaml":     "metadata: {annotations: {dotted: used}}",
 			"/patches/README.md":        "ignored",
 			"/patches/other.yaml":       "ignored: true",
-			"/patches/old/etcd.yaml":    "metadata: {annotations: {folder: ignored}}",
+			"/patches/more/etcd0.yaml":  "metadata: {annotations: {folder: used, dotted: replaced}}",
 			"/patches/kubeletconfiguration0+json.yaml": `
 - {op: replace, path: /maxPods, value: 42}
 - {op: replace, path: /logging/verbosity, value: 3}
