@@ -45,6 +45,14 @@ func subjectOfHost(facts config.Facts, own Own) *subject {
 
 func (n *subject) wrote(path string) bool { return n.own != nil && n.own.Wrote(path) }
 
+// wording picks the text for the node's system.
+func (n *subject) wording(linux, windows string) string {
+	if n.layout.Windows() {
+		return windows
+	}
+	return linux
+}
+
 // startedKubelet reports that the kubelet runs on our files, so that what it did is ours too.
 func (n *subject) startedKubelet() bool { return n.wrote(n.layout.KubeletConfig()) }
 
@@ -162,7 +170,7 @@ func (m *machine) running(ctx context.Context, facts config.Facts) finding.List 
 	if configured := kubelet.text("container-runtime-endpoint", "containerRuntimeEndpoint"); configured != "" {
 		socket = configured
 	}
-	found := slices.Concat(kubeletPresent(facts), m.secondManifests(n, nil))
+	found := slices.Concat(kubeletPresent(n, facts), m.secondManifests(n, nil))
 	if server := m.kubeletServer(n); server != "" {
 		address, _ := netip.ParseAddr(server)
 		found = slices.Concat(found, proxyOf(facts.ProxyEnv).server(server), m.forwarding(n, address))
@@ -171,7 +179,7 @@ func (m *machine) running(ctx context.Context, facts config.Facts) finding.List 
 		found = append(found, m.etcdSpace(dir)...)
 	}
 	return run(ctx,
-		[]probe{settled(found), m.kubeletService, m.runtime(n, socket, kubelet)},
+		[]probe{settled(found), m.kubeletService(n), m.runtime(n, socket, kubelet)},
 		platformChecks(m, n),
 		m.kubeletNeeds(n, kubelet),
 	)
@@ -180,9 +188,9 @@ func (m *machine) running(ctx context.Context, facts config.Facts) finding.List 
 // anyNode are the checks of every new node that do not depend on its cluster.
 func (m *machine) anyNode(n *subject, facts config.Facts, node config.NodeRegistrationOptions, kubelet *kubeletSettings) []probe {
 	return append(platformChecks(m, n),
-		settled(kubeletPresent(facts)),
-		m.hostname(node.Name),
-		m.kubeletService,
+		settled(kubeletPresent(n, facts)),
+		m.hostname(n, node.Name),
+		m.kubeletService(n),
 		m.port(n, listener{program: "kubelet", port: kubelet.port(), ours: n.startedKubelet()}),
 	)
 }

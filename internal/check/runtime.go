@@ -19,10 +19,12 @@ func (m *machine) runtime(n *subject, socket string, kubelet *kubeletSettings) p
 		status, err := m.runtimeStatus(ctx, socket)
 		switch {
 		case errors.Is(err, cri.ErrNoCRI):
-			return finding.List{m.noCRI(socket, err)}
+			return finding.List{m.noCRI(n, socket, err)}
 		case err != nil:
 			return finding.List{finding.Errorf("CRI", "no container runtime answers at %s", socket).Quoting(err.Error()).
-				Next("install and start containerd, CRI-O or cri-dockerd, or name the right socket with --cri-socket or criSocket")}
+				Next("%s with --cri-socket or criSocket", n.wording(
+					"install and start containerd, CRI-O or cri-dockerd, or name the right socket",
+					"install containerd and run 'Start-Service containerd', or name the right pipe"))}
 		case !status.Runtime.Ready:
 			return finding.List{finding.Errorf("CRI", "%s says that it is not ready", status.Name).Quoting(status.Runtime.Message).
 				Next("read the runtime's log, mend it and restart it")}
@@ -38,10 +40,11 @@ func (m *machine) runtime(n *subject, socket string, kubelet *kubeletSettings) p
 var disabledCRI = regexp.MustCompile(`(?m)^\s*disabled_plugins\s*=\s*\[[^\]]*["'.]cri["'][^\]]*\]`)
 
 // noCRI keeps the name CRI, under which kubeadm reports this cause too.
-func (m *machine) noCRI(socket string, err error) finding.Finding {
-	if line := disabledCRI.FindString(m.text(containerdConfig)); line != "" {
+func (m *machine) noCRI(n *subject, socket string, err error) finding.Finding {
+	file := n.wording(containerdConfig, n.layout.Path(`\Program Files\containerd\config.toml`))
+	if line := disabledCRI.FindString(m.text(file)); line != "" {
 		return finding.Errorf("CRI", "containerd's CRI plugin is disabled").Quoting(err.Error()).
-			At(containerdConfig + "  " + strings.Join(strings.Fields(line), " ")).
+			At(file + "  " + strings.Join(strings.Fields(line), " ")).
 			Next("take cri out of disabled_plugins, and restart containerd")
 	}
 	return finding.Errorf("CRI", "the runtime at %s does not serve CRI v1: its CRI plugin is disabled, failed to load, or is too old", socket).Quoting(err.Error()).

@@ -94,7 +94,7 @@ func (m *machine) resolver(kubelet *kubeletSettings) finding.List {
 	return nil
 }
 
-func (m *machine) hostname(node string) probe {
+func (m *machine) hostname(n *subject, node string) probe {
 	const name = "Hostname"
 	return func(ctx context.Context) finding.List {
 		if problems := validation.IsQualifiedName(node); len(problems) > 0 {
@@ -109,11 +109,15 @@ func (m *machine) hostname(node string) probe {
 			return nil
 		}
 		return finding.List{finding.Warnf(name, "the node name %s does not resolve", node).Quoting(err.Error()).
-			Next("add it to /etc/hosts or DNS if anything reaches this node by name")}
+			Next("add it to %s or DNS if anything reaches this node by name", n.wording("/etc/hosts", "the hosts file"))}
 	}
 }
 
-func (m *machine) kubeletService(ctx context.Context) finding.List {
+func (m *machine) kubeletService(n *subject) probe {
+	return func(ctx context.Context) finding.List { return m.kubeletServiceState(ctx, n) }
+}
+
+func (m *machine) kubeletServiceState(ctx context.Context, n *subject) finding.List {
 	const name = "Service-Kubelet"
 	unknown := func(err error) finding.List {
 		return finding.List{finding.Warnf(name, "the state of the kubelet's service is not known").Quoting(err.Error()).
@@ -127,7 +131,9 @@ func (m *machine) kubeletService(ctx context.Context) finding.List {
 	case err != nil:
 		return unknown(err)
 	case !status.Installed:
-		return finding.List{finding.Warnf(name, "there is no kubelet service").Next("install the kubelet's package, which brings one")}
+		return finding.List{finding.Warnf(name, "there is no kubelet service").Next("%s", n.wording(
+			"install the kubelet's package, which brings one",
+			"register a service named kubelet that passes on the flags in "+n.layout.KubeletFlags()+", as PrepareNode.ps1 of sig-windows-tools does"))}
 	case !status.Enabled:
 		return finding.List{finding.Warnf(name, "the kubelet's service does not start at boot").Next("run '%s'", service.Hints().Enable)}
 	}

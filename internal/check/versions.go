@@ -11,12 +11,12 @@ const (
 	kubernetesVersionCheck = "KubernetesVersion"
 )
 
-func kubeletPresent(facts config.Facts) finding.List {
+func kubeletPresent(n *subject, facts config.Facts) finding.List {
 	if facts.KubeletVersion != "" {
 		return nil
 	}
 	return finding.List{finding.Errorf(kubeletVersionCheck, "no kubelet on the PATH answers 'kubelet --version'").
-		Next("install the kubelet of the cluster's minor version")}
+		Next("%s of the cluster's minor version", n.wording("install the kubelet", "put on the PATH the kubelet.exe"))}
 }
 
 // versions applies the skew rules. kubeadm refuses a kubelet newer than the control plane on init, but lets it join.

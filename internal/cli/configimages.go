@@ -130,7 +130,7 @@ func (a *app) pullImages(ctx context.Context, spec *config.Spec, socket string) 
 	defer runtime.Close()
 	if _, err := runtime.Status(ctx); err != nil {
 		return finding.Errorf("CRI", "the container runtime at %s cannot be used", socket).Quoting(err.Error()).
-			Next("start it with its CRI plugin enabled, run this as root, or name another with --cri-socket")
+			Next("start it with its CRI plugin enabled, run this with administrator rights, or name another with --cri-socket")
 	}
 	for _, image := range spec.Images() {
 		if err := runtime.Pull(ctx, image); err != nil {

@@ -22,6 +22,9 @@ func (a *app) declareGlobalFlags(root *cobra.Command) {
 		if rootfs == "" {
 			return nil
 		}
+		if host.Layout().Windows() {
+			return finding.Errorf("", "--rootfs does not work on Windows").Next("leave it out")
+		}
 		if err := host.Chroot(rootfs); err != nil {
 			return finding.Errorf("", "cannot enter %s, which --rootfs names", rootfs).Quoting(err.Error()).
 				Next("name a folder that exists, and run this as root")

@@ -82,7 +82,7 @@ func (f *File) defaultedCluster() ClusterConfiguration {
 func (f *File) defaultedJoin(l layout.Layout) JoinConfiguration {
 	c := copyOf(f.Join)
 	c.TypeMeta = typeMeta(JoinKind)
-	c.CACertPath = cmp.Or(c.CACertPath, l.PKIDir()+"/ca.crt")
+	c.CACertPath = l.Path(cmp.Or(c.CACertPath, l.PKIDir()+"/ca.crt"))
 	if token := c.Discovery.BootstrapToken; token != nil {
 		c.Discovery.TLSBootstrapToken = cmp.Or(c.Discovery.TLSBootstrapToken, token.Token)
 	}
@@ -100,7 +100,7 @@ func (f *File) defaultedJoin(l layout.Layout) JoinConfiguration {
 func (f *File) defaultedReset(l layout.Layout) ResetConfiguration {
 	c := copyOf(f.Reset)
 	c.TypeMeta = typeMeta(ResetKind)
-	c.CertificatesDir = cmp.Or(c.CertificatesDir, l.PKIDir())
+	c.CertificatesDir = l.Path(cmp.Or(c.CertificatesDir, l.PKIDir()))
 	c.CRISocket = withScheme(c.CRISocket)
 	c.Timeouts = f.defaultedTimeouts(c.Timeouts)
 	return c
@@ -161,8 +161,8 @@ func nodeName(name string) string { return strings.ToLower(strings.TrimSpace(nam
 // withScheme turns a bare socket path into a URL.
 func withScheme(socket string) string {
 	switch {
-	case strings.HasPrefix(socket, "//./pipe/"):
-		return "npipe://" + socket
+	case strings.HasPrefix(socket, "//./pipe/") || strings.HasPrefix(socket, `\\.\pipe\`):
+		return "npipe://" + strings.ReplaceAll(socket, `\`, "/")
 	case strings.HasPrefix(socket, "/"):
 		return "unix://" + socket
 	}

@@ -24,7 +24,7 @@ func Layout() layout.Layout {
 func SystemdResolved(context.Context) bool { return false }
 
 // Chroot fails: Windows has nothing like it.
-func Chroot(string) error { return errors.New("--rootfs does not work on Windows: leave it out") }
+func Chroot(string) error { return errors.ErrUnsupported }
 
 // UnmountBelow has nothing to do. Windows attaches volumes as links, which EmptyDir removes and never follows.
 func UnmountBelow(string, ...string) error { return nil }

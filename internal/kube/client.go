@@ -49,7 +49,7 @@ func LoadKubeconfig(path string) (*clientcmdapi.Config, error) {
 	}
 	if err != nil {
 		return nil, finding.Errorf("", "cannot load the kubeconfig %s", path).Quoting(err.Error()).
-			Next("run this as root on a node of the cluster, or name another file with --kubeconfig")
+			Next("run this with administrator rights on a node that has the file, or name another file with --kubeconfig")
 	}
 	return config, nil
 }

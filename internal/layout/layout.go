@@ -1,6 +1,8 @@
 // Package layout names the files and folders of a node. It does no I/O.
 package layout
 
+import "strings"
+
 // Layout is where a node keeps its files. The zero value is a Linux node.
 type Layout struct {
 	// Drive is the system drive of a Windows node, such as "C:".
@@ -30,7 +32,8 @@ func (l Layout) Windows() bool { return l.Drive != "" }
 
 // Path puts an absolute Linux-style path on the node's system drive.
 func (l Layout) Path(path string) string {
-	if len(path) > 0 && (path[0] == '/' || path[0] == '\\') {
+	// Two slashes start the name of a share, which takes no drive.
+	if len(path)-len(strings.TrimLeft(path, `/\`)) == 1 {
 		return l.Drive + path
 	}
 	return path

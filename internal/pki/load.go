@@ -37,7 +37,7 @@ func load[T any](read ReadFile, path string, parse func([]byte) (T, error)) (par
 	if errors.Is(err, fs.ErrNotExist) {
 		return parsed, nil
 	} else if err != nil {
-		return parsed, finding.Errorf(Finding, "cannot read %s", path).Quoting(err.Error()).Next("run this as root")
+		return parsed, finding.Errorf(Finding, "cannot read %s", path).Quoting(err.Error()).Next("run this with administrator rights")
 	}
 	if parsed, err = parse(data); err != nil {
 		return parsed, finding.Errorf(Finding, "%s is damaged", path).Quoting(err.Error()).
