@@ -38,6 +38,7 @@ func (s openRCService) Status(ctx context.Context) (Status, error) {
 		}
 		status.Active, status.State = false, state
 		status.Failed = state == "crashed" || state == "unsupervised"
+		status.GivenUp = status.Failed
 	}
 	runlevels, err := run(ctx, "rc-update", "show")
 	if err != nil {

@@ -31,6 +31,8 @@ type Status struct {
 	Restarts int
 	// Failed says that the last run ended in failure and the next has not begun.
 	Failed bool
+	// GivenUp says that it failed and the manager will not start it again.
+	GivenUp bool
 	// LastExit is the exit status of that run; a signal gives 128 plus its number.
 	LastExit int
 	// Since is when the current or last run began, and Exited is when it ended.

@@ -87,7 +87,7 @@ func TestOpenRCRestartsACrashedService(t *testing.T) {
 		t.Errorf("ran %q", got)
 	}
 	got, err := service.Status(t.Context())
-	if want := (Status{Installed: true, Enabled: true, State: "crashed", Restarts: 2, Failed: true}); got != want {
+	if want := (Status{Installed: true, Enabled: true, State: "crashed", Restarts: 2, Failed: true, GivenUp: true}); got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -48,7 +48,7 @@ func openService(name string, access uint32) (*mgr.Service, error) {
 }
 
 func (w *windowsService) Status(context.Context) (Status, error) {
-	service, err := openService(w.name, windows.SERVICE_QUERY_STATUS)
+	service, err := openService(w.name, windows.SERVICE_QUERY_STATUS|windows.SERVICE_QUERY_CONFIG)
 	if errors.Is(err, windows.ERROR_SERVICE_DOES_NOT_EXIST) {
 		return Status{State: "not installed"}, nil
 	}
@@ -64,7 +64,17 @@ func (w *windowsService) Status(context.Context) (Status, error) {
 	status := w.runs.observe(now, time.Now())
 	w.mu.Unlock()
 	status.Enabled = startsAtBoot(w.name)
+	status.GivenUp = status.Failed && now.State == svc.Stopped && !recovers(service, now)
 	return status, nil
+}
+
+// recovers reports whether Windows will start a failed service again. By default it does so only after a crash,
+// and only when a recovery action says so.
+func recovers(service *mgr.Service, failure svc.Status) bool {
+	actions, _ := service.RecoveryActions() // none, where they cannot be read
+	afterAnyFailure, _ := service.RecoveryActionsOnNonCrashFailures()
+	return (afterAnyFailure || windows.Errno(failure.Win32ExitCode) == windows.ERROR_PROCESS_ABORTED) &&
+		slices.ContainsFunc(actions, func(action mgr.RecoveryAction) bool { return action.Type == mgr.ServiceRestart })
 }
 
 // runHistory makes up for what the service manager does not record, from one look to the next.

@@ -89,7 +89,7 @@ func TestRealServiceManager(t *testing.T) {
 
 	must(t, service.Restart(t.Context()))
 	put(t, dir+`\fail`, "")
-	awaitStatus(t, service, func(s Status) bool { return s.Failed && s.LastExit == 7 })
+	awaitStatus(t, service, func(s Status) bool { return s.Failed && s.GivenUp && s.LastExit == 7 })
 	if lines, err := service.Log(t.Context(), time.Time{}); !slices.Equal(lines, []string{"it broke"}) {
 		t.Errorf("log: %q, %v", lines, err)
 	}

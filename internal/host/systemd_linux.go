@@ -62,7 +62,8 @@ func (p unitProperties) status(boot time.Time) Status {
 	if p.number("ExecMainCode") > exitedByItself {
 		s.LastExit += 128
 	}
-	s.Failed = p["ActiveState"] == "failed" || (strings.HasPrefix(p["SubState"], "auto-restart") && p["Result"] != "success")
+	s.GivenUp = p["ActiveState"] == "failed"
+	s.Failed = s.GivenUp || (strings.HasPrefix(p["SubState"], "auto-restart") && p["Result"] != "success")
 	return s
 }
 
