@@ -75,6 +75,8 @@ func (a *app) rootCommand() *cobra.Command {
 		a.resetCommand(),
 		a.configCommand(),
 		a.versionCommand(),
+		a.applyCommand(),
+		a.diffCommand(),
 		a.doctorCommand(),
 		a.etcdCommand(),
 		a.bundleCommand(),

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+)
+
+// changeFlags are the flags of apply, of which diff takes those that choose what is wanted.
+type changeFlags struct {
+	file, output string
+	ignored      []string
+	yes, dryRun  bool
+}
+
+func (f *changeFlags) declare(flags *pflag.FlagSet) {
+	flags.StringVarP(&f.file, "file", "f", "", "The config file; without one, the config that the cluster stores")
+	flags.StringVarP(&f.output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+	flags.StringSliceVar(&f.ignored, "ignore-preflight-errors", nil, "Treat the errors of these checks, or of 'all', as warnings")
+}
+
+func (a *app) applyCommand() *cobra.Command {
+	var f changeFlags
+	cmd := &cobra.Command{
+		Use:   "apply",
+		Short: "Change this node and its cluster to match a config file",
+		Long: "Show what differs from the config file, ask, and make it so. Only what must restart does, one component at a time;\n" +
+			"if one does not come back, everything is put back. Without a file, bring this node up to the cluster's stored config.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			file, err := a.changeFile(&f)
+			if err != nil {
+				return err
+			}
+			return a.applyToNode(cmd.Context(), &f, file)
+		},
+	}
+	f.declare(cmd.Flags())
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "Print what would change, and change nothing")
+	return cmd
+}
+
+// changeFile sets the output format and reads the file, which is empty when none is named.
+func (a *app) changeFile(f *changeFlags) (*config.File, error) {
+	if err := a.useOutput(f.output); err != nil {
+		return nil, err
+	}
+	file, findings := readConfig(f.file)
+	return file, a.judge(a.tolerate(findings, f.ignored))
+}
+
+func (a *app) applyToNode(ctx context.Context, f *changeFlags, file *config.File) error {
+	result, err := a.changeNode(ctx, f, file)
+	if err != nil {
+		return err
+	}
+	return a.printChangeResult(result)
+}
+
+// changeNode shows the differences and, unless it is a dry run, removes them.
+func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File) (node.ApplyResult, error) {
+	a.warnOfExpiry()
+	options := node.ApplyOptions{
+		Options: withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: func(event plan.Event) { a.report(event, false) }}),
+		Ignored: f.ignored,
+		Preview: func(event plan.Event) { a.report(event, true) },
+		Confirm: func(planned node.ApplyResult) error {
+			a.printRestarts(planned)
+			if !f.yes && !a.ui.Confirm("Make these changes?") {
+				return finding.Errorf("", "nothing was changed").Next("answer yes, or pass --yes")
+			}
+			return nil
+		},
+	}
+	return node.Apply(ctx, file, options)
+}
+
+func (a *app) printRestarts(result node.ApplyResult) {
+	switch {
+	case a.ui.JSON:
+	case len(result.Restarts) == 0:
+		a.ui.Printf("\nNothing restarts.\n")
+	default:
+		a.ui.Printf("\nThis restarts: %s.\n", strings.Join(result.Restarts, ", "))
+	}
+}
+
+func (a *app) printChangeResult(result node.ApplyResult) error {
+	switch {
+	case a.ui.JSON:
+		return a.ui.Result(result)
+	case len(result.Differences) == 0:
+		a.ui.Printf("Nothing differs on %s.\n", result.Node)
+	case result.Applied:
+		a.ui.Printf("\n%s now runs this config.\n", result.Node)
+	default:
+		a.printRestarts(result)
+	}
+	if len(result.Behind) > 0 {
+		a.ui.Printf("\nOther nodes that need `%s apply`, control planes first and one at a time:\n", a.name)
+	}
+	for _, other := range result.Behind {
+		a.ui.Printf("  %s: %s\n", other.Name, strings.Join(other.Reasons, "; "))
+	}
+	return nil
+}

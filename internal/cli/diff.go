@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit statuses of diff, as those of diff(1).
+const (
+	statusDiffers = 1
+	statusTrouble = 2
+)
+
+func (a *app) diffCommand() *cobra.Command {
+	f := changeFlags{dryRun: true}
+	cmd := &cobra.Command{
+		Use:   "diff",
+		Short: "Show how this node and its cluster differ from a config file",
+		Long: "Compare a config file with this node's files, the cluster's objects and what is running, and say what apply would restart.\n" +
+			"Without a file, show drift from the cluster's stored config. Exit status: 0 nothing differs, 1 something does, 2 trouble.",
+		Args: func(cmd *cobra.Command, args []string) error { return asTrouble(cobra.NoArgs(cmd, args)) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			differs, err := a.diff(cmd.Context(), &f)
+			if err == nil && differs {
+				return exitError{status: statusDiffers}
+			}
+			return asTrouble(err)
+		},
+	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return asTrouble(cmd.Root().FlagErrorFunc()(cmd, err)) })
+	f.declare(cmd.Flags())
+	return cmd
+}
+
+func (a *app) diff(ctx context.Context, f *changeFlags) (differs bool, err error) {
+	file, err := a.changeFile(f)
+	if err != nil {
+		return false, err
+	}
+	result, err := a.changeNode(ctx, f, file)
+	if err != nil {
+		return false, err
+	}
+	return len(result.Differences) > 0, a.printChangeResult(result)
+}
+
+// asTrouble keeps a failure from passing for a difference.
+func asTrouble(err error) error {
+	if err == nil {
+		return nil
+	}
+	return exitError{status: statusTrouble, err: err}
+}
