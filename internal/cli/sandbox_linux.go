@@ -46,9 +46,9 @@ func (a *app) sandboxUp() *cobra.Command {
 	flags := cmd.Flags()
 	flags.IntVar(&shape.ControlPlanes, "control-planes", 1, "Number of control planes, named cp1, cp2 and so on")
 	flags.IntVar(&shape.Workers, "workers", 1, "Number of workers, named w1, w2 and so on")
-	flags.StringVar(&shape.Bundle.Version, "kubernetes-version", bundle.DefaultVersion, "Version of Kubernetes")
+	flags.StringVar(&shape.Bundle.Version, "kubernetes-version", "", "Version of Kubernetes (default "+bundle.DefaultVersion+")")
 	flags.StringVar(&shape.Bundle.Source, "source", "",
-		"Where binaries and images come from: packages or upstream (default packages when micromamba is on PATH)")
+		"Where binaries and images come from: packages, upstream or an exported FILE.tar (default packages when micromamba is on PATH)")
 	flags.BoolVar(&shape.Bare, "bare", false, "Boot the hosts, and leave init and join to you")
 	flags.BoolVar(&shape.Internet, "internet", false, "Let hosts and pods reach what this machine reaches (needs slirp4netns)")
 	return a.onSandbox(cmd, func(ctx context.Context, box *sandbox.Sandbox, _ []string) error {
