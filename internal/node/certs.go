@@ -4,6 +4,9 @@ import (
 	"crypto"
 	"crypto/x509"
 	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -220,9 +223,17 @@ func (i issuer) serviceAccountKey() ([]plan.Change, error) {
 }
 
 func certFile(path string, content []byte, owes ...string) plan.File {
-	return plan.File{Path: path, Content: content, Mode: pki.CertMode, Owes: owes}
+	return plan.File{Path: path, Content: content, Mode: keptMode(path, pki.CertMode), Owes: owes}
 }
 
 func privateFile(path string, content []byte, owes ...string) plan.File {
-	return plan.File{Path: path, Content: content, Mode: pki.KeyMode, Secret: true, Owes: owes}
+	return plan.File{Path: path, Content: content, Mode: keptMode(path, pki.KeyMode) &^ 0o007, Secret: true, Owes: owes}
+}
+
+// keptMode is the mode of the file that is being replaced: an operator may have hardened it, or shared it with a group.
+func keptMode(path string, fresh fs.FileMode) fs.FileMode {
+	if info, err := os.Stat(path); err == nil && runtime.GOOS != "windows" {
+		return info.Mode().Perm()
+	}
+	return fresh
 }

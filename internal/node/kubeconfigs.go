@@ -70,7 +70,8 @@ func (i issuer) existingKubeconfig(k pki.Kubeconfig, ca pki.Authority, path stri
 	wrongCA, wrongServer := !ca.TrustedBy(bundle), cluster.Server != k.Server(i.spec)
 	chain, faults := i.userFaults(ca, filepath.Dir(path), user)
 
-	if !i.mayReplace(path) {
+	// With an external CA the file is the operator's, even after init has pointed it at the kubelet's own certificate.
+	if !i.mayReplace(path) || ca.External() && !i.reissue {
 		if wrongCA {
 			return nil, i.unusableKubeconfig(path, ca, "it trusts another CA than the one in "+i.dir)
 		}

@@ -77,7 +77,13 @@ func (r Renewal) restartSteps(spec *config.Spec) []plan.Step {
 	}
 	steps = append(steps, plan.Step{
 		Name: "renew/check",
-		Wait: func(ctx context.Context, v plan.View) error { return r.checkAccepted(ctx, v, spec) },
+		Wait: func(ctx context.Context, v plan.View) error {
+			if err := r.checkAccepted(ctx, v, spec); err != nil {
+				return err
+			}
+			checkKubeletClient(ctx, v, spec)
+			return ctx.Err()
+		},
 	}, plan.Step{
 		Name: "renew/cluster-info",
 		Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) { return r.planClusterInfo(ctx, v, spec) },
@@ -247,6 +253,25 @@ func (r Renewal) checkAccepted(ctx context.Context, v plan.View, spec *config.Sp
 	}
 	v.Notef("the API server accepts %s", strings.Join(accepted, ", "))
 	return nil
+}
+
+// checkKubeletClient has the API server call the kubelet. Its first call with a new certificate
+// always fails, so this also spares the operator's next `kubectl logs`.
+func checkKubeletClient(ctx context.Context, v plan.View, spec *config.Spec) {
+	client, err := localClient(spec, layout.AdminConf)
+	if err != nil || !spec.ControlPlane {
+		return
+	}
+	err = kube.Until(ctx, reloadPatience, func(ctx context.Context) error {
+		_, err := client.Raw(ctx, kube.Nodes.Named(spec.Node.Name)+"/proxy/healthz")
+		return err
+	})
+	if err == nil {
+		v.Notef("the kubelet accepts the API server")
+	} else if ctx.Err() == nil {
+		v.Warn(finding.Warnf(pki.Finding, "the API server cannot call this node's kubelet, so `kubectl logs` and `exec` may fail").
+			Quoting(err.Error()).Next("see `%s doctor`", spec.Program))
+	}
 }
 
 // planClusterInfo gives joining nodes the CA's new certificate, once it has been extended.

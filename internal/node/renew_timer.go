@@ -5,21 +5,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"slipway/internal/finding"
 	"slipway/internal/host"
-	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
@@ -30,10 +23,6 @@ const (
 	renewalTimer = renewalUnit + ".timer"
 	unitDir      = "/etc/systemd/system/"
 	owedReload   = "systemd"
-	// The Lease that one control plane at a time holds while it renews.
-	renewalLease = "slipway-renew-certs"
-	// A holder that dies keeps the others waiting this long.
-	renewalTurn = 10 * time.Minute
 )
 
 // AutoRenewal is the systemd timer that runs `certs renew all --restart --if-due`.
@@ -175,62 +164,4 @@ func (i Inventory) Due(ctx context.Context, now time.Time) (bool, error) {
 		kubelet != nil && pki.RotationOverdue(kubelet, now) ||
 		loopback != nil && pki.Due(loopback, now) ||
 		exists(journalPath(i.Layout, operationRenew)), nil
-}
-
-// TakeRenewalTurn waits until no other control plane is renewing. Without an API server there is
-// nobody to wait for, and renewal may be what brings it back.
-func TakeRenewalTurn(ctx context.Context, kubeconfig string, note func(string)) (release func(), err error) {
-	holder, err := host.Hostname()
-	if err != nil {
-		return nil, err
-	}
-	client, err := kube.FromFile(kubeconfig)
-	for noted := ""; err == nil; {
-		var other string
-		if other, err = takeLease(ctx, client, cmp.Or(kubeletIdentity(host.Layout()), holder)); err == nil && other == "" {
-			return func() {
-				// The credentials are new by now. If this fails, the Lease runs out by itself.
-				if client, err := kube.FromFile(kubeconfig); err == nil {
-					_ = client.Delete(context.WithoutCancel(ctx), kube.Leases.System().Named(renewalLease))
-				}
-			}, nil
-		} else if err == nil {
-			if other != noted {
-				note("waiting for " + other + " to finish its renewal")
-				noted = other
-			}
-			select {
-			case <-time.After(2 * time.Second):
-			case <-ctx.Done():
-				return nil, ctx.Err()
-			}
-		}
-	}
-	note("going ahead without asking whether another control plane is renewing: " + err.Error())
-	return func() {}, ctx.Err()
-}
-
-// takeLease returns who else holds the Lease, or "" once it is ours.
-func takeLease(ctx context.Context, client *kube.Client, holder string) (string, error) {
-	path := kube.Leases.System().Named(renewalLease)
-	ours := coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: renewalLease}, Spec: coordinationv1.LeaseSpec{
-		HolderIdentity: &holder, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(renewalTurn.Seconds())),
-	}}
-	held, err := kube.Get[coordinationv1.Lease](ctx, client, path)
-	switch {
-	case apierrors.IsNotFound(err):
-		_, err = kube.Create(ctx, client, kube.Leases.System(), &ours)
-	case err != nil:
-	case held.Spec.HolderIdentity != nil && *held.Spec.HolderIdentity != holder &&
-		held.Spec.RenewTime != nil && time.Since(held.Spec.RenewTime.Time).Abs() < renewalTurn:
-		return *held.Spec.HolderIdentity, nil
-	default:
-		ours.ResourceVersion = held.ResourceVersion
-		patch, _ := json.Marshal(ours) // a Lease always encodes
-		err = client.Patch(ctx, path, types.MergePatchType, patch)
-	}
-	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
-		return "another control plane", nil
-	}
-	return "", err
 }

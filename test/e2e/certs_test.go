@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,9 +46,13 @@ func TestCertificateRenewal(t *testing.T) {
 		}
 	}
 
-	stage("tokens are listed as kubeadm lists them", func(t *testing.T, cp, _ *harness.Host) {
+	stage("tokens and certificates are listed as kubeadm lists them", func(t *testing.T, cp, _ *harness.Host) {
 		cp.Run("slipway", "token", "create", "abcdef.0123456789abcdef", "--ttl", "0", "--description", "for ever")
 		if ours, theirs := cp.Run("slipway", "token", "list", "-o", "yaml"), cp.Run("kubeadm", "token", "list", "-o", "yaml"); ours != theirs || !strings.Contains(ours, "for ever") {
+			t.Errorf("slipway lists\n%s\nand kubeadm\n%s", ours, theirs)
+		}
+		ours, theirs := cp.Run("slipway", "certs", "check-expiration"), cp.Run("kubeadm", "certs", "check-expiration")
+		if _, tables, _ := strings.Cut(theirs, "\n\n"); !slices.Equal(strings.Fields(ours), strings.Fields(tables)) {
 			t.Errorf("slipway lists\n%s\nand kubeadm\n%s", ours, theirs)
 		}
 		cp.Run("slipway", "token", "delete", "abcdef")
