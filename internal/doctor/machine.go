@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -93,57 +92,41 @@ type certificate struct {
 // readCertificates returns those that are on this node, and a finding for each file that cannot be read.
 func (n Node) readCertificates() (all []certificate, unreadable finding.List) {
 	read, spec := pki.ReadFile(os.ReadFile), n.Spec
-	add := func(c certificate, chain []*x509.Certificate, err error) {
+	keep := func(c certificate, err error) {
 		if err != nil {
-			unreadable = append(unreadable, finding.Errorf(pki.Finding, "the certificate in %s cannot be read", c.path).
-				Quoting(err.Error()).Next("restore the file from a backup"))
-		} else if len(chain) > 0 {
-			c.cert = chain[0]
+			unreadable = append(unreadable, finding.From(err)...)
+		} else if c.cert != nil {
 			all = append(all, c)
 		}
 	}
 	addFile := func(c certificate) {
 		chain, err := read.Certs(c.path)
-		add(c, chain, err)
+		if len(chain) > 0 {
+			c.cert = chain[0]
+		}
+		keep(c, err)
 	}
-	renew := func(name string) string {
-		return "run `" + spec.Program + " certs renew " + name + "`, then restart what uses it"
-	}
+	renew := "run `" + spec.Program + " certs renew all --restart"
 
 	dir := spec.Layout.Path(spec.Cluster.CertificatesDir)
 	for _, c := range pki.Certificates() {
-		switch {
-		case c.IsCA():
-			addFile(certificate{path: c.CertPath(dir), renewal: "a CA cannot be renewed in place: plan its replacement on every node"})
-		case !c.ForEtcd() || !spec.ExternalEtcd():
-			addFile(certificate{path: c.CertPath(dir), renewal: renew(c.Name)})
+		if c.IsCA() {
+			addFile(certificate{path: c.CertPath(dir), renewal: renew + " --extend-cas` on each control plane, and copy the new ca.crt to the workers"})
 		}
+	}
+	for _, r := range pki.Renewables(dir, spec.Layout.KubernetesDir()) {
+		c := certificate{path: r.Path, renewal: renew + "`"}
+		if r.Signer == pki.EtcdCA && spec.ExternalEtcd() {
+			continue
+		}
+		var err error
+		c.cert, err = read.Leaf(r)
+		keep(c, err)
 	}
 	if external := spec.Cluster.Etcd.External; external != nil && external.CertFile != "" {
 		addFile(certificate{path: external.CertFile, renewal: "get a new one from whoever runs etcd"})
 	}
-	for _, k := range pki.Kubeconfigs() {
-		c := certificate{path: spec.Layout.Kubeconfig(k.File), renewal: renew(k.File)}
-		kubeconfig, err := read.Kubeconfig(c.path)
-		if kubeconfig == nil {
-			add(c, nil, err)
-			continue
-		}
-		_, user, err := pki.Current(kubeconfig)
-		var chain []*x509.Certificate
-		if err == nil {
-			chain, err = read.ClientCerts(filepath.Dir(c.path), user)
-		}
-		if err == nil && k.File == layout.KubeletConf {
-			c.rotates = strings.HasSuffix(user.ClientCertificate, "-current.pem")
-			c.renewal = "point client-certificate and client-key in that file at " + spec.Layout.KubeletClientCert() + ", which the kubelet renews, and restart the kubelet"
-			if c.rotates {
-				c.path = user.ClientCertificate
-				c.renewal = "the kubelet has failed to renew it: see its log and `kubectl get csr`; once it has expired, reset this node and join it again"
-			}
-		}
-		add(c, chain, err)
-	}
+	keep(n.kubeletClient(renew + "`"))
 
 	kubeletPKI := spec.Layout.KubeletDir() + "/pki/"
 	serving := certificate{path: kubeletPKI + "kubelet-server-current.pem", rotates: true, renewal: "approve the kubelet's request; see `kubectl get csr`"}
@@ -155,6 +138,26 @@ func (n Node) readCertificates() (all []certificate, unreadable finding.List) {
 	return all, unreadable
 }
 
+// kubeletClient is the certificate that kubelet.conf holds, or the rotating one that it names.
+func (n Node) kubeletClient(renew string) (certificate, error) {
+	read := pki.ReadFile(os.ReadFile)
+	c := certificate{path: n.Spec.Layout.Kubeconfig(layout.KubeletConf), renewal: renew}
+	var err error
+	if c.cert, err = read.Leaf(pki.Renewable{Path: c.path}); c.cert == nil {
+		return c, err
+	}
+	kubeconfig, err := read.Kubeconfig(c.path)
+	if err != nil {
+		return c, err
+	}
+	_, user, err := pki.Current(kubeconfig)
+	if err == nil && strings.HasSuffix(user.ClientCertificate, "-current.pem") {
+		c.path, c.rotates = user.ClientCertificate, true
+		c.renewal = "the kubelet has failed to renew it: see its log and `kubectl get csr`; once it has expired, " + renew
+	}
+	return c, err
+}
+
 func (n Node) certificates(context.Context) (finding.List, error) {
 	all, found := n.readCertificates()
 	for _, c := range all {
@@ -163,14 +166,7 @@ func (n Node) certificates(context.Context) (finding.List, error) {
 	return found, nil
 }
 
-// expiryNotice is how long before its end a certificate draws a warning.
-const expiryNotice = 30 * 24 * time.Hour
-
 func (c certificate) judge(now time.Time) finding.List {
-	notice, life := expiryNotice, c.cert.NotAfter.Sub(c.cert.NotBefore)
-	if c.rotates {
-		notice = min(notice, life/10) // the kubelet renews it by the time nine tenths have passed
-	}
 	var found finding.Finding
 	switch end := c.cert.NotAfter.UTC().Format(time.DateTime) + " UTC"; {
 	case now.Before(c.cert.NotBefore):
@@ -178,7 +174,7 @@ func (c certificate) judge(now time.Time) finding.List {
 			Next("this machine's clock says %s UTC; correct it", now.UTC().Format(time.DateTime))
 	case now.After(c.cert.NotAfter):
 		found = finding.Errorf("CertificateExpiry", "the certificate in %s expired on %s", c.path, end).Next("%s", c.renewal)
-	case c.cert.NotAfter.Sub(now) < notice:
+	case c.rotates && pki.RotationOverdue(c.cert, now), !c.rotates && c.cert.NotAfter.Sub(now) < pki.ExpiryNotice:
 		found = finding.Warnf("CertificateExpiry", "the certificate in %s expires on %s", c.path, end).Next("%s", c.renewal)
 	default:
 		return nil

@@ -25,6 +25,7 @@ func shapes() []*regexp.Regexp {
 		regexp.MustCompile(`eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*`),               // a JWT
 		regexp.MustCompile(`(?i)\b(?:bearer|basic) +([\w.~+/=-]{12,})`),
 		regexp.MustCompile(`://([^/\s"]+)@`),
+		regexp.MustCompile(`certificate-key +([0-9a-fA-F]{64})`),
 		regexp.MustCompile(`AGE-SECRET-KEY-\w+`),
 	}
 }

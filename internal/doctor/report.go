@@ -84,7 +84,12 @@ func (r *report) addFiles(n Node) {
 		if err == nil {
 			err = yaml.Unmarshal(content, &settings)
 		}
-		if _, set := settings.Get("staticPodURLHeader"); set {
+		if headers, set := settings["staticPodURLHeader"].(map[string]any); set {
+			for header := range headers {
+				for _, value := range settings.Strings("staticPodURLHeader", header) {
+					r.meet(value)
+				}
+			}
 			settings["staticPodURLHeader"] = hidden
 		}
 		addYAML(r, "kubelet/"+name, settings, err)
@@ -93,7 +98,7 @@ func (r *report) addFiles(n Node) {
 	var flags strings.Builder
 	for _, flag := range render.ParseKubeletFlags(content) {
 		if flag.Name == "manifest-url-header" || secretFlag.MatchString("--"+flag.Name) && !harmless.MatchString(flag.Value) {
-			r.meet(flag.Value)
+			r.meet(flag.Value[strings.LastIndex(flag.Value, ":")+1:])
 			flag.Value = hidden
 		}
 		fmt.Fprintf(&flags, "--%s=%s\n", flag.Name, flag.Value)

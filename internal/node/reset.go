@@ -84,7 +84,7 @@ func (r *resetRun) planLeaveEtcd(ctx context.Context, v plan.View) ([]plan.Chang
 	}
 	spec, client := r.describeNode(ctx)
 	if spec == nil {
-		v.Warn(finding.Warnf("EtcdMember", "cannot tell which etcd member this node is").
+		v.Warn(finding.Warnf("EtcdMemberStays", "cannot tell which etcd member this node is").
 			Next("if the cluster lives on, see `slipway etcd members` on another control plane"))
 		return nil, nil
 	}
