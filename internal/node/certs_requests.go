@@ -54,9 +54,12 @@ func planRequests(v plan.View, spec *config.Spec, kubeconfigDir string) ([]plan.
 		}
 	}
 	for _, k := range pki.Kubeconfigs() {
-		path, profile := filepath.Join(kubeconfigDir, k.File), k.Profile(spec)
+		path, profile, server := filepath.Join(kubeconfigDir, k.File), k.Profile(spec), k.Server(spec)
+		if k.Reader == pki.Kubelet { // as kubeadm has it here, whatever the gates
+			server = spec.ControlPlaneURL()
+		}
 		if err := request(profile, path, path+".csr", func(key []byte) ([]byte, error) {
-			return clientcmd.Write(*pki.NewKubeconfig(spec.Cluster.ClusterName, &clientcmdapi.Cluster{Server: k.Server(spec)},
+			return clientcmd.Write(*pki.NewKubeconfig(spec.Cluster.ClusterName, &clientcmdapi.Cluster{Server: server},
 				profile.CommonName, &clientcmdapi.AuthInfo{ClientKeyData: key}))
 		}); err != nil {
 			return nil, err

@@ -75,7 +75,8 @@ func (i issuer) existingKubeconfig(k pki.Kubeconfig, ca pki.Authority, path stri
 		if wrongCA {
 			return nil, i.unusableKubeconfig(path, ca, "it trusts another CA than the one in "+i.dir)
 		}
-		if wrongServer {
+		// A kubelet works with either address.
+		if wrongServer && (k.Reader != pki.Kubelet || cluster.Server != i.spec.ControlPlaneURL()) {
 			faults = append(faults, fmt.Sprintf("it dials %s, not %s", cluster.Server, k.Server(i.spec)))
 		}
 		if len(faults) > 0 {
