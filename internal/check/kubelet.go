@@ -34,7 +34,7 @@ func (m *machine) plannedKubelet(spec *config.Spec) *kubeletSettings {
 }
 
 func (m *machine) installedKubelet(l layout.Layout) *kubeletSettings {
-	return m.kubeletWith(parseDocument([]byte(m.text(l.KubeletConfig()))), render.ParseKubeletFlags([]byte(m.text(l.KubeletFlags()))))
+	return m.kubeletWith(parseDocument([]byte(m.text(l.KubeletConfig()))), render.ParseKubeletFlagsOn(l, []byte(m.text(l.KubeletFlags()))))
 }
 
 // kubeletWith adds what the operator gave the kubelet behind our back: in its service's files, and in its drop-in folder.

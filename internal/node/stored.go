@@ -134,7 +134,7 @@ func (l Local) Spec(stored config.Stored) (*config.Spec, error) {
 // registrationOnDisk reads a node's settings back from the files that kubeadm wrote. What is missing gets its default.
 func registrationOnDisk(l layout.Layout) config.NodeRegistrationOptions {
 	flags, _ := os.ReadFile(l.KubeletFlags())
-	args := render.ParseKubeletFlags(flags)
+	args := render.ParseKubeletFlagsOn(l, flags)
 	var instance config.Document
 	if content, err := os.ReadFile(l.KubeletInstanceConfig()); err == nil {
 		_ = yaml.Unmarshal(content, &instance)
