@@ -25,7 +25,7 @@ const (
 type doctorOptions struct {
 	format             *outputFormat
 	report, kubeconfig string
-	manifests          []string
+	manifests, ignore  []string
 }
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -63,6 +63,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&options.report, "report", "", "Also write the result, manifests and logs, without their secrets, to this .tar.gz file")
 	flags.StringArrayVar(&options.manifests, "manifests", nil, "Also check that some node can take the workloads in this file or folder; may be repeated")
+	flags.StringSliceVar(&options.ignore, "ignore", nil, "Leave out the findings with these names, such as SystemVerification")
 	flags.StringVar(&options.kubeconfig, "kubeconfig", "", "Reach the cluster with this file, in place of the node's admin.conf or kubelet.conf")
 	return cmd
 }
@@ -78,7 +79,7 @@ func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Stat
 	if err != nil {
 		return "", err
 	}
-	subject := doctor.Node{Spec: found.Spec, SpecFromDisk: found.FromDisk, API: found.API, Known: found.Findings, Manifests: options.manifests}
+	subject := doctor.Node{Spec: found.Spec, SpecFromDisk: found.FromDisk, API: found.API, Known: found.Findings, Manifests: options.manifests, Ignore: options.ignore}
 	result, err := doctor.Examine(ctx, subject)
 	if err != nil {
 		return "", err

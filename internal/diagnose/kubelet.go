@@ -126,7 +126,7 @@ func (s *session) kubeletTrouble(ctx context.Context) *trouble {
 
 	found := trouble{
 		Finding: finding.Errorf("KubeletStart", "the kubelet exits at start (%s)", last.describe()).At(blame(s.Spec, Kubelet, last.says, nil)),
-		sure:    last.repeats && !slowHost.MatchString(last.says),
+		sure:    status.GivenUp || last.repeats && !slowHost.MatchString(last.says),
 	}
 	if last.says != "" {
 		found.Finding = found.Quoting(last.says)

@@ -342,6 +342,13 @@ func TestKubeletExits(t *testing.T) {
 	}
 }
 
+func TestKubeletThatNothingRestartsIsNamedAtOnce(t *testing.T) {
+	n := newNode(t)
+	n.kubeletExits("something odd")
+	n.status.GivenUp = true
+	n.says(<-n.begin(n.watcher.Kubelet), "(status 1)", "something odd")
+}
+
 func TestGuardEndsAWaitWhenTheKubeletExitsTwice(t *testing.T) {
 	n := newNode(t)
 	n.watcher.Ignore = []string{layout.APIServer}

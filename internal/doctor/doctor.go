@@ -33,6 +33,8 @@ type Node struct {
 	Known finding.List
 	// Manifests are files and folders of workloads that are not applied yet, to try against the cluster's nodes.
 	Manifests []string
+	// Ignore names the findings that the operator has accepted. They are left out.
+	Ignore []string
 }
 
 // Status is the verdict on an area, or on the whole node.
@@ -132,6 +134,7 @@ func (n Node) examine(ctx context.Context, all []examination) Result {
 		group.Go(func() {
 			var err error
 			found[i], err = e.run(ctx)
+			found[i] = slices.DeleteFunc(slices.Clone(found[i]), func(f finding.Finding) bool { return finding.Ignored(n.Ignore, f.Name) })
 			areas[i] = Area{Name: e.area, Status: statusOf(found[i])}
 			if err != nil && len(found[i]) == 0 {
 				areas[i].Status, areas[i].Reason = NotExamined, reasonOf(err)

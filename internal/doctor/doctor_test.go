@@ -89,6 +89,10 @@ func TestVerdict(t *testing.T) {
 			wantFindings(t, result.Findings, "error E", "warning W")
 		}
 	}
+	n.Ignore = []string{"e"}
+	if result := n.examine(t.Context(), []examination{warns, fails}); result.Status != Warnings {
+		t.Errorf("with the error ignored, got %+v", result)
+	}
 }
 
 func TestChangedAddress(t *testing.T) {
