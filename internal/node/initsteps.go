@@ -240,7 +240,7 @@ func (i *initRun) planFinish(v plan.View, result *InitResult) ([]plan.Change, er
 	if i.Phase != "" || i.DryRun {
 		return nil, nil
 	}
-	return state.plan(i.spec.Layout)
+	return state.plan(v, i.spec.Layout)
 }
 
 // liveToken returns the token with this ID, or none when it has expired or was deleted.

@@ -217,11 +217,11 @@ func (j *joinRun) waitControlPlaneRegistered(ctx context.Context, v plan.View) e
 	return waitRegistered(ctx, j.waits().watcher(v, cluster.spec), j.api)
 }
 
-func (j *joinRun) planFinish(_ context.Context, _ plan.View, cluster foundCluster) ([]plan.Change, error) {
+func (j *joinRun) planFinish(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	return State{
 		Node: cluster.spec.Node, PatchesDir: cluster.spec.PatchesDir, Patches: j.facts.Patches,
 		NoClusterKubeletArgs: j.NoClusterKubeletArgs, Asked: j.asked(),
-	}.plan(j.facts.Layout)
+	}.plan(v, j.facts.Layout)
 }
 
 func pinned(caFile string, pins []string) bool {

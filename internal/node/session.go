@@ -99,9 +99,13 @@ func (s *session) run(ctx context.Context, steps []plan.Step) error {
 	case err == nil && s.Journal != nil:
 		return s.Journal.Finish()
 	case err != nil && ctx.Err() != nil:
-		return finding.Errorf("", "interrupted").Next("run the same command again to finish; no reset is needed")
+		return interrupted()
 	}
 	return err
+}
+
+func interrupted() finding.Finding {
+	return finding.Errorf("", "interrupted").Next("run the same command again to finish; no reset is needed")
 }
 
 // connector opens a client at first use, when the kubeconfig exists, and then keeps it.

@@ -30,6 +30,8 @@ type State struct {
 	NoClusterKubeletArgs bool `json:"noClusterKubeletArgs,omitempty"`
 	// Asked has a hash of each part of what the node was built from, to recognise the same command again.
 	Asked fingerprint `json:"asked"`
+	// Rendered has the hash of each manifest and of the kubelet's config as slipway last wrote it.
+	Rendered map[string]string `json:"rendered,omitempty"`
 	// TokenID names the bootstrap token that init made. Its secret is only in the cluster.
 	TokenID string `json:"tokenID,omitempty"`
 }
@@ -61,9 +63,9 @@ func LoadState(l layout.Layout) (*State, error) {
 	return &state, nil
 }
 
-// plan stores the state.
-func (s State) plan(l layout.Layout) ([]plan.Change, error) {
-	s.Version = stateVersion
+// plan stores the state, and in it the hashes of the files that this operation rendered.
+func (s State) plan(v plan.View, l layout.Layout) ([]plan.Change, error) {
+	s.Version, s.Rendered = stateVersion, renderedHashes(v, l, s.Rendered)
 	content, err := json.MarshalIndent(s, "", "  ")
 	return []plan.Change{
 		plan.File{Path: stateMarker(l), Content: []byte("slipway keeps this node's state in " + statePath(l) + "\n"), Mode: 0o644},

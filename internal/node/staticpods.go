@@ -79,11 +79,11 @@ func planManifest(_ context.Context, v plan.View, spec *config.Spec, pod *corev1
 		}
 		return changes, nil
 	}
-	content, err := render.Manifest(pod)
+	file, err := manifestFile(spec.Layout, pod)
 	if err != nil {
 		return nil, err
 	}
-	changes = append(changes, plan.File{Path: spec.Layout.Manifest(component), Content: content, Mode: 0o600, DirMode: 0o700})
+	changes = append(changes, file)
 	if v.Owed(component) {
 		changes = append(changes, plan.Action{Settles: component})
 	}
@@ -119,7 +119,9 @@ func restartStaticPod(spec *config.Spec, component string) plan.Action {
 			containers, err := runtime.Containers(ctx, component+"-"+spec.Node.Name)
 			for _, container := range containers {
 				if container.State == cri.Running && container.Name == component {
+					stop := cutWatches(ctx, spec.Layout, runtime, container)
 					err = errors.Join(err, runtime.StopContainer(ctx, container.ID, stopGrace))
+					stop()
 				}
 			}
 			return err

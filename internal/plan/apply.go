@@ -44,7 +44,9 @@ func (r *Runner) applyFile(view View, file File) error {
 	} else if err := putFile(file, next); err != nil {
 		return err
 	}
-	r.report(event)
+	if !file.Quiet {
+		r.report(event)
+	}
 	return nil
 }
 
@@ -84,6 +86,11 @@ func (r *Runner) applyObject(ctx context.Context, view View, object Object) erro
 func (r *Runner) applyAction(ctx context.Context, view View, action Action) error {
 	if action.Irreversible {
 		if err := r.Journal.passBarrier(action.Name); err != nil {
+			return err
+		}
+	}
+	if action.Keeps != nil {
+		if err := r.Journal.keep(action.Keeps); err != nil {
 			return err
 		}
 	}

@@ -23,6 +23,8 @@ type File struct {
 	Secret bool
 	// Owes names the restarts that this write makes necessary. They are recorded before the write.
 	Owes []string
+	// Quiet leaves the write unreported. It is for one that only completes another.
+	Quiet bool
 }
 
 // Owner is a numeric user and group.
@@ -47,6 +49,8 @@ type Action struct {
 	Settles string
 	// Irreversible makes a rollback stop here: what was changed before it stays.
 	Irreversible bool
+	// Keeps names files that a rollback leaves as they are now, while it still puts the others back.
+	Keeps []string
 }
 
 func (File) change()   {}

@@ -78,6 +78,20 @@ func (j *Journal) unwind(chosen func(undo) bool, restore func(undo) error) error
 	return nil
 }
 
+// CanRollBack reports whether there is a change to put back.
+func (r *Runner) CanRollBack() bool {
+	journal := r.View(RollbackStep).runner.Journal
+	journal.mu.Lock()
+	defer journal.mu.Unlock()
+	return len(journal.record.Undo) > 0
+}
+
+func (j *Journal) keep(paths []string) error {
+	return j.update(func(r *record) {
+		r.Undo = slices.DeleteFunc(r.Undo, func(entry undo) bool { return slices.Contains(paths, entry.Path) })
+	})
+}
+
 func (j *Journal) barrier() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()

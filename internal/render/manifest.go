@@ -70,8 +70,8 @@ func sortFlags(words []string) {
 	slices.SortStableFunc(words, func(a, b string) int { return strings.Compare(name(a), name(b)) })
 }
 
-// mainContainer is the component's own: a patch may have put a sidecar before it.
-func mainContainer(pod *corev1.Pod) corev1.Container {
+// MainContainer is the component's own: a patch may have put a sidecar before it.
+func MainContainer(pod *corev1.Pod) corev1.Container {
 	for _, container := range pod.Spec.Containers {
 		if container.Name == pod.Name || container.Name == pod.Labels["component"] {
 			return container
@@ -85,7 +85,7 @@ func mainContainer(pod *corev1.Pod) corev1.Container {
 
 // Flags lists the flags of a static pod's component, in order.
 func Flags(pod *corev1.Pod) []config.Arg {
-	container := mainContainer(pod)
+	container := MainContainer(pod)
 	return parseArgs(slices.Concat(container.Command, container.Args))
 }
 
@@ -94,7 +94,7 @@ func Flag(pod *corev1.Pod, name string) (string, bool) { return lastArg(Flags(po
 
 // HealthURL is where the component answers, from this node, once it has started.
 func HealthURL(pod *corev1.Pod) (string, error) {
-	container := mainContainer(pod)
+	container := MainContainer(pod)
 	for _, probe := range []*corev1.Probe{container.StartupProbe, container.LivenessProbe, container.ReadinessProbe} {
 		if probe == nil || probe.HTTPGet == nil {
 			continue
@@ -133,7 +133,7 @@ func healthURLFromFlags(pod *corev1.Pod) (string, error) {
 		return first + "/readyz", nil
 	}
 	defaultPorts := map[string]int32{layout.APIServer: 6443, layout.ControllerManager: controllerManagerPort, layout.Scheduler: schedulerPort}
-	port, known := defaultPorts[mainContainer(pod).Name]
+	port, known := defaultPorts[MainContainer(pod).Name]
 	if !known {
 		return "", fmt.Errorf("%s has no HTTP probe", pod.Name)
 	}

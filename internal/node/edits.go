@@ -1,0 +1,228 @@
+package node
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/diagnose"
+	"slipway/internal/finding"
+	"slipway/internal/handedit"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+	"slipway/internal/render"
+)
+
+const (
+	handEdit = "HandEdit"
+	// DiscardEditsFlag is the flag with which a command overwrites hand edits.
+	DiscardEditsFlag = "discard-edits"
+)
+
+// renderedFiles are the files that a change of the Spec writes anew.
+func renderedFiles(l layout.Layout) []string {
+	var paths []string
+	for _, component := range diagnose.StaticPods() {
+		paths = append(paths, l.Manifest(component))
+	}
+	return append(paths, l.KubeletConfig())
+}
+
+// renderedHashes brings a State's hashes up to date with what this operation wrote.
+func renderedHashes(v plan.View, l layout.Layout, known map[string]string) map[string]string {
+	hashes := map[string]string{}
+	maps.Copy(hashes, known)
+	for _, path := range renderedFiles(l) {
+		if content, err := v.ReadFile(path); err == nil && v.Wrote(path) {
+			hashes[path] = hashOf(content)
+		}
+	}
+	return hashes
+}
+
+// findEdits returns an error named HandEdit for each file with a setting that next would lose, and that no
+// release of kubeadm or slipway would have written for current. Each one's SetBy is the file's path.
+func findEdits(v plan.View, state State, current, next *config.Spec) (finding.List, error) {
+	var found finding.List
+	for i, path := range renderedFiles(next.Layout) {
+		content, err := v.ReadFile(path)
+		isKubelet := path == next.Layout.KubeletConfig()
+		switch {
+		case !v.Exists(path) || !isKubelet && !next.ControlPlane || path == next.Layout.Manifest(layout.Etcd) && next.ExternalEtcd():
+			continue
+		case err != nil:
+			return nil, err
+		case v.Wrote(path) || state.Rendered[path] == hashOf(content):
+			continue
+		}
+		var edits handedit.Edits
+		if isKubelet {
+			edits, err = kubeletEdits(content, current, next)
+		} else {
+			edits, err = manifestEdits(v, diagnose.StaticPods()[i], content, current, next)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(edits.Changes) > 0 {
+			found = append(found, finding.Errorf(handEdit, "%s has settings that the config does not give", path).
+				Quoting(edits.Changes...).At(path).Next("%s", keepAdvice(edits)))
+		}
+	}
+	return found, nil
+}
+
+// judgeEdits stops at hand edits unless the operator chose to lose them. Callers of kubeadm expect it to go on.
+// Whoever goes on past an edit calls saveFiles first.
+func judgeEdits(v plan.View, edits finding.List, program string, discard bool) error {
+	if !discard && program != "kubeadm" {
+		return edits.Err()
+	}
+	for _, edit := range edits {
+		edit.Summary += "; they are dropped, and the old file is saved"
+		if discard {
+			edit.Remedy = ""
+		}
+		v.Warn(edit)
+	}
+	return nil
+}
+
+func keepAdvice(edits handedit.Edits) string {
+	indented := func(text string) string {
+		return "\n  " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n  ") + "\n"
+	}
+	var advice string
+	if edits.Cluster != "" {
+		advice += "to keep them, add this to the ClusterConfiguration (`kubectl -n kube-system edit configmap kubeadm-config`, or `slipway apply -f`):" + indented(edits.Cluster)
+	}
+	for _, name := range slices.Sorted(maps.Keys(edits.Patches)) {
+		advice += "to keep them on this node, save this as " + name + " in its patches folder (--patches DIR):" + indented(edits.Patches[name])
+	}
+	return advice + "to lose them, pass --" + DiscardEditsFlag
+}
+
+func kubeletEdits(content []byte, current, next *config.Spec) (handedit.Edits, error) {
+	specs := []*config.Spec{next, current}
+	for _, spec := range []*config.Spec{current, uncustomised(current)} {
+		// The resolver may have been another then, and kubeadm adapts less to Windows than slipway does.
+		other := *spec
+		other.Facts.SystemdResolved, other.Layout = !spec.Facts.SystemdResolved, layout.Layout{}
+		specs = append(specs, spec, &other)
+	}
+	var renderings [][]byte
+	for _, spec := range specs {
+		rendering, err := render.KubeletConfig(spec)
+		if err != nil {
+			return handedit.Edits{}, err
+		}
+		renderings = append(renderings, rendering)
+	}
+	edits, err := handedit.Kubelet(next.Layout, content, renderings)
+	return unreadable(edits, err), nil
+}
+
+// unreadable counts a file that does not parse as edited.
+func unreadable(edits handedit.Edits, err error) handedit.Edits {
+	if err != nil {
+		edits.Changes = []string{err.Error()}
+	}
+	return edits
+}
+
+func manifestEdits(v plan.View, component string, content []byte, current, next *config.Spec) (handedit.Edits, error) {
+	file, err := render.ParseManifest(content)
+	if err != nil {
+		return unreadable(handedit.Edits{}, err), nil
+	}
+	host, err := renderHost(v, next)
+	if err != nil {
+		return handedit.Edits{}, err
+	}
+	coming, err := host.StaticPod(next, component)
+	if err != nil {
+		return handedit.Edits{}, err
+	}
+	renderings := []*corev1.Pod{coming}
+	for _, base := range []*config.Spec{current, uncustomised(current)} {
+		for _, spec := range pastSpecs(v, base, file) {
+			// The CA's key may have come or gone since, and a patch need not fit every release.
+			for _, host.ExternalCA = range []bool{false, true} {
+				if pod, err := host.StaticPod(spec, component); err == nil {
+					renderings = append(renderings, pod)
+				}
+			}
+		}
+	}
+	return handedit.Manifest(file, renderings)
+}
+
+// pastSpecs are those from which either tool may have rendered a manifest. The version is the manifest's own:
+// the stored one moves on before the other control planes do.
+func pastSpecs(v plan.View, base *config.Spec, file *corev1.Pod) []*config.Spec {
+	keys := release.Keys{ControlPlane: imageTag(file), Kubelet: base.Release.Kubelet()}
+	if file.Name == layout.Etcd && !base.ExternalEtcd() {
+		base, keys.Etcd, keys.ControlPlane = withEtcdTag(base, imageTag(file)), imageTag(file), ""
+		if server := readManifest(v, base.Layout, layout.APIServer); server != nil {
+			keys.ControlPlane = imageTag(server)
+		}
+	}
+	if _, err := release.For(keys); err != nil || keys.ControlPlane == "" {
+		keys.ControlPlane = base.Release.Kubernetes()
+	}
+	own, _ := release.For(keys)
+	var specs []*config.Spec
+	for _, keys.Kubeadm = range own.Builders() {
+		for _, program := range []string{"kubeadm", "slipway"} {
+			spec := *base
+			spec.Program = program
+			spec.Release, _ = release.For(keys) // Builders are all supported
+			specs = append(specs, &spec)
+		}
+	}
+	// The timeouts of init are stored nowhere but in every manifest's startup probe.
+	if probe := sharedStartupProbe(v, base.Layout); probe != nil {
+		specs[0].Timeouts.ControlPlaneComponentHealthCheck = &metav1.Duration{Duration: time.Duration(probe.FailureThreshold*probe.PeriodSeconds) * time.Second}
+	}
+	return specs
+}
+
+// sharedStartupProbe is nil unless the API components agree on how long a start may take.
+func sharedStartupProbe(v plan.View, l layout.Layout) (shared *corev1.Probe) {
+	for _, component := range apiComponents() {
+		pod := readManifest(v, l, component)
+		if pod == nil {
+			return nil
+		}
+		probe := render.MainContainer(pod).StartupProbe
+		if shared = cmp.Or(shared, probe); probe == nil || probe.FailureThreshold != shared.FailureThreshold {
+			return nil
+		}
+	}
+	return shared
+}
+
+// uncustomised is a Spec without what operators add. A file that agrees with it has only not caught up with the config.
+func uncustomised(spec *config.Spec) *config.Spec {
+	cluster, facts := spec.Cluster, spec.Facts
+	cluster.APIServer.ControlPlaneComponent, cluster.ControllerManager, cluster.Scheduler = config.ControlPlaneComponent{}, config.ControlPlaneComponent{}, config.ControlPlaneComponent{}
+	cluster.FeatureGates = nil
+	if local := cluster.Etcd.Local; local != nil {
+		cluster.Etcd.Local = &config.LocalEtcd{ImageMeta: local.ImageMeta, DataDir: local.DataDir}
+	}
+	facts.Patches, facts.ProxyEnv, facts.CACertDirs = nil, nil, nil
+	var endpoint *config.APIEndpoint
+	if spec.ControlPlane {
+		endpoint = &spec.Endpoint
+	}
+	stored, _ := config.Marshal(cluster) // a ClusterConfiguration always encodes
+	plain, _ := config.StoredSpec(facts, config.Stored{Cluster: string(stored)}, spec.Node, endpoint)
+	return cmp.Or(plain, spec)
+}

@@ -1,0 +1,72 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+)
+
+// How many of the folders that saveFiles makes are kept.
+const keptBackups = 3
+
+func backupsDir(l layout.Layout) string { return l.StateDir() + "/backups" }
+
+// backupDir is this operation's folder of backups, the same one in each run until it is finished.
+func backupDir(v plan.View, l layout.Layout) (string, error) {
+	return v.Remember("backup", func() (string, error) {
+		return backupsDir(l) + "/" + time.Now().UTC().Format("20060102-150405"), nil
+	})
+}
+
+// saveFiles copies the manifests and the kubelet's files to backupDir, where a rollback leaves them,
+// and removes the oldest backups.
+func saveFiles(v plan.View, l layout.Layout) ([]plan.Change, error) {
+	dir, err := backupDir(v, l)
+	if err != nil {
+		return nil, err
+	}
+	missing := map[string][]byte{}
+	for _, path := range append(renderedFiles(l), l.KubeletFlags()) {
+		saved := dir + "/" + filepath.Base(path)
+		if v.Exists(path) && !v.Exists(saved) {
+			if missing[saved], err = v.ReadFile(path); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if len(missing) == 0 {
+		return nil, nil
+	}
+	return []plan.Change{plan.Action{Name: "save the files that will be replaced in " + dir, Do: func(context.Context) error {
+		err := atomicfile.PrivateDir(dir)
+		for path, content := range missing {
+			err = errors.Join(err, atomicfile.Write(path, content, 0o600))
+		}
+		if err != nil {
+			return err
+		}
+		return pruneBackups(dir)
+	}}}, nil
+}
+
+// pruneBackups spares the newest folder whatever its name: the clock may have been set back.
+func pruneBackups(newest string) error {
+	others, err := os.ReadDir(filepath.Dir(newest))
+	var older []string
+	for _, entry := range others {
+		if _, notOurs := time.Parse("20060102-150405", entry.Name()); notOurs == nil && entry.Name() != filepath.Base(newest) {
+			older = append(older, filepath.Join(filepath.Dir(newest), entry.Name()))
+		}
+	}
+	for _, dir := range older[:max(0, len(older)-(keptBackups-1))] {
+		err = errors.Join(err, host.EmptyDir(dir), os.Remove(dir))
+	}
+	return err
+}

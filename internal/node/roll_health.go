@@ -1,0 +1,170 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/diagnose"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+	"slipway/internal/render"
+)
+
+// client reads the kubeconfig anew each time, since the roll may renew it, and dials the node's own API server.
+func (r *roll) client(spec *config.Spec) (*kube.Client, error) {
+	client, err := kube.FromFile(r.adminKubeconfig())
+	if err != nil {
+		return nil, err
+	}
+	return client.At(spec.LocalAPIURL()), nil
+}
+
+func (r *roll) waitHealthy(ctx context.Context, v plan.View, component string) error {
+	if err := r.waitServing(ctx, v, r.spec, component); err != nil {
+		return err
+	}
+	pod := readManifest(v, r.spec.Layout, component)
+	if pod == nil || !v.Wrote(r.spec.Layout.Manifest(component)) {
+		return nil
+	}
+	wanted, running := imageTag(pod), r.runningVersion(ctx, v, pod)
+	order, known := release.Compare(running, wanted)
+	// Vendors rebuild etcd's images with later patches.
+	if known && order != 0 && (component != layout.Etcd || release.MinorsBetween(running, wanted) != 0) {
+		return finding.Errorf("ComponentVersion", "%s answers as version %s, but its image is %s", component, running, render.MainContainer(pod).Image).
+			Next("put the right image under that name, then run the same command again")
+	}
+	v.Notef("%s is healthy", strings.TrimSpace(component+" "+running))
+	return nil
+}
+
+// waitServing waits until a component whose old process has ended is healthy, and an API server ready.
+func (r *roll) waitServing(ctx context.Context, v plan.View, spec *config.Spec, component string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	woken := make(chan struct{})
+	go func() { defer close(woken); wakeKubelet(ctx, v, spec, component) }()
+	defer func() { cancel(); <-woken }()
+
+	var ended string
+	if seen, _ := look(ctx, spec, component); seen.old().State == cri.Exited { // the watcher reports what look cannot see
+		ended = seen.old().ID
+	}
+	watcher := diagnose.Watcher{Spec: spec, Since: r.session.started, Warn: v.Warn, Ignore: []string{layout.ControllerManager, layout.Scheduler}}
+	if err := watcher.Replaced(ctx, component, ended); err != nil || component != layout.APIServer {
+		return err
+	}
+	client, err := r.client(spec)
+	if err != nil {
+		return err
+	}
+	return watcher.Guard(ctx, func(ctx context.Context) error {
+		err := kube.Until(ctx, spec.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
+			_, err := client.Raw(ctx, "/readyz")
+			return err
+		})
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		return finding.Errorf("ComponentHealth", "%s runs, but is not ready for %s", component, r.adminKubeconfig()).Quoting(err.Error()).
+			Next("correct the cause, then run the same command again")
+	})
+}
+
+// runningVersion asks the process itself. It is empty for one that does not tell.
+func (r *roll) runningVersion(ctx context.Context, v plan.View, pod *corev1.Pod) string {
+	switch pod.Name {
+	case layout.Etcd:
+		health, _ := r.etcdHealth(ctx, v)
+		own, _ := health.Members().WithPeerURL(etcd.LocalOf(pod).PeerURLs...)
+		for _, member := range health {
+			if member.ID == own.ID {
+				return member.Version
+			}
+		}
+	case layout.APIServer:
+		if client, err := r.client(r.spec); err == nil {
+			if info, err := kube.Get[version.Info](ctx, client, "/version"); err == nil {
+				return info.GitVersion
+			}
+		}
+	default:
+		metrics, _ := r.metrics(ctx, pod)
+		if found := regexp.MustCompile(`(?m)^kubernetes_build_info\{.*git_version="([^"]+)"`).FindSubmatch(metrics); found != nil {
+			return string(found[1])
+		}
+	}
+	return ""
+}
+
+// metrics reads those of a component that signs its own serving certificate. As that cannot be verified,
+// only a client certificate is shown, never a token.
+func (r *roll) metrics(ctx context.Context, pod *corev1.Pod) ([]byte, error) {
+	health, err := render.HealthURL(pod)
+	if err != nil {
+		return nil, err
+	}
+	address, err := url.Parse(health)
+	if err != nil {
+		return nil, err
+	}
+	kubeconfig, err := kube.LoadKubeconfig(r.adminKubeconfig())
+	if err != nil {
+		return nil, err
+	}
+	admin, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	client, err := kube.New(&rest.Config{Host: "https://" + address.Host, Timeout: 3 * time.Second, TLSClientConfig: rest.TLSClientConfig{
+		Insecure: true, CertData: admin.CertData, CertFile: admin.CertFile, KeyData: admin.KeyData, KeyFile: admin.KeyFile,
+	}})
+	if err != nil {
+		return nil, err
+	}
+	return client.Raw(ctx, "/metrics")
+}
+
+// planLease frees the leader's lease when the process that held it is the one that was stopped here.
+// Otherwise no controller would run until it expires. A failure costs only that wait.
+func (r *roll) planLease(ctx context.Context, v plan.View, component string) ([]plan.Change, error) {
+	seen, _ := look(ctx, r.spec, component)
+	if component == layout.APIServer || len(seen.containers) == 0 || seen.containers[0].Created.Before(r.session.started) {
+		return nil, nil
+	}
+	client, err := r.client(r.spec)
+	if err != nil {
+		return nil, err
+	}
+	path := kube.Leases.System().Named(component)
+	lease, _ := kube.Get[coordinationv1.Lease](ctx, client, path)
+	if lease == nil || !abandoned(lease.Spec, r.spec.Facts.Hostname, seen.containers[0].Created) {
+		return nil, nil
+	}
+	return []plan.Change{plan.Action{Name: "free the lease that the old " + component + " held", Do: func(ctx context.Context) error {
+		_ = client.Patch(ctx, path, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":{"holderIdentity":""}}`, lease.ResourceVersion))
+		return nil
+	}}}, nil
+}
+
+// abandoned reports a lease that this host holds, and has not renewed since its new process was made.
+func abandoned(lease coordinationv1.LeaseSpec, hostname string, replaced time.Time) bool {
+	return lease.HolderIdentity != nil && strings.HasPrefix(strings.ToLower(*lease.HolderIdentity), strings.ToLower(hostname)+"_") &&
+		lease.RenewTime != nil && lease.RenewTime.Time.Before(replaced)
+}

@@ -1,0 +1,242 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+)
+
+const (
+	// A kubelet that misses a new manifest finds it at its next scan, 20 seconds on, or takes up one that it put aside.
+	kubeletPatience = 25 * time.Second
+	// How long a kubelet takes to clear a pod away, at most and as a rule.
+	releaseLimit, releaseUsual = 6 * time.Second, 2 * time.Second
+	// How long requests get on an API server that has closed its port and does not say when they are done.
+	blindDrain = 5 * time.Second
+)
+
+// sighting is a component's containers, newest first, and when its manifest was written.
+type sighting struct {
+	containers []cri.Container
+	written    time.Time
+}
+
+func look(ctx context.Context, spec *config.Spec, component string) (seen sighting, err error) {
+	info, err := os.Stat(spec.Layout.Manifest(component))
+	if err != nil {
+		return seen, err
+	}
+	seen.written = info.ModTime()
+	err = withRuntime(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
+		all, err := runtime.Containers(ctx, component+"-"+spec.Node.Name)
+		seen.containers = slices.DeleteFunc(all, func(c cri.Container) bool { return c.Name != component })
+		return err
+	})
+	return seen, err
+}
+
+// old is the newest container from before the manifest. It is zero when there is none.
+func (s sighting) old() cri.Container {
+	if i := slices.IndexFunc(s.containers, func(c cri.Container) bool { return c.Created.Before(s.written) }); i >= 0 {
+		return s.containers[i]
+	}
+	return cri.Container{}
+}
+
+// started reports whether the kubelet has acted on the manifest. For a moment it can still restart the old pod.
+func (s sighting) started() bool {
+	if len(s.containers) == 0 {
+		return false
+	}
+	newest := s.containers[0]
+	return newest.Created.After(s.written) && (newest.PodUID != s.old().PodUID || newest.Created.Sub(s.written) > time.Second)
+}
+
+// waitStopped waits until the process from before our manifest has ended.
+func (r *roll) waitStopped(ctx context.Context, v plan.View, component string) error {
+	if !v.Wrote(r.spec.Layout.Manifest(component)) {
+		return nil
+	}
+	return retire(ctx, v, r.spec, component)
+}
+
+// retire lets the kubelet end a component's old container, and steps in only when it does not.
+func retire(ctx context.Context, v plan.View, spec *config.Spec, component string) error {
+	seen, err := look(ctx, spec, component)
+	old := seen.old()
+	if err != nil || old.State != cri.Running {
+		return err
+	}
+	grace := stopGrace
+	if pod := readManifest(v, spec.Layout, component); pod != nil && pod.Spec.TerminationGracePeriodSeconds != nil {
+		grace = max(grace, time.Duration(*pod.Spec.TerminationGracePeriodSeconds)*time.Second)
+	}
+	return withRuntime(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
+		defer cutWatches(ctx, spec.Layout, runtime, old)()
+		err := kube.Until(ctx, grace+kubeletPatience, func(ctx context.Context) error {
+			containers, err := runtime.Containers(ctx, old.Pod)
+			if slices.ContainsFunc(containers, func(c cri.Container) bool { return c.ID == old.ID && c.State == cri.Running }) {
+				return errors.New("it still runs")
+			}
+			return err
+		})
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		v.Warn(finding.Warnf("KubeletStalled", "the kubelet has not stopped the old %s, so it is stopped through the runtime", component))
+		return runtime.StopContainer(ctx, old.ID, grace)
+	})
+}
+
+// narrateShutdown makes the running API server log the stages of its shutdown. The setting ends with the process.
+// A server that refuses, as one without profiling does, gets blindDrain.
+func (r *roll) narrateShutdown(ctx context.Context, v plan.View, spec *config.Spec) {
+	if pod := readManifest(v, spec.Layout, layout.APIServer); pod != nil {
+		flag, _ := render.Flag(pod, "v")
+		if level, _ := strconv.Atoi(flag); level > 0 {
+			return
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if client, err := r.client(spec); err == nil {
+		_ = client.PutText(ctx, "/debug/flags/v", "1")
+	}
+}
+
+// cutWatches ends an API server once its shutdown waits for nothing but open watches, which never end by
+// themselves. It sends no signal before then, and none to another component. Call the result to stop it.
+func cutWatches(ctx context.Context, l layout.Layout, runtime *cri.Runtime, container cri.Container) (stop func()) {
+	if container.Name != layout.APIServer {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		var progress shutdown
+		if pod := readManifest(new(plan.Runner).View(""), l, layout.APIServer); pod != nil {
+			_, progress.audits = render.Flag(pod, "audit-policy-file")
+		}
+		err := kube.Until(ctx, time.Hour, func(context.Context) error {
+			lines, _ := container.LogTail(1000) // without its log, the server gets the kubelet's whole grace period
+			if !progress.drained(lines, time.Now()) {
+				return errors.New("requests are still being served")
+			}
+			return nil
+		})
+		if err == nil {
+			_ = runtime.StopContainer(ctx, container.ID, 0) // or else the kubelet does, later
+		}
+	}()
+	return func() { cancel(); <-done }
+}
+
+// shutdown follows an API server's log after SIGTERM.
+type shutdown struct {
+	narrated, audits bool
+	// closed is when its port was seen closed, which is after shutdown-delay-duration.
+	closed time.Time
+	// finished is when the last ordinary request was seen done.
+	finished time.Time
+}
+
+func (s *shutdown) drained(lines []string, now time.Time) bool {
+	logged := func(text string) bool {
+		return slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, text) })
+	}
+	s.narrated = s.narrated || logged(`"[graceful-termination] shutdown event"`)
+	if s.closed.IsZero() && logged("] Stopped listening on ") {
+		s.closed = now
+	}
+	if s.finished.IsZero() && logged(`shutdown event" name="InFlightRequestsDrained"`) {
+		s.finished = now
+	}
+	// The last answers leave the socket, and a server that audits then empties its buffer.
+	flush := blindDrain
+	if !s.audits || logged("audit backend shutdown completed") {
+		flush = 200 * time.Millisecond
+	}
+	if s.narrated {
+		return !s.finished.IsZero() && now.Sub(s.finished) >= flush
+	}
+	return !s.closed.IsZero() && now.Sub(s.closed) >= blindDrain
+}
+
+// waitReleased waits until the kubelet has cleared the old pod away, the last of which is its cgroup.
+// Going on too early costs only time.
+func (r *roll) waitReleased(ctx context.Context, v plan.View, component string) error {
+	if !v.Wrote(r.spec.Layout.Manifest(component)) {
+		return nil
+	}
+	seen, err := look(ctx, r.spec, component)
+	old := seen.old()
+	if err != nil || old.ID == "" || seen.started() {
+		return err
+	}
+	cgroups := podCgroups(old.PodUID)
+	if cgroups == nil {
+		since := seen.written
+		if old.Finished.After(since) {
+			since = old.Finished
+		}
+		return pause(ctx, min(releaseUsual, time.Until(since.Add(releaseUsual))))
+	}
+	_ = kube.Until(ctx, releaseLimit, func(context.Context) error {
+		if slices.ContainsFunc(cgroups, exists) {
+			return errors.New("the old pod is still there")
+		}
+		return nil
+	})
+	return pause(ctx, 50*time.Millisecond)
+}
+
+// podCgroups looks below a controller, a cgroupRoot and a QoS class, each of which may be absent.
+func podCgroups(uid string) (found []string) {
+	for _, above := range []string{"", "*/", "*/*/"} {
+		for _, class := range []string{"", "*/"} {
+			matches, _ := filepath.Glob("/sys/fs/cgroup/" + above + "*kubepods*/" + class + "*pod" + uid + "*")
+			found = append(found, matches...)
+		}
+	}
+	return found
+}
+
+func pause(ctx context.Context, length time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(length):
+	}
+	return ctx.Err()
+}
+
+// wakeKubelet restarts a kubelet that does not start a component. One that has not reached the API server
+// since its own start never lets go of an old pod, and one that backs off waits for minutes.
+func wakeKubelet(ctx context.Context, v plan.View, spec *config.Spec, component string) {
+	if pause(ctx, kubeletPatience) != nil {
+		return
+	}
+	seen, err := look(ctx, spec, component)
+	if err != nil || len(seen.containers) > 0 && seen.containers[0].State == cri.Running || seen.started() && time.Since(seen.containers[0].Created) < kubeletPatience {
+		return
+	}
+	service, err := host.Kubelet()
+	if err == nil {
+		v.Warn(finding.Warnf("KubeletStalled", "the kubelet has not started %s in %s, and is restarted", component, kubeletPatience))
+		_ = service.Restart(context.WithoutCancel(ctx)) // the wait reports a kubelet that is down
+	}
+}

@@ -1,0 +1,89 @@
+package release
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+// Builders lists one kubeadm release for each minor that may have written the files of this control plane:
+// its own, the next, and the one before, whose files an upgrade can leave in place.
+func (r Release) Builders() []string {
+	builders := []string{r.Kubernetes(), fmt.Sprintf("v1.%d.0", r.controlPlane.Minor()+1)}
+	if before := r.controlPlane.Minor() - 1; before >= oldestMinor {
+		builders = append(builders, fmt.Sprintf("v1.%d.0", before))
+	}
+	return builders
+}
+
+// TagOf is the tag of an image, or "" when it has none.
+func TagOf(image string) string {
+	name, _, _ := strings.Cut(image[strings.LastIndex(image, "/")+1:], "@")
+	_, tag, _ := strings.Cut(name, ":")
+	return strings.ReplaceAll(tag, "_", "+")
+}
+
+// Compare orders two versions or image tags by their numbers alone. known is false when one has none.
+func Compare(a, b string) (order int, known bool) {
+	x, errX := version.ParseGeneric(a)
+	y, errY := version.ParseGeneric(b)
+	if errX != nil || errY != nil {
+		return 0, false
+	}
+	return cmp.Or(cmp.Compare(x.Major(), y.Major()), cmp.Compare(x.Minor(), y.Minor()), cmp.Compare(x.Patch(), y.Patch())), true
+}
+
+// MinorsBetween is how many minors to lies ahead of from, or 0 when either is no version.
+func MinorsBetween(from, to string) int {
+	x, errX := version.ParseGeneric(from)
+	y, errY := version.ParseGeneric(to)
+	if errX != nil || errY != nil {
+		return 0
+	}
+	return int(y.Minor()) - int(x.Minor())
+}
+
+// Stability says how finished a release is.
+type Stability int
+
+// The stabilities.
+const (
+	Stable Stability = iota
+	Candidate
+	Experimental
+)
+
+var (
+	candidateSuffix    = regexp.MustCompile(`^rc(\.\d+)?$`)
+	experimentalSuffix = regexp.MustCompile(`^(alpha|beta|rc)`)
+)
+
+// Stability judges the control plane's version. A vendor's suffix does not make a release unstable.
+func (r Release) Stability() Stability {
+	switch suffix := r.controlPlane.PreRelease(); {
+	case candidateSuffix.MatchString(suffix):
+		return Candidate
+	case experimentalSuffix.MatchString(suffix):
+		return Experimental
+	}
+	return Stable
+}
+
+// Removes reports whether the control plane no longer has what a release such as "1.32" removes.
+func (r Release) Removes(removedIn string) bool {
+	order, known := Compare(removedIn, r.Minor())
+	return known && order <= 0
+}
+
+// SafeEtcd35 is the first etcd 3.5 that clears the stale members which 3.6 would bring back to life.
+const SafeEtcd35 = "3.5.26"
+
+// LeavesEtcd35Early reports a move from an etcd below SafeEtcd35 to 3.6 or later.
+func LeavesEtcd35Early(from, to string) bool {
+	before, knownFrom := Compare(from, SafeEtcd35)
+	after, knownTo := Compare(to, "3.6")
+	return knownFrom && knownTo && before < 0 && after >= 0
+}
