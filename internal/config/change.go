@@ -1,0 +1,135 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+
+	"slipway/internal/finding"
+	"slipway/internal/release"
+)
+
+// NodeDocument is what an InitConfiguration and a JoinConfiguration both say about their node, as written.
+type NodeDocument struct {
+	// Kind is empty when no document describes the node.
+	Kind         string
+	Registration NodeRegistrationOptions
+	// Endpoint is nil for a worker.
+	Endpoint *APIEndpoint
+	Patches  *Patches
+	Timeouts *Timeouts
+}
+
+// NodeDocuments lists the file's InitConfiguration and JoinConfiguration, in that order.
+func (f *File) NodeDocuments() []NodeDocument {
+	var documents []NodeDocument
+	if f.Init != nil {
+		c := copyOf(f.Init)
+		documents = append(documents, NodeDocument{InitKind, c.NodeRegistration, &c.LocalAPIEndpoint, c.Patches, c.Timeouts})
+	}
+	if f.Join != nil {
+		c := copyOf(f.Join)
+		document := NodeDocument{JoinKind, c.NodeRegistration, nil, c.Patches, c.Timeouts}
+		if c.ControlPlane != nil {
+			document.Endpoint = &c.ControlPlane.LocalAPIEndpoint
+		}
+		documents = append(documents, document)
+	}
+	for i := range documents {
+		documents[i].Registration.Name = nodeName(documents[i].Registration.Name)
+		// The copy has lost the difference between an empty list and none.
+		if original := f.registration(documents[i].Kind); original.KubeletExtraArgs != nil {
+			documents[i].Registration.KubeletExtraArgs = slices.Clone(original.KubeletExtraArgs)
+		}
+	}
+	return documents
+}
+
+func (f *File) registration(kind string) NodeRegistrationOptions {
+	if kind == InitKind {
+		return f.Init.NodeRegistration
+	}
+	return f.Join.NodeRegistration
+}
+
+// EndpointPath is the field that holds the node's API endpoint.
+func (d NodeDocument) EndpointPath() string {
+	if d.Kind == JoinKind {
+		return "controlPlane.localAPIEndpoint"
+	}
+	return "localAPIEndpoint"
+}
+
+// ChangeSpec is what a running node becomes under this file. Each of the cluster's documents replaces the
+// stored one whole, but for the version. Of the node's document, which may be zero, only the fields that are set count.
+// What the file does not say is not judged again. The Spec is nil only when the versions are unusable.
+func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec, finding.List) {
+	r := newReport(f, node.Kind)
+	s := *running
+	s.Facts, s.Source = facts, f.only(node.Kind, ClusterKind, KubeletKind, KubeProxyKind, SettingsKind)
+	s.changeNode(f, node)
+	if f.Cluster != nil {
+		s.Cluster = f.defaultedCluster()
+		// A label was looked up once, when the cluster was made.
+		if asked := s.Cluster.KubernetesVersion; asked == "" || release.IsLabel(asked) {
+			s.Cluster.KubernetesVersion = running.Cluster.KubernetesVersion
+		}
+	}
+	if f.Settings != nil {
+		s.Settings = settingsOf(f.Settings)
+		s.Settings.KubeadmVersion = cmp.Or(s.Settings.KubeadmVersion, running.Settings.KubeadmVersion)
+	}
+	if f.Kubelet != nil {
+		s.Kubelet, s.KubeletProvided = f.Kubelet, true
+	}
+	if f.KubeProxy != nil {
+		s.KubeProxy, s.KubeProxyProvided = f.KubeProxy, true
+	}
+	versioned := s.resolve(r, s.Kubelet, s.KubeProxy)
+
+	if node.Kind != "" {
+		r.node(node.Registration, s.Node)
+		r.timeouts(s.Timeouts)
+		if s.ControlPlane {
+			r.endpoint(node.EndpointPath(), s.Endpoint, facts)
+		}
+		r.addresses(&s, node.EndpointPath())
+	}
+	if f.Cluster != nil {
+		r.about(ClusterKind).cluster(&s)
+		r.about(ClusterKind).networking(&s)
+	}
+	r.about(KubeletKind).kubelet(&s, f.Kubelet)
+	r.about(KubeProxyKind).kubeProxy(&s, f.KubeProxy)
+	r.about(SettingsKind).settings(settingsOf(f.Settings))
+	if !versioned {
+		return nil, r.findings()
+	}
+	if f.Cluster != nil {
+		r.about(ClusterKind).forRelease(&s)
+	}
+	return &s, r.findings()
+}
+
+func (s *Spec) changeNode(f *File, node NodeDocument) {
+	given := node.Registration
+	s.Node.Name = cmp.Or(given.Name, s.Node.Name)
+	s.Node.CRISocket = cmp.Or(withScheme(given.CRISocket), s.Node.CRISocket)
+	s.Node.ImagePullPolicy = cmp.Or(given.ImagePullPolicy, s.Node.ImagePullPolicy)
+	s.Node.ImagePullSerial = cmp.Or(given.ImagePullSerial, s.Node.ImagePullSerial)
+	s.Node.IgnorePreflightErrors = given.IgnorePreflightErrors
+	if given.Taints != nil {
+		s.Node.Taints = given.Taints
+	}
+	if given.KubeletExtraArgs != nil {
+		s.Node.KubeletExtraArgs = given.KubeletExtraArgs
+	}
+	s.PatchesDir = cmp.Or(node.Patches.Dir(), s.PatchesDir)
+	if node.Endpoint != nil {
+		s.Endpoint.AdvertiseAddress = cmp.Or(node.Endpoint.AdvertiseAddress, s.Endpoint.AdvertiseAddress)
+		s.Endpoint.BindPort = cmp.Or(node.Endpoint.BindPort, s.Endpoint.BindPort)
+	}
+	// This one timeout is in the manifests, as the patience of their startup probes.
+	timeouts := copyOf(node.Timeouts)
+	timeouts.ControlPlaneComponentHealthCheck = cmp.Or(timeouts.ControlPlaneComponentHealthCheck, f.controlPlaneTimeout, s.Timeouts.ControlPlaneComponentHealthCheck)
+	s.Timeouts = *f.defaultedTimeouts(&timeouts)
+}
