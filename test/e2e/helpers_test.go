@@ -84,7 +84,7 @@ const controlPlanes = "node-role.kubernetes.io/control-plane"
 func wantEtcdVoters(t testing.TB, cp *harness.Host, count int) {
 	t.Helper()
 	members := cp.Shell(`cd /etc/kubernetes/pki/etcd
-		curl -sSf --cacert ca.crt --cert peer.crt --key peer.key https://` + cp.IP + `:2380/members`)
+		curl -sSf --http1.1 --cacert ca.crt --cert peer.crt --key peer.key https://` + cp.IP + `:2380/members`)
 	if strings.Count(members, `"peerURLs"`) != count || strings.Contains(members, `"isLearner":true`) {
 		t.Errorf("want %d voting members, got %s", count, members)
 	}
