@@ -3,11 +3,9 @@ package node
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"fmt"
-	"net/url"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"slipway/internal/config"
+	"slipway/internal/cri"
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/host"
@@ -23,15 +22,12 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
-	"slipway/internal/render"
 )
 
 const (
 	// etcd and the API server take a new certificate within a moment. One that has not by then is restarted.
 	reloadPatience = 10 * time.Second
 	acceptPatience = 2 * time.Minute
-	// The name under which an API server shows the certificate that it makes for itself at each start.
-	loopbackName = "apiserver-loopback-client"
 )
 
 // readersOfCA lists the components that read a CA only when they start.
@@ -104,7 +100,7 @@ func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, comp
 			switch {
 			case err != nil:
 				return nil, err
-			case running == "": // it reads the new files when the kubelet starts it
+			case running == "" || r.startedOnNewFiles(ctx, spec, running):
 				return []plan.Change{plan.Action{Settles: component}}, nil
 			case !v.Owed(component) && r.reloads(ctx, v, component):
 				return nil, nil
@@ -134,6 +130,25 @@ func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, comp
 	}
 }
 
+// startedOnNewFiles reports whether a container was made after the last file was put in place, as
+// happens when a rescued kubelet starts the pods. A folder's time is that of the last rename in it.
+func (r Renewal) startedOnNewFiles(ctx context.Context, spec *config.Spec, id string) bool {
+	var containers []cri.Container
+	_ = withRuntime(spec.Node.CRISocket, func(runtime *cri.Runtime) (err error) { // in doubt, it is restarted
+		containers, err = runtime.Containers(ctx, "")
+		return err
+	})
+	n := slices.IndexFunc(containers, func(c cri.Container) bool { return c.ID == id })
+	return n >= 0 && !slices.ContainsFunc(r.Renewables(), func(renewable pki.Renewable) bool {
+		path, err := filepath.EvalSymlinks(renewable.Path)
+		if err != nil {
+			return false
+		}
+		folder, err := os.Stat(filepath.Dir(path))
+		return err != nil || !containers[n].Created.After(folder.ModTime())
+	})
+}
+
 // reloads reports whether a running component can do without a restart.
 func (r Renewal) reloads(ctx context.Context, v plan.View, component string) bool {
 	for _, l := range r.listeners(v, component) {
@@ -151,78 +166,6 @@ func (r Renewal) reloads(ctx context.Context, v plan.View, component string) boo
 		return false
 	}
 	return true
-}
-
-// loopbackCert returns the running API server's own certificate and its serving one, or nil for both.
-func (i Inventory) loopbackCert(ctx context.Context, v plan.View) (loopback, serving *x509.Certificate) {
-	for _, l := range i.listeners(v, layout.APIServer) {
-		own, ownErr := l.served(ctx, loopbackName)
-		public, publicErr := l.served(ctx, "")
-		if ownErr == nil && publicErr == nil && !own.Equal(public) {
-			return own, public
-		}
-	}
-	return nil, nil
-}
-
-// listener is an address at which a component serves the certificate in a file.
-type listener struct{ address, file string }
-
-// listeners leaves out a port whose flags name a certificate that is not in the inventory.
-func (i Inventory) listeners(v plan.View, component string) []listener {
-	pod := readManifest(v, i.Layout, component)
-	if pod == nil {
-		return nil
-	}
-	flag := func(name string) string { value, _ := render.Flag(pod, name); return value }
-	var all []listener
-	add := func(name, fileFlag, urls string) {
-		c, _ := pki.CertificateNamed(name)
-		first, _, _ := strings.Cut(urls, ",")
-		if address, err := url.Parse(first); err == nil && address.Scheme == "https" && flag(fileFlag) == c.CertPath(i.dir()) {
-			all = append(all, listener{address.Host, flag(fileFlag)})
-		}
-	}
-	switch component {
-	case layout.Etcd:
-		add(pki.EtcdServer, "cert-file", flag("listen-client-urls"))
-		add(pki.EtcdPeer, "peer-cert-file", flag("listen-peer-urls"))
-	case layout.APIServer:
-		health, _ := render.HealthURL(pod)
-		add(pki.APIServer, "tls-cert-file", health)
-	}
-	return all
-}
-
-// served only looks at the certificate: nothing is sent, so there is nothing to verify it for.
-func (l listener) served(ctx context.Context, serverName string) (cert *x509.Certificate, err error) {
-	ctx, cancel := context.WithTimeout(ctx, reloadPatience)
-	defer cancel()
-	dialer := tls.Dialer{Config: &tls.Config{
-		ServerName:         serverName,
-		InsecureSkipVerify: true,
-		VerifyConnection:   func(state tls.ConnectionState) error { cert = state.PeerCertificates[0]; return nil },
-	}}
-	connection, err := dialer.DialContext(ctx, "tcp", l.address)
-	if err == nil {
-		_ = connection.Close()
-	}
-	if cert != nil { // etcd hangs up on a client without a certificate
-		return cert, nil
-	}
-	return nil, err
-}
-
-func (l listener) servesItsFile(ctx context.Context) error {
-	chain, err := pki.ReadFile(os.ReadFile).Certs(l.file)
-	if err != nil || chain == nil {
-		return cmp.Or(err, fmt.Errorf("there is no %s", l.file))
-	}
-	served, err := l.served(ctx, "")
-	if err == nil && !served.Equal(chain[0]) {
-		return fmt.Errorf("it serves another certificate, which expires at %s", served.NotAfter.Format(time.RFC3339))
-	}
-	return err
 }
 
 // localClient connects as a kubeconfig says, but on a control plane to the node's own API server.

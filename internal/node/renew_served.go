@@ -1,0 +1,93 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"slipway/internal/layout"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+)
+
+// The name under which an API server shows the certificate that it makes for itself at each start.
+const loopbackName = "apiserver-loopback-client"
+
+// loopbackCert returns the running API server's own certificate and its serving one, or nil for both.
+func (i Inventory) loopbackCert(ctx context.Context, v plan.View) (loopback, serving *x509.Certificate) {
+	for _, l := range i.listeners(v, layout.APIServer) {
+		own, ownErr := l.served(ctx, loopbackName)
+		public, publicErr := l.served(ctx, "")
+		if ownErr == nil && publicErr == nil && !own.Equal(public) {
+			return own, public
+		}
+	}
+	return nil, nil
+}
+
+// listener is an address at which a component serves the certificate in a file.
+type listener struct{ address, file string }
+
+// listeners leaves out a port whose flags name a certificate that is not in the inventory.
+func (i Inventory) listeners(v plan.View, component string) []listener {
+	pod := readManifest(v, i.Layout, component)
+	if pod == nil {
+		return nil
+	}
+	flag := func(name string) string { value, _ := render.Flag(pod, name); return value }
+	var all []listener
+	add := func(name, fileFlag, urls string) {
+		c, _ := pki.CertificateNamed(name)
+		first, _, _ := strings.Cut(urls, ",")
+		if address, err := url.Parse(first); err == nil && address.Scheme == "https" && flag(fileFlag) == c.CertPath(i.dir()) {
+			all = append(all, listener{address.Host, flag(fileFlag)})
+		}
+	}
+	switch component {
+	case layout.Etcd:
+		add(pki.EtcdServer, "cert-file", flag("listen-client-urls"))
+		add(pki.EtcdPeer, "peer-cert-file", flag("listen-peer-urls"))
+	case layout.APIServer:
+		health, _ := render.HealthURL(pod)
+		add(pki.APIServer, "tls-cert-file", health)
+	}
+	return all
+}
+
+// served only looks at the certificate: nothing is sent, so there is nothing to verify it for.
+func (l listener) served(ctx context.Context, serverName string) (cert *x509.Certificate, err error) {
+	ctx, cancel := context.WithTimeout(ctx, reloadPatience)
+	defer cancel()
+	dialer := tls.Dialer{Config: &tls.Config{
+		ServerName:         serverName,
+		InsecureSkipVerify: true,
+		VerifyConnection:   func(state tls.ConnectionState) error { cert = state.PeerCertificates[0]; return nil },
+	}}
+	connection, err := dialer.DialContext(ctx, "tcp", l.address)
+	if err == nil {
+		_ = connection.Close()
+	}
+	if cert != nil { // etcd hangs up on a client without a certificate
+		return cert, nil
+	}
+	return nil, err
+}
+
+func (l listener) servesItsFile(ctx context.Context) error {
+	chain, err := pki.ReadFile(os.ReadFile).Certs(l.file)
+	if err != nil || chain == nil {
+		return cmp.Or(err, fmt.Errorf("there is no %s", l.file))
+	}
+	served, err := l.served(ctx, "")
+	if err == nil && !served.Equal(chain[0]) {
+		return fmt.Errorf("it serves another certificate, which expires at %s", served.NotAfter.Format(time.RFC3339))
+	}
+	return err
+}
