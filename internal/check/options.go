@@ -36,7 +36,7 @@ func (o options) flags(flags []setting) finding.List {
 	for _, flag := range flags {
 		value := unquote(flag.Value)
 		switch support := o.release.Supports(o.component, release.Flag, flag.Name); {
-		case strings.HasPrefix(flag.Name, "-"): // config has reported it
+		case flag.Name == "", strings.HasPrefix(flag.Name, "-"): // config has reported it
 		case support.Lacks:
 			found = append(found, o.lacks(release.Flag, flag.Name, support).At(flag.place))
 		case strings.Contains(value, "$("): // the kubelet fills it in from the pod's environment

@@ -11,8 +11,8 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
-	"slipway/internal/discovery"
 	"slipway/internal/finding"
+	"slipway/internal/node"
 	"slipway/internal/release"
 )
 
@@ -52,13 +52,7 @@ func (a *app) imageSpec(ctx context.Context, f *imageFlags) (*config.Spec, error
 		cluster.FeatureGates = gates
 	}
 	if release.IsLabel(cluster.KubernetesVersion) {
-		standIn, err := a.versionFacts(ctx).StandIn()
-		if err != nil {
-			return nil, err
-		}
-		var findings finding.List
-		cluster.KubernetesVersion, findings = discovery.TargetVersion(ctx, cluster.KubernetesVersion, standIn)
-		if err := a.judge(findings); err != nil {
+		if err := a.judge(node.ResolveLabel(ctx, cluster, a.versionFacts(ctx))); err != nil {
 			return nil, err
 		}
 	}

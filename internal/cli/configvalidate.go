@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -33,7 +34,8 @@ func (a *app) validateCommand() *cobra.Command {
 				return findings
 			}
 			facts := a.offlineFacts(cmd.Context(), file)
-			findings = slices.Concat(findings, valueFindings(file, facts), componentFindings(file, facts))
+			findings = slices.Concat(findings, valueFindings(file, facts), phaseFindings(cmd, file))
+			findings = append(findings, notYetRefused(componentFindings(file, facts), findings)...)
 			if allowDeprecated {
 				findings = without(findings, config.DeprecatedAPI)
 			}
@@ -127,4 +129,37 @@ func distinct(findings finding.List) finding.List {
 		seen[key] = true
 		return repeated
 	})
+}
+
+// notYetRefused drops the findings about settings that already have an error,
+// and those about flags that the user did not write, which follow from such settings.
+func notYetRefused(findings, earlier finding.List) finding.List {
+	refused := map[string]bool{}
+	for _, f := range earlier.With(finding.Error) {
+		refused[f.SetBy], refused[""] = true, true
+	}
+	return slices.DeleteFunc(findings, func(f finding.Finding) bool { return f.Name == config.Invalid && refused[f.SetBy] })
+}
+
+// phaseFindings reports the names in skipPhases that their command would refuse.
+func phaseFindings(cmd *cobra.Command, file *config.File) finding.List {
+	var all finding.List
+	judge := func(kind, command string, declared phases, names []string) {
+		for i, name := range names {
+			if _, err := declared.skipped(cmd, nil, []string{name}); err != nil {
+				all = append(all, finding.Errorf(config.Invalid, "%s has no phase %q to skip", command, name).
+					At(file.Place(kind, fmt.Sprintf("skipPhases[%d]", i))).Next("`%s %s --help` lists the phases", cmd.Root().Name(), command))
+			}
+		}
+	}
+	if file.Init != nil {
+		judge(config.InitKind, "init", initPhases(), file.Init.SkipPhases)
+	}
+	if file.Join != nil {
+		judge(config.JoinKind, "join", joinPhases(), file.Join.SkipPhases)
+	}
+	if file.Reset != nil {
+		judge(config.ResetKind, "reset", resetPhases(), file.Reset.SkipPhases)
+	}
+	return all
 }

@@ -165,7 +165,7 @@ func (d *decoder) unknownKey(e entry, path string, parent reflect.Type, siblings
 	case movedTo(d.kind.name, path) != "":
 		remedy = "in v1beta4 it is " + movedTo(d.kind.name, path)
 	case strings.Contains(key, "\u00a0"):
-		remedy = "the line holds a non-breaking space, as text copied from a web page does; type it again"
+		remedy = nonBreakingSpace
 	default:
 		remedy = suggestKey(d.kind, key, siblings)
 	}

@@ -37,6 +37,8 @@ type File struct {
 	Settings           *Settings
 
 	sources map[string]*source
+	// incomplete is set when a document could not be read far enough to tell its kind.
+	incomplete bool
 	// verbatim holds the text of the documents that are not kubeadm's own, for Migrate.
 	verbatim []string
 	// controlPlaneTimeout is v1beta3's apiServer.timeoutForControlPlane, which moves to another document.
@@ -90,10 +92,13 @@ func (f *File) at(line int, path string) string {
 	return strings.TrimSpace(fmt.Sprintf("%s:%d  %s", f.Name, line, path))
 }
 
-// unreadable reports that Load already refused the path, a field around it or one inside it.
+// unreadable reports that Load already refused the path, a field around it or one inside it, or perhaps its whole document.
 func (f *File) unreadable(kind, path string) bool {
 	doc := f.source(kind)
-	return doc != nil && slices.ContainsFunc(doc.unreadable, func(bad string) bool {
+	if doc == nil {
+		return f.incomplete // its defaults may not be what the user wrote
+	}
+	return slices.ContainsFunc(doc.unreadable, func(bad string) bool {
 		return within(path, bad) || within(bad, path)
 	})
 }

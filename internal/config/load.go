@@ -79,6 +79,7 @@ func (l *loader) read(data []byte) (exceeded string) {
 			if strings.Contains(err.Error(), "exceeded max depth") {
 				return tooDeep()
 			}
+			l.file.incomplete = true
 			line, problem, remedy := explainSyntax(c.text, err)
 			l.add(finding.Errorf(Invalid, "%s is not valid YAML: %s", l.file.Name, problem).At(l.file.at(c.offset+line, "")).Next("%s", remedy))
 		}
@@ -121,6 +122,7 @@ func (l *loader) document(c chunk, root *yaml.Node) {
 // identify finds the document's kind, and reports whether it is one that can be read.
 func (d *decoder) identify(root *yaml.Node) bool {
 	refuse := func(name string, node *yaml.Node, path, summary, remedy string) bool {
+		d.file.incomplete = d.file.incomplete || name == Invalid
 		d.add(finding.Errorf(name, "%s", summary).At(d.place(node, path)).Next("%s", remedy))
 		return false
 	}

@@ -36,7 +36,11 @@ func Defaults(kind string, facts Facts, rel release.Release) ([]byte, error) {
 		c.CRISocket = facts.criSocket()
 		return Marshal(c)
 	case UpgradeKind:
-		return Marshal(empty.defaultedUpgrade())
+		c := empty.defaultedUpgrade()
+		if !rel.PlanEtcdUpgradeOption() {
+			c.Plan.EtcdUpgrade = nil
+		}
+		return Marshal(c)
 	case KubeletKind:
 		return Marshal(s.defaultedKubelet(nil))
 	case KubeProxyKind:

@@ -119,10 +119,17 @@ func (d *decoder) scalar(node *yaml.Node, schema reflect.Type, path string) any 
 	return value
 }
 
+// quickToParse refuses the long numbers and exponents on which the parser of quantities spends minutes.
+func quickToParse(value string) bool {
+	const longest, longestExponent = 40, 3
+	_, exponent, _ := strings.Cut(strings.ToLower(value), "e")
+	return len(value) <= longest && len(exponent) <= longestExponent
+}
+
 // parsed reads a duration, a time or a quantity, and returns it as Kubernetes spells it.
 func (d *decoder) parsed(node *yaml.Node, schema reflect.Type, path string) any {
 	target := reflect.New(schema).Interface()
-	if node.Kind == yaml.ScalarNode && convert(untyped(node), target) == nil {
+	if node.Kind == yaml.ScalarNode && quickToParse(node.Value) && convert(untyped(node), target) == nil {
 		return generic(target)
 	}
 	switch {

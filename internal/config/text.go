@@ -117,6 +117,8 @@ var (
 	anchorName   = regexp.MustCompile(`anchor '.*'`)
 )
 
+const nonBreakingSpace = "there is a non-breaking space here, as in text copied from a web page; type the spaces again"
+
 // explainSyntax finds the line of a syntax error, and words it without any of the file's text.
 // The parser often names the start of the enclosing block, so the line is found as the end
 // of the shortest beginning of the text that fails in the same way.
@@ -133,8 +135,10 @@ func explainSyntax(text string, failure error) (line int, problem, remedy string
 	switch {
 	case strings.Contains(indent, "\t"):
 		remedy = "indent with spaces; YAML does not allow tabs there"
-	case strings.Contains(culprit, "\u00a0"):
-		remedy = "the line holds a non-breaking space, as text copied from a web page does; type it again"
+	case strings.Contains(lines[max(index-1, 0)]+culprit, "\u00a0"):
+		remedy = nonBreakingSpace
+	case strings.HasPrefix(culprit, "```"):
+		remedy = "remove the Markdown fence around the text"
 	case strings.Contains(culprit, "*"):
 		remedy = `put a value that starts with * in quotes, as in "*.example.com"`
 	case strings.Contains(culprit, "{{") || strings.Contains(culprit, "{%"):

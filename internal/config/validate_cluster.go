@@ -96,9 +96,9 @@ func (r report) component(path string, c ControlPlaneComponent) {
 			r.fail(at+".valueFrom", "refers to an API object, which a static pod cannot do", "write the value itself, or mount a file with extraVolumes")
 		}
 	}
-	names, mounts := map[string]bool{}, map[string]bool{}
+	names, mounts, seen := map[string]bool{}, map[string]bool{}, map[HostPathMount]bool{}
 	for i, volume := range c.ExtraVolumes {
-		if slices.Index(c.ExtraVolumes, volume) < i {
+		if seen[volume] {
 			continue // an exact repeat changes nothing
 		}
 		at := item(path+".extraVolumes", i)
@@ -119,7 +119,7 @@ func (r report) component(path string, c ControlPlaneComponent) {
 		r.absolute(at+".mountPath", volume.MountPath)
 		oneOf(r, at+".pathType", volume.PathType, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory, corev1.HostPathFileOrCreate,
 			corev1.HostPathFile, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev)
-		names[volume.Name], mounts[volume.MountPath] = true, true
+		names[volume.Name], mounts[volume.MountPath], seen[volume] = true, true, true
 	}
 }
 

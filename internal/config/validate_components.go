@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net"
@@ -61,9 +60,7 @@ func (r report) address(doc Document, key string) {
 }
 
 func (r report) quantity(path, value string) {
-	// An exponent of many digits takes the parser minutes.
-	const longest = 24
-	if _, exponent, _ := strings.Cut(strings.ToLower(value), "e"); len(value) <= longest && len(exponent) <= 3 {
+	if quickToParse(value) {
 		if parsed, err := resource.ParseQuantity(value); err == nil && parsed.Sign() >= 0 {
 			return
 		}
@@ -144,7 +141,7 @@ func (r report) kubeletAgainstCluster(s *Spec, doc Document) {
 		{"authorization.mode", "whoever can authenticate can run commands in any pod"},
 	} {
 		keys := strings.Split(expected.path, ".")
-		if value, want := doc.String(keys...), defaults.String(keys...); strings.TrimRight(cmp.Or(value, want), "/.") != want {
+		if value, want := doc.String(keys...), defaults.String(keys...); value != "" && value != want && strings.TrimRight(value, "/.") != want {
 			r.warn(expected.path, is(value, "so %s", expected.otherwise), "remove it, or set it to "+quote(want))
 		}
 	}

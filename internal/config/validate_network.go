@@ -198,12 +198,12 @@ func (r report) addresses(s *Spec, endpointPath string) {
 	if !advertised.IsValid() || advertised.IsUnspecified() || family(advertised) == primary || reconciler == "none" {
 		return
 	}
-	if r.kind == InitKind {
+	if r.kind == InitKind && (s.Place(ClusterKind, servicePath) != "" || r.file.unreadable(ClusterKind, servicePath)) {
 		r.about(ClusterKind).fail(servicePath, fmt.Sprintf("starts with the %s range %s, but the API server's address %s is %s, so it would not start", primary, services[0], advertised, family(advertised)),
 			fmt.Sprintf("put an %s range first, or advertise an %s address", family(advertised), primary))
 	} else {
 		r.fail(endpointPath+".advertiseAddress", is(advertised.String(), "but the cluster's serviceSubnet starts with an %s range, so the API server would not start", primary),
-			"advertise an "+primary+" address")
+			"advertise an "+primary+" address, or for a new cluster start serviceSubnet with an "+family(advertised)+" range")
 	}
 }
 

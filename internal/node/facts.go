@@ -92,12 +92,25 @@ func InitSpec(ctx context.Context, file *config.File, need Need) (*config.Spec, 
 	if err != nil {
 		return nil, finding.From(err)
 	}
+	var lookup finding.List
 	if file.Cluster != nil && release.IsLabel(file.Cluster.KubernetesVersion) {
-		if file.Cluster.KubernetesVersion, err = discovery.KubernetesVersion(ctx, file.Cluster.KubernetesVersion); err != nil {
-			return nil, finding.From(err)
+		if lookup = ResolveLabel(ctx, file.Cluster, facts); lookup.Err() != nil {
+			return nil, lookup
 		}
 	}
-	return file.InitSpec(facts)
+	spec, findings := file.InitSpec(facts)
+	return spec, append(lookup, findings...)
+}
+
+// ResolveLabel replaces a kubernetesVersion that is a label with the version that it stands for.
+func ResolveLabel(ctx context.Context, cluster *config.ClusterConfiguration, facts config.Facts) finding.List {
+	standIn, err := facts.StandIn()
+	if err != nil {
+		return finding.From(err)
+	}
+	var findings finding.List
+	cluster.KubernetesVersion, findings = discovery.TargetVersion(ctx, cluster.KubernetesVersion, standIn)
+	return findings
 }
 
 // NeedAddress makes a missing advertise address an error, for the commands that cannot do without one.

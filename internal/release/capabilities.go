@@ -106,3 +106,6 @@ func (r Release) KubeletCrashLoopBackOff() bool { return since(r.kubeadm, 32, 0)
 
 // ECDSAP384 reports that kubeadm knows the ECDSA-P384 key algorithm.
 func (r Release) ECDSAP384() bool { return since(r.kubeadm, 34, 0) }
+
+// PlanEtcdUpgradeOption reports that kubeadm's upgrade plan has the etcdUpgrade option.
+func (r Release) PlanEtcdUpgradeOption() bool { return since(r.kubeadm, 33, 0) }

@@ -106,14 +106,8 @@ func (r Release) Kubeadm() string { return "v" + r.kubeadm.String() }
 // Minor is the control plane's minor, such as "1.34".
 func (r Release) Minor() string { return minorOf(r.controlPlane) }
 
-// KubeletMinor is the kubelet's minor.
-func (r Release) KubeletMinor() string { return minorOf(r.kubelet) }
-
 // KubeadmMinor is the minor of the kubeadm release.
 func (r Release) KubeadmMinor() string { return minorOf(r.kubeadm) }
-
-// EtcdMinor is etcd's minor, such as "3.6".
-func (r Release) EtcdMinor() string { return minorOf(r.etcd) }
 
 func minorOf(v *version.Version) string { return fmt.Sprintf("%d.%d", v.Major(), v.Minor()) }
 

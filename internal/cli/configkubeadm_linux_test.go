@@ -1,0 +1,72 @@
+//go:build e2e
+
+package cli_test
+
+import (
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"slipway/internal/bundle"
+	"slipway/internal/cli"
+	"slipway/internal/config"
+)
+
+// releasedKubeadm runs a harmless command of the real binary, with no network.
+func releasedKubeadm(t *testing.T, version string) func(args ...string) (string, error) {
+	b, err := bundle.Ensure(t.Context(), bundle.Options{Version: version, Source: bundle.Packages})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func(args ...string) (string, error) {
+		cmd := exec.CommandContext(t.Context(), b.Binary("kubeadm"), args...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+		output, err := cmd.Output()
+		return string(output), err
+	}
+}
+
+func TestConfigPrintsWhatKubeadmPrints(t *testing.T) {
+	const examples = "../config/testdata/configs/"
+	for _, version := range []string{"v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"} {
+		kubeadm := releasedKubeadm(t, version)
+		t.Setenv(config.KubeadmVersionEnv, version)
+		images := "config images list --kubernetes-version " + version
+		commands := []string{
+			"version -o short",
+			"config print init-defaults --component-configs KubeletConfiguration,KubeProxyConfiguration",
+			"config print join-defaults", "config print reset-defaults", "config print upgrade-defaults",
+			images, images + " --image-repository example.com/k8s", images + " -o json", images + " -o yaml",
+			images + " -o jsonpath={.images[*]}", images + " -o jsonpath-as-json={.images[0]}", images + " -o go-template={{.kind}}{{.none}}",
+		}
+		if version == "v1.34.3" {
+			commands = append(commands, "config images list --kubernetes-version v1.33.4",
+				"config images list --config "+examples+"ok-external-etcd-v1beta3.yaml",
+				"config migrate --old-config "+examples+"ok-join-token.yaml")
+		}
+		for _, command := range commands {
+			want, err := kubeadm(strings.Fields(command)...)
+			if err != nil {
+				t.Fatalf("kubeadm %s %s: %v", version, command, err)
+			}
+			var got, stderr strings.Builder
+			cli.Run(t.Context(), strings.Fields("kubeadm "+command), strings.NewReader(""), &got, &stderr)
+			if diff := cmp.Diff(want, got.String()); diff != "" {
+				t.Errorf("%s %s (-kubeadm +ours):\n%s%s", version, command, diff, &stderr)
+			}
+		}
+	}
+}
+
+// The table's second column shows where we differ from kubeadm on purpose; this keeps it true.
+func TestKubeadmsVerdictsAreAsRecorded(t *testing.T) {
+	kubeadm := releasedKubeadm(t, "v1.34.3")
+	for _, row := range readTable(t, "testdata/verdicts.tsv") {
+		if _, err := kubeadm("config", "validate", "--config", oneDocument(t, row[2], row[3])); (err == nil) != (row[1] == "accept") {
+			t.Errorf("%s %s: the table says %s, and kubeadm ends with %v", row[2], row[3], row[1], err)
+		}
+	}
+}
