@@ -19,7 +19,7 @@ import (
 func notYet() []string { return []string{"upgrade"} }
 
 func helpDifferences() []difference {
-	return []difference{differs("`stable-1`", `--kubernetes-version: kubeadm <shorthand= type=string default="stable-1">, slipway <shorthand= type=string>`)}
+	return []difference{differs("`stable-1`", `--kubernetes-version: kubeadm <shorthand= type=string default=stable-1>, slipway <shorthand= type=string>`)}
 }
 
 var (
@@ -60,7 +60,7 @@ func readHelp(t *testing.T, m *machine, path []string) help {
 				page.flags[current] = fmt.Sprintf("shorthand=%s type=%s", match[1], match[3])
 			}
 			if match := defaultText.FindStringSubmatch(line); match != nil {
-				page.flags[current] += " default=" + match[1]
+				page.flags[current] += " default=" + strings.Trim(match[1], `"`)
 			}
 		}
 	}

@@ -237,24 +237,25 @@ nodeRegistration:
   taints: [{key: dedicated, value: batch, effect: NoSchedule}, {key: spot, effect: NoExecute}]
 `
 	const cluster = "controlPlaneEndpoint: api.example.com\napiServer: {certSANs: [more.example.com], extraArgs: [{name: v, value: '2'}]}"
-	joining := func(phases ...string) []string {
+	joining := func(commands ...string) []string {
 		steps := []string{
 			initAll, "kubeconfig user --client-name joiner --org kubeadm:cluster-admins --config /config.yaml > /discovery.conf",
 			"rm /etc/kubernetes", "rm /var/lib/kubelet", "rm /var/lib/slipway",
 		}
-		for _, phase := range phases {
-			steps = append(steps, "join phase "+phase+" --config /join.yaml")
+		for _, command := range commands {
+			steps = append(steps, "join "+command+" --config /join.yaml")
 		}
 		return steps
 	}
 	return []scenario{
 		{
-			name: "join-worker", cluster: cluster, more: kubeletDoc + "maxPods: 64", steps: joining("kubelet-start"),
+			name: "join-worker", cluster: cluster, more: kubeletDoc + "maxPods: 64", steps: joining("--skip-phases=preflight,kubelet-wait-bootstrap"),
 			files: map[string]string{"/join.yaml": join, "/patches/kubeletconfiguration.yaml": "podPidsLimit: 4096"},
 		},
 		{
 			name: "join-control-plane", cluster: cluster,
-			steps: joining("control-plane-prepare all", "kubelet-start", "control-plane-join mark-control-plane"),
+			steps:       joining("phase control-plane-prepare all", "phase kubelet-start", "phase control-plane-join mark-control-plane"),
+			differences: []difference{differs("`sa.pub`", `sa.pub: mode: kubeadm <-rw-r--r-- 0:0>, slipway <-rw------- 0:0>`)},
 			files: map[string]string{
 				"/patches/kube-scheduler.yaml": "metadata: {labels: {a: b}}",
 				"/join.yaml":                   join + "controlPlane: {certificateKey: '" + certificateKey + "', localAPIEndpoint: {advertiseAddress: " + balancerIP + "}}",
