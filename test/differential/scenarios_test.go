@@ -249,7 +249,7 @@ nodeRegistration:
 	}
 	return []scenario{
 		{
-			name: "join-worker", cluster: cluster, more: kubeletDoc + "maxPods: 64", steps: joining("--skip-phases=preflight,kubelet-wait-bootstrap"),
+			name: "join-worker", cluster: cluster, more: kubeletDoc + "maxPods: 64", steps: joining("--skip-phases=preflight,kubelet-wait-bootstrap,wait-control-plane"),
 			files: map[string]string{"/join.yaml": join, "/patches/kubeletconfiguration.yaml": "podPidsLimit: 4096"},
 		},
 		{
