@@ -250,7 +250,8 @@ nodeRegistration:
 	return []scenario{
 		{
 			name: "join-worker", cluster: cluster, more: kubeletDoc + "maxPods: 64", steps: joining("--skip-phases=preflight,kubelet-wait-bootstrap,wait-control-plane"),
-			files: map[string]string{"/join.yaml": join, "/patches/kubeletconfiguration.yaml": "podPidsLimit: 4096"},
+			files:       map[string]string{"/join.yaml": join, "/patches/kubeletconfiguration.yaml": "podPidsLimit: 4096"},
+			differences: []difference{differs("manifests folder", `^/etc/kubernetes/manifests: mode: kubeadm lacks it`)},
 		},
 		{
 			name: "join-control-plane", cluster: cluster,
