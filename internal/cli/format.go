@@ -117,20 +117,27 @@ func (f *outputFormat) compileJSONPath(source string, asJSON bool) error {
 	return err
 }
 
-// overJSON runs a template on an object's JSON form. Whole numbers stay integers, which filters compare.
+// overJSON runs a template on an object's JSON form. kubeadm's callers compare numbers with fractions,
+// as in 86400.0, since they are floats there; a comparison with a whole number fails on those and gets integers.
 func overJSON(execute func(*bytes.Buffer, any) error) func(any) ([]byte, error) {
 	return func(object any) ([]byte, error) {
 		data, err := json.Marshal(object)
 		if err != nil {
 			return nil, err
 		}
-		var values any
-		if err := kjson.Unmarshal(data, &values); err != nil {
-			return nil, err
+		run := func(unmarshal func([]byte, any) error) ([]byte, error) {
+			var values any
+			if err := unmarshal(data, &values); err != nil {
+				return nil, err
+			}
+			var out bytes.Buffer
+			err := execute(&out, values)
+			return out.Bytes(), err
 		}
-		var out bytes.Buffer
-		err = execute(&out, values)
-		return out.Bytes(), err
+		if out, err := run(json.Unmarshal); err == nil {
+			return out, nil
+		}
+		return run(kjson.Unmarshal)
 	}
 }
 

@@ -42,6 +42,10 @@ func (f *File) InitSpec(facts Facts) (*Spec, finding.List) {
 		return nil, r.findings()
 	}
 	r.about(ClusterKind).forRelease(s)
+	if s.Cluster.ControlPlaneEndpoint != "" {
+		// It is stored with its port, since other control planes may bind another.
+		s.Cluster.ControlPlaneEndpoint = strings.TrimPrefix(s.ControlPlaneURL(), "https://")
+	}
 	return s, r.findings()
 }
 

@@ -46,6 +46,7 @@ func TestDefaultsComeFromTheHost(t *testing.T) {
 	same(t, []string{s.LocalAPIURL(), s.ControlPlaneURL(), s.APIServiceIP().String(), s.KubeProxy.String("bindAddress")},
 		[]string{"https://[2001:db8::10]:443", "https://api:443", "fd00::1", "::"})
 	same(t, len(s.Node.Taints), 0)
+	same(t, s.Cluster.ControlPlaneEndpoint, "api:443")
 
 	if _, findings := new(File).InitSpec(Facts{Hostname: "a"}); len(findings) != 1 || findings[0].Name != NoAddress {
 		t.Errorf("with no route: %v", findings)
