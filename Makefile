@@ -50,7 +50,7 @@ lint: format linter
 
 # For one test: make e2e E2E_FLAGS='-run TestName'
 e2e: apt-packages bundles
-	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test -tags e2e -p 1 -timeout 60m $(E2E_FLAGS) ./test/...
+	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test -tags e2e -p 1 -timeout 60m $(E2E_FLAGS) ./test/... ./internal/cli
 
 apt-packages:
 	@scripts/install-packages $(APT_PACKAGES)
