@@ -1,7 +1,6 @@
 package check
 
 import (
-	"context"
 	"encoding/binary"
 	"path/filepath"
 	"unsafe"
@@ -13,10 +12,7 @@ import (
 )
 
 func platformChecks(*machine, *subject) []probe {
-	return []probe{
-		settled(windowsVersion(windows.RtlGetVersion())),
-		func(ctx context.Context) finding.List { return containersFeature(ctx, host.WindowsService) },
-	}
+	return []probe{settled(windowsVersion(windows.RtlGetVersion()), containersFeature(host.HasService))}
 }
 
 func windowsVersion(version *windows.OsVersionInfoEx) finding.List {
@@ -34,16 +30,10 @@ func windowsVersion(version *windows.OsVersionInfoEx) finding.List {
 
 // containersFeature looks for the services that containerd calls, which exist once the feature is installed
 // and the host has restarted. Asking for the feature itself takes PowerShell and many seconds.
-func containersFeature(ctx context.Context, service func(name string) host.Service) finding.List {
-	const name = "WindowsContainers"
+func containersFeature(hasService func(name string) bool) finding.List {
 	for _, needed := range []string{"vmcompute", "hns"} {
-		status, err := service(needed).Status(ctx)
-		if err != nil {
-			return finding.List{finding.Warnf(name, "cannot tell whether the Containers feature is installed").Quoting(err.Error()).
-				Next("look with 'Get-WindowsFeature Containers'")}
-		}
-		if !status.Installed {
-			return finding.List{finding.Errorf(name, "the Containers feature is not installed: there is no %s service", needed).
+		if !hasService(needed) {
+			return finding.List{finding.Errorf("WindowsContainers", "the Containers feature is not installed: there is no %s service", needed).
 				Next("run 'Install-WindowsFeature Containers', then 'Restart-Computer'")}
 		}
 	}

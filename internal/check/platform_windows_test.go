@@ -1,7 +1,6 @@
 package check
 
 import (
-	"context"
 	"net"
 	"os"
 	"path/filepath"
@@ -28,18 +27,9 @@ func TestWindowsVersion(t *testing.T) {
 	}
 }
 
-type listedService struct {
-	host.Service
-	installed bool
-}
-
-func (s listedService) Status(context.Context) (host.Status, error) {
-	return host.Status{Installed: s.installed}, nil
-}
-
 func TestContainersFeature(t *testing.T) {
 	for _, missing := range []string{"", "hns", "vmcompute"} {
-		got := containersFeature(t.Context(), func(name string) host.Service { return listedService{installed: name != missing} })
+		got := containersFeature(func(name string) bool { return name != missing })
 		if (got.Err() == nil) != (missing == "") || got != nil && !strings.Contains(got[0].Remedy, "Install-WindowsFeature Containers") {
 			t.Errorf("without %q: got %+v", missing, got)
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 
@@ -187,7 +188,9 @@ func plain(err error) error {
 	case codes.Unavailable:
 		message := s.Message()
 		if _, cause, found := strings.Cut(message, "Error while dialing: "); found {
-			message = strings.TrimSuffix(cause, `"`)
+			if unquoted, err := strconv.Unquote(`"` + cause); err == nil {
+				message = unquoted
+			}
 		}
 		return fmt.Errorf("%w: %s", ErrUnreachable, message)
 	case codes.Unimplemented:

@@ -27,7 +27,7 @@ type Status struct {
 	// State is in the manager's own words, such as "activating (auto-restart)".
 	State string
 	// Restarts counts the manager's own restarts since the last Restart. Windows keeps no count,
-	// so there it counts those that calls to Status on this Service have seen.
+	// so there it counts those in the log, or else those that calls to Status on this Service have seen.
 	Restarts int
 	// Failed says that the last run ended in failure and the next has not begun.
 	Failed bool

@@ -11,16 +11,15 @@ import (
 	"golang.org/x/sys/windows"
 	"golang.org/x/sys/windows/svc"
 	"golang.org/x/sys/windows/svc/mgr"
+
+	"slipway/internal/finding"
 )
 
 // stopLimit is a little over the time that Windows itself allows a service to stop.
 const stopLimit = 130 * time.Second
 
 // Kubelet returns the kubelet's service.
-func Kubelet() (Service, error) { return WindowsService("kubelet"), nil }
-
-// WindowsService returns any service by its name.
-func WindowsService(name string) Service { return &windowsService{name: name} }
+func Kubelet() (Service, error) { return &windowsService{name: "kubelet"}, nil }
 
 type windowsService struct {
 	name string
@@ -47,7 +46,7 @@ func openService(name string, access uint32) (*mgr.Service, error) {
 	return &mgr.Service{Name: name, Handle: handle}, nil
 }
 
-func (w *windowsService) Status(context.Context) (Status, error) {
+func (w *windowsService) Status(ctx context.Context) (Status, error) {
 	service, err := openService(w.name, windows.SERVICE_QUERY_STATUS|windows.SERVICE_QUERY_CONFIG)
 	if errors.Is(err, windows.ERROR_SERVICE_DOES_NOT_EXIST) {
 		return Status{State: "not installed"}, nil
@@ -64,8 +63,24 @@ func (w *windowsService) Status(context.Context) (Status, error) {
 	status := w.runs.observe(now, time.Now())
 	w.mu.Unlock()
 	status.Enabled = startsAtBoot(w.name)
+	// A wrapper such as NSSM stays up while the kubelet inside it exits again and again. Only the log shows that.
+	if started, err := processStart(now.ProcessId); err == nil {
+		lines, _ := w.Log(ctx, started) // without a log, the service manager's word stands
+		status = status.withLoggedExits(lines, started, time.Now())
+	}
 	status.GivenUp = status.Failed && now.State == svc.Stopped && !recovers(service, now)
 	return status, nil
+}
+
+func processStart(pid uint32) (time.Time, error) {
+	process, err := windows.OpenProcess(windows.PROCESS_QUERY_LIMITED_INFORMATION, false, pid)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer func() { _ = windows.CloseHandle(process) }()
+	var created, exited, kernel, user windows.Filetime
+	err = windows.GetProcessTimes(process, &created, &exited, &kernel, &user)
+	return time.Unix(0, created.Nanoseconds()), err
 }
 
 // recovers reports whether Windows will start a failed service again. By default it does so only after a crash,
@@ -77,54 +92,36 @@ func recovers(service *mgr.Service, failure svc.Status) bool {
 		slices.ContainsFunc(actions, func(action mgr.RecoveryAction) bool { return action.Type == mgr.ServiceRestart })
 }
 
-// runHistory makes up for what the service manager does not record, from one look to the next.
-type runHistory struct {
-	last Status
-	pid  uint32
-}
-
-func (h *runHistory) observe(now svc.Status, at time.Time) Status {
-	names := map[svc.State]string{
-		svc.Stopped: "Stopped", svc.StartPending: "StartPending", svc.StopPending: "StopPending", svc.Running: "Running",
-		svc.ContinuePending: "ContinuePending", svc.PausePending: "PausePending", svc.Paused: "Paused",
-	}
-	s := Status{Installed: true, Active: now.State == svc.Running, State: names[now.State], Restarts: h.last.Restarts, Since: h.last.Since}
-	switch exit := windows.Errno(now.Win32ExitCode); exit {
-	case windows.ERROR_SERVICE_SPECIFIC_ERROR:
-		s.LastExit = int(now.ServiceSpecificExitCode)
-	case windows.ERROR_SERVICE_NEVER_STARTED:
-	default:
-		s.LastExit = int(exit)
-	}
-	// NSSM, the usual wrapper, shows Paused while it waits to start a program that keeps exiting.
-	s.Failed = now.State == svc.Paused || (now.State == svc.Stopped && s.LastExit != 0)
-	switch {
-	case s.Failed && h.last.Failed:
-		s.Exited = h.last.Exited
-	case s.Failed:
-		s.Exited = at
-	case now.ProcessId != 0 && (h.last.Failed || (h.pid != 0 && h.pid != now.ProcessId)):
-		s.Restarts++
-		s.Since = at
-	}
-	h.last, h.pid = s, now.ProcessId
-	return s
-}
-
 func (w *windowsService) Restart(ctx context.Context) error {
 	dependents, err := stopService(ctx, w.name)
 	if err != nil {
 		return err
 	}
+	began := time.Now()
 	w.mu.Lock()
-	w.runs = runHistory{last: Status{Since: time.Now()}}
+	w.runs = runHistory{last: Status{Since: began}}
 	w.mu.Unlock()
-	for _, name := range slices.Concat([]string{w.name}, dependents) {
+	if err := startService(w.name); err != nil {
+		return w.explainStart(ctx, err, began)
+	}
+	for _, name := range dependents {
 		if err := startService(name); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// explainStart deals with "did not respond in time", which is also what Windows says of a program that exits at once.
+// An exit that Status shows is left to the caller's wait, as under systemd.
+func (w *windowsService) explainStart(ctx context.Context, cause error, began time.Time) error {
+	status, _ := w.Status(ctx)
+	if status.Failed && (errors.Is(cause, windows.ERROR_SERVICE_REQUEST_TIMEOUT) || errors.Is(cause, windows.ERROR_PROCESS_ABORTED)) {
+		return nil
+	}
+	lines, _ := w.Log(ctx, began)
+	return finding.Errorf("KubeletStart", "the %s service does not start", w.name).Quoting(cause.Error()).Quoting(lines[max(0, len(lines)-3):]...).
+		Next("see `sc.exe qc %s` and `%s`, correct the cause, and run the same command again", w.name, w.Hints().Log)
 }
 
 func (w *windowsService) Stop(ctx context.Context) error {

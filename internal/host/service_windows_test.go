@@ -57,7 +57,7 @@ func awaitStatus(t *testing.T, service Service, wanted func(Status) bool) {
 }
 
 func TestRealServiceManager(t *testing.T) {
-	service, dir := WindowsService(testService), t.TempDir()
+	service, dir := &windowsService{name: testService}, t.TempDir()
 	awaitStatus(t, service, func(s Status) bool { return !s.Installed })
 	must(t, service.Stop(t.Context()))
 	wantError(t, service.Restart(t.Context()), "open the "+testService+" service")
@@ -90,6 +90,9 @@ func TestRealServiceManager(t *testing.T) {
 	must(t, service.Restart(t.Context()))
 	put(t, dir+`\fail`, "")
 	awaitStatus(t, service, func(s Status) bool { return s.Failed && s.GivenUp && s.LastExit == 7 })
+	// Now it exits as soon as it starts, which is for a wait to report.
+	must(t, service.Restart(t.Context()))
+	awaitStatus(t, service, func(s Status) bool { return s.Failed && s.LastExit == 7 })
 	if lines, err := service.Log(t.Context(), time.Time{}); !slices.Equal(lines, []string{"it broke"}) {
 		t.Errorf("log: %q, %v", lines, err)
 	}
@@ -119,6 +122,25 @@ func TestRestartsAreCountedFromWhatIsSeen(t *testing.T) {
 		}
 		if got.Restarts != c.restarts || got.Failed != c.failed {
 			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestExitsInsideAWrapperAreReadFromTheLog(t *testing.T) {
+	at := func(second int) time.Time { return time.Date(2026, 3, 1, 0, 0, second, 0, time.Local) }
+	lines := []string{
+		`E0301 00:00:01.000000 10 run.go:72] "command failed" err="no"`, "Usage:",
+		`I0301 00:00:02.000000 11 server.go:1] "Kubelet version"`,
+		`E0301 00:00:03.000000 11 run.go:72] "command failed" err="no"`,
+	}
+	for count, want := range map[int]Status{
+		0: {Active: true},
+		2: {Failed: true, LastExit: 1, Since: at(0), Exited: at(1)},
+		3: {Active: true, Restarts: 1, Since: at(2)},
+		4: {Failed: true, LastExit: 1, Restarts: 1, Since: at(2), Exited: at(3)},
+	} {
+		if got := (Status{Active: true}).withLoggedExits(lines[:count], at(0), at(9)); got != want {
+			t.Errorf("after %d lines: got %+v", count, got)
 		}
 	}
 }

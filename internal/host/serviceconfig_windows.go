@@ -12,6 +12,9 @@ import (
 
 const servicesKey = `SYSTEM\CurrentControlSet\Services\`
 
+// HasService reports whether a service is registered.
+func HasService(name string) bool { return serviceSetting(name, "ImagePath") != "" }
+
 func startsAtBoot(service string) bool {
 	key, err := registry.OpenKey(registry.LOCAL_MACHINE, servicesKey+service, registry.QUERY_VALUE)
 	if err != nil {

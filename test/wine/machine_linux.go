@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"slipway/test/harness"
 )
@@ -77,10 +78,13 @@ func (m *Machine) command(args ...string) *exec.Cmd {
 // Path is where a file of drive C:, such as "etc/kubernetes/kubelet.conf", really is.
 func (m *Machine) Path(name string) string { return filepath.Join(m.prefix, "drive_c", name) }
 
-// Try runs a Windows program that may fail. C:\k is on its PATH.
+// Try runs a Windows program that may fail, for a minute at most. C:\k is on its PATH.
 func (m *Machine) Try(args ...string) harness.Result {
 	m.t.Helper()
-	return m.start(m.command(slices.Concat([]string{"wine"}, args)...)).Wait()
+	process := m.start(m.command(slices.Concat([]string{"wine"}, args)...))
+	limit := time.AfterFunc(time.Minute, func() { process.Signal(os.Kill) })
+	defer limit.Stop()
+	return process.Wait()
 }
 
 // Run runs a Windows program that must succeed, and returns its standard output.

@@ -18,7 +18,7 @@ func TestWindowsUnits(t *testing.T) {
 	Go(t, append([]string{"test", "-c", "-vet=off", "-overlay", overlay(m, folders), "-ldflags=-checklinkname=0", "-o", m.Path("k") + "/"}, folders...)...)
 	for _, folder := range folders {
 		name := filepath.Base(folder)
-		result := m.Try(name+".test.exe", "-test.v", "-test.timeout=2m")
+		result := m.Try(name+".test.exe", "-test.v")
 		passed := strings.Count(result.Stdout, "--- PASS")
 		if result.Status != 0 || passed == 0 || strings.Contains(result.Stdout, "--- SKIP") {
 			t.Error(result)
