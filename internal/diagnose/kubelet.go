@@ -86,8 +86,8 @@ func kubeletCauses(windows bool) []kubeletCause {
 		{regexp.MustCompile(`(?i)unknown service runtime\.v1`), "", `take "cri" out of disabled_plugins in ` + runtimeConfig + ", restart containerd"},
 		{regexp.MustCompile(`(?i)address already in use|only one usage of each socket address`), "", "stop the program that holds the port"},
 		{regexp.MustCompile(`(?i)no space left on device|not enough space on the disk`), "", "free some disk space"},
-		{regexp.MustCompile(`(?i)failed to (parse|load|validate|set|merge) (kubelet|feature gates)|invalid (kubelet )?configuration|unknown (flag|command)|` +
-			`unrecognized feature gate|invalid kernel flag|mountpoint for \w+ not found|cgroup subsystem not mounted`), "", "correct it"},
+		{regexp.MustCompile(`(?i)failed to (load|validate|set|merge) (kubelet|feature gates)|(failed|unable) to (parse|load)|\binvalid |\bunsupported |must be |` +
+			`unknown (flag|command)|unrecognized feature gate|mountpoint for \w+ not found|cgroup subsystem not mounted`), "", "correct it"},
 	}
 }
 

@@ -166,8 +166,15 @@ func planEtcdJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube
 	}
 	if j.written != nil {
 		// Nothing may start from the old manifest while the data is moved. The rest is planned without it.
-		return append(changes, plan.File{Path: spec.Layout.Manifest(layout.Etcd), Remove: true},
+		return append(changes, plan.File{Path: spec.Layout.Manifest(layout.Etcd), Remove: true, Owes: []string{owedKubelet}},
 			plan.Action{Do: func(context.Context) error { return plan.ErrStale }}), nil
+	}
+	if v.Owed(owedKubelet) { // see startsKubeletAfresh: the new manifest may be the same as the old
+		restart, err := planKubeletRestart(ctx, v, spec, true)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, restart...)
 	}
 	if j.hasData() {
 		changes = append(changes, j.moveDataAside())

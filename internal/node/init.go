@@ -100,7 +100,7 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 	steps = append(steps, []plan.Step{
 		{Name: "kubelet-start/files", After: []string{"etcd", "control-plane"}, Plan: i.planKubeletFiles},
 		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
-			return planKubeletRestart(ctx, v, spec, i.Phase != "")
+			return planKubeletRestart(ctx, v, spec, startsKubeletAfresh(i.Phase, i.session))
 		}},
 		waits.step(diagnose.Kubelet, phaseKubeletStart),
 		waits.step(layout.Etcd, waitPhase(diagnose.Kubelet)),

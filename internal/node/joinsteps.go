@@ -145,7 +145,7 @@ func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster found
 }
 
 func (j *joinRun) planKubeletRestart(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
-	return planKubeletRestart(ctx, v, cluster.spec, j.Phase != "")
+	return planKubeletRestart(ctx, v, cluster.spec, startsKubeletAfresh(j.Phase, j.session))
 }
 
 // planBootstrapRetry restarts a kubelet that has been asking this node's API server for its certificate

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"os"
 	"slices"
+	"time"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
+	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
@@ -59,8 +62,40 @@ func planKubeletRestart(ctx context.Context, v plan.View, spec *config.Spec, alw
 	if status.Active && !always && !v.Owed(owedKubelet) && !backingOff(ctx, spec) {
 		return nil, nil
 	}
-	return []plan.Change{plan.Action{Name: "restart the kubelet", Do: service.Restart, Settles: owedKubelet}}, nil
+	return []plan.Change{plan.Action{Name: "restart the kubelet", Settles: owedKubelet, Do: func(ctx context.Context) error {
+		stopSuperseded(ctx, v, spec)
+		return service.Restart(ctx)
+	}}}, nil
 }
+
+// stopSuperseded stops what still runs from a manifest that this operation has replaced or removed. A new kubelet
+// does not know those pods, and clears strangers away only once it has reached the API. Until then they hold their ports.
+func stopSuperseded(ctx context.Context, v plan.View, spec *config.Spec) {
+	const grace = 5 * time.Second
+	if !spec.ControlPlane {
+		return
+	}
+	_ = withRuntime(spec.Node.CRISocket, func(runtime *cri.Runtime) error { // the waits report a runtime that is down
+		for _, component := range slices.Backward(diagnose.StaticPods()) {
+			if !v.Wrote(spec.Layout.Manifest(component)) {
+				continue
+			}
+			manifest, gone := os.Stat(spec.Layout.Manifest(component))
+			containers, _ := runtime.Containers(ctx, component+"-"+spec.Node.Name)
+			for _, c := range containers {
+				if c.State == cri.Running && (gone != nil || c.Created.Before(manifest.ModTime())) {
+					_ = runtime.StopContainer(ctx, c.ID, grace) // and a port that stays taken
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// startsKubeletAfresh reports whether init or join restarts even a kubelet that runs on the right files. One that
+// has never reached the API does no housekeeping, and so never starts a pod again that it has once stopped:
+// that is what a corrected config asks for when it returns to an earlier manifest.
+func startsKubeletAfresh(phase string, s *session) bool { return phase != "" || s.resumed() }
 
 func backingOff(ctx context.Context, spec *config.Spec) (found bool) {
 	if !spec.ControlPlane {

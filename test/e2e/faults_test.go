@@ -85,7 +85,7 @@ func TestFaultsOfInit(t *testing.T) {
 	}{
 		{"kubelet flag", faultConfig{init: "nodeRegistration: {kubeletExtraArgs: [{name: nope, value: '1'}]}"},
 			[]string{"[KubeletStart]", "unknown flag: --nope", "kubeletExtraArgs[nope]"}},
-		{"kubelet setting", faultConfig{kubelet: "containerLogMaxFiles: 1"}, []string{"[KubeletStart]", "greater than 1", "  containerLogMaxFiles\n"}},
+		{"kubelet setting", faultConfig{kubelet: "evictionSoft: {memory.available: 1Mi}"}, []string{"[KubeletStart]", "grace period", "  evictionSoft\n"}},
 		{"cgroup driver mismatch, ignored", cgroupfs, []string{"error: etcd cannot start", "slice:prefix:name"}},
 		{"etcd flag", faultConfig{cluster: "etcd: {local: {extraArgs: [{name: heartbeat-interval, value: '5000'}]}}"},
 			[]string{"etcd exits at start", "at least as 5 times", "cluster.yaml:6  etcd.local.extraArgs[heartbeat-interval]"}},
