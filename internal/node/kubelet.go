@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"time"
-	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 

@@ -85,7 +85,7 @@ func TestFaultsOfInit(t *testing.T) {
 	}{
 		{"kubelet flag", faultConfig{init: "nodeRegistration: {kubeletExtraArgs: [{name: nope, value: '1'}]}"},
 			[]string{"[KubeletStart]", "unknown flag: --nope", "kubeletExtraArgs[nope]"}},
-		{"kubelet setting", faultConfig{kubelet: "evictionSoft: {memory.available: 1Mi}"}, []string{"[KubeletStart]", "grace period", "  evictionSoft\n"}},
+		{"kubelet setting", faultConfig{kubelet: "systemCgroups: /system.slice"}, []string{"[KubeletStart]", "invalid configuration", "  systemCgroups\n"}},
 		{"cgroup driver mismatch, ignored", cgroupfs, []string{"error: etcd cannot start", "slice:prefix:name"}},
 		{"etcd flag", faultConfig{cluster: "etcd: {local: {extraArgs: [{name: heartbeat-interval, value: '5000'}]}}"},
 			[]string{"etcd exits at start", "at least as 5 times", "cluster.yaml:6  etcd.local.extraArgs[heartbeat-interval]"}},
@@ -129,6 +129,11 @@ func TestFaultsOfInit(t *testing.T) {
 		grep -q etcd-servers slipway-report/manifests/kube-apiserver.yaml; test -s slipway-report/logs/kubelet.log; ls slipway-report/logs/etcd-*
 		{ slipway token list -o jsonpath='{.token}{"\n"}' | cut -d. -f2; cat /etc/kubernetes/pki/*.key; awk '/client-key-data/ {print $2}' /etc/kubernetes/*.conf; } | grep '.\{16\}' >secrets
 		if grep -rlFf secrets slipway-report; then exit 1; fi`)
+
+	cp.Shell("sed -i 's/- kube-apiserver$/&\\n    - --nope=1/' /etc/kubernetes/manifests/kube-apiserver.yaml")
+	faultDoctor(t, cp, 2, "ComponentStart", "APIUnreachable")
+	cp.Shell("echo 'spec: [' >/etc/kubernetes/manifests/kube-apiserver.yaml")
+	faultDoctor(t, cp, 2, "ManifestRejected", "APIUnreachable")
 }
 
 // faultDoctor waits until doctor exits with a status, and has the named findings among its own.

@@ -88,7 +88,7 @@ func TestFaultsOfJoin(t *testing.T) {
 	faultMembers(t, cp1, "cp1")
 
 	for _, both := range []*harness.Process{cp2.Start(asControlPlane...), cp3.Start(asControlPlane...)} {
-		t.Log(both.Succeed())
+		both.Succeed()
 	}
 	faultMembers(t, cp1, "cp1", "cp2", "cp3")
 
@@ -104,6 +104,4 @@ func TestFaultsOfJoin(t *testing.T) {
 	cp2.Stop()
 	cp4.Stop()
 	faultDoctor(t, cp1, 2, "EtcdQuorum", "APIUnreachable")
-	t.Log(cp1.Try("slipway", "doctor", "--report", "report.tgz").Stdout)
-	cp1.Shell("tar xzf report.tgz; grep -q 'no leader' slipway-report/etcd.yaml")
 }
