@@ -18,6 +18,7 @@ type changeFlags struct {
 	file, output string
 	ignored      []string
 	yes, dryRun  bool
+	edits        node.EditPolicy
 }
 
 func (f *changeFlags) declare(flags *pflag.FlagSet) {
@@ -28,6 +29,7 @@ func (f *changeFlags) declare(flags *pflag.FlagSet) {
 
 func (a *app) applyCommand() *cobra.Command {
 	var f changeFlags
+	var discard bool
 	cmd := &cobra.Command{
 		Use:   "apply",
 		Short: "Change this node and its cluster to match a config file",
@@ -35,6 +37,9 @@ func (a *app) applyCommand() *cobra.Command {
 			"if one does not come back, everything is put back. Without a file, bring this node up to the cluster's stored config.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if discard {
+				f.edits = node.DiscardEdits
+			}
 			file, err := a.changeFile(&f)
 			if err != nil {
 				return err
@@ -44,6 +49,7 @@ func (a *app) applyCommand() *cobra.Command {
 	}
 	f.declare(cmd.Flags())
 	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
+	cmd.Flags().BoolVar(&discard, node.DiscardEditsFlag, false, "Overwrite hand edits to the manifests, the kubelet's config and the certificates")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "Print what would change, and change nothing")
 	return cmd
 }
@@ -71,6 +77,7 @@ func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File)
 	options := node.ApplyOptions{
 		Options: withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: func(event plan.Event) { a.report(event, false) }}),
 		Ignored: f.ignored,
+		Edits:   f.edits,
 		Preview: func(event plan.Event) { a.report(event, true) },
 		Confirm: func(planned node.ApplyResult) error {
 			a.printRestarts(planned)

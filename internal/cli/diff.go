@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/spf13/cobra"
+
+	"slipway/internal/node"
 )
 
 // The exit statuses of diff, as those of diff(1).
@@ -13,7 +15,7 @@ const (
 )
 
 func (a *app) diffCommand() *cobra.Command {
-	f := changeFlags{dryRun: true}
+	f := changeFlags{dryRun: true, edits: node.ShowEdits}
 	cmd := &cobra.Command{
 		Use:   "diff",
 		Short: "Show how this node and its cluster differ from a config file",

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"slipway/internal/finding"
 	"slipway/internal/release"
@@ -72,6 +73,17 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 		// A label was looked up once, when the cluster was made.
 		if asked := s.Cluster.KubernetesVersion; asked == "" || release.IsLabel(asked) {
 			s.Cluster.KubernetesVersion = running.Cluster.KubernetesVersion
+			if minor := release.LabelMinor(asked); release.MinorsBetween(running.Cluster.KubernetesVersion, minor) != 0 {
+				s.Cluster.KubernetesVersion = minor
+			}
+		}
+	}
+	if host, port := SplitEndpoint(s.Cluster.ControlPlaneEndpoint); host != "" && port == "" && f.Cluster != nil {
+		// The stored endpoint has a port, so that it does not depend on the node that reads it.
+		if was, _ := SplitEndpoint(running.Cluster.ControlPlaneEndpoint); was == host {
+			s.Cluster.ControlPlaneEndpoint = running.Cluster.ControlPlaneEndpoint
+		} else {
+			s.Cluster.ControlPlaneEndpoint = strings.TrimPrefix(s.ControlPlaneURL(), "https://")
 		}
 	}
 	if f.Settings != nil {

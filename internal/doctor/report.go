@@ -23,9 +23,9 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/diagnose"
-	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/kube"
+	"slipway/internal/redact"
 	"slipway/internal/render"
 )
 
@@ -34,7 +34,7 @@ const reportLogLines = 500
 // report is the archive's files before they are scrubbed. Only what is listed here goes in: never a key,
 // a kubeconfig, a Secret, a patch, slipway's state, or the manifest or log of a pod that is not the control plane's.
 type report struct {
-	*redactor
+	*redact.Redactor
 	files map[string]string
 	// missing says what could not be gathered.
 	missing []string
@@ -42,7 +42,7 @@ type report struct {
 
 // WriteReport writes a result, and what a helper would ask for next, as one gzipped tar archive.
 func WriteReport(ctx context.Context, path string, n Node, result Result) error {
-	r := &report{redactor: newRedactor(), files: map[string]string{}}
+	r := &report{Redactor: redact.New(), files: map[string]string{}}
 	r.addFiles(n)
 	r.addLogs(ctx, n)
 	r.addCluster(ctx, n)
@@ -73,7 +73,7 @@ func (r *report) addFiles(n Node) {
 	for _, component := range diagnose.StaticPods() {
 		pod, err := n.manifest(component)
 		if err == nil {
-			r.strip(pod)
+			r.Strip(pod)
 		}
 		addYAML(r, "manifests/"+component+".yaml", pod, err)
 	}
@@ -84,23 +84,13 @@ func (r *report) addFiles(n Node) {
 		if err == nil {
 			err = yaml.Unmarshal(content, &settings)
 		}
-		if headers, set := settings["staticPodURLHeader"].(map[string]any); set {
-			for header := range headers {
-				for _, value := range settings.Strings("staticPodURLHeader", header) {
-					r.meet(value)
-				}
-			}
-			settings["staticPodURLHeader"] = hidden
-		}
+		r.StripKubeletConfig(settings)
 		addYAML(r, "kubelet/"+name, settings, err)
 	}
 	content, err := os.ReadFile(spec.Layout.KubeletFlags())
 	var flags strings.Builder
 	for _, flag := range render.ParseKubeletFlags(content) {
-		if flag.Name == "manifest-url-header" || secretFlag.MatchString("--"+flag.Name) && !harmless.MatchString(flag.Value) {
-			r.meet(flag.Value[strings.LastIndex(flag.Value, ":")+1:])
-			flag.Value = hidden
-		}
+		flag = r.StripKubeletFlag(flag)
 		fmt.Fprintf(&flags, "--%s=%s\n", flag.Name, flag.Value)
 	}
 	r.add("kubelet/flags.txt", flags.String(), err)
@@ -175,14 +165,10 @@ func (r *report) addCluster(ctx context.Context, n Node) {
 func (r *report) scrubbed(result Result) Result {
 	result.Findings, result.Areas = slices.Clone(result.Findings), slices.Clone(result.Areas)
 	for i, f := range result.Findings {
-		clean := finding.Finding{Name: f.Name, Severity: f.Severity, Summary: r.scrub(f.Summary), SetBy: r.scrub(f.SetBy), Remedy: r.scrub(f.Remedy)}
-		for _, line := range f.Evidence {
-			clean = clean.Quoting(r.scrub(line))
-		}
-		result.Findings[i] = clean
+		result.Findings[i] = r.ScrubFinding(f)
 	}
 	for i := range result.Areas {
-		result.Areas[i].Reason = r.scrub(result.Areas[i].Reason)
+		result.Areas[i].Reason = r.Scrub(result.Areas[i].Reason)
 	}
 	return result
 }
@@ -192,7 +178,7 @@ func (r *report) write(path string, result Result) error {
 		r.files["missing.txt"] = strings.Join(r.missing, "\n") + "\n"
 	}
 	for name, content := range r.files {
-		r.files[name] = r.scrub(content)
+		r.files[name] = r.Scrub(content)
 	}
 	verdict, err := json.MarshalIndent(r.scrubbed(result), "", "  ")
 	if err != nil {

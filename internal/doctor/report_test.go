@@ -17,6 +17,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
+	"slipway/internal/redact"
 )
 
 func unpack(t *testing.T, path string) map[string]string {
@@ -69,7 +70,7 @@ func TestReportHoldsNoSecret(t *testing.T) {
 		"Authorization: Bearer PLANTED0123456789", "eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJ4In0.PLANTED", "join --certificate-key " + certificateKey,
 		`{"password":"PLANTED-json"}`, `err="bad {\"apiKey\": \"PLANTED-quoted\"}"`, "GET /x?access_token=PLANTED-query&a=b", "headers map[X-Key:[PLANTED-url-header]]",
 	}
-	r := &report{redactor: newRedactor(), files: map[string]string{}}
+	r := &report{Redactor: redact.New(), files: map[string]string{}}
 	r.addFiles(n)
 	r.addLog("kubelet", logged, nil)
 	path := filepath.Join(t.TempDir(), "report.tar.gz")

@@ -42,6 +42,15 @@ func DefaultAddresses() (ipv4, ipv6 netip.Addr) {
 	return ipv4, ipv6
 }
 
+// HasAddress reports whether one of the host's interfaces has an IP address.
+func HasAddress(address string) bool {
+	assigned, _ := net.InterfaceAddrs()
+	return slices.ContainsFunc(assigned, func(one net.Addr) bool {
+		network, ok := one.(*net.IPNet)
+		return ok && network.IP.Equal(net.ParseIP(address))
+	})
+}
+
 func defaultAddress(family net.IP) netip.Addr {
 	ip, err := utilnet.ResolveBindAddress(family)
 	if err != nil {

@@ -2,10 +2,26 @@ package node
 
 import (
 	"context"
-	"errors"
+	"slices"
+	"strings"
 
 	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
 	"slipway/internal/plan"
+)
+
+// EditPolicy says what becomes of hand edits that a change would lose.
+type EditPolicy int
+
+// The policies.
+const (
+	StopAtEdits EditPolicy = iota
+	// ShowEdits warns of them, and is for a dry run.
+	ShowEdits
+	DiscardEdits
 )
 
 // ApplyOptions are the choices of apply. With DryRun it is diff.
@@ -13,6 +29,7 @@ type ApplyOptions struct {
 	Options
 	// Ignored names the checks whose errors count as warnings.
 	Ignored []string
+	Edits   EditPolicy
 	// Preview is told of the dry run that comes first.
 	Preview func(plan.Event)
 	// Confirm is asked between the dry run and the first change. An error stops the run.
@@ -46,6 +63,129 @@ type NodeBehind struct {
 }
 
 // Apply brings this node, and on a control plane the cluster's objects, up to a file. What the file leaves out stays as stored.
-func Apply(context.Context, *config.File, ApplyOptions) (ApplyResult, error) {
-	return ApplyResult{}, errors.New("apply is not implemented yet")
+func Apply(ctx context.Context, file *config.File, options ApplyOptions) (ApplyResult, error) {
+	if err := host.Privileged().Err(); err != nil {
+		return ApplyResult{}, err
+	}
+	l := host.Layout()
+	if !exists(l.Kubeconfig(layout.KubeletConf)) {
+		return ApplyResult{}, finding.Errorf("", "this machine is not a node: there is no %s", l.Kubeconfig(layout.KubeletConf)).
+			Next("run `%s init` or `%[1]s join` first", options.Program)
+	}
+	live, err := options.open(l, "apply", certificatesDirOnDisk(l)+"/ca.crt")
+	if err != nil {
+		return ApplyResult{}, err
+	}
+	defer live.unlock()
+	dry := &session{Runner: &plan.Runner{DryRun: true, Serial: true, Journal: live.Journal, Report: options.Preview}, started: live.started}
+
+	c := &change{ApplyOptions: options, file: file, resumed: live.resumed()}
+	if err := c.resolve(ctx, dry); err != nil {
+		return ApplyResult{}, err
+	}
+	result, err := c.preview(ctx, dry)
+	if err != nil || options.DryRun {
+		return result, err
+	}
+	if len(result.Differences) > 0 {
+		if err := options.Confirm(result); err != nil {
+			return result, err
+		}
+	}
+	result.Applied = len(result.Differences) > 0
+	return result, c.carryOut(ctx, live, result.Applied || c.resumed)
+}
+
+// preview checks the change and runs its steps dry.
+func (c *change) preview(ctx context.Context, dry *session) (ApplyResult, error) {
+	result := ApplyResult{Node: c.wanted.Node.Name, ControlPlane: c.wanted.ControlPlane, Differences: []Difference{}, Behind: c.behind()}
+	secrets := c.redactor(dry.View(phasePreflight))
+	dry.Report = func(event plan.Event) {
+		if event.Kind == plan.Changed {
+			result.Differences = append(result.Differences, Difference{event.Step, event.Text})
+		}
+		if strings.HasSuffix(event.Text, ".crt") {
+			event.Diff = "" // a note says what differs, which PEM does not show
+		}
+		event.Text, event.Diff, event.Finding = secrets.Scrub(event.Text), secrets.Scrub(event.Diff), secrets.ScrubFinding(event.Finding)
+		if event.Kind != plan.Finished {
+			c.Preview(event)
+		}
+	}
+	if err := c.judge(ctx, dry.View(phasePreflight)); err != nil {
+		found := slices.Clone(finding.From(err))
+		for i := range found {
+			found[i] = secrets.ScrubFinding(found[i])
+		}
+		return result, found
+	}
+	run := c.newRun(dry)
+	err := dry.Run(ctx, run.steps())
+	result.Restarts = run.restarts
+	return result, err
+}
+
+// carryOut makes the change, when there is work, and records that the node runs this config.
+func (c *change) carryOut(ctx context.Context, live *session, work bool) error {
+	live.Store = kube.Store{Connect: c.connect, Timeout: apiTimeout(c.wanted)}
+	if work {
+		run := c.newRun(live)
+		steps := inOrder(append([]plan.Step{{Name: "backup", Plan: c.planBackup}}, run.steps()...))
+		if !c.addressGone {
+			if err := run.roll.attempt(ctx, steps); err != nil {
+				return err
+			}
+		} else if err := live.Run(ctx, steps); ctx.Err() != nil {
+			return interrupted()
+		} else if err != nil {
+			return append(finding.From(err), finding.Warnf("NotRolledBack", "nothing was put back, since the old address %s is gone", c.running.Endpoint.AdvertiseAddress).
+				Next("mend the cause, and run the same command again"))
+		}
+	}
+	live.Report = nil // bookkeeping is no news
+	return live.run(ctx, inOrder([]plan.Step{{Name: "record", Plan: c.planNodeRecord}, {Name: stepFinish, Plan: c.planState}}))
+}
+
+// planBackup keeps what a rerun or the operator may need from before the change.
+func (c *change) planBackup(_ context.Context, v plan.View) ([]plan.Change, error) {
+	if _, err := endpointBefore(v, c.running.Endpoint); err != nil || len(c.edits) == 0 {
+		return nil, err
+	}
+	return saveFiles(v, c.wanted.Layout)
+}
+
+func (c *change) planState(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	state := c.local.State
+	state.Node, state.PatchesDir, state.Patches = c.wanted.Node, c.wanted.PatchesDir, c.wanted.Facts.Patches
+	state.NoClusterKubeletArgs, state.Asked = c.optedOut, c.asked(ctx)
+	return state.plan(v, c.wanted.Layout)
+}
+
+// asked makes an init or a join with this file count as done, and one with the file from before as different.
+func (c *change) asked(ctx context.Context) fingerprint {
+	asked := fingerprint{}
+	before, after := initFingerprint(c.stored), initFingerprint(c.shared)
+	for part, hash := range c.local.State.Asked {
+		if asked[part] = hash; before[part] != after[part] {
+			asked[part] = after[part]
+		}
+	}
+	// These commands take what the file leaves out from the host, not from the node as it is.
+	facts, err := Facts(ctx, Need{Program: c.Program, Runtime: true}, c.document.Registration.CRISocket, c.document.Patches.Dir())
+	switch {
+	case err != nil:
+	case c.document.Kind == config.JoinKind && c.file.Join.Discovery != (config.Discovery{}):
+		join, _ := c.file.JoinConfig(facts)
+		return (&joinRun{join: join, facts: facts, JoinOptions: JoinOptions{Options: Options{SkipPhases: join.SkipPhases}}}).asked()
+	case c.founder() && c.file.Cluster != nil:
+		if spec, _ := c.file.InitSpec(facts); spec != nil {
+			return initFingerprint(spec).skipping(spec.SkipPhases)
+		}
+	}
+	return asked
+}
+
+// founder reports the node that init made: no other has this file.
+func (c *change) founder() bool {
+	return exists(c.local.Facts.Layout.Kubeconfig(layout.SuperAdminConf))
 }

@@ -30,6 +30,8 @@ type roll struct {
 	kubeconfig string
 	// skipEtcd leaves the local etcd as it is.
 	skipEtcd bool
+	// settled names components whose manifests stay, though this release of slipway would word them otherwise.
+	settled []string
 	// prepare, if set, plans what goes with a component's new manifest, such as its certificates.
 	prepare func(ctx context.Context, v plan.View, component string) ([]plan.Change, error)
 }
@@ -105,6 +107,9 @@ func (r *roll) pod(v plan.View, component string) (pod *corev1.Pod, differs bool
 		return nil, false, err
 	}
 	old := readManifest(v, r.spec.Layout, component)
+	if old != nil && slices.Contains(r.settled, component) {
+		return old, false, nil
+	}
 	if component == layout.Etcd && old != nil {
 		pod, err = host.EtcdPod(notBelow(r.spec, old), etcd.LocalOf(old).Joined)
 	} else {

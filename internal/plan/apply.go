@@ -94,6 +94,11 @@ func (r *Runner) applyAction(ctx context.Context, view View, action Action) erro
 			return err
 		}
 	}
+	if action.Owes != nil {
+		if err := r.Journal.update(func(r *record) { r.owe(action.Owes) }); err != nil {
+			return err
+		}
+	}
 	if action.Do != nil && !r.DryRun {
 		if err := action.Do(ctx); err != nil {
 			return err

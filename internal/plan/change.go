@@ -45,6 +45,8 @@ type Action struct {
 	Name string
 	// Do may be nil for an action that only settles a restart or sets a point of no return.
 	Do func(context.Context) error
+	// Owes names the restarts that this action makes necessary. They are recorded before it.
+	Owes []string
 	// Settles names the owed restart that this action pays.
 	Settles string
 	// Irreversible makes a rollback stop here: what was changed before it stays.

@@ -9,7 +9,8 @@ import (
 	"slipway/internal/release"
 )
 
-const resolvedConf = "/run/systemd/resolve/resolv.conf"
+// ResolvedConf lists the real name servers of a host that runs systemd-resolved.
+const ResolvedConf = "/run/systemd/resolve/resolv.conf"
 
 // KubeletConfig is this node's config.yaml: the cluster's document, adapted to the node, then patched.
 func KubeletConfig(spec *config.Spec) ([]byte, error) {
@@ -44,11 +45,11 @@ func nodeLocalSocket(spec *config.Spec) bool { return spec.Gate(release.NodeLoca
 // adaptResolver keeps pods away from systemd-resolved's stub, which listens on the node's loopback.
 func adaptResolver(spec *config.Spec, doc map[string]any) {
 	current, set := doc["resolvConf"]
-	chosenHere := spec.Source != nil && spec.Source.Kubelet["resolvConf"] == resolvedConf
+	chosenHere := spec.Source != nil && spec.Source.Kubelet["resolvConf"] == ResolvedConf
 	switch {
 	case spec.Facts.SystemdResolved && !set:
-		doc["resolvConf"] = resolvedConf
-	case !spec.Facts.SystemdResolved && current == resolvedConf && !chosenHere:
+		doc["resolvConf"] = ResolvedConf
+	case !spec.Facts.SystemdResolved && current == ResolvedConf && !chosenHere:
 		// kubeadm copies this path from the first node to the whole cluster. Here it does not exist, and no pod would start.
 		delete(doc, "resolvConf")
 	}

@@ -1,4 +1,5 @@
-package doctor
+// Package redact keeps secrets out of reports and diffs. It does no I/O.
+package redact
 
 import (
 	"cmp"
@@ -7,9 +8,13 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
 )
 
-const hidden = "[hidden]"
+// Hidden stands where a secret was.
+const Hidden = "[hidden]"
 
 // secretName matches the name of a flag, field or variable whose value may be a secret.
 const secretName = `[\w.-]*(?i:token|secret|passw(?:or)?d|credential|api[_-]?key|access[_-]?key|private[_-]?key|certificate[_-]?key|key[_-]data|authorization)[\w.-]*`
@@ -35,38 +40,40 @@ var namedValue = regexp.MustCompile(`(` + secretName + `)(\\?"?(?:=|: ?)\\?["']?
 // harmless reports a value that a setting about secrets often has, and that is none: a path, a switch, a number.
 var harmless = regexp.MustCompile(`^(?:/.*|[A-Za-z]:[/\\].*|true|false|null|\[hidden\].*|[\d.hms]{1,8}|[\[{]}?]?|(?:(?:Node|RBAC|Webhook|ABAC|AlwaysAllow),?)+)[,;]?$`)
 
-// redactor hides secrets by their looks, by the name that they go under, and by having met them before.
-type redactor struct {
+// Redactor hides secrets by their looks, by the name that they go under, and by having met them before.
+type Redactor struct {
 	shapes []*regexp.Regexp
 	met    []string
 }
 
-func newRedactor() *redactor { return &redactor{shapes: shapes()} }
+// New returns a Redactor that has met nothing yet.
+func New() *Redactor { return &Redactor{shapes: shapes()} }
 
-// meet has a value hidden wherever it turns up. A short one would hide ordinary words.
-func (r *redactor) meet(value string) {
+// Meet has a value hidden wherever it turns up. A short one would hide ordinary words.
+func (r *Redactor) Meet(value string) {
 	if len(value) >= 6 && !harmless.MatchString(value) {
 		r.met = append(r.met, value)
 		slices.SortFunc(r.met, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	}
 }
 
-func (r *redactor) scrub(text string) string {
+// Scrub hides the secrets in a text.
+func (r *Redactor) Scrub(text string) string {
 	for _, shape := range r.shapes {
 		text = shape.ReplaceAllStringFunc(text, func(match string) string {
 			groups := shape.FindStringSubmatchIndex(match)
 			if len(groups) < 4 {
-				return hidden
+				return Hidden
 			}
-			return match[:groups[2]] + hidden + match[groups[3]:]
+			return match[:groups[2]] + Hidden + match[groups[3]:]
 		})
 	}
 	for _, value := range r.met {
-		text = strings.ReplaceAll(text, value, hidden)
+		text = strings.ReplaceAll(text, value, Hidden)
 	}
 	return namedValue.ReplaceAllStringFunc(text, func(match string) string {
 		if parts := namedValue.FindStringSubmatch(match); !harmless.MatchString(parts[3]) {
-			return parts[1] + parts[2] + hidden
+			return parts[1] + parts[2] + Hidden
 		}
 		return match
 	})
@@ -77,17 +84,17 @@ var (
 	secretFlag       = regexp.MustCompile(`^--?` + secretName + `$`)
 )
 
-// strip hides what a pod may hold under any name: its variables, its probes' headers and others' annotations.
-func (r *redactor) strip(pod *corev1.Pod) {
+// Strip hides what a pod may hold under any name: its variables, its probes' headers and others' annotations.
+func (r *Redactor) Strip(pod *corev1.Pod) {
 	hide := func(value *string) {
 		if *value != "" {
-			r.meet(*value)
-			*value = hidden
+			r.Meet(*value)
+			*value = Hidden
 		}
 	}
 	for key := range pod.Annotations {
 		if !strings.HasPrefix(key, "kubeadm.kubernetes.io/") {
-			pod.Annotations[key] = hidden
+			pod.Annotations[key] = Hidden
 		}
 	}
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
@@ -118,4 +125,34 @@ func (r *redactor) strip(pod *corev1.Pod) {
 			}
 		}
 	}
+}
+
+// StripKubeletConfig hides the headers with which a kubelet fetches static pods.
+func (r *Redactor) StripKubeletConfig(settings config.Document) {
+	if headers, set := settings["staticPodURLHeader"].(map[string]any); set {
+		for header := range headers {
+			for _, value := range settings.Strings("staticPodURLHeader", header) {
+				r.Meet(value)
+			}
+		}
+		settings["staticPodURLHeader"] = Hidden
+	}
+}
+
+// StripKubeletFlag returns the flag without a value that may be a secret.
+func (r *Redactor) StripKubeletFlag(flag config.Arg) config.Arg {
+	if flag.Name == "manifest-url-header" || secretFlag.MatchString("--"+flag.Name) && !harmless.MatchString(flag.Value) {
+		r.Meet(flag.Value[strings.LastIndex(flag.Value, ":")+1:])
+		flag.Value = Hidden
+	}
+	return flag
+}
+
+// ScrubFinding is Scrub for each text of a finding.
+func (r *Redactor) ScrubFinding(f finding.Finding) finding.Finding {
+	clean := finding.Finding{Name: f.Name, Severity: f.Severity, Summary: r.Scrub(f.Summary), SetBy: r.Scrub(f.SetBy), Remedy: r.Scrub(f.Remedy)}
+	for _, line := range f.Evidence {
+		clean = clean.Quoting(r.Scrub(line))
+	}
+	return clean
 }

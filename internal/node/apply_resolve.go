@@ -1,0 +1,274 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/diagnose"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+	"slipway/internal/redact"
+	"slipway/internal/release"
+	"slipway/internal/render"
+)
+
+// change is what apply knows before its first step.
+type change struct {
+	ApplyOptions
+	file *config.File
+	// document is the part of the file that describes this node. It may be zero.
+	document config.NodeDocument
+	local    Local
+	resumed  bool
+
+	// reader reaches the cluster as it is now. While the API server is down it reads etcd.
+	reader  *kube.Client
+	history history
+	// nodes are the cluster's, as a control plane sees them.
+	nodes []corev1.Node
+
+	// stored is the cluster's config now, and shared is what it becomes.
+	stored, shared *config.Spec
+	// running and wanted are those two with the exceptions that this node makes.
+	running, wanted *config.Spec
+	// optedOut keeps the cluster-wide kubelet flags off this node.
+	optedOut bool
+	// addressGone reports that the host no longer has the address that its control plane was given.
+	addressGone   bool
+	kubeletActive bool
+	edits         finding.List
+}
+
+func (c *change) resolve(ctx context.Context, dry *session) (err error) {
+	v := dry.View(phasePreflight)
+	if c.local, err = ReadLocal(ctx, c.Program); err != nil {
+		return err
+	}
+	stored, err := c.readStored(ctx, v)
+	if err != nil {
+		return err
+	}
+	dry.Store = kube.Store{Connect: func() (*kube.Client, error) { return c.reader, nil }, Timeout: readPatience}
+	if c.history, err = readHistory(ctx, c.reader); err != nil {
+		return err
+	}
+	if c.local.Endpoint != nil {
+		if c.nodes, err = kube.List[corev1.Node](ctx, c.reader, kube.Nodes); err != nil {
+			return err
+		}
+		if *c.local.Endpoint, err = endpointBefore(v, *c.local.Endpoint); err != nil {
+			return err
+		}
+	}
+	if c.stored, err = c.specFrom(v, stored); err != nil {
+		return err
+	}
+	if c.document, err = c.ownDocument(v); err != nil {
+		return err
+	}
+	facts := c.stored.Facts
+	if dir := c.document.Patches.Dir(); dir != "" {
+		if facts.Patches, err = ReadPatches(dir); err != nil {
+			return err
+		}
+	}
+	var findings finding.List
+	c.shared, findings = c.file.ChangeSpec(c.stored, facts, c.document)
+	if err := v.Judge(NeedAddress(findings)); err != nil {
+		return err
+	}
+	c.Ignored = slices.Concat(c.Ignored, c.shared.Node.IgnorePreflightErrors)
+	c.addressGone = c.stored.ControlPlane && !host.HasAddress(c.stored.Endpoint.AdvertiseAddress) && (c.moves() || c.reader.Server() != c.stored.LocalAPIURL())
+	c.kubeletActive = kubeletStatus(ctx).Active
+	c.keepUnsaid()
+	c.running, c.wanted = c.forNode(v, c.stored, c.local.State.NoClusterKubeletArgs), c.forNode(v, c.shared, c.optedOut)
+	return nil
+}
+
+// endpointBefore is the node's endpoint from before this change, which an interrupted run may have half moved.
+func endpointBefore(v plan.View, now config.APIEndpoint) (config.APIEndpoint, error) {
+	text, err := v.Remember("endpoint", func() (string, error) { return now.AdvertiseAddress + " " + strconv.Itoa(int(now.BindPort)), nil })
+	address, portText, _ := strings.Cut(text, " ")
+	port, _ := strconv.ParseInt(portText, 10, 32) // written just above
+	return config.APIEndpoint{AdvertiseAddress: address, BindPort: int32(port)}, err
+}
+
+// specFrom describes this node under a stored config. What init took from its shell, its host and its own
+// timeouts is read back from the manifests: another shell is no reason for a restart.
+func (c *change) specFrom(v plan.View, stored config.Stored) (*config.Spec, error) {
+	local := c.local
+	local.State.NoClusterKubeletArgs = false
+	spec, err := local.Spec(stored)
+	if err != nil || !spec.ControlPlane {
+		return spec, err
+	}
+	if probe := sharedStartupProbe(v, spec.Layout); probe != nil {
+		spec.Timeouts.ControlPlaneComponentHealthCheck = &metav1.Duration{Duration: time.Duration(probe.FailureThreshold*probe.PeriodSeconds) * time.Second}
+	}
+	server, scheduler := readManifest(v, spec.Layout, layout.APIServer), readManifest(v, spec.Layout, layout.Scheduler)
+	if server == nil || scheduler == nil {
+		return spec, nil
+	}
+	spec.Facts.CACertDirs = slices.DeleteFunc(slices.Clone(spec.Facts.CACertDirs), func(dir string) bool {
+		return !slices.ContainsFunc(server.Spec.Volumes, func(volume corev1.Volume) bool { return volume.HostPath != nil && volume.HostPath.Path == dir })
+	})
+	spec.Facts.ProxyEnv = slices.DeleteFunc(slices.Clone(render.MainContainer(server).Env), func(variable corev1.EnvVar) bool {
+		return !strings.HasSuffix(strings.ToLower(variable.Name), "_proxy") || !slices.Contains(render.MainContainer(scheduler).Env, variable) ||
+			slices.Contains(spec.Cluster.APIServer.ExtraEnvs, variable)
+	})
+	return spec, nil
+}
+
+// ownDocument picks the Init or Join document that describes this node. One file may serve a whole cluster.
+func (c *change) ownDocument(v plan.View) (config.NodeDocument, error) {
+	var own config.NodeDocument
+	for _, document := range c.file.NodeDocuments() {
+		other := slices.IndexFunc(c.nodes, func(node corev1.Node) bool {
+			return node.Name != c.stored.Node.Name &&
+				(node.Name == document.Registration.Name || document.Endpoint != nil && hasAddress(node, document.Endpoint.AdvertiseAddress) && !host.HasAddress(document.Endpoint.AdvertiseAddress))
+		})
+		switch {
+		case document.Kind == config.JoinKind && document.Endpoint != nil && !c.stored.ControlPlane:
+			return own, finding.Errorf(cannotChange, "this node is a worker, and cannot become a control plane in place").
+				At(c.file.Place(config.JoinKind, "controlPlane")).Next("drain it, run `%s reset`, and join it anew", c.Program)
+		case other >= 0:
+			v.Notef("the %s describes the node %s, and is left out here", document.Kind, c.nodes[other].Name)
+		case (document.Endpoint != nil) != c.stored.ControlPlane:
+			v.Notef("the %s describes a node of another role, and is left out here", document.Kind)
+		case own.Kind == "" || !c.founder():
+			own = document
+		}
+	}
+	return own, nil
+}
+
+func hasAddress(node corev1.Node, address string) bool {
+	return slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
+}
+
+// moves reports a new address or port for this node's API server.
+func (c *change) moves() bool { return c.shared.Endpoint != c.stored.Endpoint }
+
+func (c *change) readdresses() bool {
+	return c.shared.Endpoint.AdvertiseAddress != c.stored.Endpoint.AdvertiseAddress
+}
+
+// nodeHasOldAddress reports a Node that must follow the control plane to its new address.
+func (c *change) nodeHasOldAddress() bool {
+	return c.readdresses() && slices.ContainsFunc(c.nodes, func(node corev1.Node) bool {
+		return node.Name == c.stored.Node.Name && hasAddress(node, c.stored.Endpoint.AdvertiseAddress)
+	})
+}
+
+// keepUnsaid completes the new config with what no file says.
+func (c *change) keepUnsaid() {
+	// kubeadm adds this to the stored config by itself.
+	if _, set := c.shared.Kubelet.Get("resolvConf"); !set && c.stored.Kubelet.String("resolvConf") == render.ResolvedConf {
+		c.shared.Kubelet = c.shared.Kubelet.With(render.ResolvedConf, "resolvConf")
+	}
+	c.optedOut = c.local.State.NoClusterKubeletArgs
+	if own := c.file.Settings; own != nil && c.document.Kind == config.JoinKind {
+		// Beside a JoinConfiguration, as in join, an empty list is this node's opt-out.
+		if own.ClusterKubeletArgs != nil && c.file.Cluster == nil {
+			c.optedOut = len(own.ClusterKubeletArgs) == 0
+		}
+		if len(own.ClusterKubeletArgs) == 0 && c.file.Cluster == nil {
+			c.shared.Settings.ClusterKubeletArgs = c.stored.Settings.ClusterKubeletArgs
+		}
+	}
+	if !c.stored.ControlPlane {
+		c.shared.KubeProxy = c.stored.KubeProxy // a worker may not even read it
+	}
+	if c.readdresses() && c.document.Registration.KubeletExtraArgs == nil {
+		c.shared.Node.KubeletExtraArgs = c.movedKubeletArgs()
+	}
+}
+
+// movedKubeletArgs has the kubelet report the new address where it reported the old one.
+func (c *change) movedKubeletArgs() []config.Arg {
+	from, to := c.stored.Endpoint.AdvertiseAddress, c.shared.Endpoint.AdvertiseAddress
+	args := slices.Clone(c.stored.Node.KubeletExtraArgs)
+	if at := slices.IndexFunc(args, func(arg config.Arg) bool { return arg.Name == "node-ip" }); at >= 0 {
+		addresses := strings.Split(args[at].Value, ",")
+		if old := slices.Index(addresses, from); old >= 0 {
+			addresses[old] = to
+		}
+		args[at].Value = strings.Join(addresses, ",")
+		return args
+	}
+	// A cloud's controller sets the Node's addresses.
+	_, inCloud := config.ArgValue(render.KubeletArgs(c.stored, false), cloudProvider)
+	routed, _ := netip.ParseAddr(to)
+	foundUnaided := c.addressGone && (routed == c.local.Facts.DefaultIPv4 || routed == c.local.Facts.DefaultIPv6)
+	if c.nodeHasOldAddress() && !inCloud && !foundUnaided {
+		args = append(args, config.Arg{Name: "node-ip", Value: to})
+	}
+	return args
+}
+
+// forNode adds this node's exceptions. etcd keeps the minor version that it runs: only upgrade changes that.
+func (c *change) forNode(v plan.View, shared *config.Spec, optedOut bool) *config.Spec {
+	spec := *shared
+	spec.Node.IgnorePreflightErrors = c.Ignored
+	if optedOut {
+		spec.Settings.ClusterKubeletArgs = nil
+	}
+	running, local := readManifest(v, spec.Layout, layout.Etcd), spec.Cluster.Etcd.Local
+	if running != nil && local != nil && imageTag(running) != "" && (local.ImageTag == "" || release.MinorsBetween(imageTag(running), local.ImageTag) != 0) {
+		return withEtcdTag(&spec, imageTag(running))
+	}
+	return &spec
+}
+
+// sharedChanges names the documents of the stored config that the file changes.
+func (c *change) sharedChanges() []string {
+	var kinds []string
+	for kind, same := range map[string]bool{
+		config.ClusterKind:   hashOf(c.stored.Cluster) == hashOf(c.shared.Cluster),
+		config.KubeletKind:   maps.Equal(c.stored.Kubelet.Meaning(), c.shared.Kubelet.Meaning()),
+		config.KubeProxyKind: maps.Equal(c.stored.KubeProxy.Meaning(), c.shared.KubeProxy.Meaning()),
+		config.SettingsKind:  hashOf(c.stored.Settings) == hashOf(c.shared.Settings),
+	} {
+		if !same {
+			kinds = append(kinds, kind)
+		}
+	}
+	slices.Sort(kinds)
+	return kinds
+}
+
+// redactor has met the secrets of everything that a diff can show.
+func (c *change) redactor(v plan.View) *redact.Redactor {
+	secrets := redact.New()
+	for _, spec := range []*config.Spec{c.running, c.wanted} {
+		for _, component := range diagnose.StaticPods() {
+			rendered, _ := render.StaticPod(spec, component) // one that does not render is not shown
+			for _, pod := range []*corev1.Pod{rendered, readManifest(v, spec.Layout, component)} {
+				if pod != nil {
+					secrets.Strip(pod.DeepCopy())
+				}
+			}
+		}
+		for _, flag := range render.KubeletArgs(spec, false) {
+			secrets.StripKubeletFlag(flag)
+		}
+		secrets.StripKubeletConfig(spec.Kubelet.Clone())
+		rendered, _ := render.KubeletConfig(spec)
+		secrets.StripKubeletConfig(parseDocument(rendered))
+	}
+	onDisk, _ := v.ReadFile(c.wanted.Layout.KubeletConfig())
+	secrets.StripKubeletConfig(parseDocument(onDisk))
+	return secrets
+}

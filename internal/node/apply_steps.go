@@ -1,0 +1,246 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+)
+
+// applyRun is one pass over the steps of a change: first dry, then real.
+type applyRun struct {
+	*change
+	session *session
+	roll    *roll
+	// restarts names what the steps so far restart.
+	restarts []string
+	// kubeProxyHere and coreDNSServed say that a restarted addon had a pod whose successor can be waited for.
+	kubeProxyHere, coreDNSServed bool
+}
+
+func (c *change) newRun(s *session) *applyRun {
+	return &applyRun{change: c, session: s, restarts: []string{}, roll: &roll{
+		session: s, previous: c.running, spec: c.wanted, settled: settledManifests(s.View(phaseControlPlane), c.wanted),
+	}}
+}
+
+func (a *applyRun) willRestart(names ...string) {
+	for _, name := range names {
+		if !slices.Contains(a.restarts, name) {
+			a.restarts = append(a.restarts, name)
+		}
+	}
+}
+
+// steps is the whole of apply, one after another. The cluster's objects change only once this node has shown that the config works.
+func (a *applyRun) steps() []plan.Step {
+	kubelet := a.kubeletSteps()
+	if !a.wanted.ControlPlane {
+		return inOrder(slices.Concat([]plan.Step{
+			{Name: "endpoint", Wait: a.waitEndpoint},
+		}, kubelet, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.session.View(phaseKubelet))}}))
+	}
+	steps := []plan.Step{{Name: "images", Plan: a.planImages}}
+	for _, name := range servingCertificates(a.wanted) {
+		steps = append(steps, plan.Step{Name: "certs/" + name, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
+			return a.planServingCertificate(v, name)
+		}})
+	}
+	steps = append(steps,
+		plan.Step{Name: "kubeconfig", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
+			return a.planKubeconfigs(v, layout.AdminConf, layout.SuperAdminConf, layout.ControllerManagerConf, layout.SchedulerConf)
+		}},
+		plan.Step{Name: "running", Plan: a.planDrift})
+	// A kubelet that has just restarted is slow to replace a pod, so it goes last unless the pods need it to go first.
+	switch {
+	case a.moves():
+		steps, kubelet = slices.Concat(steps, a.moveSteps(), kubelet), nil
+	case !a.kubeletActive:
+		steps, kubelet = slices.Concat(steps, kubelet), nil
+	}
+	steps = append(steps, a.rollSteps()...)
+	steps = append(steps, plan.Step{Name: "served", Wait: a.waitServed}, plan.Step{Name: "endpoint", Wait: a.waitEndpoint})
+	return inOrder(slices.Concat(steps, kubelet, []plan.Step{
+		{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.session.View(phaseKubelet))},
+		{Name: "node", Plan: a.planTaints, Wait: a.waitNodeAddress},
+		{Name: "addon/kube-proxy", Plan: a.planKubeProxy, Wait: a.waitKubeProxy},
+		{Name: "addon/coredns", Plan: a.planCoreDNS, Wait: a.waitCoreDNS},
+		{Name: "cluster-info", Plan: a.planClusterInfo},
+		{Name: "upload-config", Plan: a.planStored},
+		// Last, since a rollback does not put it back.
+		{Name: "etcd/peer-url", Plan: a.planPeerURL},
+	}))
+}
+
+// rollSteps are the roll's, with a point of no return where the API server may write what its old flags cannot read.
+func (a *applyRun) rollSteps() []plan.Step {
+	steps := a.roll.steps()
+	v := a.session.View(phaseControlPlane)
+	old := readManifest(v, a.wanted.Layout, layout.APIServer)
+	if v.Wrote(a.wanted.Layout.Manifest(layout.APIServer)) {
+		old, _ = render.StaticPod(a.running, layout.APIServer)
+	}
+	next, _, err := a.roll.pod(v, layout.APIServer)
+	if old == nil || err != nil { // the roll reports it
+		return steps
+	}
+	for _, flag := range []string{encryptionFlag, issuerFlag} {
+		if slices.Equal(flagValues(old, flag), flagValues(next, flag)) {
+			continue
+		}
+		healthy := slices.IndexFunc(steps, func(step plan.Step) bool { return step.Name == controlPlanePhase(layout.APIServer)+"/health" })
+		steps = slices.Insert(steps, healthy+1, plan.Step{Name: controlPlanePhase(layout.APIServer) + "/" + flag, Plan: func(context.Context, plan.View) ([]plan.Change, error) {
+			return []plan.Change{plan.Action{Name: "keep the new --" + flag + " from here on, even if a later step fails", Irreversible: true}}, nil
+		}})
+	}
+	return steps
+}
+
+// planImages pulls only what is new, before anything stops for it.
+func (a *applyRun) planImages(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	var images []string
+	for _, component := range a.roll.components() {
+		pod, _, err := a.roll.pod(v, component)
+		if err != nil {
+			return nil, err
+		}
+		old := readManifest(v, a.wanted.Layout, component)
+		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			if old == nil || !slices.ContainsFunc(slices.Concat(old.Spec.InitContainers, old.Spec.Containers), func(had corev1.Container) bool { return had.Image == container.Image }) {
+				images = append(images, container.Image)
+			}
+		}
+	}
+	for _, addon := range []string{config.KubeProxyImage, config.CoreDNSImage} {
+		if image := a.shared.Image(addon); image != a.stored.Image(addon) && slices.Contains(a.shared.Images(), image) {
+			images = append(images, image)
+		}
+	}
+	return planImages(ctx, v, a.wanted, images)
+}
+
+// servingCertificates are the only ones that say anything of the config.
+func servingCertificates(spec *config.Spec) []string {
+	switch {
+	case !spec.ControlPlane:
+		return nil
+	case spec.ExternalEtcd():
+		return []string{pki.APIServer}
+	}
+	return []string{pki.APIServer, pki.EtcdServer, pki.EtcdPeer}
+}
+
+func (a *applyRun) planServingCertificate(v plan.View, name string) ([]plan.Change, error) {
+	c, _ := pki.CertificateNamed(name)
+	path := c.CertPath(a.wanted.Cluster.CertificatesDir)
+	chain, err := pki.ReadFile(v.ReadFile).Certs(path)
+	if err != nil {
+		return nil, err
+	}
+	differences := []string{"it is missing"}
+	if chain != nil {
+		differences = c.Profile(a.wanted).Differences(chain[0])
+	}
+	if len(differences) == 0 && !v.Wrote(c.KeyPath(a.wanted.Cluster.CertificatesDir)) {
+		return nil, nil
+	}
+	changes, err := reissueCertificate(v, a.wanted, name)
+	if len(changes) > 0 && len(differences) > 0 {
+		v.Notef("%s differs: %s", path, strings.Join(differences, "; "))
+	}
+	return changes, err
+}
+
+// planKubeconfigs points those of the files that the node has at the right server.
+func (a *applyRun) planKubeconfigs(v plan.View, files ...string) ([]plan.Change, error) {
+	var changes []plan.Change
+	for _, file := range files {
+		k, _ := pki.KubeconfigNamed(file)
+		server, wanted, err := a.serverIn(v, k)
+		if err != nil {
+			return nil, err
+		}
+		if server == "" || k.Reader != "" && a.wanted.ControlPlane && server == a.wanted.LocalAPIURL() || !a.outdated(server, wanted) {
+			continue
+		}
+		v.Notef("%s dials %s, not %s", file, server, wanted)
+		spec := *a.wanted
+		spec.Cluster.ControlPlaneEndpoint = strings.TrimPrefix(a.server(a.wanted), "https://")
+		rewritten, err := reissueKubeconfig(v, &spec, spec.Layout.KubernetesDir(), file)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, rewritten...)
+	}
+	return changes, nil
+}
+
+// serverIn returns the address in a kubeconfig, which is empty when there is no such file, and the one that it is to have.
+func (a *applyRun) serverIn(v plan.View, k pki.Kubeconfig) (server, wanted string, err error) {
+	path := a.wanted.Layout.Kubeconfig(k.File)
+	kubeconfig, err := pki.ReadFile(v.ReadFile).Kubeconfig(path)
+	if err != nil || kubeconfig == nil {
+		return "", "", err
+	}
+	cluster, _, err := pki.Current(kubeconfig)
+	if err != nil {
+		return "", "", fmt.Errorf("%s: %w", path, err)
+	}
+	if !a.wanted.ControlPlane {
+		return cluster.Server, a.server(a.wanted), nil
+	}
+	return cluster.Server, k.Server(a.wanted), nil
+}
+
+// How long a balancer gets to notice a healthy API server.
+const balancerPatience = 20 * time.Second
+
+// waitEndpoint proves a new address before any other node is sent there, and on a worker before the kubelet is.
+func (a *applyRun) waitEndpoint(ctx context.Context, v plan.View) error {
+	client, err := a.connect()
+	if err != nil {
+		return err
+	}
+	wanted := a.server(a.wanted)
+	if a.wanted.ControlPlane && !v.Wrote(a.wanted.Layout.Kubeconfig(layout.AdminConf)) || !a.wanted.ControlPlane && !a.outdated(client.Server(), wanted) {
+		return nil
+	}
+	// /api is closed to strangers, so an answer shows that this is the same cluster.
+	err = kube.Until(ctx, balancerPatience, func(ctx context.Context) error { _, err := client.At(wanted).Raw(ctx, "/api"); return err })
+	if err == nil {
+		v.Notef("the cluster answers at %s", wanted)
+	}
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return v.Judge(finding.List{finding.Errorf(endpointCheck, "the cluster cannot be reached at %s", wanted).Quoting(err.Error()).
+		At(a.file.Place(config.ClusterKind, "controlPlaneEndpoint")).
+		Next("make that address lead to the API servers, or correct it; then run the same command again")}.Ignoring(a.Ignored))
+}
+
+// planTaints carries over only what the config changes, so a taint that an operator has removed stays away.
+func (a *applyRun) planTaints(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	old, next := a.running.Node.Taints, a.wanted.Node.Taints
+	among := func(taints []corev1.Taint, taint corev1.Taint) bool {
+		return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) && other.Value == taint.Value })
+	}
+	return kube.Edit(ctx, v, kube.Nodes.Named(a.wanted.Node.Name), func(node *corev1.Node) {
+		for _, taint := range next {
+			if !among(old, taint) && !among(node.Spec.Taints, taint) {
+				node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }), taint)
+			}
+		}
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return among(old, taint) && !among(next, taint) })
+	})
+}
