@@ -140,10 +140,22 @@ func (r *Runtime) StopContainer(ctx context.Context, id string, grace time.Durat
 
 // RemovePods stops and removes every pod with its containers. One that fails does not hold back the others.
 func (r *Runtime) RemovePods(ctx context.Context) error {
-	pods, err := r.sandboxes(ctx)
-	if err != nil {
-		return err
+	// A pod that the kubelet asked for just before it stopped shows up only once it has been made.
+	for range removalRounds {
+		pods, err := r.sandboxes(ctx)
+		if err != nil || len(pods) == 0 {
+			return err
+		}
+		if err := r.removeAll(ctx, pods); err != nil {
+			return err
+		}
 	}
+	return errors.New("new pods keep appearing, so a kubelet is still running")
+}
+
+const removalRounds = 5
+
+func (r *Runtime) removeAll(ctx context.Context, pods []*runtimeapi.PodSandbox) error {
 	failures := make([]error, len(pods))
 	var group errgroup.Group
 	group.SetLimit(16)

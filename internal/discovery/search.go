@@ -12,12 +12,12 @@ import (
 
 const (
 	defaultTimeout = 5 * time.Minute
-	// A new token is signed within a moment, and a short hiccup is not worth a warning.
-	defaultPatience = 3 * time.Second
+	// Right after init, the controller manager takes five seconds or so to sign its first token.
+	defaultPatience = 7 * time.Second
 	fastPoll        = 50 * time.Millisecond
 	slowPoll        = 500 * time.Millisecond
 	// The first try is cut short, so that a silent endpoint is named early. Later ones suit a slow link.
-	firstTry = 5 * time.Second
+	firstTry = defaultPatience
 	laterTry = 20 * time.Second
 )
 

@@ -110,6 +110,7 @@ func asMinikube(t *testing.T, cp, worker *harness.Host) {
 	if cp.ReadFile("/var/lib/minikube/certs/ca.crt") != ca {
 		t.Error("the phases replaced the CA")
 	}
+	worker.WriteFile("/var/lib/minikube/certs/ca.crt", ca) // it copies this to every node itself
 	printed := cp.Run("kubeadm", "token", "create", "--print-join-command", "--ttl=0")
 	worker.Shell(strings.TrimSpace(strings.Replace(printed, "kubeadm", "env PATH=$PATH kubeadm", 1)) +
 		" --ignore-preflight-errors=all --cri-socket unix:///run/containerd/containerd.sock --node-name=w1")

@@ -34,6 +34,7 @@ func TestEitherToolTakesOverFromTheOther(t *testing.T) {
 			wantEtcdVoters(t, cp1, 2)
 			wantContains(t, cp1.Run(joiner, "token", "list"), join[4])
 			wantContains(t, cp2.Run(builder, "certs", "check-expiration"), "apiserver-etcd-client", "scheduler.conf")
+			wantKubectl(t, cp1, "Running Running Running", "-n", "kube-system", "get", "pods", "-l", "k8s-app=kube-proxy", "-o", "jsonpath={.items[*].status.phase}")
 
 			worker.Run(builder, "reset", "--force")
 			cp2.Run(builder, "reset", "--force")
