@@ -3,7 +3,11 @@
 APT_PACKAGES := ca-certificates debian-archive-keyring iproute2 mmdebstrap nftables slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
 LINT_VERSION := 2.12.2
 TEST_VERSIONS := 1.34.3 1.33.4 1.32.3 1.31.4
-TAGS := e2e,crashtest
+BENCH_VERSIONS := 1.34.3 1.33.4
+TAGS := e2e,long,bench,crashtest
+
+VERSION := $(shell scripts/version)
+LDFLAGS := -X slipway/internal/cli.version=$(VERSION)
 
 CACHE := $(or $(SLIPWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway)
 LINT_DIR := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)
@@ -12,7 +16,7 @@ SOURCE := $(if $(shell command -v micromamba),packages,upstream)
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build format vet unit lint e2e apt-packages linter bundles
+.PHONY: up down test build format vet unit lint e2e e2e-long bench apt-packages linter bundles
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -28,10 +32,10 @@ test: format
 	@echo "make test: everything passed"
 
 build:
-	go build -o bin/slipway ./cmd/slipway
+	go build -ldflags '$(LDFLAGS)' -o bin/slipway ./cmd/slipway
 
 format:
-	@files=$$(gofmt -l cmd internal test) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
+	@files=$$(gofmt -l cmd internal test tools) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
 
 # After build, so that two go commands do not compile the same packages at once.
 vet: build
@@ -49,8 +53,14 @@ lint: format linter
 	GOOS=windows nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run --build-tags $(TAGS)
 
 # For one test: make e2e E2E_FLAGS='-run TestName'
-e2e: apt-packages bundles
-	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test -tags e2e -p 1 -timeout 60m $(E2E_FLAGS) ./test/... ./internal/cli
+e2e: E2E_TIER := -tags e2e -timeout 60m
+e2e-long: E2E_TIER := -tags e2e,long -timeout 180m
+e2e e2e-long: apt-packages bundles
+	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli
+
+# For one benchmark: make bench BENCH_FLAGS='-bench Name'
+bench: apt-packages $(BENCH_VERSIONS:%=bundle-%)
+	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" go test -tags e2e,bench -run '^$$' -bench . -benchtime 1x -timeout 90m $(BENCH_FLAGS) ./test/bench
 
 apt-packages:
 	@scripts/install-packages $(APT_PACKAGES)
