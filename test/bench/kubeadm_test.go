@@ -1,0 +1,171 @@
+//go:build e2e && bench && linux
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/test/harness"
+)
+
+const (
+	kubeadm     = "kubeadm"
+	slipway     = "slipway"
+	clusterFile = "/root/cluster.yaml"
+	oldVersion  = "1.33.4"
+)
+
+// inTurn runs a scenario for each tool, in a new lab each time, and prints what it measured.
+func inTurn(b *testing.B, rounds int, scenario func(b *testing.B, lab *harness.Lab, tool string), figures ...*figure) {
+	if set, err := strconv.Atoi(os.Getenv("SLIPWAY_BENCH_ROUNDS")); err == nil {
+		rounds = set
+	}
+	for round := range rounds {
+		for _, tool := range []string{kubeadm, slipway} {
+			b.Run(fmt.Sprint(tool, "-", round+1), func(b *testing.B) { scenario(b, harness.New(b), tool) })
+		}
+	}
+	if err := printFigures(os.Stdout, figures...); err != nil {
+		b.Fatal(err)
+	}
+}
+
+func writeConfig(cp *harness.Host, more string) {
+	cp.WriteFile(clusterFile, cp.ClusterConfig()+more+harness.ComponentConfigs)
+}
+
+// timed runs a command that must succeed.
+func timed(host *harness.Host, args ...string) (output string, seconds float64) {
+	process := host.Start(args...)
+	return process.Succeed(), process.Wait().Elapsed.Seconds()
+}
+
+// joinCommand is the first one that init printed. It is a control plane's after --upload-certs.
+func joinCommand(tool, output string) []string {
+	_, rest, _ := strings.Cut(strings.ReplaceAll(output, "\\\n", ""), tool+" join 192.")
+	line, _, _ := strings.Cut(rest, "\n")
+	return strings.Fields(tool + " join 192." + line)
+}
+
+const resolvingPod = `
+apiVersion: v1
+kind: Pod
+metadata: {name: resolver}
+spec:
+  tolerations: [{key: node-role.kubernetes.io/control-plane}]
+  containers:
+  - name: main
+    image: ` + harness.BusyboxImage + `
+    command: [sh, -c, "until timeout 1 nslookup -type=A kubernetes.default.svc.cluster.local | grep -q 10.96.0.1$; do sleep 0.2; done; echo resolved; sleep 600"]
+`
+
+// BenchmarkFirstNodes runs init, adds the pod network and a pod at once, and then joins a worker.
+func BenchmarkFirstNodes(b *testing.B) {
+	initTime := newFigure("init", "s", 0.70)
+	memory := newFigure("peak memory of init", "MiB", 1.00)
+	resolved := newFigure("init, until a pod resolves a name", "s", 0)
+	joined := newFigure("worker join, until the Node is registered", "s", 1.00)
+	inTurn(b, 5, func(b *testing.B, lab *harness.Lab, tool string) {
+		cp, worker := lab.Host("cp1"), lab.Host("w1")
+		writeConfig(cp, "")
+		began := time.Now()
+		output, seconds := timed(cp, "busybox", "time", "-f", "%M", "-o", "/root/peak", tool, "init", "--config", clusterFile)
+		initTime.add(tool, seconds)
+		peak, err := strconv.ParseFloat(strings.TrimSpace(cp.ReadFile("/root/peak")), 64)
+		if err != nil {
+			b.Fatal(err)
+		}
+		memory.add(tool, peak/1024)
+
+		api := observe(b, lab, cp)
+		lab.PodNetwork(cp)
+		until(b, "the service account", func() bool { return api.finds("/api/v1/namespaces/default/serviceaccounts/default") })
+		cp.Apply(resolvingPod)
+		timed(cp, "timeout", "180", "sh", "-c", "until grep -qs resolved /var/log/pods/default_resolver_*/main/0.log; do sleep 0.1; done")
+		resolved.add(tool, time.Since(began).Seconds())
+
+		began = time.Now()
+		joining := worker.Start(joinCommand(tool, output)...)
+		until(b, "the worker's Node", func() bool { return api.finds("/api/v1/nodes/w1") })
+		joined.add(tool, time.Since(began).Seconds())
+		joining.Succeed()
+	}, initTime, memory, resolved, joined)
+}
+
+const allHealthy = `for url in http://127.0.0.1:2381/health https://127.0.0.1:{6443/readyz,10257/healthz,10259/readyz}; do
+	until curl -fsk -o /dev/null $url; do sleep 0.1; done
+done`
+
+// BenchmarkFloor times what no tool can skip: the kubelet starting the manifests that the tool wrote beforehand.
+func BenchmarkFloor(b *testing.B) {
+	floor := newFigure("the kubelet starting ready-made manifests, until all are healthy", "s", 0)
+	inTurn(b, 3, func(b *testing.B, lab *harness.Lab, tool string) {
+		cp := lab.Host("cp1")
+		writeConfig(cp, "")
+		for _, phase := range [][]string{{"certs", "all"}, {"kubeconfig", "all"}, {"etcd", "local"}, {"control-plane", "all"}} {
+			cp.Run(slices.Concat([]string{tool, "init", "phase"}, phase, []string{"--config", clusterFile})...)
+		}
+		_, seconds := timed(cp, "timeout", "120", "bash", "-ec", tool+" init phase kubelet-start --config "+clusterFile+"\n"+allHealthy)
+		floor.add(tool, seconds)
+	}, floor)
+}
+
+func BenchmarkThreeControlPlanes(b *testing.B) {
+	total := newFigure("init and two control-plane joins", "s", 0.55)
+	inTurn(b, 3, func(_ *testing.B, lab *harness.Lab, tool string) {
+		hosts := lab.Hosts([]string{"cp1", "cp2", "cp3"})
+		writeConfig(hosts[0], "")
+		output, sum := timed(hosts[0], tool, "init", "--config", clusterFile, "--upload-certs")
+		for _, host := range hosts[1:] {
+			_, seconds := timed(host, joinCommand(tool, output)...)
+			sum += seconds
+		}
+		total.add(tool, sum)
+	}, total)
+}
+
+func BenchmarkUpgrade(b *testing.B) {
+	total := newFigure("upgrade apply from 1.33, built by kubeadm", "s", 0.40)
+	outage := newFigure("the longest API outage in that upgrade", "s", 0.40)
+	inTurn(b, 3, func(b *testing.B, lab *harness.Lab, tool string) {
+		target := harness.DefaultVersion()
+		cp := lab.Host("cp1", harness.Version(oldVersion), harness.AlsoVersions(target))
+		writeConfig(cp, "")
+		cp.Run(kubeadm, "init", "--config", clusterFile)
+		lab.PodNetwork(cp)
+		lab.WaitReady(cp)
+		cp.Kubectl("-n", "kube-system", "rollout", "status", "--timeout=90s", "deployment/coredns")
+		cp.Install(target, kubeadm)
+
+		api := observe(b, lab, cp)
+		ctx, stop := context.WithCancel(b.Context())
+		defer stop()
+		longest := make(chan time.Duration, 1)
+		go func() { longest <- api.longestOutage(ctx) }()
+		_, seconds := timed(cp, tool, "upgrade", "apply", "v"+target, "--yes")
+		stop()
+		total.add(tool, seconds)
+		outage.add(tool, (<-longest).Seconds())
+	}, total, outage)
+}
+
+// BenchmarkFatalFlag uses a value that no check can refuse beforehand. kubeadm's time is its timeout, so one round says it all.
+func BenchmarkFatalFlag(b *testing.B) {
+	failed := newFigure("a fatal flag, until init ends", "s", 0.08)
+	inTurn(b, 1, func(b *testing.B, lab *harness.Lab, tool string) {
+		cp := lab.Host("cp1")
+		writeConfig(cp, "controllerManager: {extraArgs: [{name: controllers, value: nonesuch}]}\n")
+		result := cp.Try(tool, "init", "--config", clusterFile)
+		if result.Status == 0 || tool == slipway && !strings.Contains(result.Stderr, "known controllers") {
+			b.Fatalf("want a failure with its cause: %s", result)
+		}
+		failed.add(tool, result.Elapsed.Seconds())
+	}, failed)
+}
