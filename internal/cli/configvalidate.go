@@ -64,7 +64,10 @@ func valueFindings(file *config.File, facts config.Facts) finding.List {
 		_, findings := file.InitSpec(facts)
 		all = append(all, findings...)
 	}
-	if file.Join != nil {
+	if file.Fleet != nil {
+		_, findings := file.FleetConfig()
+		all = append(all, findings...)
+	} else if file.Join != nil {
 		_, findings := file.JoinConfig(facts)
 		all = append(all, findings...)
 	}

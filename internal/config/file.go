@@ -35,6 +35,7 @@ type File struct {
 	Upgrade            *UpgradeConfiguration
 	Kubelet, KubeProxy Document
 	Settings           *Settings
+	Fleet              *Fleet
 
 	sources map[string]*source
 	// incomplete is set when a document could not be read far enough to tell its kind.

@@ -204,6 +204,8 @@ func (d *decoder) store(values map[string]any) error {
 		return convert(values, &f.Upgrade)
 	case SettingsKind:
 		return convert(values, &f.Settings)
+	case FleetKind:
+		return convert(values, &f.Fleet)
 	}
 	var timeout *metav1.Duration
 	if err := convert(d.movedTimeout, &timeout); err != nil {

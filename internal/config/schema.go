@@ -34,6 +34,7 @@ func documentKinds() []documentKind {
 		{ResetKind, []string{V1beta4}, reflect.TypeFor[ResetConfiguration]()},
 		{UpgradeKind, []string{V1beta4}, reflect.TypeFor[UpgradeConfiguration]()},
 		{SettingsKind, []string{SettingsAPIVersion}, reflect.TypeFor[Settings]()},
+		{FleetKind, []string{SettingsAPIVersion}, reflect.TypeFor[Fleet]()},
 	}
 }
 

@@ -1,0 +1,141 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// FleetKind is the document that lists a cluster's hosts.
+const FleetKind = "Fleet"
+
+// Fleet lists the hosts that apply reaches over SSH. Its paths are on the operator's machine, relative to the file.
+type Fleet struct {
+	metav1.TypeMeta `json:",inline"`
+	// SSH is how every host is reached, unless it says otherwise.
+	SSH SSH `json:"ssh,omitzero"`
+	// Bundle is an exported bundle, from which hosts get their software.
+	Bundle string `json:"bundle,omitempty"`
+	// LoadBalancer is for a cluster with several control planes and no controlPlaneEndpoint.
+	LoadBalancer LoadBalancer `json:"loadBalancer,omitzero"`
+	// Manifests are files and folders of objects to keep in the cluster.
+	Manifests []string `json:"manifests,omitempty"`
+	// Kubeconfig is where the admin kubeconfig goes. The default is the file's own path, ending in .kubeconfig.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+	// Rollout bounds how a change goes through the running nodes.
+	Rollout Rollout `json:"rollout,omitzero"`
+	// Hosts are the machines. One that is not listed is left alone.
+	Hosts []FleetHost `json:"hosts"`
+}
+
+// SSH says how to log in. What it leaves out comes from ~/.ssh/config.
+type SSH struct {
+	// User must be root, or have sudo without a password.
+	User string `json:"user,omitempty"`
+	Port int32  `json:"port,omitempty"`
+	// KeyPath is a private key, tried besides the agent's.
+	KeyPath string `json:"keyPath,omitempty"`
+	// ProxyJump lists jump hosts, as ssh -J does.
+	ProxyJump string `json:"proxyJump,omitempty"`
+	// KnownHostsPath stands in for ~/.ssh/known_hosts.
+	KnownHostsPath string `json:"knownHostsPath,omitempty"`
+}
+
+// LoadBalancer describes the balancer that runs on each node.
+type LoadBalancer struct {
+	// Image runs HAProxy.
+	Image string `json:"image,omitempty"`
+}
+
+// Rollout bounds how a change goes through the running nodes.
+type Rollout struct {
+	// Workers is how many workers are out of service at once. The default is 1.
+	Workers int32 `json:"workers,omitempty"`
+	// DrainTimeout is how long one node's pods get to leave. The default is 5m.
+	DrainTimeout *metav1.Duration `json:"drainTimeout,omitempty"`
+	// SkipDrain leaves pods where they are while their kubelet restarts.
+	SkipDrain bool `json:"skipDrain,omitempty"`
+}
+
+// Role is what a host does in its cluster.
+type Role string
+
+// The roles.
+const (
+	ControlPlaneRole Role = "control-plane"
+	WorkerRole       Role = "worker"
+)
+
+// HostState says whether a host is to be in the cluster.
+type HostState string
+
+// The states.
+const (
+	Present HostState = "present"
+	Absent  HostState = "absent"
+)
+
+// FleetHost is one machine.
+type FleetHost struct {
+	// Address is what SSH dials: an IP address, a DNS name or a Host of ~/.ssh/config.
+	Address string `json:"address"`
+	// Role is control-plane or worker.
+	Role Role `json:"role"`
+	// State is present, the default, or absent to take the host out of the cluster.
+	State HostState `json:"state,omitempty"`
+	// Name is the Node's. The default is the host name.
+	Name string `json:"name,omitempty"`
+	// NodeIP is where the other nodes reach this one. The default is Address if the host has it, else that of the default route.
+	NodeIP string            `json:"nodeIP,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Taints is nil for the role's default and empty for none.
+	Taints []corev1.Taint `json:"taints,omitzero"`
+	// KubeletExtraArgs is nil to keep what a node has and empty for none.
+	KubeletExtraArgs []Arg `json:"kubeletExtraArgs,omitzero"`
+	SSH              SSH   `json:"ssh,omitzero"`
+	// Bundle stands in for the fleet's, on a host of another architecture.
+	Bundle string `json:"bundle,omitempty"`
+}
+
+// ControlPlane reports the host's role.
+func (h FleetHost) ControlPlane() bool { return h.Role == ControlPlaneRole }
+
+// defaultedFleet gives each host what the fleet, and its role's Init or Join document, say for all.
+func (f *File) defaultedFleet() Fleet {
+	c := copyOf(f.Fleet)
+	c.Rollout.Workers = cmp.Or(c.Rollout.Workers, 1)
+	c.Rollout.DrainTimeout = orDuration(c.Rollout.DrainTimeout, 5*time.Minute)
+	for i := range c.Hosts {
+		h := &c.Hosts[i]
+		h.State, h.Bundle = cmp.Or(h.State, Present), cmp.Or(h.Bundle, c.Bundle)
+		h.SSH = SSH{
+			User: cmp.Or(h.SSH.User, c.SSH.User), Port: cmp.Or(h.SSH.Port, c.SSH.Port), KeyPath: cmp.Or(h.SSH.KeyPath, c.SSH.KeyPath),
+			ProxyJump: cmp.Or(h.SSH.ProxyJump, c.SSH.ProxyJump), KnownHostsPath: cmp.Or(h.SSH.KnownHostsPath, c.SSH.KnownHostsPath),
+		}
+		shared := f.RoleDocument(h.Role).Registration
+		if h.Taints == nil {
+			h.Taints = shared.Taints
+		}
+		if shared.KubeletExtraArgs != nil {
+			h.KubeletExtraArgs = append(slices.DeleteFunc(shared.KubeletExtraArgs, func(arg Arg) bool {
+				_, overridden := ArgValue(h.KubeletExtraArgs, arg.Name)
+				return overridden
+			}), h.KubeletExtraArgs...)
+		}
+	}
+	return c
+}
+
+// RoleDocument is what a fleet's file says of every host of a role: its InitConfiguration
+// of control planes, and its JoinConfiguration of workers. It is zero when the file has none.
+func (f *File) RoleDocument(role Role) NodeDocument {
+	for _, document := range f.NodeDocuments() {
+		if (document.Kind == InitKind) == (role == ControlPlaneRole) {
+			return document
+		}
+	}
+	return NodeDocument{}
+}

@@ -1,0 +1,128 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"slipway/internal/finding"
+	"slipway/internal/release"
+)
+
+// FleetConfig applies the defaults of a fleet and reports every mistake that shows without its hosts.
+func (f *File) FleetConfig() (Fleet, finding.List) {
+	r, given := newReport(f, FleetKind), copyOf(f.Fleet)
+	r.ssh("ssh", given.SSH)
+	if workers := given.Rollout.Workers; workers < 0 {
+		r.fail("rollout.workers", fmt.Sprintf("is %d, which is negative", workers), "say how many workers may be out of service at once")
+	}
+	if timeout := given.Rollout.DrainTimeout; timeout != nil && timeout.Duration <= 0 {
+		r.fail("rollout.drainTimeout", is(timeout.Duration.String(), "which leaves pods no time"), "give it a length such as 5m, or set rollout.skipDrain")
+	}
+	if image := given.LoadBalancer.Image; strings.ContainsAny(image, " \t\n") {
+		r.fail("loadBalancer.image", is(image, "which is not an image"), "write it as REGISTRY/NAME:TAG")
+	}
+	for i, path := range given.Manifests {
+		if path == "" || strings.Contains(path, "://") {
+			r.fail(item("manifests", i), is(path, "which is not a file or folder"), "download it, and give its path")
+		}
+	}
+	for i, host := range given.Hosts {
+		r.fleetHost(item("hosts", i), host)
+	}
+	fleet := f.defaultedFleet()
+	r.hostList(fleet.Hosts)
+	r.sharedByHosts()
+	return fleet, r.findings()
+}
+
+func (r report) ssh(path string, ssh SSH) {
+	if port := strconv.Itoa(int(ssh.Port)); ssh.Port != 0 && !isPort(port) {
+		r.fail(path+".port", "is "+port+", which is not a port", "use a number from 1 to 65535")
+	}
+}
+
+func (r report) fleetHost(path string, host FleetHost) {
+	switch address := host.Address; {
+	case address == "":
+		r.fail(path+".address", "is missing", "give the address or name that SSH dials")
+	case !isIP(address) && (strings.ContainsAny(address, "@:/[] \t\n") || dottedNumbers.MatchString(address)):
+		r.fail(path+".address", is(address, "which is neither an IP address nor a name"), "write the host alone; the user and the port go in ssh.user and ssh.port")
+	}
+	if host.Role == "" {
+		r.fail(path+".role", "is missing", "add control-plane or worker")
+	}
+	oneOf(r, path+".role", host.Role, ControlPlaneRole, WorkerRole)
+	oneOf(r, path+".state", host.State, Present, Absent)
+	if host.Name != "" && !isDNSName(host.Name) {
+		r.fail(path+".name", is(host.Name, "which cannot name a Node"), dnsNameRule)
+	}
+	if host.NodeIP != "" && !isIP(host.NodeIP) {
+		r.fail(path+".nodeIP", is(host.NodeIP, "which is not an IP address"), "write one of the host's addresses, without a mask")
+	}
+	for _, key := range slices.Sorted(maps.Keys(host.Labels)) {
+		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(host.Labels[key])); len(problems) > 0 {
+			r.fail(item(path+".labels", clipped(key)), "is not a label that a Node can have", "write a key such as example.com/rack, and a value of up to 63 letters, digits, dashes, underscores and dots")
+		}
+	}
+	for i, taint := range host.Taints {
+		r.taint(item(path+".taints", i), taint)
+	}
+	r.args(path+".kubeletExtraArgs", host.KubeletExtraArgs)
+	r.nodeIP(item(path+".kubeletExtraArgs", "node-ip"), host.KubeletExtraArgs)
+	r.ssh(path+".ssh", host.SSH)
+}
+
+func (r report) hostList(hosts []FleetHost) {
+	if !slices.ContainsFunc(hosts, func(h FleetHost) bool { return h.Role != WorkerRole && h.State != Absent }) {
+		r.fail("hosts", "has no control plane that is to be present", "list at least one host with role: control-plane")
+	}
+	first := map[string]int{}
+	for i, host := range hosts {
+		unique := func(key, value, identity string) {
+			if other, repeated := first[key+identity]; repeated && value != "" {
+				r.fail(field(item("hosts", i), key), is(value, "as it is in hosts[%d]", other), "list each host once")
+			}
+			first[key+identity] = i
+		}
+		unique("address", host.Address, fmt.Sprint(host.Address, " ", host.SSH.Port, " ", host.SSH.ProxyJump))
+		if host.State != Absent { // a replacement may take over what a dead host had
+			unique("name", host.Name, host.Name)
+			unique("nodeIP", host.NodeIP, host.NodeIP)
+		}
+	}
+}
+
+// sharedByHosts refuses what the other documents cannot say of many hosts at once.
+func (r report) sharedByHosts() {
+	refuse := func(kind, path string, set bool, remedy string) {
+		if set {
+			r.about(kind).fail(path, "cannot be set beside a Fleet", remedy)
+		}
+	}
+	const ownTokens = "remove it; apply makes short-lived ones of its own"
+	for _, document := range r.file.NodeDocuments() {
+		refuse(document.Kind, "nodeRegistration.name", document.Registration.Name != "", "move it to that host's name")
+		for _, arg := range document.Registration.KubeletExtraArgs {
+			refuse(document.Kind, item("nodeRegistration.kubeletExtraArgs", arg.Name), NodeSpecificFlag(arg.Name), "move it to that host's kubeletExtraArgs")
+		}
+	}
+	if init := r.file.Init; init != nil {
+		refuse(InitKind, "localAPIEndpoint.advertiseAddress", init.LocalAPIEndpoint.AdvertiseAddress != "", "move it to that host's nodeIP")
+		refuse(InitKind, "bootstrapTokens", len(init.BootstrapTokens) > 0, ownTokens)
+		refuse(InitKind, "certificateKey", init.CertificateKey != "", ownTokens)
+		refuse(InitKind, "dryRun", init.DryRun, "remove it, and run `apply --dry-run`")
+	}
+	if join := r.file.Join; join != nil {
+		refuse(JoinKind, "discovery", join.Discovery != Discovery{}, "remove it; apply finds the cluster itself")
+		refuse(JoinKind, "controlPlane", join.ControlPlane != nil, "remove it; here this document describes the workers, and the InitConfiguration the control planes")
+		refuse(JoinKind, "dryRun", join.DryRun, "remove it, and run `apply --dry-run`")
+	}
+	if cluster := r.file.Cluster; cluster != nil && release.IsLabel(cluster.KubernetesVersion) {
+		r.about(ClusterKind).fail("kubernetesVersion", is(cluster.KubernetesVersion, "a label, which could upgrade the fleet unasked"), "name a version such as "+release.Reference)
+	}
+}
