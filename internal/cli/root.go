@@ -73,6 +73,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.kubeconfigCommand(),
 		a.joinCommand(),
 		a.resetCommand(),
+		a.upgradeCommand(),
 		a.configCommand(),
 		a.versionCommand(),
 		a.applyCommand(),

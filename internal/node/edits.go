@@ -82,17 +82,21 @@ func findEdits(v plan.View, state State, current, next *config.Spec) (finding.Li
 // judgeEdits stops at hand edits unless the operator chose to lose them. Callers of kubeadm expect it to go on.
 // Whoever goes on past an edit calls saveFiles first.
 func judgeEdits(v plan.View, edits finding.List, program string, discard bool) error {
+	return v.Judge(weighEdits(edits, program, discard))
+}
+
+func weighEdits(edits finding.List, program string, discard bool) finding.List {
 	if !discard && program != "kubeadm" {
-		return edits.Err()
+		return edits
 	}
-	for _, edit := range edits {
-		edit.Summary += "; they are dropped, and the old file is saved"
+	edits = edits.Ignoring([]string{handEdit})
+	for i := range edits {
+		edits[i].Summary += "; they are dropped, and the old file is saved"
 		if discard {
-			edit.Remedy = ""
+			edits[i].Remedy = ""
 		}
-		v.Warn(edit)
 	}
-	return nil
+	return edits
 }
 
 func keepAdvice(edits handedit.Edits) string {

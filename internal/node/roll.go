@@ -33,32 +33,39 @@ type roll struct {
 	// settled names components whose manifests stay, though this release of slipway would word them otherwise.
 	settled []string
 	// prepare, if set, plans what goes with a component's new manifest, such as its certificates.
-	prepare func(ctx context.Context, v plan.View, component string) ([]plan.Change, error)
+	prepare componentPlan
+
+	// lone is set once this run has stopped the API server of a cluster's only control plane.
+	lone bool
 }
 
-type componentFunc[T any] func(ctx context.Context, v plan.View, component string) (T, error)
+type (
+	componentPlan = func(ctx context.Context, v plan.View, component string) ([]plan.Change, error)
+	componentWait = func(ctx context.Context, v plan.View, component string) error
+)
 
 // steps are all under "control-plane", and follow one another.
 func (r *roll) steps(after ...string) []plan.Step {
 	var steps []plan.Step
-	add := func(component, name string, planner componentFunc[[]plan.Change], wait func(context.Context, plan.View, string) error) {
+	add := func(component, name string, planner componentPlan, wait componentWait) {
 		step := plan.Step{Name: controlPlanePhase(component) + "/" + name, After: after}
 		if planner != nil && slices.Contains(r.components(), component) {
 			step.Plan = func(ctx context.Context, v plan.View) ([]plan.Change, error) { return planner(ctx, v, component) }
 		}
 		if wait != nil && slices.Contains(r.components(), component) {
-			step.Wait = func(ctx context.Context, v plan.View) error { return wait(ctx, v, component) }
+			step.Wait = func(ctx context.Context, v plan.View) error { return r.bounded(ctx, v, component, wait) }
 		}
 		steps, after = append(steps, step), []string{step.Name}
 	}
-	// Where the API server shares etcd's outage, it drains while etcd still answers. Its own steps then find nothing left to do.
+	// An API server that restarts too drains while its etcd still answers. Its own steps then find less to do.
 	add(layout.Etcd, "prepare", r.planPrepare, nil)
 	add(layout.APIServer, "prepare", r.planPrepare, nil)
 	add(layout.APIServer, "stop-before-etcd", r.planSharedStop, r.waitStopped)
 	add(layout.Etcd, "stop", r.planStop, r.waitStopped)
 	add(layout.Etcd, "release", nil, r.waitReleased)
 	add(layout.Etcd, "start", r.planStart, nil)
-	add(layout.APIServer, "start-with-etcd", r.planStart, nil)
+	add(layout.APIServer, "release-with-etcd", nil, r.waitReleased)
+	add(layout.APIServer, "start-with-etcd", r.planSharedStart, nil)
 	add(layout.Etcd, "health", nil, r.waitHealthy)
 	add(layout.Etcd, "keep", r.planKeepEtcd, nil)
 	for _, component := range apiComponents() {
@@ -72,6 +79,19 @@ func (r *roll) steps(after ...string) []plan.Step {
 		add(component, "lease", r.planLease, nil)
 	}
 	return steps
+}
+
+// bounded ends a wait at the upgradeManifests timeout.
+func (r *roll) bounded(ctx context.Context, v plan.View, component string, wait componentWait) error {
+	limit := r.spec.Timeouts.UpgradeManifests.Duration
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := wait(limited, v, component)
+	if err == nil || limited.Err() == nil || ctx.Err() != nil {
+		return err
+	}
+	return append(diagnose.Watcher{Spec: r.spec}.Examine(ctx, component),
+		finding.Errorf("ComponentHealth", "%s was not replaced within %s", component, limit).Next("on a slow host, raise timeouts.upgradeManifests"))
 }
 
 // components are the static pods that the roll answers for.
@@ -144,20 +164,31 @@ func (r *roll) planPrepare(ctx context.Context, v plan.View, component string) (
 	return r.prepare(ctx, v, component)
 }
 
-// planSharedStop stops a lone API server before its etcd, when both must restart.
+// planSharedStop stops the API server before its etcd, when both must restart. Left running, it would hold every
+// request until its timeout, among them two that the kubelet makes before it starts the new etcd.
 func (r *roll) planSharedStop(ctx context.Context, v plan.View, component string) ([]plan.Change, error) {
 	restarts, err := r.restarts(v)
 	if err != nil || !slices.Contains(restarts, layout.Etcd) {
 		return nil, err
 	}
-	health, err := r.etcdHealth(ctx, v)
-	if err != nil || len(health) != 1 {
-		return nil, nil // with other members, their API servers carry the clients meanwhile
-	}
 	if _, differs, err := r.pod(v, component); err != nil || !differs {
 		return nil, err
 	}
+	if err := r.checkQuorum(ctx, v); err != nil {
+		return nil, err
+	}
+	if health, _ := r.etcdHealth(ctx, v); len(health) == 1 {
+		r.lone = true
+	}
 	return r.planStop(ctx, v, component)
+}
+
+// planSharedStart starts a lone API server beside its etcd. One that others stand in for waits until etcd is healthy.
+func (r *roll) planSharedStart(ctx context.Context, v plan.View, component string) ([]plan.Change, error) {
+	if !r.lone {
+		return nil, nil
+	}
+	return r.planStart(ctx, v, component)
 }
 
 // planStop makes the old process end: by a new manifest, or else through the runtime.

@@ -11,7 +11,10 @@ import (
 	"slipway/internal/plan"
 )
 
-const rolledBack = "RolledBack"
+const (
+	rolledBack     = "RolledBack"
+	rollbackFailed = "RollbackFailed"
+)
 
 // attempt carries out steps, the roll's among them, and on a failure puts back what they changed.
 // An interruption leaves the journal for the next run. So does success: end with session.run or Journal.Finish.
@@ -31,7 +34,7 @@ func (r *roll) attempt(ctx context.Context, steps []plan.Step) error {
 		if ctx.Err() != nil {
 			return append(cause, interrupted())
 		}
-		return slices.Concat(cause, finding.From(err), finding.List{finding.Errorf("RollbackFailed", "going back did not bring the node back to health").
+		return slices.Concat(cause, finding.From(err), finding.List{finding.Errorf(rollbackFailed, "going back did not bring the node back to health").
 			Next("see `slipway doctor`; once the cause is mended, the same command carries on")})
 	}
 	if err := r.session.Journal.Finish(); err != nil {

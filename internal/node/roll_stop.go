@@ -188,14 +188,14 @@ func (r *roll) waitReleased(ctx context.Context, v plan.View, component string) 
 	if err != nil || old.ID == "" || seen.started() {
 		return err
 	}
-	cgroups := podCgroups(old.PodUID)
-	if cgroups == nil {
+	if podCgroups("") == nil { // no pod's cgroup can be seen from here
 		since := seen.written
 		if old.Finished.After(since) {
 			since = old.Finished
 		}
 		return pause(ctx, min(releaseUsual, time.Until(since.Add(releaseUsual))))
 	}
+	cgroups := podCgroups(old.PodUID)
 	_ = kube.Until(ctx, releaseLimit, func(context.Context) error {
 		if slices.ContainsFunc(cgroups, exists) {
 			return errors.New("the old pod is still there")

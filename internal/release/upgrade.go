@@ -87,3 +87,24 @@ func LeavesEtcd35Early(from, to string) bool {
 	after, knownTo := Compare(to, "3.6")
 	return knownFrom && knownTo && before < 0 && after >= 0
 }
+
+// NextMinor is the label of the minor after the control plane's, and the release of it to assume without a lookup.
+// Both are empty when that minor has no row.
+func (r Release) NextMinor() (label, assumed string) {
+	next := r.controlPlane.Minor() + 1
+	if next > newestMinor {
+		return "", ""
+	}
+	if label = fmt.Sprintf("stable-1.%d", next); MinorsBetween(r.Kubernetes(), Reference) == 1 {
+		return label, Reference
+	}
+	return label, LabelMinor(label)
+}
+
+// WithKubelet is the same release with another kubelet. A text that is no version changes nothing.
+func (r Release) WithKubelet(kubelet string) Release {
+	if parsed, err := parse(kubelet); err == nil {
+		r.kubelet = parsed
+	}
+	return r
+}

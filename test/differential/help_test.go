@@ -15,9 +15,6 @@ import (
 	"slipway/test/harness"
 )
 
-// notYet lists kubeadm's commands that slipway does not have.
-func notYet() []string { return []string{"upgrade"} }
-
 func helpDifferences() []difference {
 	return []difference{differs("`stable-1`", `--kubernetes-version: kubeadm <shorthand= type=string default=stable-1>, slipway <shorthand= type=string>`)}
 }
@@ -93,12 +90,10 @@ func TestEveryCommandAndFlagExists(t *testing.T) {
 			}
 		}
 		for _, command := range want.commands {
-			switch {
-			case len(path) == 0 && slices.Contains(notYet(), command):
-			case !slices.Contains(got.commands, command):
-				t.Errorf("%s %s: slipway lacks it", name, command)
-			default:
+			if slices.Contains(got.commands, command) {
 				walk(append(slices.Clone(path), command)...)
+			} else {
+				t.Errorf("%s %s: slipway lacks it", name, command)
 			}
 		}
 	}

@@ -1,0 +1,248 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/version"
+
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/release"
+	"slipway/internal/render"
+)
+
+// Survey is what a cluster runs, as far as an upgrade cares.
+type Survey struct {
+	Nodes []corev1.Node
+	// Versions has, for each static pod and the kubelet, its version on each node.
+	Versions map[string]map[string]string
+	// servers has the URL of each node's API server.
+	servers map[string]string
+}
+
+// TakeSurvey asks each API server for its version, since its mirror pod can lag or be missing. port is the usual one of their ports.
+// The version of a server that can be neither asked nor seen is empty.
+func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, error) {
+	s := Survey{Versions: map[string]map[string]string{layout.APIServer: {}, release.Kubelet: {}}, servers: map[string]string{}}
+	var err error
+	if s.Nodes, err = kube.List[corev1.Node](ctx, client, kube.Nodes); err != nil {
+		return s, fmt.Errorf("list the nodes: %w", err)
+	}
+	for _, node := range s.Nodes {
+		s.Versions[release.Kubelet][node.Name] = node.Status.NodeInfo.KubeletVersion
+		at := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP })
+		if isControlPlane(node) && at >= 0 {
+			s.servers[node.Name] = "https://" + net.JoinHostPort(node.Status.Addresses[at].Address, strconv.Itoa(int(port)))
+		}
+	}
+	pods, err := kube.List[corev1.Pod](ctx, client, kube.Pods.System().Labelled("tier=control-plane"))
+	if err != nil {
+		return s, fmt.Errorf("list the control plane's pods: %w", err)
+	}
+	for _, pod := range pods {
+		component := pod.Labels["component"]
+		if s.Versions[component] == nil {
+			s.Versions[component] = map[string]string{}
+		}
+		s.Versions[component][pod.Spec.NodeName] = release.TagOf(render.MainContainer(&pod).Image)
+		if endpoint := pod.Annotations[render.AnnotationAPIEndpoint]; endpoint != "" {
+			s.servers[pod.Spec.NodeName] = "https://" + endpoint
+		}
+	}
+	for node, answer := range askServers(ctx, s.servers, 3*time.Second, func(ctx context.Context, url string) string {
+		if info, err := kube.Get[version.Info](ctx, client.At(url), "/version"); err == nil {
+			return info.GitVersion
+		}
+		return ""
+	}) {
+		s.Versions[layout.APIServer][node] = cmp.Or(answer, s.Versions[layout.APIServer][node])
+	}
+	return s, nil
+}
+
+func isControlPlane(node corev1.Node) bool {
+	_, labelled := node.Labels[render.LabelControlPlane]
+	return labelled
+}
+
+func askServers(ctx context.Context, servers map[string]string, patience time.Duration, ask func(ctx context.Context, url string) string) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var (
+		mu      sync.Mutex
+		group   sync.WaitGroup
+		answers = map[string]string{}
+	)
+	for node, url := range servers {
+		group.Go(func() {
+			answer := ask(ctx, url)
+			mu.Lock()
+			defer mu.Unlock()
+			answers[node] = answer
+		})
+	}
+	group.Wait()
+	return answers
+}
+
+// Behind names the nodes whose API server is not known to run a version.
+func (s Survey) Behind(version string) []string {
+	servers := s.Versions[layout.APIServer]
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(servers)), func(node string) bool {
+		order, known := release.Compare(servers[node], version)
+		return known && order == 0
+	})
+}
+
+// UpgradeCluster looks ahead at what a target means for the cluster's nodes, workloads and clients.
+func UpgradeCluster(ctx context.Context, client *kube.Client, survey Survey, target release.Release) finding.List {
+	// What only warns must not stop an upgrade by failing.
+	advisory := func(what string, look func(context.Context, *kube.Client) (finding.List, error)) probe {
+		return func(ctx context.Context) finding.List {
+			found, err := look(ctx, client)
+			if err != nil {
+				return finding.List{finding.Warnf("LookAhead", "%s could not be checked", what).Quoting(err.Error()).Next("check that the kubeconfig is an administrator's")}
+			}
+			return found
+		}
+	}
+	return run(ctx, []probe{
+		settled(nodeReadiness(survey.Nodes), oldRuntimes(survey.Nodes, target)),
+		func(ctx context.Context) finding.List {
+			return removedAPIs(target, askServers(ctx, survey.servers, 10*time.Second, func(ctx context.Context, url string) string {
+				metrics, _ := client.At(url).Raw(ctx, "/metrics")
+				return string(metrics)
+			}))
+		},
+		advisory("the placement of workloads", Placement),
+		advisory("the disruption budgets", func(ctx context.Context, client *kube.Client) (finding.List, error) {
+			all, err := kube.List[policyv1.PodDisruptionBudget](ctx, client, "/apis/policy/v1/poddisruptionbudgets")
+			return blockingBudgets(all), err
+		}),
+	})
+}
+
+func nodeReadiness(nodes []corev1.Node) finding.List {
+	var down []string
+	for _, node := range nodes {
+		if isControlPlane(node) && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		}) {
+			down = append(down, node.Name)
+		}
+	}
+	if down == nil {
+		return nil
+	}
+	return finding.List{finding.Errorf("ControlPlaneNodesReady", "not every control plane is Ready: %s", someOf(down)).
+		Next("run `slipway doctor` there; delete the Node of one that is gone for good")}
+}
+
+func oldRuntimes(nodes []corev1.Node, target release.Release) finding.List {
+	var old []string
+	for _, node := range nodes {
+		if strings.HasPrefix(node.Status.NodeInfo.ContainerRuntimeVersion, "containerd://1.") {
+			old = append(old, node.Name)
+		}
+	}
+	if old == nil || !target.ChecksRuntimeVersion() {
+		return nil
+	}
+	return finding.List{finding.Warnf("ContainerRuntimeVersion", "containerd 1.x runs on %s, and the kubelet needs 2.0 from 1.38", someOf(old)).
+		Next("upgrade containerd there")}
+}
+
+var (
+	deprecatedAPIMetric = regexp.MustCompile(`(?m)^apiserver_requested_deprecated_apis\{(.*)\} 1$`)
+	metricLabel         = regexp.MustCompile(`(\w+)="([^"]*)"`)
+)
+
+// removedAPIs reads each API server's metrics. They know only of calls since that server started.
+func removedAPIs(target release.Release, metrics map[string]string) finding.List {
+	var found finding.List
+	removed := map[string]string{}
+	for _, node := range slices.Sorted(maps.Keys(metrics)) {
+		if metrics[node] == "" {
+			found = append(found, finding.Warnf("LookAhead", "the API server of %s gives no metrics, so its clients' use of removed APIs is not known", node).
+				Next("run `upgrade plan` on that node too"))
+		}
+		for _, line := range deprecatedAPIMetric.FindAllStringSubmatch(metrics[node], -1) {
+			labels := map[string]string{}
+			for _, label := range metricLabel.FindAllStringSubmatch(line[1], -1) {
+				labels[label[1]] = label[2]
+			}
+			if target.Removes(labels["removed_release"]) {
+				removed[labels["resource"]+" in "+strings.TrimPrefix(labels["group"]+"/"+labels["version"], "/")] = labels["removed_release"]
+			}
+		}
+	}
+	for _, api := range slices.Sorted(maps.Keys(removed)) {
+		found = append(found, finding.Warnf("RemovedAPI", "a client still calls %s, which Kubernetes %s removes", api, removed[api]).
+			Next("upgrade that client first; the audit log marks its requests with k8s.io/removed-release"))
+	}
+	return found
+}
+
+func blockingBudgets(budgets []policyv1.PodDisruptionBudget) finding.List {
+	var found finding.List
+	for _, budget := range budgets {
+		status := budget.Status
+		if status.DisruptionsAllowed > 0 || status.ExpectedPods == 0 {
+			continue
+		}
+		f := finding.Warnf("DisruptionBudget", "the disruption budget %s/%s lets no pod go, and so would block a drain: %d of %d are healthy, and it wants %d",
+			budget.Namespace, budget.Name, status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
+		if status.DesiredHealthy < status.ExpectedPods {
+			found = append(found, f.Next("mend the pods that are not ready"))
+			continue
+		}
+		found = append(found, f.Next(`add a replica, or loosen it: kubectl -n %s patch poddisruptionbudget %s --type=merge -p '{"spec":{"minAvailable":null,"maxUnavailable":1}}'`,
+			budget.Namespace, budget.Name))
+	}
+	return found
+}
+
+// UpgradeEtcd judges a move of etcd's members to the version in an image tag.
+func UpgradeEtcd(program string, health etcd.Health, tag string) finding.List {
+	var found finding.List
+	versions := map[string]string{}
+	for _, member := range health {
+		versions[member.Label()] = member.Version
+	}
+	for _, from := range slices.Compact(slices.Sorted(maps.Values(versions))) {
+		switch {
+		case release.MinorsBetween(from, tag) > 1:
+			found = append(found, finding.Errorf("EtcdVersion", "etcd on %s is at %s, more than one minor behind %s", having(versions, from), from, tag).
+				Next("set etcd.local.imageTag to a release of the minor between, and run `%s upgrade apply` with the present Kubernetes version", program))
+		case release.LeavesEtcd35Early(from, tag):
+			found = append(found, finding.Warnf("EtcdVersion", "etcd on %s goes from %s to %s; before %s, a member that was once removed can come back in that move",
+				having(versions, from), from, tag, release.SafeEtcd35).
+				Next("if members were ever removed: set etcd.local.imageTag to %s-0, run `%s upgrade apply` with the present Kubernetes version "+
+					"(and `upgrade node` on the other control planes), then remove the tag", release.SafeEtcd35, program))
+		}
+	}
+	return found
+}
+
+// someOf keeps a list of nodes to one line.
+func someOf(names []string) string {
+	const shown = 5
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}

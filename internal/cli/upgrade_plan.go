@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+)
+
+func (a *app) upgradePlanCommand() *cobra.Command {
+	var f upgradeFlags
+	cmd := &cobra.Command{
+		Use:   "plan [VERSION]",
+		Short: "Show what an upgrade would change, and what stands in its way",
+		Long: "Show what an upgrade would change, and name with its fix whatever would stop it or suffer from it.\n" +
+			"It runs on a control plane, changes nothing, and needs no network. The status is 1 when `upgrade apply` would stop.",
+		Args: cobra.MaximumNArgs(1),
+	}
+	cmd.Flags().AddFlagSet(f.only("config kubeconfig ignore-preflight-errors etcd-upgrade print-config patches " +
+		"allow-release-candidate-upgrades allow-experimental-upgrades " + node.DiscardEditsFlag))
+	format := addOutputFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		upgrade, err := a.loadUpgradeConfig(&f)
+		if err != nil {
+			return err
+		}
+		if !format.text() {
+			f.output = format.spec
+		}
+		a.warnOfExpiry()
+		p := upgrade.Plan
+		result, err := node.PlanUpgrade(cmd.Context(), a.upgradeOptions(cmd, &f, config.UpgradeApplyConfiguration{
+			KubernetesVersion: p.KubernetesVersion, AllowExperimentalUpgrades: p.AllowExperimentalUpgrades, AllowRCUpgrades: p.AllowRCUpgrades,
+			EtcdUpgrade: p.EtcdUpgrade, IgnorePreflightErrors: p.IgnorePreflightErrors, PrintConfig: p.PrintConfig, Patches: upgrade.Apply.Patches,
+		}, upgrade.Timeouts, args))
+		if err != nil {
+			return err
+		}
+		findings := result.Findings
+		if a.asKubeadm() { // its callers may decode strictly
+			result.Findings = nil
+		}
+		if format.text() {
+			a.printUpgradePlan(result, findings.Err() == nil)
+		} else if err := a.printObject(format, struct {
+			metav1.TypeMeta `json:",inline"`
+			node.UpgradePlan
+		}{metav1.TypeMeta{APIVersion: outputAPIVersion, Kind: "UpgradePlan"}, result}); err != nil {
+			return err
+		}
+		return a.judge(findings)
+	}
+	return cmd
+}
+
+func (a *app) printUpgradePlan(plan node.UpgradePlan, unblocked bool) {
+	a.ui.Printf("The cluster is at %s.\n", plan.Current)
+	if len(plan.Upgrades) == 0 {
+		a.ui.Printf("No newer release is known. To look ahead to one, name it: %s upgrade plan VERSION\n", a.name)
+		return
+	}
+	for _, upgrade := range plan.Upgrades {
+		var text strings.Builder
+		table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+		_, _ = fmt.Fprintln(table, "COMPONENT\tNODE\tCURRENT\tTARGET")
+		for _, c := range upgrade.Components {
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.Name, c.NodeName, c.CurrentVersion, c.NewVersion)
+		}
+		_ = table.Flush() // a strings.Builder takes everything
+		a.ui.Printf("\nTo %s (%s):\n%s", upgrade.Version, upgrade.Description, text.String())
+	}
+	a.ui.Printf("\nThe kubelets are yours to upgrade, each after its node.\n")
+	if plan.Restarts != "" {
+		a.ui.Printf("On this node, %s.\n", plan.Restarts)
+	}
+	lead := "To upgrade"
+	if !unblocked {
+		lead = "Once the errors below are mended"
+	}
+	a.ui.Printf("%s:\n\n\t%s upgrade apply %s\n\n", lead, a.name, plan.Upgrades[len(plan.Upgrades)-1].Version)
+}
+
+func (a *app) upgradeDiffCommand() *cobra.Command {
+	var (
+		f     upgradeFlags
+		lines int
+	)
+	cmd := &cobra.Command{
+		Use:   "diff [VERSION]",
+		Short: "Show what an upgrade would change in this node's manifests",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			upgrade, err := a.loadUpgradeConfig(&f)
+			if err != nil {
+				return err
+			}
+			if !cmd.Flags().Changed("context-lines") {
+				lines = cmp.Or(upgrade.Diff.DiffContextLines, lines)
+			}
+			if lines < 0 {
+				return finding.Errorf("", "a diff cannot have %d lines of context", lines).Next("use 0 or more")
+			}
+			diff, err := node.DiffUpgrade(cmd.Context(), a.upgradeOptions(cmd, &f, config.UpgradeApplyConfiguration{
+				KubernetesVersion: cmp.Or(upgrade.Diff.KubernetesVersion, os.Getenv(config.KubeadmVersionEnv)),
+				Patches:           upgrade.Apply.Patches, EtcdUpgrade: upgrade.Apply.EtcdUpgrade,
+			}, upgrade.Timeouts, args), lines)
+			a.ui.Printf("%s", diff)
+			return err
+		},
+	}
+	cmd.Flags().AddFlagSet(f.only("config kubeconfig patches"))
+	cmd.Flags().IntVarP(&lines, "context-lines", "c", 3, "How many unchanged lines to show around each change")
+	return cmd
+}

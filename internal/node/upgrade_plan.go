@@ -1,0 +1,227 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/aymanbagabas/go-udiff"
+	appsv1 "k8s.io/api/apps/v1"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/discovery"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+	"slipway/internal/render"
+)
+
+// UpgradePlan is what an upgrade would bring. Its JSON has the keys of kubeadm's.
+type UpgradePlan struct {
+	// Current is the cluster's stored version.
+	Current string `json:"-"`
+	// Restarts says what the last of the upgrades would restart on this node.
+	Restarts       string             `json:"-"`
+	Upgrades       []AvailableUpgrade `json:"availableUpgrades,omitempty"`
+	ConfigVersions []ConfigVersion    `json:"configVersions,omitempty"`
+	// Findings are about the last of the upgrades.
+	Findings finding.List `json:"findings,omitempty"`
+}
+
+// AvailableUpgrade is one target.
+type AvailableUpgrade struct {
+	Version     string             `json:"-"`
+	Description string             `json:"description"`
+	Components  []ComponentUpgrade `json:"components"`
+}
+
+// ComponentUpgrade is one program's move, on one node unless it is an addon.
+type ComponentUpgrade struct {
+	Name           string `json:"name"`
+	CurrentVersion string `json:"currentVersion"`
+	NewVersion     string `json:"newVersion"`
+	NodeName       string `json:"nodeName,omitempty"`
+}
+
+// ConfigVersion is the API version of a stored component config.
+type ConfigVersion struct {
+	Group                 string `json:"group"`
+	CurrentVersion        string `json:"currentVersion"`
+	PreferredVersion      string `json:"preferredVersion"`
+	ManualUpgradeRequired bool   `json:"manualUpgradeRequired"`
+}
+
+// lookOnly opens an upgrade that changes nothing and takes no lock.
+func lookOnly(ctx context.Context, options UpgradeOptions) (*upgradeRun, plan.View, error) {
+	options.DryRun, options.First = true, true
+	u, err := openUpgrade(ctx, options)
+	if err != nil {
+		return nil, plan.View{}, err
+	}
+	return u, u.session.View(phasePreflight), nil
+}
+
+// PlanUpgrade looks ahead to a version, or without one to the next releases.
+func PlanUpgrade(ctx context.Context, options UpgradeOptions) (UpgradePlan, error) {
+	u, v, err := lookOnly(ctx, options)
+	if err != nil {
+		return UpgradePlan{}, err
+	}
+	result := UpgradePlan{Current: u.current.Release.Kubernetes(), ConfigVersions: []ConfigVersion{
+		{Group: "kubeproxy.config.k8s.io", CurrentVersion: "v1alpha1", PreferredVersion: "v1alpha1"},
+		{Group: "kubelet.config.k8s.io", CurrentVersion: "v1beta1", PreferredVersion: "v1beta1"},
+	}} // the stored documents loaded, and no other version of either does
+	survey, err := check.TakeSurvey(ctx, u.client, u.current.Endpoint.BindPort)
+	if err != nil {
+		return result, err
+	}
+	for _, target := range u.targets(ctx) {
+		if err := u.aim(ctx, target.Version); err != nil {
+			return result, err
+		}
+		target.Version = u.roll.spec.Release.Kubernetes()
+		if target.Components, err = u.components(ctx, v, survey); err != nil {
+			return result, err
+		}
+		result.Upgrades = append(result.Upgrades, target)
+	}
+	if u.roll == nil {
+		return result, nil
+	}
+	edits, err := u.edits(v)
+	if err != nil {
+		return result, err
+	}
+	result.Findings = append(u.lookAhead(ctx, v, survey), weighEdits(edits, u.Program, u.DiscardEdits)...)
+	restarts, err := u.roll.restarts(v)
+	if len(restarts) > 0 {
+		result.Restarts = u.describeRestarts(ctx, v, restarts)
+	}
+	return result, err
+}
+
+// How long the newest releases are asked for. A plan needs no network.
+const lookupPatience = 2 * time.Second
+
+func (u *upgradeRun) targets(ctx context.Context) []AvailableUpgrade {
+	if named := cmp.Or(u.Version, u.local.Facts.KubeadmVersion); named != "" {
+		return []AvailableUpgrade{{Version: named, Description: "requested version"}}
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	newer := func(label string) string {
+		version, _ := discovery.KubernetesVersion(ctx, label)
+		if order, _ := release.Compare(version, u.current.Release.Kubernetes()); order > 0 {
+			return version
+		}
+		return ""
+	}
+	var targets []AvailableUpgrade
+	minor := u.current.Release.Minor()
+	if patch := newer("stable-" + minor); patch != "" {
+		targets = append(targets, AvailableUpgrade{Version: patch, Description: "version in the v" + minor + " series"})
+	}
+	label, assumed := u.current.Release.NextMinor()
+	if label == "" {
+		return targets
+	}
+	if found := newer(label); found != "" {
+		return append(targets, AvailableUpgrade{Version: found, Description: "stable version"})
+	}
+	if unstable := u.Allowed.Candidates || u.Allowed.Experimental; unstable {
+		coming, err := release.For(release.Keys{ControlPlane: newer("latest")})
+		if err == nil && coming.Stability() != release.Stable && (u.Allowed.Experimental || coming.Stability() == release.Candidate) {
+			return append(targets, AvailableUpgrade{Version: coming.Kubernetes(), Description: "unstable version"})
+		}
+	}
+	return append(targets, AvailableUpgrade{Version: assumed, Description: "next minor, as this build knows it"})
+}
+
+func (u *upgradeRun) components(ctx context.Context, v plan.View, survey check.Survey) ([]ComponentUpgrade, error) {
+	next := u.roll.spec
+	var all []ComponentUpgrade
+	onNodes := func(name, to string) {
+		versions := maps.Clone(survey.Versions[name])
+		// A mirror pod can lag behind its manifest.
+		if pod := readManifest(v, next.Layout, name); pod != nil {
+			if versions == nil {
+				versions = map[string]string{}
+			}
+			versions[next.Node.Name] = imageTag(pod)
+		}
+		for _, node := range slices.Sorted(maps.Keys(versions)) {
+			all = append(all, ComponentUpgrade{Name: name, NodeName: node, CurrentVersion: versions[node], NewVersion: cmp.Or(to, versions[node])})
+		}
+	}
+	for _, name := range append([]string{release.Kubelet}, apiComponents()...) {
+		onNodes(name, next.Release.Kubernetes())
+	}
+	proxy, err := kube.Read[appsv1.DaemonSet](ctx, v, kube.DaemonSets.System().Named(render.KubeProxyName))
+	if err != nil {
+		return nil, err
+	}
+	if proxy != nil && !next.Cluster.Proxy.Disabled {
+		all = append(all, ComponentUpgrade{Name: render.KubeProxyName, CurrentVersion: release.TagOf(proxy.Spec.Template.Spec.Containers[0].Image), NewVersion: next.Release.Kubernetes()})
+	}
+	dns, err := readCoreDNS(ctx, v, next)
+	if err != nil {
+		return nil, err
+	}
+	if dns != nil {
+		move := ComponentUpgrade{Name: "CoreDNS", CurrentVersion: "v" + dns.from, NewVersion: release.TagOf(next.Image(config.CoreDNSImage))}
+		if dns.backwards() {
+			move.NewVersion = move.CurrentVersion
+		}
+		all = append(all, move)
+	}
+	switch {
+	case next.ExternalEtcd():
+	case !u.Etcd:
+		onNodes(layout.Etcd, "")
+	default:
+		pod, _, err := u.roll.pod(v, layout.Etcd)
+		if err != nil {
+			return nil, err
+		}
+		onNodes(layout.Etcd, imageTag(pod))
+	}
+	return all, nil
+}
+
+// DiffUpgrade returns what a version would change in this node's manifests, as unified diffs.
+func DiffUpgrade(ctx context.Context, options UpgradeOptions, contextLines int) (string, error) {
+	u, v, err := lookOnly(ctx, options)
+	if err != nil {
+		return "", err
+	}
+	if err := u.aim(ctx, u.Version); err != nil {
+		return "", err
+	}
+	var all string
+	for _, component := range u.roll.components() {
+		pod, differs, err := u.roll.pod(v, component)
+		if err != nil {
+			return "", err
+		}
+		file, err := manifestFile(u.current.Layout, pod)
+		if err != nil {
+			return "", err
+		}
+		if !differs {
+			continue
+		}
+		now, _ := v.ReadFile(file.Path) // a missing manifest shows as added
+		before, after := string(now), string(file.Content)
+		diff, err := udiff.ToUnified(file.Path, "new manifest", before, udiff.Lines(before, after), contextLines)
+		if err != nil {
+			return "", err
+		}
+		all += diff
+	}
+	return all, nil
+}
