@@ -1,0 +1,165 @@
+package remote
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"slipway/internal/finding"
+)
+
+// stopPatience is how long a cancelled command has to tidy up before its streams are closed.
+const stopPatience = 5 * time.Second
+
+// Conn is a host that is logged in to. Its methods may run side by side.
+type Conn struct {
+	// OS and Arch have Go's names, such as linux and arm64.
+	OS, Arch string
+
+	name string
+	link *link
+	sudo bool
+}
+
+// Command is a program to run as root. Other users of the host can see Args: secrets belong on Stdin.
+type Command struct {
+	Args           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// ExitError is a command that ran and failed.
+type ExitError struct {
+	Host, Program string
+	// Status is 128 and the signal's number for a command that was killed.
+	Status int
+	// Stderr is the end of its standard error.
+	Stderr string
+}
+
+func (e *ExitError) Error() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s failed on %s with status %d: %s", e.Program, e.Host, e.Status, e.Stderr), ": ")
+}
+
+// Close ends the connection, and with it the streams of all that still runs.
+func (c *Conn) Close() error { return c.link.client.Close() }
+
+// greet learns the platform, and whether root is reached through sudo.
+func (c *Conn) greet(ctx context.Context, user string) error {
+	output, err := c.Output(ctx, "sh", "-c", "echo; uname -sm; id -u")
+	if _, ran := errors.AsType[*ExitError](err); err != nil && !ran {
+		return err
+	}
+	// A start-up file may have printed something first.
+	words := strings.Fields(string(output))
+	if err != nil || len(words) < 3 || words[len(words)-3] != "Linux" {
+		return finding.Errorf("SSHPlatform", "%s gives the user %s no Linux shell", c.name, user).Quoting(fmt.Sprint(cmp.Or(err, errors.New(strings.Join(words, " "))))).
+			Next("name a Linux host, and a user who may run commands")
+	}
+	machine, uid := words[len(words)-2], words[len(words)-1]
+	c.OS, c.Arch = "linux", cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine], machine)
+	if c.sudo = uid != "0"; !c.sudo {
+		return nil
+	}
+	_, err = c.Output(ctx, "true")
+	if refused, ok := errors.AsType[*ExitError](err); ok {
+		return finding.Errorf("SSHSudo", "the user %s cannot use sudo on %s without a password", user, c.name).Quoting(refused.Stderr).
+			Next("log in as root, or put `%s ALL=(ALL) NOPASSWD: ALL` in /etc/sudoers.d", user)
+	}
+	return err
+}
+
+// Run runs a command to its end. Cancelling sends it SIGTERM.
+func (c *Conn) Run(ctx context.Context, command Command) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	session, err := c.link.client.NewSession()
+	if err != nil {
+		return c.lost(err)
+	}
+	defer session.Close()
+	var stderr tail
+	session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, &stderr
+	if command.Stderr != nil {
+		session.Stderr = io.MultiWriter(&stderr, command.Stderr)
+	}
+	line := Quote(command.Args...)
+	if c.sudo {
+		line = "sudo -n -- " + line
+	}
+	if err := session.Start(line); err != nil {
+		return c.lost(err)
+	}
+	defer context.AfterFunc(ctx, func() {
+		_ = session.Signal(ssh.SIGTERM)
+		time.AfterFunc(stopPatience, func() { _ = session.Close() })
+	})()
+	err = session.Wait()
+	exit, exited := errors.AsType[*ssh.ExitError](err)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case exited:
+		return &ExitError{Host: c.name, Program: command.Args[0], Status: exit.ExitStatus(), Stderr: strings.TrimSpace(string(stderr))}
+	}
+	return c.lost(err)
+}
+
+// Output is Run for a command with no input and little output.
+func (c *Conn) Output(ctx context.Context, args ...string) ([]byte, error) {
+	var stdout bytes.Buffer
+	err := c.Run(ctx, Command{Args: args, Stdout: &stdout})
+	return stdout.Bytes(), err
+}
+
+// DialContext connects from the host. Its sshd must allow TCP forwarding.
+func (c *Conn) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := c.link.client.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s from %s: %w", address, c.name, err)}
+	}
+	return conn, nil
+}
+
+func (c *Conn) lost(cause error) error {
+	if c.link.dead.Load() {
+		cause = errors.New("it has stopped answering")
+	}
+	return finding.Errorf("SSHConnection", "the SSH connection to %s is lost", c.name).Quoting(cause.Error()).
+		Next("once the host is back, run the same command again")
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:,@+-]+$`)
+
+// Quote is the line from which a POSIX shell gets exactly these words.
+func Quote(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		if quoted[i] = word; !plainWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// tail keeps the end of what is written to it.
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	const kept = 2048
+	*t = append(*t, p...)
+	*t = (*t)[max(0, len(*t)-kept):]
+	return len(p), nil
+}

@@ -1,0 +1,216 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"slipway/internal/finding"
+)
+
+const (
+	unreachableFinding = "SSHUnreachable"
+	defaultTimeout     = 8 * time.Second
+)
+
+// Dialer opens connections, any number at once. Hosts behind one jump host share the connection to it.
+type Dialer struct {
+	// Home holds .ssh. The default is the user's.
+	Home string
+	// Accept is asked about a host's key that is not known, one at a time. Nil refuses all. A changed key is always refused.
+	Accept func(HostKey) bool
+	// Passphrase is asked once for each locked key, and only when no other key was let in. It may be nil.
+	Passphrase func(path string) ([]byte, error)
+	// Timeout bounds each login. A connection that has been silent for twice as long is dead. The default is 8 seconds.
+	Timeout time.Duration
+
+	prepare   sync.Once
+	config    userConfig
+	configErr error
+	asking    sync.Mutex
+
+	mu       sync.Mutex
+	unlocked map[string]ssh.Signer
+	jumps    map[string]*jump
+}
+
+// jump is the connection to a jump host, which lasts as long as it has users.
+type jump struct {
+	open  func() (*link, error)
+	users int
+}
+
+func (d *Dialer) timeout() time.Duration { return cmp.Or(d.Timeout, defaultTimeout) }
+
+// Dial logs in, and makes sure that commands can run as root.
+func (d *Dialer) Dial(ctx context.Context, target Target) (*Conn, error) {
+	d.prepare.Do(func() {
+		d.unlocked, d.jumps = map[string]ssh.Signer{}, map[string]*jump{}
+		home, _ := os.UserHomeDir() // without one, only what the target names is found
+		d.config, d.configErr = readUserConfig(cmp.Or(d.Home, home))
+	})
+	if d.configErr != nil {
+		return nil, d.configErr
+	}
+	l, err := d.config.resolve(target, 0)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := d.open(ctx, l)
+	if err != nil {
+		return nil, err
+	}
+	conn := &Conn{name: l.name, link: opened}
+	if err := conn.greet(ctx, l.user); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (d *Dialer) open(ctx context.Context, l *login) (*link, error) {
+	dial, leave := dialFunc(new(net.Dialer).DialContext), func() {}
+	if l.via != nil {
+		via, release, err := d.share(ctx, l.via)
+		if err != nil {
+			if cause, ok := errors.AsType[finding.Finding](err); ok {
+				cause.Summary = "on the way to " + l.name + ": " + cause.Summary
+				return nil, cause
+			}
+			return nil, err
+		}
+		dial, leave = via.client.DialContext, release
+	}
+	opened, err := d.logIn(ctx, l, dial)
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	go func() {
+		opened.watch(d.timeout())
+		leave()
+	}()
+	return opened, nil
+}
+
+func (d *Dialer) share(ctx context.Context, l *login) (via *link, release func(), err error) {
+	d.mu.Lock()
+	shared := d.jumps[l.route()]
+	if shared == nil {
+		shared = &jump{open: sync.OnceValues(func() (*link, error) { return d.open(ctx, l) })}
+		d.jumps[l.route()] = shared
+	}
+	shared.users++
+	d.mu.Unlock()
+	via, err = shared.open()
+	release = func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if shared.users--; shared.users == 0 {
+			delete(d.jumps, l.route())
+			if via != nil {
+				_ = via.client.Close()
+			}
+		}
+	}
+	if err != nil {
+		release()
+	}
+	return via, release, err
+}
+
+type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+// logIn tries anew after each answer of the user's.
+func (d *Dialer) logIn(ctx context.Context, l *login, dial dialFunc) (*link, error) {
+	var accepted ssh.PublicKey
+	for {
+		opened, locked, err := d.handshake(ctx, l, dial, accepted)
+		if unknown, ok := errors.AsType[unknownKey](err); ok {
+			if err := d.consent(l, unknown.key); err != nil {
+				return nil, err
+			}
+			accepted = unknown.key
+			continue
+		}
+		unlocked := false
+		for i := 0; i < len(locked) && !unlocked; i++ {
+			var failed error
+			if unlocked, failed = d.unlock(locked[i]); failed != nil {
+				return nil, failed
+			}
+		}
+		if !unlocked {
+			return opened, err
+		}
+	}
+}
+
+// handshake also returns the locked keys, when those that it offered were refused.
+// The accepted key counts apart from known_hosts, which may be /dev/null.
+func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, accepted ssh.PublicKey) (*link, []string, error) {
+	ctx, cancel := context.WithTimeout(parent, d.timeout())
+	defer cancel()
+	known, err := readKnownKeys(l)
+	if err != nil {
+		return nil, nil, err
+	}
+	ring, err := d.keyring(ctx, l)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer ring.close()
+
+	unreachable := func(err error) error {
+		if parent.Err() != nil {
+			return parent.Err()
+		} else if ctx.Err() != nil {
+			err = fmt.Errorf("no answer within %s", d.timeout())
+		}
+		return finding.Errorf(unreachableFinding, "cannot reach %s by SSH at %s", l.name, l.address).Quoting(err.Error()).
+			Next("check that the host is up, that sshd listens there, and that no firewall is in the way")
+	}
+	raw, err := dial(ctx, "tcp", l.address)
+	if err != nil {
+		return nil, nil, unreachable(err)
+	}
+	opened := &link{Conn: raw}
+	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	conn, channels, requests, err := ssh.NewClientConn(opened, l.knownAs, &ssh.ClientConfig{
+		User: l.user, Auth: []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)}, HostKeyAlgorithms: known.algorithms(),
+		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+			if sameKey(key, accepted) {
+				return nil
+			}
+			return known.check(key)
+		},
+	})
+	if stop() && err == nil {
+		opened.client = ssh.NewClient(conn, channels, requests)
+		return opened, nil, nil
+	}
+	_ = raw.Close()
+	if unknown, ok := errors.AsType[unknownKey](err); ok {
+		return nil, nil, unknown
+	}
+	if refused, ok := errors.AsType[finding.Finding](err); ok {
+		return nil, nil, refused
+	}
+	// The library has no type for a refusal, nor for a server that hangs up after too many keys.
+	if err == nil || !strings.Contains(err.Error(), "authenticat") {
+		return nil, nil, unreachable(err)
+	}
+	if len(ring.notes) == 0 {
+		ring.notes = []string{"there is no agent, and no key at " + strings.Join(l.keys, ", ")}
+	}
+	return nil, ring.locked, finding.Errorf(authFinding, "%s lets in no key of ours as the user %s", l.name, l.user).Quoting(ring.notes...).
+		Next("name the right user and key, or add the key to that user's authorized_keys; passwords are not used")
+}

@@ -1,0 +1,150 @@
+package remote
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
+
+	"slipway/internal/finding"
+)
+
+const authFinding = "SSHAuth"
+
+// keyring is what one login can offer.
+type keyring struct {
+	signers []ssh.Signer
+	// locked are the key files that need a passphrase and are not in the agent.
+	locked []string
+	// notes say where the keys came from, for a refusal.
+	notes []string
+	close func()
+}
+
+// keyring puts the named keys before the agent's others, as a server hangs up after a few wrong ones.
+func (d *Dialer) keyring(ctx context.Context, l *login) (keyring, error) {
+	ring := keyring{close: func() {}}
+	held := ring.askAgent(ctx, l.agent)
+	for _, path := range l.keys {
+		signer, public, err := d.readKey(path)
+		if i := slices.IndexFunc(held, func(s ssh.Signer) bool { return sameKey(s.PublicKey(), public) }); i >= 0 {
+			signer, err = held[i], nil
+			held = slices.Delete(held, i, i+1)
+		}
+		_, locked := errors.AsType[*ssh.PassphraseMissingError](err)
+		switch {
+		case err == nil:
+			ring.signers = append(append(ring.signers, certified(path, signer)...), signer)
+			ring.notes = append(ring.notes, "offered "+path)
+		case locked:
+			ring.locked = append(ring.locked, path)
+			ring.notes = append(ring.notes, path+" needs its passphrase; add it to the agent with ssh-add")
+		case l.mustRead:
+			ring.close()
+			return ring, finding.Errorf(authFinding, "cannot use %s as the key for %s", path, l.name).Quoting(err.Error()).Next("name a private key")
+		case !errors.Is(err, fs.ErrNotExist):
+			ring.notes = append(ring.notes, "cannot use "+path+": "+err.Error())
+		}
+	}
+	if !l.onlyKeys && len(held) > 0 {
+		ring.signers = append(ring.signers, held...)
+		ring.notes = append(ring.notes, "offered the agent's keys")
+	}
+	return ring, nil
+}
+
+func (r *keyring) askAgent(ctx context.Context, path string) []ssh.Signer {
+	if path == "" {
+		return nil
+	}
+	conn, err := dialAgent(ctx, path)
+	var held []ssh.Signer
+	if err == nil {
+		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+		r.close = func() {
+			stop()
+			_ = conn.Close()
+		}
+		held, err = agent.NewClient(conn).Signers()
+	}
+	if err != nil {
+		r.notes = append(r.notes, "the agent does not answer: "+err.Error())
+	}
+	return held
+}
+
+// readKey gives the public half even when it cannot give the private one, which the agent may hold.
+func (d *Dialer) readKey(path string) (ssh.Signer, ssh.PublicKey, error) {
+	d.mu.Lock()
+	signer := d.unlocked[path]
+	d.mu.Unlock()
+	if signer != nil {
+		return signer, signer.PublicKey(), nil
+	}
+	content, err := os.ReadFile(path)
+	if err == nil {
+		if signer, err = ssh.ParsePrivateKey(content); err == nil {
+			return signer, signer.PublicKey(), nil
+		}
+	}
+	if locked, ok := errors.AsType[*ssh.PassphraseMissingError](err); ok && locked.PublicKey != nil {
+		return nil, locked.PublicKey, err
+	}
+	if public := readPublicKey(path); public != nil {
+		return nil, public, err
+	}
+	return nil, readPublicKey(path + ".pub"), err
+}
+
+// unlock asks for a key's passphrase, once for all hosts, and reports whether the key can now be used.
+func (d *Dialer) unlock(path string) (bool, error) {
+	d.asking.Lock()
+	defer d.asking.Unlock()
+	d.mu.Lock()
+	signer, asked := d.unlocked[path]
+	d.mu.Unlock()
+	if asked || d.Passphrase == nil {
+		return signer != nil, nil
+	}
+	content, err := os.ReadFile(path)
+	var passphrase []byte
+	if err == nil {
+		passphrase, err = d.Passphrase(path)
+	}
+	if err == nil {
+		signer, err = ssh.ParsePrivateKeyWithPassphrase(content, passphrase)
+	}
+	d.mu.Lock()
+	d.unlocked[path] = signer
+	d.mu.Unlock()
+	if err != nil {
+		return false, finding.Errorf(authFinding, "cannot unlock %s", path).Quoting(err.Error()).Next("run the command again, or add the key to the agent with ssh-add")
+	}
+	return true, nil
+}
+
+// certified is the key with the certificate that lies beside it, if there is one.
+func certified(path string, signer ssh.Signer) []ssh.Signer {
+	if certificate, ok := readPublicKey(path + "-cert.pub").(*ssh.Certificate); ok {
+		if both, err := ssh.NewCertSigner(certificate, signer); err == nil {
+			return []ssh.Signer{both}
+		}
+	}
+	return nil
+}
+
+// readPublicKey is nil for a file that is missing or holds something else.
+func readPublicKey(path string) ssh.PublicKey {
+	content, _ := os.ReadFile(path)
+	key, _, _, _, _ := ssh.ParseAuthorizedKey(content)
+	return key
+}
+
+func sameKey(a, b ssh.PublicKey) bool {
+	return a != nil && b != nil && bytes.Equal(a.Marshal(), b.Marshal())
+}

@@ -1,0 +1,100 @@
+package remote
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"slipway/internal/finding"
+)
+
+// File is content that a host should have.
+type File struct {
+	// Path is absolute, on the host. Folders that must be made are root's alone.
+	Path string
+	Mode fs.FileMode
+	Size int64
+	// SHA256 is in lower-case hexadecimal.
+	SHA256 string
+	Open   func() (io.ReadCloser, error)
+}
+
+// Bytes is a File from memory.
+func Bytes(path string, mode fs.FileMode, content []byte) File {
+	sum := sha256.Sum256(content)
+	return File{
+		Path: path, Mode: mode, Size: int64(len(content)), SHA256: hex.EncodeToString(sum[:]),
+		Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil },
+	}
+}
+
+// LocalFile is a File from this machine's disk. It reads all of it, so make one for all hosts.
+func LocalFile(source, path string, mode fs.FileMode) (File, error) {
+	file := File{Path: path, Mode: mode, Open: func() (io.ReadCloser, error) { return os.Open(source) }}
+	content, err := file.Open()
+	if err != nil {
+		return File{}, err
+	}
+	defer content.Close()
+	hash := sha256.New()
+	file.Size, err = io.Copy(hash, content)
+	file.SHA256 = hex.EncodeToString(hash.Sum(nil))
+	return file, err
+}
+
+// The scripts get the path, the size and the mode as arguments. The checksum is the first line of their input:
+// that of a short secret is as good as the secret.
+const (
+	hasScript = `read -r sum
+if [ -f "$1" ] && [ "$(stat -c '%s %a' "$1")" = "$2 $3" ] && [ "$(sha256sum <"$1")" = "$sum  -" ]; then echo slipway-has-it; fi`
+
+	uploadScript = `set -e; read -r sum; umask 077
+[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
+mkdir -p "${1%/*}/"
+partial=$(mktemp "${1%/*}/.upload.XXXXXX")
+trap 'rm -f "$partial"' EXIT; trap 'exit 1' HUP TERM PIPE
+cat >"$partial"
+[ "$(sha256sum <"$partial")" = "$sum  -" ] || { echo "what arrived does not match its checksum" >&2; exit 1; }
+chmod "$3" "$partial"; sync "$partial"; mv -f "$partial" "$1"`
+)
+
+func (f File) command(script string, content io.Reader) Command {
+	return Command{
+		Args:  []string{"sh", "-c", script, "sh", f.Path, strconv.FormatInt(f.Size, 10), fmt.Sprintf("%o", f.Mode.Perm())},
+		Stdin: io.MultiReader(bytes.NewBufferString(f.SHA256+"\n"), content),
+	}
+}
+
+// Has reports whether the host has the file, with this content and mode.
+func (c *Conn) Has(ctx context.Context, file File) (bool, error) {
+	var answer bytes.Buffer
+	command := file.command(hasScript, bytes.NewReader(nil))
+	command.Stdout = &answer
+	err := c.Run(ctx, command)
+	return bytes.Contains(answer.Bytes(), []byte("slipway-has-it")), err
+}
+
+// Upload sends the file unless the host has it. It appears whole and checked, or not at all.
+func (c *Conn) Upload(ctx context.Context, file File) (sent bool, err error) {
+	if there, err := c.Has(ctx, file); there || err != nil {
+		return false, err
+	}
+	content, err := file.Open()
+	if err != nil {
+		return false, err
+	}
+	defer content.Close()
+	err = c.Run(ctx, file.command(uploadScript, content))
+	if failed, ok := errors.AsType[*ExitError](err); ok {
+		return false, finding.Errorf("SSHUpload", "cannot put %s on %s", file.Path, c.name).Quoting(failed.Stderr).
+			Next("check the room on the host's disk and the file on this machine, then run the same command again")
+	}
+	return err == nil, err
+}
