@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -41,6 +42,11 @@ type Software struct {
 	PauseImage string
 	// OpenRC takes the place of systemd.
 	OpenRC bool
+	// Bare takes containerd, runc, the CNI plugins and the units of a node away. containerd's config stays,
+	// as no pod starts in a sandbox without it. It is for systemd hosts.
+	Bare bool
+	// SSH, when set, starts sshd at each boot. It is for systemd hosts.
+	SSH *SSHKeys
 }
 
 // NodeSoftware is a bundle's binaries and images and a slipway binary, laid out as packages would.
@@ -58,7 +64,7 @@ func NodeSoftware(from *bundle.Bundle, slipway string) Software {
 }
 
 func (h *Host) makeDisk(base string, software Software) error {
-	for _, dir := range []string{rootDir, upperDir, workDir, layerDir + "/opt/cni", layerDir + "/etc/kubernetes/manifests"} {
+	for _, dir := range []string{rootDir, upperDir, workDir} {
 		if err := os.MkdirAll(h.path(dir), 0o755); err != nil {
 			return err
 		}
@@ -70,10 +76,26 @@ func (h *Host) makeDisk(base string, software Software) error {
 	if err := h.configure(filepath.Join(layer, "etc"), software); err != nil {
 		return err
 	}
-	if err := os.Symlink("/usr/lib/cni", filepath.Join(layer, "opt/cni/bin")); err != nil {
+	removed := h.serviceManager().removed
+	if software.Bare {
+		removed = append(removed, nodeParts()...)
+	} else if err := addNodeFolders(layer); err != nil {
 		return err
 	}
-	for _, path := range h.serviceManager().removed {
+	if software.SSH != nil {
+		removed = slices.DeleteFunc(removed, func(path string) bool { return path == sshAtBoot })
+		if err := software.SSH.install(base, layer); err != nil {
+			return err
+		}
+	}
+	for _, path := range removed {
+		if err := os.RemoveAll(filepath.Join(layer, path)); err != nil {
+			return err
+		}
+		// A folder that only this layer has would list the mark below as a file.
+		if _, err := os.Lstat(filepath.Join(base, path)); err != nil {
+			continue
+		}
 		// To overlayfs, device 0:0 hides the file below it.
 		if err := place(filepath.Join(layer, path), func(at string) error { return unix.Mknod(at, unix.S_IFCHR, 0) }); err != nil {
 			return err
@@ -92,6 +114,25 @@ func (h *Host) makeDisk(base string, software Software) error {
 		}
 	}
 	return nil
+}
+
+func addNodeFolders(layer string) error {
+	if err := os.MkdirAll(filepath.Join(layer, "etc/kubernetes/manifests"), 0o755); err != nil {
+		return err
+	}
+	return place(filepath.Join(layer, "opt/cni/bin"), func(at string) error { return os.Symlink("/usr/lib/cni", at) })
+}
+
+// nodeParts are the paths of Debian and of the sandbox's own files that a bare host lacks.
+func nodeParts() []string {
+	paths := []string{"usr/sbin/runc", "usr/lib/cni", "etc/cni", "usr/lib/systemd/system/containerd.service"}
+	for _, program := range []string{"containerd", "containerd-shim", "containerd-shim-runc-v1", "containerd-shim-runc-v2", "ctr", "runc"} {
+		paths = append(paths, "usr/bin/"+program)
+	}
+	for _, unit := range []string{"containerd.service", "kubelet.service"} {
+		paths = append(paths, "etc/systemd/system/"+unit, "etc/systemd/system/"+unit+".d", "etc/systemd/system/multi-user.target.wants/"+unit)
+	}
+	return paths
 }
 
 // configure fills the host's /etc.

@@ -105,9 +105,11 @@ func (s *Sandbox) AddHost(ctx context.Context, name string, software Software) (
 	if err != nil {
 		return nil, err
 	}
-	images, err := s.imageStore(ctx, base, software)
-	if err != nil {
-		return nil, err
+	var images string
+	if !software.Bare {
+		if images, err = s.imageStore(ctx, base, software); err != nil {
+			return nil, err
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -127,7 +129,12 @@ func (s *Sandbox) AddHost(ctx context.Context, name string, software Software) (
 	if err := host.makeDisk(base, software); err != nil {
 		return nil, err
 	}
-	if err := cloneImageStore(ctx, images, host.path(containerdDir)); err != nil {
+	if software.Bare {
+		err = os.Mkdir(host.path(containerdDir), 0o711)
+	} else {
+		err = cloneImageStore(ctx, images, host.path(containerdDir))
+	}
+	if err != nil {
 		return nil, err
 	}
 	return host, writeJSON(host.recordFile(), host)

@@ -27,7 +27,7 @@ func systemd() serviceManager {
 		started:       `test -S /run/systemd/private && systemctl is-system-running --wait | grep -Eq 'running|degraded'`,
 		files:         "files/systemd",
 		links:         map[string]string{"systemd/system/multi-user.target.wants/kubelet.service": "../kubelet.service"},
-		removed:       []string{"etc/systemd/system/multi-user.target.wants/ssh.service", "usr/sbin/openrc", "usr/sbin/rc-service"},
+		removed:       []string{sshAtBoot, "usr/sbin/openrc", "usr/sbin/rc-service"},
 		systemdCgroup: true,
 	}
 	// The first two rows reach into the machine's kernel, and the others only cost time.

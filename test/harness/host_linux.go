@@ -13,7 +13,7 @@ import (
 	"slipway/internal/sandbox"
 )
 
-// Host is a machine in a lab. It starts bare: slipway, and the real kubeadm, kubelet and kubectl, are in
+// Host is a machine in a lab. Unless it is Bare, slipway and the real kubeadm, kubelet and kubectl, are in
 // /usr/bin, and the version's images are in containerd. It has sshd too, after `systemctl start ssh`.
 type Host struct {
 	Name string
@@ -34,6 +34,7 @@ type hostOptions struct {
 	others       []string
 	openRC       bool
 	noKubernetes bool
+	bare, ssh    bool
 }
 
 // Version picks the host's Kubernetes, such as "1.33.4".
@@ -49,6 +50,12 @@ func OpenRC() Option { return func(o *hostOptions) { o.openRC = true } }
 
 // NoKubernetes leaves out every image and program, slipway too. containerd and the kubelet's unit remain.
 func NoKubernetes() Option { return func(o *hostOptions) { o.noKubernetes = true } }
+
+// SSH starts sshd at each boot. It lets the key of Lab.SSH in, as root and as SudoUser.
+func SSH() Option { return func(o *hostOptions) { o.ssh = true } }
+
+// Bare is a host with systemd and SSH alone: no runtime, CNI plugins, kubelet, slipway, units or images.
+func Bare() Option { return func(o *hostOptions) { o.bare, o.ssh = true, true } }
 
 // Program is the path on a host of the kubeadm, kubelet or kubectl of one of its versions.
 func Program(version, name string) string { return "/opt/kubernetes/" + version + "/" + name }
@@ -72,8 +79,14 @@ func (l *Lab) Hosts(names []string, options ...Option) []*Host {
 	var hosts []*Host
 	var added []*sandbox.Host
 	for _, name := range names {
+		if chosen.ssh {
+			software.SSH = l.newSSHKeys()
+		}
 		host, err := l.sandbox.AddHost(l.t.Context(), name, software)
 		must(l.t, err)
+		if chosen.ssh {
+			l.trust(host, software.SSH)
+		}
 		hosts, added = append(hosts, l.wrap(host, chosen.version)), append(added, host)
 	}
 	must(l.t, l.sandbox.Boot(l.t.Context(), added))
@@ -88,8 +101,8 @@ func (l *Lab) software(chosen hostOptions) sandbox.Software {
 	l.t.Helper()
 	software := sandbox.NodeSoftware(l.Bundle(chosen.version), l.slipway)
 	software.OpenRC = chosen.openRC
-	if chosen.noKubernetes {
-		return sandbox.Software{OpenRC: chosen.openRC, PauseImage: software.PauseImage}
+	if chosen.noKubernetes || chosen.bare {
+		return sandbox.Software{OpenRC: chosen.openRC, Bare: chosen.bare, PauseImage: software.PauseImage}
 	}
 	software.Programs[SlipwayAsKubeadm] = l.slipway
 	for _, version := range chosen.others {

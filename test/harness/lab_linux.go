@@ -38,6 +38,7 @@ type Lab struct {
 	sandbox *sandbox.Sandbox
 	slipway string
 	bundles map[string]*bundle.Bundle
+	ssh     *SSHClient
 }
 
 // New returns a lab with no hosts. It waits for any other lab on the machine to end.

@@ -1,0 +1,81 @@
+package harness
+
+import (
+	"crypto/ed25519"
+	"encoding/pem"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/sandbox"
+)
+
+// SudoUser is the user besides root whom hosts with SSH let in.
+const SudoUser = sandbox.SudoUser
+
+// SSHClient is an operator's home folder on the machine.
+type SSHClient struct {
+	Home string
+	// KeyPath and KnownHosts are where ssh looks by default. KnownHosts lists each host with SSH under its IP.
+	KeyPath, KnownHosts string
+
+	authorized []byte
+}
+
+// SSH returns the lab's one operator.
+func (l *Lab) SSH() SSHClient {
+	l.t.Helper()
+	if l.ssh == nil {
+		home := l.t.TempDir()
+		private, public := l.newSSHKey()
+		l.ssh = &SSHClient{
+			Home: home, KeyPath: filepath.Join(home, ".ssh/id_ed25519"), KnownHosts: filepath.Join(home, ".ssh/known_hosts"),
+			authorized: ssh.MarshalAuthorizedKey(public),
+		}
+		must(l.t, atomicfile.Write(l.ssh.KeyPath, private, 0o600))
+		must(l.t, atomicfile.Write(l.ssh.KnownHosts, nil, 0o600))
+	}
+	return *l.ssh
+}
+
+// Slipway starts slipway as that operator: on the machine, in the lab's network, in the home folder, with no agent.
+func (l *Lab) Slipway(args ...string) *Process {
+	l.t.Helper()
+	cmd := exec.Command(l.slipway, args...)
+	cmd.Dir = l.SSH().Home
+	cmd.Env = []string{"HOME=" + cmd.Dir, "PATH=" + os.Getenv("PATH")}
+	return l.Start(cmd)
+}
+
+func (l *Lab) newSSHKey() ([]byte, ssh.PublicKey) {
+	_, key, err := ed25519.GenerateKey(nil)
+	must(l.t, err)
+	block, err := ssh.MarshalPrivateKey(key, "")
+	must(l.t, err)
+	public, err := ssh.NewPublicKey(key.Public())
+	must(l.t, err)
+	return pem.EncodeToMemory(block), public
+}
+
+func (l *Lab) newSSHKeys() *sandbox.SSHKeys {
+	private, _ := l.newSSHKey()
+	return &sandbox.SSHKeys{Host: private, Authorized: l.SSH().authorized}
+}
+
+// trust lists the host's key, in place of that of any host that had its address before.
+func (l *Lab) trust(host *sandbox.Host, keys *sandbox.SSHKeys) {
+	signer, err := ssh.ParsePrivateKey(keys.Host)
+	must(l.t, err)
+	address, path := host.IP().String(), l.SSH().KnownHosts
+	known, err := os.ReadFile(path)
+	must(l.t, err)
+	lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(known))), func(line string) bool { return strings.HasPrefix(line, address+" ") })
+	lines = append(lines, knownhosts.Line([]string{address}, signer.PublicKey())+"\n")
+	must(l.t, atomicfile.Write(path, []byte(strings.Join(lines, "")), 0o600))
+}
