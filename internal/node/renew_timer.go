@@ -74,17 +74,24 @@ func (a AutoRenewal) Enable(ctx context.Context) error {
 // Disable stops and removes the timer. A renewal that is under way finishes.
 func (a AutoRenewal) Disable(ctx context.Context) error {
 	return a.run(ctx, plan.Step{Name: "auto-renew", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
-		timer, service := unitDir+renewalTimer, unitDir+renewalUnit+".service"
-		if !v.Exists(timer) && !v.Exists(service) {
+		changes := planNoAutoRenewal(v)
+		if changes == nil {
 			v.Notef("automatic renewal is not enabled on this node")
-			return nil, nil
 		}
-		var changes []plan.Change
-		if v.Exists(timer) {
-			changes = append(changes, systemctl("disable", "--now", renewalTimer))
-		}
-		return append(changes, plan.File{Path: timer, Remove: true}, plan.File{Path: service, Remove: true}, systemctl("daemon-reload")), nil
+		return changes, nil
 	}})
+}
+
+func planNoAutoRenewal(v plan.View) []plan.Change {
+	timer, service := unitDir+renewalTimer, unitDir+renewalUnit+".service"
+	if !v.Exists(timer) && !v.Exists(service) {
+		return nil
+	}
+	var changes []plan.Change
+	if v.Exists(timer) {
+		changes = append(changes, systemctl("disable", "--now", renewalTimer))
+	}
+	return append(changes, plan.File{Path: timer, Remove: true}, plan.File{Path: service, Remove: true}, systemctl("daemon-reload"))
 }
 
 func (a AutoRenewal) run(ctx context.Context, steps ...plan.Step) error {

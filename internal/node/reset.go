@@ -147,7 +147,13 @@ func (r *resetRun) planStop(_ context.Context, v plan.View) ([]plan.Change, erro
 			return ctx.Err()
 		}}
 	}
-	return []plan.Change{
+	changes := planNoAutoRenewal(v)
+	for i, change := range changes {
+		if action, is := change.(plan.Action); is {
+			changes[i] = bestEffort(action.Name, "run it yourself, once systemd answers", action.Do)
+		}
+	}
+	return append(changes,
 		bestEffort("stop the kubelet", "stop it yourself, if it runs", func(ctx context.Context) error {
 			service, err := host.Kubelet()
 			if err != nil {
@@ -158,7 +164,7 @@ func (r *resetRun) planStop(_ context.Context, v plan.View) ([]plan.Change, erro
 		bestEffort("remove the pods", "start the container runtime and run reset again", func(ctx context.Context) error {
 			return withRuntime(r.reset.CRISocket, func(runtime *cri.Runtime) error { return runtime.RemovePods(ctx) })
 		}),
-	}, nil
+	), nil
 }
 
 func (r *resetRun) planFiles(_ context.Context, v plan.View) ([]plan.Change, error) {
