@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -38,7 +39,7 @@ func shapes() []*regexp.Regexp {
 var namedValue = regexp.MustCompile(`(` + secretName + `)(\\?"?(?:=|: ?)\\?["']?)([^\s"'\\&]+)`)
 
 // harmless reports a value that a setting about secrets often has, and that is none: a path, a switch, a number.
-var harmless = regexp.MustCompile(`^(?:/.*|[A-Za-z]:[/\\].*|true|false|null|\[hidden\].*|[\d.hms]{1,8}|[\[{]}?]?|(?:(?:Node|RBAC|Webhook|ABAC|AlwaysAllow),?)+)[,;]?$`)
+var harmless = regexp.MustCompile(`^(?:/.*|[A-Za-z]:(?:[/\\].*)?|true|false|null|\[hidden\].*|[\d.hms]{1,8}|[\[{]}?]?|(?:(?:Node|RBAC|Webhook|ABAC|AlwaysAllow),?)+)[,;]?$`)
 
 // Redactor hides secrets by their looks, by the name that they go under, and by having met them before.
 type Redactor struct {
@@ -51,10 +52,14 @@ func New() *Redactor { return &Redactor{shapes: shapes()} }
 
 // Meet has a value hidden wherever it turns up. A short one would hide ordinary words.
 func (r *Redactor) Meet(value string) {
-	if len(value) >= 6 && !harmless.MatchString(value) {
-		r.met = append(r.met, value)
-		slices.SortFunc(r.met, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	// YAML and logs fold a value at its spaces and escape its quotes, so its pieces count too.
+	pieces := strings.FieldsFunc(value, func(c rune) bool { return unicode.IsSpace(c) || strings.ContainsRune(`"'\`, c) })
+	for _, text := range append(pieces, value) {
+		if len(text) >= 6 && !harmless.MatchString(text) && !slices.Contains(r.met, text) {
+			r.met = append(r.met, text)
+		}
 	}
+	slices.SortFunc(r.met, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 }
 
 // Scrub hides the secrets in a text.
