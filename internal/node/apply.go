@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"slipway/internal/config"
@@ -11,6 +10,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
+	"slipway/internal/redact"
 )
 
 // EditPolicy says what becomes of hand edits that a change would lose.
@@ -62,8 +62,11 @@ type NodeBehind struct {
 	Reasons      []string `json:"reasons"`
 }
 
-// Apply brings this node, and on a control plane the cluster's objects, up to a file. What the file leaves out stays as stored.
+// Apply brings this node, and on a control plane the cluster's objects, up to a file. A document that it leaves out stays as stored.
 func Apply(ctx context.Context, file *config.File, options ApplyOptions) (ApplyResult, error) {
+	if err := file.Require(config.ClusterKind, config.InitKind, config.JoinKind, config.KubeletKind, config.KubeProxyKind, config.SettingsKind); err != nil {
+		return ApplyResult{}, err
+	}
 	if err := host.Privileged().Err(); err != nil {
 		return ApplyResult{}, err
 	}
@@ -83,9 +86,11 @@ func Apply(ctx context.Context, file *config.File, options ApplyOptions) (ApplyR
 	if err := c.resolve(ctx, dry); err != nil {
 		return ApplyResult{}, err
 	}
+	secrets := c.redactor(dry.View(phasePreflight))
+	dry.Report, live.Report = scrubbing(secrets, options.Preview), scrubbing(secrets, options.Report)
 	result, err := c.preview(ctx, dry)
 	if err != nil || options.DryRun {
-		return result, err
+		return result, scrubbed(secrets, err)
 	}
 	if len(result.Differences) > 0 {
 		if err := options.Confirm(result); err != nil {
@@ -93,13 +98,34 @@ func Apply(ctx context.Context, file *config.File, options ApplyOptions) (ApplyR
 		}
 	}
 	result.Applied = len(result.Differences) > 0
-	return result, c.carryOut(ctx, live, result.Applied || c.resumed)
+	return result, scrubbed(secrets, c.carryOut(ctx, live, result.Applied || c.resumed))
+}
+
+func scrubbing(secrets *redact.Redactor, report func(plan.Event)) func(plan.Event) {
+	return func(event plan.Event) {
+		event.Text, event.Diff, event.Finding = secrets.Scrub(event.Text), secrets.Scrub(event.Diff), secrets.ScrubFinding(event.Finding)
+		if report != nil {
+			report(event)
+		}
+	}
+}
+
+// scrubbed is for errors, which may quote a flag or a component's log.
+func scrubbed(secrets *redact.Redactor, err error) error {
+	if err == nil {
+		return nil
+	}
+	var clean finding.List
+	for _, f := range finding.From(err) {
+		clean = append(clean, secrets.ScrubFinding(f))
+	}
+	return clean
 }
 
 // preview checks the change and runs its steps dry.
 func (c *change) preview(ctx context.Context, dry *session) (ApplyResult, error) {
 	result := ApplyResult{Node: c.wanted.Node.Name, ControlPlane: c.wanted.ControlPlane, Differences: []Difference{}, Behind: c.behind()}
-	secrets := c.redactor(dry.View(phasePreflight))
+	report := dry.Report
 	dry.Report = func(event plan.Event) {
 		if event.Kind == plan.Changed {
 			result.Differences = append(result.Differences, Difference{event.Step, event.Text})
@@ -107,17 +133,12 @@ func (c *change) preview(ctx context.Context, dry *session) (ApplyResult, error)
 		if strings.HasSuffix(event.Text, ".crt") {
 			event.Diff = "" // a note says what differs, which PEM does not show
 		}
-		event.Text, event.Diff, event.Finding = secrets.Scrub(event.Text), secrets.Scrub(event.Diff), secrets.ScrubFinding(event.Finding)
 		if event.Kind != plan.Finished {
-			c.Preview(event)
+			report(event)
 		}
 	}
 	if err := c.judge(ctx, dry.View(phasePreflight)); err != nil {
-		found := slices.Clone(finding.From(err))
-		for i := range found {
-			found[i] = secrets.ScrubFinding(found[i])
-		}
-		return result, found
+		return result, err
 	}
 	run := c.newRun(dry)
 	err := dry.Run(ctx, run.steps())

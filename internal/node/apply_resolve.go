@@ -252,7 +252,7 @@ func (c *change) sharedChanges() []string {
 // redactor has met the secrets of everything that a diff can show.
 func (c *change) redactor(v plan.View) *redact.Redactor {
 	secrets := redact.New()
-	for _, spec := range []*config.Spec{c.running, c.wanted} {
+	for _, spec := range append(c.earlierSpecs(v), c.running, c.wanted) {
 		for _, component := range diagnose.StaticPods() {
 			rendered, _ := render.StaticPod(spec, component) // one that does not render is not shown
 			for _, pod := range []*corev1.Pod{rendered, readManifest(v, spec.Layout, component)} {

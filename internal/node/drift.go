@@ -38,7 +38,7 @@ func settledManifests(v plan.View, spec *config.Spec) []string {
 	})
 }
 
-// findEdits is that of upgrade, for a node that may be behind the stored config, and for names added to a certificate too.
+// findEdits is that of upgrade, for a node that may be behind the stored config, and for the kubelet's flags and a certificate's names too.
 func (c *change) findEdits(v plan.View) (finding.List, error) {
 	edits, err := findEdits(v, c.local.State, c.running, c.wanted)
 	earlier := c.earlierSpecs(v)
@@ -53,7 +53,31 @@ func (c *change) findEdits(v plan.View) (finding.List, error) {
 	for _, name := range servingCertificates(c.wanted) {
 		edits = append(edits, addedNames(v, name, append(earlier, c.running, c.wanted))...)
 	}
-	return edits, err
+	return append(edits, c.addedKubeletFlags(v)...), err
+}
+
+// addedKubeletFlags reports flags that were put into the kubelet's file after slipway had recorded the node's own.
+func (c *change) addedKubeletFlags(v plan.View) finding.List {
+	l := c.wanted.Layout
+	content, err := v.ReadFile(l.KubeletFlags())
+	if err != nil || v.Wrote(l.KubeletFlags()) || c.local.State.Rendered[l.KubeletFlags()] == hashOf(content) {
+		return nil
+	}
+	given := func(spec *config.Spec) []config.Arg {
+		return render.ParseKubeletFlagsOn(l, render.KubeletFlags(spec, false))
+	}
+	known := slices.Concat(given(c.running), given(c.wanted))
+	var added []string
+	for _, flag := range render.ParseKubeletFlagsOn(l, content) {
+		if !slices.Contains(known, flag) && !derivedKubeletFlag(flag.Name) && flag.Name != registerTaintsFlag {
+			added = append(added, "--"+flag.Name)
+		}
+	}
+	if added == nil {
+		return nil
+	}
+	return finding.List{finding.Errorf(handEdit, "%s has flags that the config does not give", l.KubeletFlags()).Quoting(added...).At(l.KubeletFlags()).
+		Next("to keep them, add them to nodeRegistration.kubeletExtraArgs\nto lose them, pass --%s", DiscardEditsFlag)}
 }
 
 // fewestEdits keeps for each file the explanation that leaves the least unexplained.

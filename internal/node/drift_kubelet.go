@@ -27,6 +27,8 @@ const (
 	phaseKubelet = "kubelet"
 	// kubeletOverride names a setting that the kubelet has read and does not use.
 	kubeletOverride = "KubeletOverride"
+
+	registerTaintsFlag = "register-with-taints"
 )
 
 func (a *applyRun) kubeletSteps() []plan.Step {
@@ -71,7 +73,7 @@ func changedKubeletFiles(v plan.View, spec *config.Spec) ([]plan.Change, error) 
 
 // flagsThatMatter leaves out the taints, which a kubelet uses only when it makes its Node.
 func flagsThatMatter(content []byte) []config.Arg {
-	flags := slices.DeleteFunc(render.ParseKubeletFlags(content), func(flag config.Arg) bool { return flag.Name == "register-with-taints" })
+	flags := slices.DeleteFunc(render.ParseKubeletFlags(content), func(flag config.Arg) bool { return flag.Name == registerTaintsFlag })
 	slices.SortStableFunc(flags, func(a, b config.Arg) int { return strings.Compare(a.Name, b.Name) })
 	return flags
 }

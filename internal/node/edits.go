@@ -39,7 +39,7 @@ func renderedFiles(l layout.Layout) []string {
 func renderedHashes(v plan.View, l layout.Layout, known map[string]string) map[string]string {
 	hashes := map[string]string{}
 	maps.Copy(hashes, known)
-	for _, path := range renderedFiles(l) {
+	for _, path := range append(renderedFiles(l), l.KubeletFlags()) {
 		if content, err := v.ReadFile(path); err == nil && v.Wrote(path) {
 			hashes[path] = hashOf(content)
 		}

@@ -30,7 +30,7 @@ type State struct {
 	NoClusterKubeletArgs bool `json:"noClusterKubeletArgs,omitempty"`
 	// Asked has a hash of each part of what the node was built from, to recognise the same command again.
 	Asked fingerprint `json:"asked"`
-	// Rendered has the hash of each manifest and of the kubelet's config as slipway last wrote it.
+	// Rendered has the hash of each manifest and of the kubelet's config and flags as slipway last wrote them.
 	Rendered map[string]string `json:"rendered,omitempty"`
 	// TokenID names the bootstrap token that init made. Its secret is only in the cluster.
 	TokenID string `json:"tokenID,omitempty"`

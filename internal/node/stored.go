@@ -146,10 +146,14 @@ func registrationOnDisk(l layout.Layout) config.NodeRegistrationOptions {
 		Name:      name,
 		CRISocket: cmp.Or(socket, instance.String("containerRuntimeEndpoint")),
 		KubeletExtraArgs: slices.DeleteFunc(args, func(arg config.Arg) bool {
-			derived := arg.Name == "container-runtime-endpoint" || arg.Name == "pod-infra-container-image"
-			return derived || arg.Name == "hostname-override" && arg.Value == name
+			return derivedKubeletFlag(arg.Name) || arg.Name == "hostname-override" && arg.Value == name
 		}),
 	}
+}
+
+// derivedKubeletFlag reports a flag that some releases of kubeadm add by themselves.
+func derivedKubeletFlag(name string) bool {
+	return name == "container-runtime-endpoint" || name == "pod-infra-container-image"
 }
 
 // kubeletIdentity is the node name in the kubelet's credentials, or "".

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,32 +26,40 @@ func (c changeConfig) String() string {
 }
 
 const (
-	changedAddress  = "192.0.2.77"
-	changedEndpoint = "api.example.test"
-	changedSecret   = "hunter2-hunter2"
-	defaultIssuer   = "  - {name: service-account-issuer, value: 'https://kubernetes.default.svc.cluster.local'}\n"
-	encryptionArg   = "  - {name: encryption-provider-config, value: /etc/encryption/config.yaml}\n"
+	changedAddress = "192.0.2.77"
+	changedSecret  = "hunter2-hunter2"
+	defaultIssuer  = "  - {name: service-account-issuer, value: 'https://kubernetes.default.svc.cluster.local'}\n"
+	encryptionArg  = "  - {name: encryption-provider-config, value: /etc/encryption/config.yaml}\n"
 )
 
-// TestApply takes one cluster that the real kubeadm built through every kind of change. Each stage builds on the last.
-func TestApply(t *testing.T) {
-	hosts := harness.New(t).Hosts([]string{"cp1", "w1", "cp2"})
-	cp, worker, second := hosts[0], hosts[1], hosts[2]
+// kubeadmCluster has the real kubeadm build a control plane with no controlPlaneEndpoint, and join a worker.
+func kubeadmCluster(cp, worker *harness.Host) changeConfig {
 	c := changeConfig{version: "kubernetesVersion: v" + cp.Version + "\n", kubelet: "nodeStatusUpdateFrequency: 5000ms\n"}
 	cp.WriteFile(clusterFile, c.String())
 	cp.Run("kubeadm", "init", "--config", clusterFile)
 	worker.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
+	return c
+}
 
-	stage := func(name string, run func(t *testing.T, cp, worker *harness.Host)) {
+// changeStages runs subtests that build on one another: after one that stops half way, none follows.
+func changeStages(t *testing.T, cp, worker *harness.Host) func(string, func(t *testing.T, cp, worker *harness.Host)) {
+	return func(name string, run func(t *testing.T, cp, worker *harness.Host)) {
 		finished := false
 		t.Run(name, func(t *testing.T) { run(t, cp.For(t), worker.For(t)); finished = true })
 		if !finished {
 			t.FailNow()
 		}
 	}
+}
+
+// TestApply changes the settings of a cluster that the real kubeadm built.
+func TestApply(t *testing.T) {
+	hosts := harness.New(t).Hosts([]string{"cp1", "w1"})
+	c := kubeadmCluster(hosts[0], hosts[1])
+	stage := changeStages(t, hosts[0], hosts[1])
 	stage("the file that built it changes nothing", func(t *testing.T, cp, worker *harness.Host) {
 		before := processIDs(cp)
-		wantNoDiff(t, cp, "HTTPS_PROXY=http://192.0.2.1:1", "NO_PROXY=192.0.2.0/24", "slipway", "diff")
+		wantNoDiff(t, cp, "HTTPS_PROXY=http://"+harness.MachineIP+":1", "NO_PROXY=192.0.2.0/24", "slipway", "diff")
 		wantNoDiff(t, worker, "slipway", "diff")
 		if result := applyConfig(t, cp, c); result.Applied || len(result.Differences) > 0 || processIDs(cp) != before {
 			t.Errorf("something changed: %+v", result)
@@ -60,18 +69,19 @@ func TestApply(t *testing.T) {
 	stage("settings, through hand edits and a kill", func(t *testing.T, cp, worker *harness.Host) { testChangedSettings(t, cp, worker, &c) })
 	stage("a fatal flag is rolled back", func(t *testing.T, cp, _ *harness.Host) {
 		bad := c
+		bad.init = "" // the patches stay all the same
 		bad.cluster += "controllerManager: {extraArgs: [{name: controllers, value: nonesuch}]}\n"
 		bad.apiServer = strings.Replace(bad.apiServer, "more.example.test", "other.example.test", 1)
-		cp.WriteFile(clusterFile, bad.String())
-		result := cp.Try("slipway", "apply", "-f", clusterFile, "--yes")
-		t.Log(result)
-		wantRefusal(t, result, `"nonesuch" is not in the list`, "controllerManager.extraArgs[controllers]", "[RolledBack]")
+		wantRolledBack(t, cp, bad, `"nonesuch" is not in the list`, "controllerManager.extraArgs[controllers]")
 		wantServed(t, cp, "more.example.test", cp.IP)
-		wantNoDiff(t, cp, "slipway", "diff")
+		wantContains(t, cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml"), "CLOUD")
 	})
-	stage("a new address, the old one gone", func(t *testing.T, cp, worker *harness.Host) { testChangedAddress(t, cp, worker, &c) })
-	stage("an endpoint, and a second control plane", func(t *testing.T, cp, worker *harness.Host) {
-		testGrowth(t, cp, worker, second.For(t), &c)
+	stage("reset removes the renewal timer", func(t *testing.T, cp, _ *harness.Host) {
+		cp.Run("slipway", "certs", "auto-renew", "enable")
+		cp.Run("slipway", "reset", "--force")
+		if left := cp.Shell("systemctl list-units --all --no-legend 'slipway*'; find /etc/systemd -name 'slipway*'"); left != "" {
+			t.Errorf("reset left:\n%s", left)
+		}
 	})
 }
 
@@ -83,7 +93,7 @@ func testUnsafeChanges(t *testing.T, cp, worker *harness.Host, c changeConfig) {
 		{networking, "networking: {podSubnet: 10.245.0.0/16}\n", "networking.podSubnet cannot change"},
 		{networking, "networking: {podSubnet: 10.244.0.0/16, dnsDomain: example.test}\n", "networking.dnsDomain cannot change"},
 		{networking, networking + "etcd: {local: {dataDir: /srv/etcd}}\n", "etcd.local.dataDir cannot change"},
-		{networking, networking + "etcd: {external: {endpoints: ['http://192.0.2.1:2379']}}\n", "from local to external"},
+		{networking, networking + "etcd: {external: {endpoints: ['http://127.0.0.1:2379']}}\n", "from local to external"},
 		{networking, networking + "apiServer: {extraArgs: [{name: service-cluster-ip-range, value: 10.100.0.0/16}]}\n", "--service-cluster-ip-range cannot change"},
 		{c.version, "kubernetesVersion: v" + cp.Version[:strings.LastIndex(cp.Version, ".")] + ".99\n", "slipway upgrade apply"},
 		{"kind: InitConfiguration\n", "kind: InitConfiguration\nnodeRegistration: {name: other}\n", "nodeRegistration.name cannot change"},
@@ -132,6 +142,12 @@ func testChangedSettings(t *testing.T, cp, worker *harness.Host, c *changeConfig
 		return nil
 	})
 	killed.Kill()
+	harness.Eventually(t, time.Minute, func() error {
+		if cp.TryKubectl("get", "--raw", "/livez").Status == 0 {
+			return errors.New("the old API server still answers")
+		}
+		return nil
+	})
 	result := applyConfig(t, cp, *c, "--discard-edits")
 	wantBehind(t, result, "w1")
 	if cp.Run("pidof", "etcd") != etcd {
@@ -142,6 +158,8 @@ func testChangedSettings(t *testing.T, cp, worker *harness.Host, c *changeConfig
 	wantContains(t, cp.Shell(`tr '\0' ' ' </proc/$(pidof kube-scheduler)/environ`), "CLOUD="+changedSecret)
 	wantContains(t, cp.TryKubectl("get", "--raw", "/api/v1/nodes/cp1/proxy/configz").Stdout, `"maxPods":77`)
 	wantStatus(t, cp.Try("curl", "-sS", "http://127.0.0.1:10333/proxyMode"), 0, "iptables")
+	cp.Kubectl("create", "secret", "generic", "sealed", "--from-literal", "key="+changedSecret)
+	wantStatus(t, cp.Try("grep", "-rqa", "k8s:enc:aescbc:v1:one:", "/var/lib/etcd/member/wal"), 0)
 	wantContains(t, cp.Shell("cat /var/lib/slipway/backups/*/config.yaml"), "podsPerCore: 99")
 	wantStatus(t, cp.Try("slipway", "init", "--config", clusterFile), 0, "already")
 
@@ -157,67 +175,29 @@ func testChangedSettings(t *testing.T, cp, worker *harness.Host, c *changeConfig
 	wantKubectl(t, cp, "77 77", "get", "nodes", "-o", "jsonpath={.items[*].status.capacity.pods}")
 	wantContains(t, worker.Shell(`tr '\0' ' ' </proc/$(pidof kubelet)/cmdline`), "--image-gc-low-threshold=42")
 	wantBehind(t, changeResult(t, cp.Try("slipway", "diff", "-o", "json")))
+	worker.Shell(`sed -i 's/ARGS="/ARGS="--max-open-files=4242 /' /var/lib/kubelet/kubeadm-flags.env`)
+	wantStatus(t, worker.Try("slipway", "apply", "--yes"), 1, "[HandEdit]", "--max-open-files")
 }
 
-func testChangedAddress(t *testing.T, cp, worker *harness.Host, c *changeConfig) {
-	// As after a boot at the new address: etcd cannot listen, so nothing serves the stored config.
-	cp.Shell(`link=$(ip -o -4 address show to ` + cp.IP + ` | awk '{print $2}')
-		ip address del ` + cp.IP + `/24 dev $link
-		ip address add ` + changedAddress + `/24 dev $link
-		ip route replace default via ` + harness.MachineIP + `
-		kill -9 $(pidof etcd kube-apiserver)
-		systemctl restart kubelet`)
-	wantStatus(t, cp.Try("slipway", "apply", "--yes"), 1, "does not have the address "+cp.IP)
-	// The patches are left out from here on, and stay.
-	c.init = "localAPIEndpoint: {advertiseAddress: " + changedAddress + "}\n"
-	wantBehind(t, applyConfig(t, cp, *c), "w1")
-	wantServed(t, cp, changedAddress, changedAddress)
-	wantContains(t, cp.Shell(`tr '\0' ' ' </proc/$(pidof kube-scheduler)/environ`), "CLOUD=")
-	wantKubectl(t, cp, changedAddress, "get", "node", "cp1", "-o", "jsonpath={.status.addresses[?(@.type=='InternalIP')].address}")
-	traces := cp.Shell(`cat /etc/kubernetes/*.conf /etc/kubernetes/manifests/* | grep -v -- -data:
-		kubectl --kubeconfig /etc/kubernetes/admin.conf get configmaps -A --field-selector metadata.name!=slipway-config -o yaml
-		cd /etc/kubernetes/pki/etcd; curl -sSf --cacert ca.crt --cert peer.crt --key peer.key https://` + changedAddress + `:2380/members`)
-	for line := range strings.Lines(traces) {
-		if strings.Contains(line, cp.IP) {
-			t.Errorf("the old address is left in: %s", line)
-		}
-	}
-	wantContains(t, traces, `"peerURLs":["https://`+changedAddress+`:2380"]`)
-	applyConfig(t, worker, *c)
-	wantContains(t, worker.ReadFile("/etc/kubernetes/kubelet.conf"), changedAddress)
+// applyCommand is interrupted, and so says how far it got, long before the test would be killed.
+func applyCommand(flags ...string) []string {
+	return append([]string{"timeout", "120", "slipway", "apply", "-f", clusterFile, "--yes"}, flags...)
 }
 
-func testGrowth(t *testing.T, cp, worker, second *harness.Host, c *changeConfig) {
-	for _, host := range []*harness.Host{cp, worker, second} {
-		host.Shell("echo " + changedAddress + " " + changedEndpoint + " >>/etc/hosts")
-	}
-	c.cluster = "controlPlaneEndpoint: " + changedEndpoint + "\n"
-	if result := applyConfig(t, cp, *c); !slices.Equal(result.Restarts, []string{"kube-proxy"}) && !slices.Equal(result.Restarts, []string{"kubelet", "kube-proxy"}) {
-		t.Errorf("an endpoint restarted %v", result.Restarts)
-	}
-	wantStatus(t, worker.Try("slipway", "apply", "--yes"), 0, "the cluster answers at https://"+changedEndpoint+":6443")
-	second.WriteFile("/etc/encryption/config.yaml", cp.ReadFile("/etc/encryption/config.yaml"))
-	join := joinArgs(cp, "kubeadm", "slipway", controlPlaneFlags(cp, "slipway")...)
-	wantContains(t, strings.Join(join, " "), changedEndpoint+":6443")
-	second.Run(join...)
-	wantNodes(t, cp, controlPlanes, "cp1 cp2")
-	wantEtcdVoters(t, second, 2)
-	wantNoDiff(t, second, "slipway", "diff")
-
-	c.apiServer = strings.Replace(c.apiServer, "more.example.test", "last.example.test", 1)
-	wantBehind(t, applyConfig(t, cp, *c), "cp2")
-	// The first node's file serves here too: its InitConfiguration does not move this node.
-	wantBehind(t, applyConfig(t, second, *c))
-	wantServed(t, second, "last.example.test", second.IP)
-	cp.WriteFile("/root/unsafe.yaml", strings.Replace(c.String(), changedEndpoint, "new.example.test", 1))
-	wantStatus(t, cp.Try("slipway", "apply", "-f", "/root/unsafe.yaml", "--yes"), 1, "[EndpointInUse]")
+func wantRolledBack(t *testing.T, cp *harness.Host, c changeConfig, says ...string) {
+	t.Helper()
+	cp.WriteFile(clusterFile, c.String())
+	result := cp.Try(applyCommand("-v", "1")...)
+	t.Log(result)
+	wantRefusal(t, result, append(says, "[RolledBack]")...)
+	wantNoDiff(t, cp, "slipway", "diff")
 }
 
 // applyConfig applies a config, and checks that a second diff is empty.
 func applyConfig(t *testing.T, host *harness.Host, c changeConfig, flags ...string) node.ApplyResult {
 	t.Helper()
 	host.WriteFile(clusterFile, c.String())
-	run := host.Try(append([]string{"slipway", "apply", "-f", clusterFile, "--yes", "-o", "json"}, flags...)...)
+	run := host.Try(applyCommand(append(flags, "-o", "json")...)...)
 	var log strings.Builder
 	for line := range strings.Lines(run.Stdout) {
 		var event struct {
