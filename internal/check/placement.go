@@ -78,27 +78,57 @@ func listNodes(ctx context.Context, client *kube.Client) ([]corev1.Node, error) 
 // PlacementOfManifests is Placement for files, and for the YAML and JSON files below folders, before they are installed.
 // With a nil client it finds only the use of retired labels and taints.
 func PlacementOfManifests(ctx context.Context, client *kube.Client, paths []string) (finding.List, error) {
-	var workloads []placement.Workload
-	var unread finding.List
-	for _, path := range paths {
-		files, err := manifestFiles(path)
-		if err != nil {
-			return nil, finding.Errorf(manifestCheck, "cannot read the manifests at %s", path).Quoting(err.Error()).
-				Next("name a YAML or JSON file, or a folder that holds some")
-		}
-		for _, file := range files {
-			found, problems := workloadsInFile(file)
-			workloads, unread = append(workloads, found...), append(unread, problems...)
-		}
+	manifests, unread, err := ReadManifests(paths)
+	if err != nil {
+		return nil, err
 	}
 	var nodes []corev1.Node
 	if client != nil {
-		var err error
 		if nodes, err = listNodes(ctx, client); err != nil {
 			return nil, err
 		}
 	}
-	return append(unread, placement.Check(nodes, workloads)...), nil
+	return append(unread, PlacementOn(nodes, manifests)...), nil
+}
+
+// PlacementOn tries the workloads among manifests against nodes, which need not exist yet.
+func PlacementOn(nodes []corev1.Node, manifests []Manifest) finding.List {
+	var workloads []placement.Workload
+	var unread finding.List
+	for _, manifest := range manifests {
+		found, err := placement.In(manifest.Object)
+		if err != nil {
+			unread = append(unread, unreadManifest(manifest.File, manifest.Place, err))
+		}
+		for _, w := range found {
+			w.Source = manifest.Place
+			workloads = append(workloads, w)
+		}
+	}
+	return append(unread, placement.Check(nodes, workloads)...)
+}
+
+// Manifest is one document of a file.
+type Manifest struct {
+	Object *unstructured.Unstructured
+	// Place is the file and the line.
+	File, Place string
+}
+
+// ReadManifests reads files, and the YAML and JSON files below folders. It warns of each document that it cannot read.
+func ReadManifests(paths []string) (manifests []Manifest, unread finding.List, err error) {
+	for _, path := range paths {
+		files, err := manifestFiles(path)
+		if err != nil {
+			return nil, nil, finding.Errorf(manifestCheck, "cannot read the manifests at %s", path).Quoting(err.Error()).
+				Next("name a YAML or JSON file, or a folder that holds some")
+		}
+		for _, file := range files {
+			found, problems := manifestsInFile(file)
+			manifests, unread = append(manifests, found...), append(unread, problems...)
+		}
+	}
+	return manifests, unread, nil
 }
 
 func manifestFiles(path string) ([]string, error) {
@@ -123,12 +153,13 @@ func manifestFiles(path string) ([]string, error) {
 	return files, err
 }
 
-// workloadsInFile warns of each document that it cannot read, and goes on with the others.
-func workloadsInFile(path string) (workloads []placement.Workload, unread finding.List) {
-	skip := func(place string, err error) {
-		unread = append(unread, finding.Warnf(manifestCheck, "a manifest in %s cannot be read, and was not checked", path).Quoting(err.Error()).At(place).
-			Next("correct it; render a chart or a template first"))
-	}
+func unreadManifest(path, place string, err error) finding.Finding {
+	return finding.Warnf(manifestCheck, "a manifest in %s cannot be read, and was not checked", path).Quoting(err.Error()).At(place).
+		Next("correct it; render a chart or a template first")
+}
+
+func manifestsInFile(path string) (manifests []Manifest, unread finding.List) {
+	skip := func(place string, err error) { unread = append(unread, unreadManifest(path, place, err)) }
 	content, err := os.ReadFile(path)
 	if err != nil {
 		skip(path, err)
@@ -142,21 +173,14 @@ func workloadsInFile(path string) (workloads []placement.Workload, unread findin
 			if !errors.Is(err, io.EOF) {
 				skip(place, err)
 			}
-			return workloads, unread
+			return manifests, unread
 		}
 		line += bytes.Count(document, []byte("\n")) + 1
 		var object unstructured.Unstructured
 		if err := yaml.Unmarshal(document, &object.Object); err != nil {
 			skip(place, err)
-			continue
-		}
-		found, err := placement.In(&object)
-		if err != nil {
-			skip(place, err)
-		}
-		for _, w := range found {
-			w.Source = place
-			workloads = append(workloads, w)
+		} else if len(object.Object) > 0 {
+			manifests = append(manifests, Manifest{Object: &object, File: path, Place: place})
 		}
 	}
 }

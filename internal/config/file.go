@@ -37,6 +37,7 @@ type File struct {
 	Settings           *Settings
 	Fleet              *Fleet
 
+	text    []byte
 	sources map[string]*source
 	// incomplete is set when a document could not be read far enough to tell its kind.
 	incomplete bool
@@ -45,6 +46,9 @@ type File struct {
 	// controlPlaneTimeout is v1beta3's apiServer.timeoutForControlPlane, which moves to another document.
 	controlPlaneTimeout *metav1.Duration
 }
+
+// Text is the file as it was read.
+func (f *File) Text() []byte { return f.text }
 
 // source remembers where one document's fields were written.
 type source struct {

@@ -26,7 +26,7 @@ type loader struct {
 }
 
 func load(name string, data []byte, stored bool) (*File, finding.List) {
-	l := &loader{file: &File{Name: name, sources: map[string]*source{}}, stored: stored}
+	l := &loader{file: &File{Name: name, text: data, sources: map[string]*source{}}, stored: stored}
 	if exceeded := l.read(data); exceeded != "" {
 		return &File{Name: name, sources: map[string]*source{}}, finding.List{
 			finding.Errorf(Invalid, "%s %s, which is past the limit", name, exceeded).

@@ -122,6 +122,12 @@ func (r report) sharedByHosts() {
 		refuse(JoinKind, "controlPlane", join.ControlPlane != nil, "remove it; here this document describes the workers, and the InitConfiguration the control planes")
 		refuse(JoinKind, "dryRun", join.DryRun, "remove it, and run `apply --dry-run`")
 	}
+	if upgrade := r.file.Upgrade; upgrade != nil {
+		refuse(UpgradeKind, "apply.kubernetesVersion", upgrade.Apply.KubernetesVersion != "", "move it to the ClusterConfiguration")
+		refuse(UpgradeKind, "apply.skipPhases", upgrade.Apply.SkipPhases != nil, "remove it; a fleet is upgraded whole")
+		refuse(UpgradeKind, "apply.patches", upgrade.Apply.Patches != nil, "move it to the InitConfiguration or the JoinConfiguration")
+		refuse(UpgradeKind, "node", r.file.Place(UpgradeKind, "node") != "", "move its settings to apply, which counts for every host")
+	}
 	if cluster := r.file.Cluster; cluster != nil && release.IsLabel(cluster.KubernetesVersion) {
 		r.about(ClusterKind).fail("kubernetesVersion", is(cluster.KubernetesVersion, "a label, which could upgrade the fleet unasked"), "name a version such as "+release.Reference)
 	}

@@ -22,6 +22,13 @@ func (id ID) String() string { return strconv.FormatUint(uint64(id), 16) }
 // MarshalText keeps an ID exact in JSON, whose numbers hold only 53 bits.
 func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
 
+// UnmarshalText undoes MarshalText.
+func (id *ID) UnmarshalText(text []byte) error {
+	number, err := strconv.ParseUint(string(text), 16, 64)
+	*id = ID(number)
+	return err
+}
+
 // Member is one entry of etcd's member list.
 type Member struct {
 	ID ID `json:"id"`

@@ -37,7 +37,9 @@ func New(in io.Reader, out, err io.Writer) *Printer {
 // Event is one line of JSON output.
 type Event struct {
 	// Type is progress, change, step, finding or result.
-	Type    string           `json:"type"`
+	Type string `json:"type"`
+	// Host is set in a fleet's events.
+	Host    string           `json:"host,omitempty"`
 	Step    string           `json:"step,omitempty"`
 	Message string           `json:"message,omitempty"`
 	Diff    string           `json:"diff,omitempty"`
