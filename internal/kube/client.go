@@ -134,12 +134,6 @@ func (c *Client) Patch(ctx context.Context, path Path, kind types.PatchType, pat
 	return err
 }
 
-// PutText sets one of a server's plain-text endpoints, such as its log level.
-func (c *Client) PutText(ctx context.Context, path Path, text string) error {
-	_, err := c.do(ctx, http.MethodPut, path, "text/plain", []byte(text))
-	return err
-}
-
 // Delete removes an object, and in the background what it owns.
 func (c *Client) Delete(ctx context.Context, path Path) error {
 	_, err := c.do(ctx, http.MethodDelete, path.with("propagationPolicy", "Background"), "", nil)

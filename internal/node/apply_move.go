@@ -51,12 +51,7 @@ func (a *applyRun) moveSteps() []plan.Step {
 		if err != nil {
 			return nil, err
 		}
-		pause := plan.Action{Name: "stop the kubelet", Owes: []string{owedKubelet}, Do: func(ctx context.Context) error {
-			if !a.addressGone {
-				a.roll.narrateShutdown(ctx, v, a.running)
-			}
-			return service.Stop(ctx)
-		}}
+		pause := plan.Action{Name: "stop the kubelet", Owes: []string{owedKubelet}, Do: service.Stop}
 		return slices.Concat([]plan.Change{pause}, stops, manifests), nil
 	}}}
 }

@@ -201,8 +201,7 @@ func (r *roll) planStop(ctx context.Context, v plan.View, component string) ([]p
 	if err != nil {
 		return nil, err
 	}
-	switch component {
-	case layout.Etcd:
+	if component == layout.Etcd {
 		if err := r.checkQuorum(ctx, v); err != nil {
 			return nil, err
 		}
@@ -211,8 +210,6 @@ func (r *roll) planStop(ctx context.Context, v plan.View, component string) ([]p
 				return nil, err
 			}
 		}
-	case layout.APIServer:
-		changes = append(changes, plan.Action{Do: func(ctx context.Context) error { r.narrateShutdown(ctx, v, r.previous); return nil }})
 	}
 	if !differs {
 		return append(changes, restartStaticPod(r.spec, component)), nil

@@ -7,7 +7,6 @@ import (
 
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
-	"slipway/internal/layout"
 	"slipway/internal/plan"
 )
 
@@ -48,9 +47,6 @@ func (r *roll) rollBack(ctx context.Context) error {
 	before := map[string][]byte{}
 	for _, component := range r.components() {
 		before[component], _ = v.ReadFile(spec.Layout.Manifest(component))
-	}
-	if v.Wrote(spec.Layout.Manifest(layout.APIServer)) {
-		r.narrateShutdown(ctx, v, r.spec)
 	}
 	if err := r.session.RollbackFiles(); err != nil {
 		return err

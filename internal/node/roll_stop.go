@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -102,22 +101,6 @@ func retire(ctx context.Context, v plan.View, spec *config.Spec, component strin
 	})
 }
 
-// narrateShutdown makes the running API server log the stages of its shutdown. The setting ends with the process.
-// A server that refuses, as one without profiling does, gets blindDrain.
-func (r *roll) narrateShutdown(ctx context.Context, v plan.View, spec *config.Spec) {
-	if pod := readManifest(v, spec.Layout, layout.APIServer); pod != nil {
-		flag, _ := render.Flag(pod, "v")
-		if level, _ := strconv.Atoi(flag); level > 0 {
-			return
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	if client, err := r.client(spec); err == nil {
-		_ = client.PutText(ctx, "/debug/flags/v", "1")
-	}
-}
-
 // cutWatches ends an API server once its shutdown waits for nothing but open watches, which never end by
 // themselves. It sends no signal before then, and none to another component. Call the result to stop it.
 func cutWatches(ctx context.Context, l layout.Layout, runtime *cri.Runtime, container cri.Container) (stop func()) {
@@ -159,7 +142,8 @@ func (s *shutdown) drained(lines []string, now time.Time) bool {
 	logged := func(text string) bool {
 		return slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, text) })
 	}
-	s.narrated = s.narrated || logged(`"[graceful-termination] shutdown event"`)
+	// Only a server that started with --v=1 or more logs this and the drain. A level raised later brings other stages alone.
+	s.narrated = s.narrated || logged(`shutdown event" name="NotAcceptingNewRequest"`)
 	if s.closed.IsZero() && logged("] Stopped listening on ") {
 		s.closed = now
 	}
