@@ -110,6 +110,11 @@ func (s *session) exitTrouble(ctx context.Context, pod staticPod, containers []c
 		found.Finding = found.Quoting(last.says)
 	}
 	found.Finding = found.Next("%s%s", exitRemedy(last, found.SetBy != ""), s.again())
+	if slices.Contains(needs(pod.component), layout.APIServer) && notUpYet.MatchString(last.says) {
+		// It exits whenever it loses its lease, so its own settings are the last place to look.
+		found.Summary = fmt.Sprintf("%s has exited (%s) because it cannot use the API server", pod.component, last.describe())
+		found.Finding = found.Next("see to the API server and etcd first; if they are healthy, its log is %s", last.container.LogPath)
+	}
 	if last.container.Finished.Before(s.Since) && !pod.hasBadFlag(last.says) {
 		s.judgeOldExit(ctx, &found, pod, last)
 	}

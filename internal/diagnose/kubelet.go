@@ -30,7 +30,7 @@ func (s *session) kubeletHealthURL() string {
 	}
 	address, port := settings.HealthzBindAddress, strconv.Itoa(settings.HealthzPort)
 	flags, _ := os.ReadFile(s.Spec.Layout.KubeletFlags()) // without the file there are no flags
-	for _, flag := range render.ParseKubeletFlags(flags) {
+	for _, flag := range render.ParseKubeletFlagsOn(s.Spec.Layout, flags) {
 		switch flag.Name {
 		case "healthz-port":
 			port = flag.Value

@@ -148,6 +148,9 @@ func (s *session) podUnhealthy(ctx context.Context, component, verdict string, c
 	running, _ := s.running(ctx, pod) // without the runtime there is only less to quote
 	if running.ID == "" {
 		found.Summary += ", and the kubelet has not started it"
+		if age := time.Since(pod.written); s.afterwards && age >= 0 && age < time.Minute {
+			return found.Next("its manifest changed %s ago, and the kubelet may not have acted on that yet; look again in a minute", age.Round(time.Second))
+		}
 		if s.service == nil {
 			return found.Next("read the kubelet's log")
 		}

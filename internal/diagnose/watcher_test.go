@@ -413,3 +413,14 @@ func TestExamine(t *testing.T) {
 		}
 	}
 }
+
+func TestExamineBlamesNeitherTheVictimNorAFreshEdit(t *testing.T) {
+	n := newNode(t)
+	n.manifest(layout.Scheduler, time.Hour)
+	n.exited(layout.Scheduler, time.Minute, failed("leaderelection lost"))
+	n.says(n.watcher.Examine(t.Context(), layout.Scheduler), "cannot use the API server", "see to the API server")
+	n.manifest(layout.APIServer, 5*time.Second)
+	n.says(n.watcher.Examine(t.Context(), layout.APIServer), "may not have acted")
+	n.manifest(layout.APIServer, time.Hour)
+	n.says(n.watcher.Examine(t.Context(), layout.APIServer), "staticPodPath")
+}

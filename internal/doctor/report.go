@@ -89,7 +89,7 @@ func (r *report) addFiles(n Node) {
 	}
 	content, err := os.ReadFile(spec.Layout.KubeletFlags())
 	var flags strings.Builder
-	for _, flag := range render.ParseKubeletFlags(content) {
+	for _, flag := range render.ParseKubeletFlagsOn(spec.Layout, content) {
 		flag = r.StripKubeletFlag(flag)
 		fmt.Fprintf(&flags, "--%s=%s\n", flag.Name, flag.Value)
 	}

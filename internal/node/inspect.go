@@ -44,7 +44,7 @@ func Inspect(ctx context.Context, program, kubeconfig string) (Inspected, error)
 	controlPlane := slices.ContainsFunc(diagnose.StaticPods(), hasManifest)
 	if !controlPlane && !present(l.KubeletConfig()) && !present(l.Kubeconfig(layout.KubeletConf)) {
 		return Inspected{}, finding.Errorf("", "this machine is not a node: it has neither %s nor %s", l.Kubeconfig(layout.KubeletConf), l.KubeletConfig()).
-			Next("to check it before it becomes one, run `%s init phase preflight`", program)
+			Next("to check it before it becomes one, add --dry-run to its `%s join` command, or to init on the first node", program)
 	}
 	local, err := ReadLocal(ctx, program)
 	if err != nil && local.Facts.Hostname == "" {

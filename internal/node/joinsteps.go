@@ -132,7 +132,7 @@ func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster found
 	}
 	// The kubelet notices a new manifest at once only in a folder that was there when it started.
 	if dir := spec.Layout.ManifestsDir(); !exists(dir) {
-		changes = append(changes, plan.Action{Name: "make " + dir, Do: func(context.Context) error { return os.MkdirAll(dir, 0o700) }})
+		changes = append(changes, plan.Action{Name: "make " + dir, Do: func(context.Context) error { return atomicfile.PrivateDir(dir) }})
 	}
 	// Windows ignores the mode that the kubelet gives its keys: they get their folder's ACL.
 	if dir := path.Dir(spec.Layout.KubeletClientCert()); spec.Layout.Windows() && !v.Exists(kubeletConf) {
