@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
@@ -22,7 +21,7 @@ var errChecksum = errors.New("does not match its checksum")
 
 // Export writes the bundle as one tar file, the manifest first. The same bundle gives the same bytes.
 func (b *Bundle) Export(ctx context.Context, path string) error {
-	manifest, err := b.encode()
+	manifest, err := b.Encode()
 	if err != nil {
 		return err
 	}
@@ -32,7 +31,7 @@ func (b *Bundle) Export(ctx context.Context, path string) error {
 	}
 	err = atomicfile.Stream(path, 0o644, func(w io.Writer) error {
 		archive := tar.NewWriter(w)
-		if err := archive.WriteHeader(&tar.Header{Name: manifestName, Mode: 0o644, Size: int64(len(manifest))}); err != nil {
+		if err := archive.WriteHeader(&tar.Header{Name: ManifestName, Mode: 0o644, Size: int64(len(manifest))}); err != nil {
 			return err
 		}
 		if _, err := archive.Write(manifest); err != nil {
@@ -55,19 +54,14 @@ func (b *Bundle) Export(ctx context.Context, path string) error {
 }
 
 func (b *Bundle) exportFile(ctx context.Context, archive *tar.Writer, file File) error {
-	content, err := os.Open(filepath.Join(b.Dir, file.Path))
-	if err != nil {
-		return err
-	}
-	defer content.Close()
 	if err := archive.WriteHeader(&tar.Header{Name: file.Path, Mode: int64(file.mode()), Size: file.Size}); err != nil {
 		return err
 	}
-	return file.copyChecked(archive, interruptible{ctx, content})
+	return b.copy(ctx, archive, file)
 }
 
 func (f File) mode() fs.FileMode {
-	if strings.HasPrefix(f.Path, "bin/") {
+	if len(f.Images) == 0 {
 		return 0o755
 	}
 	return 0o644
@@ -101,7 +95,7 @@ func Open(ctx context.Context, path string, options Options) (*Bundle, error) {
 	if want := options.Arch; want != "" && want != held.Arch {
 		return nil, finding.Errorf("", "%s is for %s, not %s", path, held.Arch, want).Next("create a bundle with --arch %s", want)
 	}
-	manifest, err := held.encode()
+	manifest, err := held.Encode()
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +115,7 @@ func Open(ctx context.Context, path string, options Options) (*Bundle, error) {
 			if err != nil {
 				return err
 			}
-			return atomicfile.Write(filepath.Join(dir, manifestName), manifest, 0o644)
+			return atomicfile.Write(filepath.Join(dir, ManifestName), manifest, 0o644)
 		},
 	})
 }
@@ -144,14 +138,14 @@ func openArchive(path string) (_ *archiveReader, err error) {
 		}
 	}()
 	archive := tar.NewReader(file)
-	if header, err := archive.Next(); err != nil || header.Name != manifestName || header.Size > maxManifestSize {
+	if header, err := archive.Next(); err != nil || header.Name != ManifestName || header.Size > maxManifestSize {
 		return nil, notABundle(path)
 	}
 	content, err := io.ReadAll(archive)
 	if err != nil {
-		return nil, damaged(path, fmt.Errorf("%s: %w", manifestName, err))
+		return nil, damaged(path, fmt.Errorf("%s: %w", ManifestName, err))
 	}
-	manifest, err := parseManifest(content, path)
+	manifest, err := ParseManifest(content, path)
 	if err != nil {
 		return nil, err
 	}

@@ -66,7 +66,7 @@ func tarOf(t *testing.T, members ...string) []byte {
 func TestBadArchivesAreRefused(t *testing.T) {
 	const manifest = `{"formatVersion": 1, "files": [{"path": "bin/kubelet", "size": 3,
 		"sha256": "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"}]}`
-	good := tarOf(t, manifestName, manifest, "bin/kubelet", "abc")
+	good := tarOf(t, ManifestName, manifest, "bin/kubelet", "abc")
 	for _, c := range []struct {
 		name    string
 		content []byte
@@ -74,15 +74,15 @@ func TestBadArchivesAreRefused(t *testing.T) {
 	}{
 		{"empty", nil, "is not a slipway bundle"},
 		{"another tar", tarOf(t, "README", "text"), "is not a slipway bundle"},
-		{"an image archive", tarOf(t, manifestName, `[{"Config": "c"}]`), "is not a slipway bundle"},
-		{"newer format", tarOf(t, manifestName, `{"formatVersion": 2, "files": {}}`), "has bundle format 2"},
-		{"no files", tarOf(t, manifestName, `{"formatVersion": 1}`), "lists no files"},
+		{"an image archive", tarOf(t, ManifestName, `[{"Config": "c"}]`), "is not a slipway bundle"},
+		{"newer format", tarOf(t, ManifestName, `{"formatVersion": 2, "files": {}}`), "has bundle format 2"},
+		{"no files", tarOf(t, ManifestName, `{"formatVersion": 1}`), "lists no files"},
 		{"cut short", good[:bytes.Index(good, []byte("abc\x00"))+1], "bin/kubelet: unexpected EOF"},
-		{"changed", tarOf(t, manifestName, manifest, "bin/kubelet", "abd"), "bin/kubelet does not match its checksum"},
-		{"missing", tarOf(t, manifestName, manifest), "bin/kubelet is missing"},
-		{"extra", tarOf(t, manifestName, manifest, "bin/kubelet", "abc", "bin/sh", "x"), `"bin/sh" is not a file that the manifest describes`},
-		{"repeated", tarOf(t, manifestName, manifest, "bin/kubelet", "abc", "bin/kubelet", "abd"), `"bin/kubelet" is not a file`},
-		{"outside", tarOf(t, manifestName, strings.Replace(manifest, "bin/", "bin/../../", 1), "bin/../../kubelet", "abc"), "invalid or repeated path"},
+		{"changed", tarOf(t, ManifestName, manifest, "bin/kubelet", "abd"), "bin/kubelet does not match its checksum"},
+		{"missing", tarOf(t, ManifestName, manifest), "bin/kubelet is missing"},
+		{"extra", tarOf(t, ManifestName, manifest, "bin/kubelet", "abc", "bin/sh", "x"), `"bin/sh" is not a file that the manifest describes`},
+		{"repeated", tarOf(t, ManifestName, manifest, "bin/kubelet", "abc", "bin/kubelet", "abd"), `"bin/kubelet" is not a file`},
+		{"outside", tarOf(t, ManifestName, strings.Replace(manifest, "bin/", "bin/../../", 1), "bin/../../kubelet", "abc"), "invalid or repeated path"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			file, options := filepath.Join(t.TempDir(), "k8s.tar"), Options{CacheDir: t.TempDir()}

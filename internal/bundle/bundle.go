@@ -31,6 +31,7 @@ const DefaultVersion = release.Reference
 const (
 	cacheVariable         = "SLIPWAY_CACHE"
 	releaseMirrorVariable = "SLIPWAY_RELEASE_MIRROR"
+	runtimeMirrorVariable = "SLIPWAY_RUNTIME_MIRROR"
 	imageMirrorVariable   = "SLIPWAY_IMAGE_MIRROR"
 )
 
@@ -45,7 +46,9 @@ type Options struct {
 	CacheDir string
 	// ReleaseMirror is a URL that stands in for https://dl.k8s.io.
 	ReleaseMirror string
-	// ImageMirror is a HOST[/PATH] that stands in for registry.k8s.io. The images keep their usual names.
+	// RuntimeMirror is a URL that stands in for https://github.com. The default is ReleaseMirror, where that is set.
+	RuntimeMirror string
+	// ImageMirror is a HOST[/PATH] that stands in for registry.k8s.io and docker.io. The images keep their usual names.
 	ImageMirror string
 	// Progress gets a line at a time, and none when the bundle is already in the cache.
 	Progress func(string)
@@ -54,8 +57,10 @@ type Options struct {
 // Bundle is a folder in the cache. Its files are shared with other bundles: never write to them.
 type Bundle struct {
 	Manifest
-	// Dir holds manifest.json, bin and images.
+	// Dir holds manifest.json, bin, cni and images. It is empty for a tar file that Load has read.
 	Dir string
+
+	elsewhere map[string]place
 }
 
 // Image is an archive that `ctr images import` reads.
@@ -105,7 +110,7 @@ func DefaultSource() string {
 // Ensure returns a bundle from the cache, first making the parts that are not there.
 // Any number of callers and processes may run it at once.
 func Ensure(ctx context.Context, options Options) (*Bundle, error) {
-	mirrored := options.ReleaseMirror != "" || options.ImageMirror != ""
+	mirrored := options.ReleaseMirror != "" || options.RuntimeMirror != "" || options.ImageMirror != ""
 	if options.Source == "" {
 		options.Source = DefaultSource()
 		if mirrored {
@@ -157,10 +162,10 @@ type part struct {
 	from entry
 }
 
-func binaryPart(name string, from entry) part { return part{File{Path: "bin/" + name}, from} }
+func binaryPart(name string, from entry) part { return part{File{Path: ProgramsFolder + name}, from} }
 
 func imagePart(component string, names []string, from entry) part {
-	return part{File{Path: "images/" + component + ".tar", Images: names}, from}
+	return part{File{Path: imagePath(component), Images: names}, from}
 }
 
 // assembly is the entry that links the parts into one folder and writes their manifest.
@@ -184,17 +189,17 @@ func assembly(c *cache, options Options, parts []part) entry {
 				if err := link(c.path(p.from, filepath.Base(p.file.Path)), filepath.Join(dir, p.file.Path)); err != nil {
 					return err
 				}
-				if err := p.file.measure(dir); err != nil {
+				if err := p.file.measure(filepath.Join(dir, p.file.Path)); err != nil {
 					return err
 				}
 				manifest.Files = append(manifest.Files, p.file)
 			}
-			slices.SortFunc(manifest.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
-			encoded, err := manifest.encode()
+			slices.SortFunc(manifest.Files, byPath)
+			encoded, err := manifest.Encode()
 			if err != nil {
 				return err
 			}
-			return atomicfile.Write(filepath.Join(dir, manifestName), encoded, 0o644)
+			return atomicfile.Write(filepath.Join(dir, ManifestName), encoded, 0o644)
 		},
 	}
 }
@@ -210,13 +215,5 @@ func (c *cache) bundle(ctx context.Context, e entry) (*Bundle, error) {
 	if err := c.ensure(ctx, e); err != nil {
 		return nil, err
 	}
-	content, err := os.ReadFile(c.path(e, manifestName))
-	if err != nil {
-		return nil, err
-	}
-	manifest, err := parseManifest(content, c.path(e))
-	if err != nil {
-		return nil, err
-	}
-	return &Bundle{Manifest: manifest, Dir: c.path(e)}, nil
+	return Load(c.path(e))
 }

@@ -25,13 +25,14 @@ func debianPackages() entry {
 		doing: "downloading " + strings.Join(packages, ", ") + " from Debian",
 		fill: func(ctx context.Context, dir string) error {
 			return inScratch(dir, func(scratch string) error {
-				return unpackDebian(ctx, packages, scratch, filepath.Join(dir, "root"))
+				return unpackDebian(ctx, append([]string{"install", "--download-only", "--no-install-recommends"}, packages...), scratch, filepath.Join(dir, "root"))
 			})
 		},
 	}
 }
 
-func unpackDebian(ctx context.Context, packages []string, scratch, root string) error {
+// unpackDebian unpacks the packages that these arguments make apt-get fetch.
+func unpackDebian(ctx context.Context, fetch []string, scratch, root string) error {
 	lists, archives, status := filepath.Join(scratch, "lists"), filepath.Join(scratch, "archives"), filepath.Join(scratch, "status")
 	err := errors.Join(os.MkdirAll(filepath.Join(lists, "partial"), 0o755), os.MkdirAll(filepath.Join(archives, "partial"), 0o755),
 		os.WriteFile(status, nil, 0o644))
@@ -44,8 +45,8 @@ func unpackDebian(ctx context.Context, packages []string, scratch, root string) 
 		"-o", "Dir::Cache=" + scratch, "-o", "Dir::Cache::archives=" + archives,
 		"-o", "Debug::NoLocking=true", "-o", "Acquire::Languages=none", "-o", "Acquire::GzipIndexes=false",
 	}
-	for _, args := range [][]string{{"update"}, append([]string{"install", "--download-only", "--no-install-recommends"}, packages...)} {
-		if err := run(ctx, scratch, nil, "apt-get", slices.Concat(private, args)...); err != nil {
+	for _, args := range [][]string{{"update"}, fetch} {
+		if err := run(ctx, archives, nil, "apt-get", slices.Concat(private, args)...); err != nil {
 			return err
 		}
 	}
@@ -70,7 +71,7 @@ func multiarch() string {
 
 // find returns the real file behind a program's or a library's name.
 func (r debianRoot) find(name string) (string, error) {
-	for _, dir := range []string{"usr/lib/" + multiarch(), "lib/" + multiarch(), "usr/sbin", "sbin", "usr/bin", "bin"} {
+	for _, dir := range []string{"usr/lib/" + multiarch(), "lib/" + multiarch(), "usr/sbin", "sbin", "usr/bin", "bin", "usr/lib/cni"} {
 		file := filepath.Join(string(r), dir, name)
 		// An absolute link means a file in this folder, not one of the machine.
 		if target, err := os.Readlink(file); err == nil && filepath.IsAbs(target) {

@@ -7,15 +7,20 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 
 	"slipway/internal/finding"
 )
 
+const formatVersion = 1
+
+// The names inside a bundle.
 const (
-	manifestName  = "manifest.json"
-	formatVersion = 1
+	ManifestName   = "manifest.json"
+	ProgramsFolder = "bin/"
+	PluginsFolder  = "cni/"
+	// Slipway is the one program that only an exported bundle has.
+	Slipway = "slipway"
 )
 
 // Manifest says what a bundle holds.
@@ -32,7 +37,7 @@ type Manifest struct {
 
 // File is a binary or an image archive.
 type File struct {
-	// Path is bin/NAME or images/NAME.tar.
+	// Path is bin/NAME, cni/NAME or images/NAME.tar.
 	Path   string `json:"path"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
@@ -48,15 +53,17 @@ func (m Manifest) Size() (total int64) {
 	return total
 }
 
-func (m Manifest) encode() ([]byte, error) {
+// Encode is the content of manifest.json.
+func (m Manifest) Encode() ([]byte, error) {
 	encoded, err := json.MarshalIndent(m, "", "  ")
 	return append(encoded, '\n'), err
 }
 
-// Paths become file names on the machine that opens the bundle, so only these two shapes pass.
-var filePath = regexp.MustCompile(`^(bin|images)/[a-z0-9][a-z0-9._-]*$`)
+// Paths become file names on the machine that opens the bundle, so only these shapes pass.
+var filePath = regexp.MustCompile(`^(bin|cni|images)/[a-z0-9][a-z0-9._-]*$`)
 
-func parseManifest(content []byte, origin string) (Manifest, error) {
+// ParseManifest reads a manifest.json. Errors call it origin.
+func ParseManifest(content []byte, origin string) (Manifest, error) {
 	// The version is read alone, because another format may give the other fields other types.
 	var head struct {
 		FormatVersion int `json:"formatVersion"`
@@ -70,15 +77,15 @@ func parseManifest(content []byte, origin string) (Manifest, error) {
 	}
 	var m Manifest
 	if err := json.Unmarshal(content, &m); err != nil {
-		return Manifest{}, damaged(origin, fmt.Errorf("%s: %w", manifestName, err))
+		return Manifest{}, damaged(origin, fmt.Errorf("%s: %w", ManifestName, err))
 	}
 	if len(m.Files) == 0 {
-		return Manifest{}, damaged(origin, fmt.Errorf("%s lists no files", manifestName))
+		return Manifest{}, damaged(origin, fmt.Errorf("%s lists no files", ManifestName))
 	}
 	seen := map[string]bool{}
 	for _, file := range m.Files {
 		if !filePath.MatchString(file.Path) || seen[file.Path] {
-			return Manifest{}, damaged(origin, fmt.Errorf("%s lists the invalid or repeated path %q", manifestName, file.Path))
+			return Manifest{}, damaged(origin, fmt.Errorf("%s lists the invalid or repeated path %q", ManifestName, file.Path))
 		}
 		seen[file.Path] = true
 	}
@@ -93,9 +100,9 @@ func damaged(origin string, cause error) error {
 	return finding.Errorf("", "%s is damaged: %v", origin, cause).Next("copy the bundle again, or create it anew")
 }
 
-// measure fills in the size and checksum of the file below dir.
-func (f *File) measure(dir string) error {
-	content, err := os.Open(filepath.Join(dir, f.Path))
+// measure fills in the size and checksum of the content at path.
+func (f *File) measure(path string) error {
+	content, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ const (
 	kubeProxy = "kube-proxy"
 	coreDNS   = "coredns"
 	pause     = "pause"
+	haproxy   = "haproxy"
 )
 
 func packagesParts(c *cache, options Options, images []wantedImage) ([]part, error) {
@@ -40,7 +41,7 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 	kubernetes := condaKubernetes(options.Version, binaries)
 	sleeper := goProgram{name: pause, main: pauseSource}.entry()
 
-	var parts []part
+	parts := debianRuntime()
 	for _, binary := range binaries {
 		parts = append(parts, binaryPart(binary, kubernetes))
 	}
@@ -68,7 +69,7 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 	}
 	return append(parts,
 		standIn{component: "busybox", names: []string{BusyboxImage}, program: pause, from: sleeper}.part(c),
-		standIn{component: "haproxy", names: []string{HAProxyImage}, program: "haproxy"}.part(c),
+		standIn{component: haproxy, names: []string{HAProxyImage}, program: haproxy}.part(c),
 	), nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"slipway/internal/atomicfile"
+	"slipway/internal/config"
 	"slipway/internal/finding"
 )
 
@@ -30,25 +32,26 @@ func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 		return nil, finding.Errorf("", "Kubernetes has no Linux release for the architecture %q", options.Arch).
 			Next("use one of %s", strings.Join(known, ", "))
 	}
-	releases, err := url.Parse(cmp.Or(options.ReleaseMirror, os.Getenv(releaseMirrorVariable), officialReleases))
-	if err != nil || releases.Host == "" || (releases.Scheme != "http" && releases.Scheme != "https") {
-		// The value is not quoted: it may hold a password.
-		return nil, finding.Errorf("", "the release mirror is not an http or https URL").
-			Next("give --release-mirror or %s a URL such as https://mirror.example.com/kubernetes", releaseMirrorVariable)
+	releases, err := serverAt(cmp.Or(options.ReleaseMirror, os.Getenv(releaseMirrorVariable), officialReleases), "--release-mirror", releaseMirrorVariable)
+	if err != nil {
+		return nil, err
 	}
-	var parts []part
+	parts, err := upstreamRuntime(options)
+	if err != nil {
+		return nil, err
+	}
 	for _, binary := range nodeBinaries() {
-		address := releases.JoinPath("release", options.Version, "bin", "linux", options.Arch, binary)
+		address := releases.base.JoinPath("release", options.Version, "bin", "linux", options.Arch, binary)
 		parts = append(parts, binaryPart(binary, entry{
 			key:   cacheKey(binary+"-"+options.Version, address.Redacted()),
 			doing: "downloading " + address.Redacted(),
 			fill: func(ctx context.Context, dir string) error {
-				return download(ctx, address, filepath.Join(dir, binary))
+				return releases.download(ctx, address, address.JoinPath("..", binary+".sha256"), filepath.Join(dir, binary))
 			},
 		}))
 	}
 	mirror := cmp.Or(options.ImageMirror, os.Getenv(imageMirrorVariable))
-	for _, image := range images {
+	for _, image := range append(slices.Clone(images), wantedImage{component: haproxy, name: config.DefaultBalancerImage}) {
 		from, err := mirrored(image.name, mirror)
 		if err != nil {
 			return nil, err
@@ -69,16 +72,41 @@ func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 	return parts, nil
 }
 
-var sha256Hex = regexp.MustCompile(`^[0-9a-fA-F]{64}\b`)
+// server is where files are downloaded from, with the flag and the variable that name another.
+type server struct {
+	base           *url.URL
+	flag, variable string
+}
 
-// download fetches a binary, and holds it to the checksum that is published beside it.
-func download(ctx context.Context, address *url.URL, path string) error {
-	sumAddress := *address
-	sumAddress.Path += ".sha256"
+func serverAt(address, flag, variable string) (server, error) {
+	base, err := url.Parse(address)
+	if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") {
+		// The value is not quoted: it may hold a password.
+		return server{}, finding.Errorf("", "the mirror is not an http or https URL").
+			Next("give %s or %s a URL such as https://mirror.example.com/kubernetes", flag, variable)
+	}
+	return server{base, flag, variable}, nil
+}
+
+var checksumLine = regexp.MustCompile(`(?m)^([0-9a-fA-F]{64})(?:[ \t]+\*?(\S+))?[ \t\r]*$`)
+
+// checksumOf reads a lone checksum, or finds a file's among the lines that sha256sum prints.
+func checksumOf(name, text string) string {
+	for _, line := range checksumLine.FindAllStringSubmatch(text, -1) {
+		if line[2] == "" || path.Base(line[2]) == name {
+			return strings.ToLower(line[1])
+		}
+	}
+	return ""
+}
+
+// download fetches a file, and holds it to its published checksum.
+func (s server) download(ctx context.Context, address, sumAddress *url.URL, to string) error {
+	name := path.Base(address.Path)
 	var sum string
-	err := get(ctx, &sumAddress, func(body io.Reader) error {
-		text, err := io.ReadAll(io.LimitReader(body, 1024))
-		if sum = strings.ToLower(sha256Hex.FindString(string(text))); err == nil && sum == "" {
+	err := s.get(ctx, sumAddress, func(body io.Reader) error {
+		text, err := io.ReadAll(io.LimitReader(body, 1<<16))
+		if sum = checksumOf(name, string(text)); err == nil && sum == "" {
 			return errors.New("the answer is not a SHA-256 checksum")
 		}
 		return err
@@ -86,18 +114,18 @@ func download(ctx context.Context, address *url.URL, path string) error {
 	if err != nil {
 		return err
 	}
-	return get(ctx, address, func(body io.Reader) error {
-		return atomicfile.Stream(path, 0o755, func(w io.Writer) error {
-			return File{Path: filepath.Base(path), SHA256: sum}.copyChecked(w, body)
+	return s.get(ctx, address, func(body io.Reader) error {
+		return atomicfile.Stream(to, 0o755, func(w io.Writer) error {
+			return File{Path: name, SHA256: sum}.copyChecked(w, body)
 		})
 	})
 }
 
-func get(ctx context.Context, address *url.URL, read func(io.Reader) error) (err error) {
+func (s server) get(ctx context.Context, address *url.URL, read func(io.Reader) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = finding.Errorf("", "cannot download %s", address.Redacted()).Quoting(err.Error()).
-				Next("check the version and the way to the server, or name another server with --release-mirror or %s", releaseMirrorVariable)
+				Next("check the version and the way to the server, or name another server with %s or %s", s.flag, s.variable)
 		}
 	}()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
@@ -135,19 +163,19 @@ func mirrored(image, mirror string) (name.Tag, error) {
 }
 
 // pull saves an image under the given names. The library checks each blob against its digest.
-func pull(ctx context.Context, from name.Tag, arch string, names []string, path string) error {
+func pull(ctx context.Context, from name.Tag, arch string, names []string, file string) error {
 	image, err := remote.Image(from, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}))
 	if err != nil {
 		return err
 	}
 	// A mirror filled by pull and push holds one platform, and serves it whichever is asked for.
-	config, err := image.ConfigFile()
+	built, err := image.ConfigFile()
 	if err != nil {
 		return err
 	}
-	if config.OS != "linux" || config.Architecture != arch {
-		return fmt.Errorf("the registry has this image only for %s/%s", config.OS, config.Architecture)
+	if built.OS != "linux" || built.Architecture != arch {
+		return fmt.Errorf("the registry has this image only for %s/%s", built.OS, built.Architecture)
 	}
-	return saveImage(image, names, path)
+	return saveImage(image, names, file)
 }

@@ -28,10 +28,10 @@ import (
 	"slipway/internal/finding"
 )
 
-// What `kubeadm config images list` of 1.34.3 prints, by the archives' names.
+// What `kubeadm config images list` of 1.34.3 prints, and the balancer's, by the archives' names.
 func images1343() []string {
 	return []string{
-		"registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/etcd:3.6.5-0",
+		"registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/etcd:3.6.5-0", "docker.io/library/haproxy:3.2-alpine",
 		"registry.k8s.io/kube-apiserver:v1.34.3", "registry.k8s.io/kube-controller-manager:v1.34.3",
 		"registry.k8s.io/kube-proxy:v1.34.3", "registry.k8s.io/kube-scheduler:v1.34.3", "registry.k8s.io/pause:3.10.1",
 	}
@@ -59,6 +59,7 @@ func newMirror(t *testing.T) *mirror {
 		}
 		_, _ = io.WriteString(w, content)
 	})
+	serveRuntime(t, routes)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		m.requests.Add(1)
 		if fault := m.fault.Load(); fault == nil || !(*fault)(w, r) {
@@ -84,7 +85,7 @@ func newMirror(t *testing.T) *mirror {
 
 func (m *mirror) tag(t *testing.T, image string) name.Tag {
 	t.Helper()
-	tag, err := name.NewTag(strings.TrimPrefix(m.options.ImageMirror, "http://") + strings.TrimPrefix(image, "registry.k8s.io"))
+	tag, err := name.NewTag(strings.TrimPrefix(m.options.ImageMirror, "http://") + image[strings.Index(image, "/"):])
 	must(t, err)
 	return tag
 }
@@ -135,9 +136,10 @@ func TestUpstreamGathersEachArchitecture(t *testing.T) {
 		if b.SandboxOnly || b.KubernetesVersion != "v1.34.3" || b.Arch != arch {
 			t.Errorf("manifest: %+v", b.Manifest)
 		}
-		for _, binary := range []string{"kubelet", "kubectl", "kubeadm"} {
+		for _, binary := range []string{"kubelet", "kubectl", "kubeadm", "containerd", "containerd-shim-runc-v2", "ctr", "runc"} {
 			wantContent(t, b.Binary(binary), binary+" for "+arch)
 		}
+		wantContent(t, filepath.Join(b.Dir, "cni/bridge"), "bridge for "+arch)
 		var names []string
 		for _, image := range b.Images() {
 			names = append(names, image.Name)
@@ -188,12 +190,12 @@ func TestWarmEnsureIsSilentAndOffline(t *testing.T) {
 	var lines []string
 	m.options.Progress = func(line string) { lines = append(lines, line) }
 	cold := m.ensure(t)
-	if len(lines) != len(cold.Files)+1 {
-		t.Errorf("want a line for each file and one for the manifest, got %q", lines)
+	if len(lines) != 6+len(cold.Images())+1 {
+		t.Errorf("want a line for each download and one for the manifest, got %q", lines)
 	}
 	lines = nil
 	m.requests.Store(0)
-	if diff := cmp.Diff(cold, m.ensure(t)); diff != "" || len(lines) > 0 || m.requests.Load() > 0 {
+	if diff := cmp.Diff(cold, m.ensure(t), cmp.AllowUnexported(Bundle{})); diff != "" || len(lines) > 0 || m.requests.Load() > 0 {
 		t.Errorf("%d requests, lines %q, difference %s", m.requests.Load(), lines, diff)
 	}
 }
@@ -235,6 +237,8 @@ func TestBadAnswersFailAndLeaveTheCacheClean(t *testing.T) {
 		{"cut short", "kubelet", func(w http.ResponseWriter) { w.Header().Set("Content-Length", "99") }, "unexpected EOF"},
 		{"no checksum", "kubelet.sha256", func(w http.ResponseWriter) { w.WriteHeader(http.StatusNotFound) }, "kubelet.sha256: 404"},
 		{"login page", "kubelet.sha256", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "<html>") }, "not a SHA-256 checksum"},
+		{"another runc", "runc.amd64", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "runc for arm64") }, "runc.amd64 does not match its checksum"},
+		{"other plugins", "cni-plugins-linux-amd64-v1.8.0.tgz", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "other") }, ".tgz does not match its checksum"},
 		{"no image", "3.6.5-0", func(w http.ResponseWriter) { w.WriteHeader(http.StatusNotFound) }, "etcd:3.6.5-0 for linux/amd64"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -299,6 +303,7 @@ func TestBadOptions(t *testing.T) {
 		"too old":                      func(o *Options) { o.Version = "1.20.0" },
 		`architecture "x86_64"`:        func(o *Options) { o.Arch = "x86_64" },
 		"not an http or https URL":     func(o *Options) { o.ReleaseMirror = "localhost/files" },
+		"the mirror is not an http":    func(o *Options) { o.RuntimeMirror = "localhost/files" },
 		"not a registry's HOST":        func(o *Options) { o.ImageMirror = "localhost:1/Not Valid" },
 		"mirrors apply only":           func(o *Options) { o.Source = Packages },
 		`no bundle source "conda"`:     func(o *Options) { *o = Options{Source: "conda", CacheDir: o.CacheDir} },

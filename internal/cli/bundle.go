@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"os"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,11 +17,11 @@ func (a *app) bundleCommand() *cobra.Command {
 
 func (a *app) bundleCreateCommand() *cobra.Command {
 	options := bundle.Options{Progress: func(line string) { a.ui.Progress("bundle", line) }}
-	var output string
+	var output, slipway string
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Put a bundle in the cache, and optionally in a tar file",
-		Long: `Gather kubelet, kubectl, kubeadm and the cluster's images for one Kubernetes version.
+		Long: `Gather kubelet, kubectl, kubeadm, containerd, runc, the CNI plugins and the cluster's images for one Kubernetes version.
 Parts that are already in the cache are not fetched again. SLIPWAY_CACHE moves the cache.
 
 Sources:
@@ -32,12 +34,18 @@ Sources:
 			if output != "" && !strings.HasSuffix(output, ".tar") {
 				return finding.Errorf("", "--output %q is not the name of a tar file", output).Next("give a name that ends in .tar")
 			}
+			if slipway != "" && output == "" {
+				return finding.Errorf("", "--slipway is for a bundle that is written to a file").Next("add --output FILE.tar")
+			}
 			made, err := bundle.Ensure(cmd.Context(), options)
 			if err != nil {
 				return err
 			}
 			place := made.Dir
 			if output != "" {
+				if made, err = a.withSlipway(made, slipway); err != nil {
+					return err
+				}
 				options.Progress("writing " + output)
 				if err := made.Export(cmd.Context(), output); err != nil {
 					return err
@@ -54,8 +62,30 @@ Sources:
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
 	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
 	flags.StringVar(&options.ReleaseMirror, "release-mirror", "", "URL to use in place of https://dl.k8s.io (default $SLIPWAY_RELEASE_MIRROR)")
-	flags.StringVar(&options.ImageMirror, "image-mirror", "", "HOST[/PATH] to use in place of registry.k8s.io (default $SLIPWAY_IMAGE_MIRROR)")
+	flags.StringVar(&options.RuntimeMirror, "runtime-mirror", "", "URL to use in place of https://github.com (default $SLIPWAY_RUNTIME_MIRROR, else the release mirror)")
+	flags.StringVar(&slipway, "slipway", "", "The slipway binary for the nodes, to put in the tar file (default: this one, if it is for their platform)")
+	flags.StringVar(&options.ImageMirror, "image-mirror", "", "HOST[/PATH] to use in place of registry.k8s.io and docker.io (default $SLIPWAY_IMAGE_MIRROR)")
 	return cmd
+}
+
+// withSlipway adds the named binary, or else this one where it fits and the bundle has none.
+func (a *app) withSlipway(made *bundle.Bundle, path string) (*bundle.Bundle, error) {
+	if path != "" {
+		return made.WithSlipway(path)
+	}
+	if _, has := made.Program(bundle.Slipway); has {
+		return made, nil
+	}
+	if runtime.GOOS != "linux" || runtime.GOARCH != made.Arch {
+		a.ui.Findings(finding.Warnf("", "the bundle gets no slipway for linux/%s, so `apply` on this machine cannot set up hosts with it", made.Arch).
+			Next("name that platform's build with --slipway FILE"))
+		return made, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return made.WithSlipway(self)
 }
 
 func (a *app) bundleVerifyCommand() *cobra.Command {

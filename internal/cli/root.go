@@ -81,6 +81,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.doctorCommand(),
 		a.etcdCommand(),
 		a.bundleCommand(),
+		a.installCommand(),
 		a.sandboxCommand(),
 	)
 	return root

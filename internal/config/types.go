@@ -224,4 +224,6 @@ type Settings struct {
 	KubeadmVersion string `json:"kubeadmVersion,omitempty"`
 	// ClusterKubeletArgs are kubelet flags for every node.
 	ClusterKubeletArgs []Arg `json:"clusterKubeletArgs,omitempty"`
+	// LoadBalancerImage is for a cluster whose controlPlaneEndpoint is BalancerEndpoint.
+	LoadBalancerImage string `json:"loadBalancerImage,omitempty"`
 }

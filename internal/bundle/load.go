@@ -1,0 +1,141 @@
+package bundle
+
+import (
+	"context"
+	"debug/elf"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+)
+
+// place is where a file's content lies, when that is not in the bundle's folder.
+type place struct {
+	path   string
+	offset int64
+}
+
+// Load reads a bundle where it is: an exported file or a folder. It unpacks nothing, and Copy checks each file at its use.
+func Load(path string) (*Bundle, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		content, err := os.ReadFile(filepath.Join(path, ManifestName))
+		if err != nil {
+			return nil, notABundle(path)
+		}
+		manifest, err := ParseManifest(content, path)
+		return &Bundle{Manifest: manifest, Dir: path}, err
+	}
+	exported, err := openArchive(path)
+	if err != nil {
+		return nil, err
+	}
+	defer exported.file.Close()
+	b := &Bundle{Manifest: exported.manifest, elsewhere: map[string]place{}}
+	return b, exported.each(context.Background(), func(file File, _ io.Reader) error {
+		offset, err := exported.file.Seek(0, io.SeekCurrent)
+		b.elsewhere[file.Path] = place{path, offset}
+		return err
+	})
+}
+
+// Read opens one of the bundle's files, unchecked.
+func (b *Bundle) Read(file File) (io.ReadCloser, error) {
+	at, found := b.elsewhere[file.Path]
+	if !found {
+		at.path = filepath.Join(b.Dir, file.Path)
+	}
+	content, err := os.Open(at.path)
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(content, at.offset, file.Size), content}, nil
+}
+
+// Copy writes one of the bundle's files, and fails at the end if it was not what the manifest promises.
+func (b *Bundle) Copy(ctx context.Context, to io.Writer, file File) error {
+	err := b.copy(ctx, to, file)
+	if errors.Is(err, errChecksum) {
+		return damaged("the bundle", err)
+	}
+	return err
+}
+
+func (b *Bundle) copy(ctx context.Context, to io.Writer, file File) error {
+	content, err := b.Read(file)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return file.copyChecked(to, interruptible{ctx, content})
+}
+
+// WithSlipway returns the bundle with this slipway binary in it, for hosts of its platform.
+func (b *Bundle) WithSlipway(path string) (*Bundle, error) {
+	if arch := linuxArch(path); arch != b.Arch {
+		return nil, finding.Errorf("", "%s is not a program for linux/%s", path, b.Arch).
+			Next("name slipway's build for that platform")
+	}
+	file := File{Path: ProgramsFolder + Slipway}
+	if err := file.measure(path); err != nil {
+		return nil, err
+	}
+	with := *b
+	with.Files = append(slices.DeleteFunc(slices.Clone(b.Files), func(held File) bool { return held.Path == file.Path }), file)
+	slices.SortFunc(with.Files, byPath)
+	with.elsewhere = map[string]place{}
+	maps.Copy(with.elsewhere, b.elsewhere)
+	with.elsewhere[file.Path] = place{path: path}
+	return &with, nil
+}
+
+// linuxArch is "" for a file that is no program for any of Kubernetes' Linux platforms.
+func linuxArch(path string) string {
+	program, err := elf.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer program.Close()
+	return map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_PPC64: "ppc64le", elf.EM_S390: "s390x"}[program.Machine]
+}
+
+func byPath(a, b File) int { return strings.Compare(a.Path, b.Path) }
+
+// Program finds one of the programs, such as "kubelet" or Slipway.
+func (m Manifest) Program(name string) (File, bool) { return m.file(ProgramsFolder + name) }
+
+// BalancerImage names the HAProxy image, or is "" when there is none.
+func (m Manifest) BalancerImage() string { return m.imageName(haproxy) }
+
+// PauseImage names the image that pods start with.
+func (m Manifest) PauseImage() string { return m.imageName(pause) }
+
+func (m Manifest) imageName(component string) string {
+	if file, _ := m.file(imagePath(component)); len(file.Images) > 0 {
+		return file.Images[0]
+	}
+	return ""
+}
+
+func (m Manifest) file(path string) (File, bool) {
+	if i := slices.IndexFunc(m.Files, func(file File) bool { return file.Path == path }); i >= 0 {
+		return m.Files[i], true
+	}
+	return File{}, false
+}
+
+// ControlPlaneOnly reports an image that no worker runs.
+func (f File) ControlPlaneOnly() bool {
+	return slices.ContainsFunc([]string{layout.Etcd, layout.APIServer, layout.ControllerManager, layout.Scheduler},
+		func(component string) bool { return f.Path == imagePath(component) })
+}
+
+func imagePath(component string) string { return "images/" + component + ".tar" }

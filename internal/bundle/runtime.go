@@ -1,0 +1,152 @@
+package bundle
+
+import (
+	"archive/tar"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"slipway/internal/atomicfile"
+)
+
+const (
+	officialRuntimes = "https://github.com"
+
+	containerdVersion = "2.1.5"
+	runcVersion       = "1.3.3"
+	cniVersion        = "1.8.0"
+)
+
+// ContainerdPrograms are those of containerd's that a node needs.
+func ContainerdPrograms() []string { return []string{"containerd", "containerd-shim-runc-v2", "ctr"} }
+
+// basicPlugins are the CNI plugins that pod networks most often expect to find.
+func basicPlugins() []string { return []string{"bridge", "host-local", "loopback", "portmap"} }
+
+func releasedPlugins() []string {
+	return append(basicPlugins(), "bandwidth", "dhcp", "dummy", "firewall", "host-device", "ipvlan", "macvlan", "ptp", "sbr", "static", "tap", "tuning", "vlan", "vrf")
+}
+
+func partsIn(folder string, names []string, from entry) []part {
+	parts := make([]part, len(names))
+	for i, name := range names {
+		parts[i] = part{File{Path: folder + name}, from}
+	}
+	return parts
+}
+
+// upstreamRuntime is containerd, runc and the CNI plugins as their projects release them.
+func upstreamRuntime(options Options) ([]part, error) {
+	// Whoever needs a mirror for Kubernetes cannot be assumed to reach GitHub.
+	from, err := serverAt(cmp.Or(options.RuntimeMirror, os.Getenv(runtimeMirrorVariable), options.ReleaseMirror, os.Getenv(releaseMirrorVariable), officialRuntimes),
+		"--runtime-mirror", runtimeMirrorVariable)
+	if err != nil {
+		return nil, err
+	}
+	asset := func(project, version, name string) *url.URL {
+		return from.base.JoinPath(project, "releases/download", "v"+version, name)
+	}
+	archive := func(project, version, name, sumSuffix string, programs []string) entry {
+		address := asset(project, version, name)
+		return entry{
+			key:   cacheKey(path.Base(project)+"-"+version, append([]string{address.Redacted()}, programs...)...),
+			doing: "downloading " + address.Redacted(),
+			fill: func(ctx context.Context, dir string) error {
+				return inScratch(dir, func(scratch string) error {
+					packed := filepath.Join(scratch, name)
+					if err := from.download(ctx, address, asset(project, version, name+sumSuffix), packed); err != nil {
+						return err
+					}
+					return unpackPrograms(packed, programs, dir)
+				})
+			},
+		}
+	}
+	runc := asset("opencontainers/runc", runcVersion, "runc."+options.Arch)
+	return slices.Concat(
+		// The static build does not depend on the host's C library.
+		partsIn(ProgramsFolder, ContainerdPrograms(), archive("containerd/containerd", containerdVersion,
+			fmt.Sprintf("containerd-static-%s-linux-%s.tar.gz", containerdVersion, options.Arch), ".sha256sum", ContainerdPrograms())),
+		partsIn(PluginsFolder, releasedPlugins(), archive("containernetworking/plugins", cniVersion,
+			fmt.Sprintf("cni-plugins-linux-%s-v%s.tgz", options.Arch, cniVersion), ".sha256", releasedPlugins())),
+		[]part{binaryPart("runc", entry{
+			key:   cacheKey("runc-"+runcVersion, runc.Redacted()),
+			doing: "downloading " + runc.Redacted(),
+			fill: func(ctx context.Context, dir string) error {
+				return from.download(ctx, runc, asset("opencontainers/runc", runcVersion, "runc.sha256sum"), filepath.Join(dir, "runc"))
+			},
+		})},
+	), nil
+}
+
+// unpackPrograms takes the files with these base names out of a .tar.gz.
+func unpackPrograms(packed string, programs []string, dir string) error {
+	file, err := os.Open(packed)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	plain, err := gzip.NewReader(file)
+	if err != nil {
+		return err
+	}
+	for archive, owed := tar.NewReader(plain), slices.Clone(programs); len(owed) > 0; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return fmt.Errorf("%s lacks %s", filepath.Base(packed), strings.Join(owed, ", "))
+		} else if err != nil {
+			return err
+		}
+		i := slices.Index(owed, path.Base(header.Name))
+		if i < 0 || header.Typeflag != tar.TypeReg {
+			continue
+		}
+		err = atomicfile.Stream(filepath.Join(dir, owed[i]), 0o755, func(w io.Writer) error {
+			_, err := io.Copy(w, archive)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		owed = slices.Delete(owed, i, i+1)
+	}
+	return nil
+}
+
+// debianRuntime is Debian's containerd, runc and CNI plugins, without the libraries that they link.
+func debianRuntime() []part {
+	packages, programs := []string{"containerd", "runc", "containernetworking-plugins"}, append(ContainerdPrograms(), "runc")
+	from := entry{
+		key:   cacheKey("debian-runtime-"+runtime.GOARCH, slices.Concat(packages, programs, basicPlugins())...),
+		doing: "downloading " + strings.Join(packages, ", ") + " from Debian",
+		fill: func(ctx context.Context, dir string) error {
+			return inScratch(dir, func(scratch string) error {
+				root := filepath.Join(scratch, "root")
+				if err := unpackDebian(ctx, append([]string{"download"}, packages...), scratch, root); err != nil {
+					return err
+				}
+				for _, program := range slices.Concat(programs, basicPlugins()) {
+					file, err := debianRoot(root).find(program)
+					if err == nil {
+						err = os.Link(file, filepath.Join(dir, program))
+					}
+					if err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		},
+	}
+	return append(partsIn(ProgramsFolder, programs, from), partsIn(PluginsFolder, basicPlugins(), from)...)
+}

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/bundle"
+	"slipway/internal/finding"
+	"slipway/internal/install"
+	"slipway/internal/plan"
+)
+
+func (a *app) installCommand() *cobra.Command {
+	var options install.Options
+	var source, output string
+	cmd := &cobra.Command{
+		Use:   "install --bundle FILE",
+		Short: "Put containerd, the kubelet and the images on this host, from a bundle",
+		Long: `Prepare a systemd host for init or join, with no network. What the host already has is left out,
+and so is a container runtime that something else installed. A kubelet that is replaced is restarted.`,
+		Example: "  slipway install --bundle k8s-1.34.3.tar --control-plane",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := a.useOutput(output); err != nil {
+				return err
+			}
+			from, err := bundleToInstall(source, cmd.InOrStdin(), options.DryRun)
+			if err != nil {
+				return err
+			}
+			options.Report = func(event plan.Event) { a.report(event, options.DryRun) }
+			result, err := install.Run(cmd.Context(), from, options)
+			return a.finishChange(result, len(result.Changes) > 0, options.DryRun, err)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&source, "bundle", "", "A bundle's tar file or folder; with --dry-run also '-', for its manifest on standard input")
+	flags.BoolVar(&options.ControlPlane, "control-plane", false, "Add the control plane's images and kubectl")
+	flags.BoolVar(&options.IPv6, "ipv6", false, "Turn on IPv6 forwarding too")
+	flags.StringSliceVar(&options.Parts, "only", nil, "Install only these of runtime, images and kubelet")
+	flags.BoolVar(&options.DryRun, "dry-run", false, "Print what would change, and change nothing")
+	flags.StringVarP(&output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+	return cmd
+}
+
+func bundleToInstall(source string, stdin io.Reader, dryRun bool) (*bundle.Bundle, error) {
+	switch {
+	case source == "" || source == "-" && !dryRun:
+		return nil, finding.Errorf("", "install needs a bundle").Next("give --bundle a file that `slipway bundle create -o` wrote")
+	case source != "-":
+		return bundle.Load(source)
+	}
+	content, err := io.ReadAll(stdin)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := bundle.ParseManifest(content, "standard input")
+	return &bundle.Bundle{Manifest: manifest}, err
+}
+
+// finishChange ends a command whose changes have been reported one by one.
+func (a *app) finishChange(result any, changed, dryRun bool, err error) error {
+	switch {
+	case err != nil:
+		return err
+	case a.ui.JSON:
+		return a.ui.Result(result)
+	case !changed:
+		a.ui.Printf("There is nothing to change.\n")
+	case dryRun:
+		return a.finishDryRun(result)
+	}
+	return nil
+}

@@ -1,0 +1,27 @@
+package config
+
+import "cmp"
+
+const (
+	// BalancerEndpoint, as the controlPlaneEndpoint, gives every node a load balancer of its own at that address.
+	// It is not 127.0.0.1, where clusters that other tools built have balancers that are not slipway's to manage.
+	BalancerEndpoint = "127.0.64.43:7443"
+	// DefaultBalancerImage is HAProxy's official image, from a branch with long-term support.
+	DefaultBalancerImage = "docker.io/library/haproxy:3.2-alpine"
+)
+
+// Balanced reports whether the cluster's nodes reach the API through balancers of their own.
+func (s *Spec) Balanced() bool { return s.Cluster.ControlPlaneEndpoint == BalancerEndpoint }
+
+// BalancerImage is the image of those balancers.
+func (s *Spec) BalancerImage() string {
+	return cmp.Or(s.Settings.LoadBalancerImage, DefaultBalancerImage)
+}
+
+// OutsideURL is the address for those who are not nodes of the cluster, or not yet.
+func (s *Spec) OutsideURL() string {
+	if s.Balanced() && s.ControlPlane {
+		return s.LocalAPIURL()
+	}
+	return s.ControlPlaneURL()
+}

@@ -1,0 +1,166 @@
+// Package install puts on a systemd host, from a bundle, all that init and join expect to find there.
+package install
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"slipway/internal/bundle"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/plan"
+)
+
+// The parts, in the order in which they are installed.
+const (
+	// Runtime is containerd, runc, the CNI plugins, and the kernel's modules and settings.
+	Runtime = "runtime"
+	Images  = "images"
+	// Kubelet is the kubelet and its unit, kubectl on a control plane, and slipway where there is none.
+	Kubelet = "kubelet"
+)
+
+const installFinding = "Install"
+
+// Want says what a host is to get.
+type Want struct {
+	ControlPlane bool
+	// IPv6 turns on IPv6 forwarding. That stops a host from taking routers' advertisements, so it is not the default.
+	IPv6 bool
+	// Parts is empty for all.
+	Parts []string
+}
+
+// Options say how the installation runs.
+type Options struct {
+	Want
+	// DryRun reads only the bundle's manifest.
+	DryRun bool
+	Report func(plan.Event)
+}
+
+// Result says what changed, or in a dry run what would.
+type Result struct {
+	Changes []string `json:"changes"`
+	// Uses are the paths of the bundle's files that those changes read.
+	Uses []string `json:"uses"`
+}
+
+type installer struct {
+	Options
+	bundle *bundle.Bundle
+	// root is in front of every path that is written. Only tests set it.
+	root string
+
+	mu     sync.Mutex
+	result Result
+}
+
+// Run installs what the host lacks. It can be run again at any point.
+func Run(ctx context.Context, from *bundle.Bundle, options Options) (Result, error) {
+	if err := check(from, options.Parts); err != nil {
+		return Result{}, err
+	}
+	state := host.Layout().StateDir()
+	if !options.DryRun {
+		unlock, err := plan.Lock(state + "/lock")
+		if err != nil {
+			return Result{}, err
+		}
+		defer unlock()
+	}
+	journal, err := plan.OpenJournal(state+"/install.journal", "/etc/machine-id")
+	if err != nil {
+		return Result{}, err
+	}
+	i := &installer{Options: options, bundle: from, result: Result{Changes: []string{}, Uses: []string{}}}
+	runner := &plan.Runner{DryRun: options.DryRun, Serial: options.DryRun, Journal: journal, Report: i.report}
+	err = runner.Run(ctx, plan.Select(i.steps(), func(step string) bool {
+		return len(i.Parts) == 0 || slices.ContainsFunc(i.Parts, func(part string) bool { return plan.Under(step, part) })
+	}))
+	// A restart may still be owed for a part that this run left out.
+	if v := runner.View(""); err == nil && !options.DryRun && !v.Owed(containerd) && !v.Owed(Kubelet) {
+		err = journal.Finish()
+	}
+	return i.result, err
+}
+
+func (i *installer) steps() []plan.Step {
+	steps := []plan.Step{
+		{Name: Runtime + "/kernel", Plan: i.planKernel},
+		{Name: Runtime + "/cni", Plan: i.planPlugins},
+		{Name: Runtime + "/containerd", After: []string{Runtime}, Plan: i.planContainerd},
+	}
+	for _, file := range i.bundle.Files {
+		if len(file.Images) > 0 && (i.ControlPlane || !file.ControlPlaneOnly()) {
+			steps = append(steps, i.imageStep(file))
+		}
+	}
+	return append(steps,
+		plan.Step{Name: Kubelet + "/tools", Plan: i.planTools},
+		plan.Step{Name: Kubelet + "/service", After: []string{Runtime}, Plan: i.planKubelet})
+}
+
+func check(from *bundle.Bundle, parts []string) error {
+	known := []string{Runtime, Images, Kubelet}
+	for _, part := range parts {
+		if !slices.Contains(known, part) {
+			return finding.Errorf("", "there is no part %q to install", part).Next("name some of %s", strings.Join(known, ", "))
+		}
+	}
+	if runtime.GOOS != "linux" || from.Arch != runtime.GOARCH {
+		return finding.Errorf(installFinding, "the bundle is for linux/%s, and this host is %s/%s", from.Arch, runtime.GOOS, runtime.GOARCH).
+			Next("use a bundle for the host's platform")
+	}
+	if !host.BootedBySystemd() {
+		return finding.Errorf(installFinding, "this host does not run systemd").Next("install a container runtime and the kubelet from its own packages")
+	}
+	return host.Privileged().Err()
+}
+
+func (i *installer) report(event plan.Event) {
+	if event.Kind == plan.Changed {
+		i.record(&i.result.Changes, event.Text)
+	}
+	if i.Report != nil {
+		i.Report(event)
+	}
+}
+
+func (i *installer) record(list *[]string, text string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if !slices.Contains(*list, text) {
+		*list = append(*list, text)
+	}
+}
+
+func systemctl(args ...string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if _, err := host.Systemctl(ctx, args...); err != nil {
+			return finding.Errorf(installFinding, "systemd cannot %s", strings.Join(args, " ")).Quoting(err.Error()).
+				Next("see `journalctl -xe`, then run the same command again")
+		}
+		return nil
+	}
+}
+
+// unitState is empty where systemd does not answer.
+func unitState(ctx context.Context, unit, property string) string {
+	value, _ := host.Systemctl(ctx, "show", "--value", "--property="+property, unit)
+	return value
+}
+
+// restart reloads first, as the unit's file may be new.
+func restart(unit, verb string) plan.Action {
+	return plan.Action{Name: fmt.Sprintf("%s %s", strings.TrimPrefix(verb, "try-"), unit), Settles: unit, Do: func(ctx context.Context) error {
+		if err := systemctl("daemon-reload")(ctx); err != nil {
+			return err
+		}
+		return systemctl(verb, unit)(ctx)
+	}}
+}

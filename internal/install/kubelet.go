@@ -1,0 +1,64 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"fmt"
+	"io"
+	"os"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/bundle"
+	"slipway/internal/plan"
+)
+
+//go:embed files/kubelet.service
+var kubeletUnit string
+
+// programPath is where the host has a program, or else where packages put it, which every PATH has.
+func (i *installer) programPath(name string) string { return cmp.Or(i.find(name), "/usr/bin/"+name) }
+
+// planKubelet does not start a kubelet: init and join do, once it has its files.
+func (i *installer) planKubelet(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	path := i.programPath(Kubelet)
+	changes, err := i.planProgram(Kubelet, path, Kubelet)
+	if err != nil {
+		return nil, err
+	}
+	owed := len(changes) > 0 || v.Owed(Kubelet)
+	if i.owns(v, Kubelet) || unitState(ctx, Kubelet, "FragmentPath") == "" {
+		unit := i.planUnit(v, Kubelet, fmt.Appendf(nil, kubeletUnit, path))
+		owed = owed || len(unit) > 0
+		changes = append(append(changes, unit...), planEnable(ctx, Kubelet)...)
+	}
+	if !owed {
+		return changes, nil
+	}
+	again := restart(Kubelet, "try-restart")
+	again.Name = "restart the kubelet, if it runs"
+	return append(changes, again), nil
+}
+
+func (i *installer) planTools(context.Context, plan.View) (changes []plan.Change, err error) {
+	if i.ControlPlane {
+		if changes, err = i.planProgram("kubectl", i.programPath("kubectl")); err != nil {
+			return nil, err
+		}
+	}
+	if i.find(bundle.Slipway) != "" {
+		return changes, nil
+	}
+	const to = "/usr/local/bin/" + bundle.Slipway
+	return append(changes, plan.Action{Name: "install " + to, Do: func(context.Context) error {
+		self, err := os.Open("/proc/self/exe")
+		if err != nil {
+			return err
+		}
+		defer self.Close()
+		return atomicfile.Stream(i.root+to, 0o755, func(w io.Writer) error {
+			_, err := io.Copy(w, self)
+			return err
+		})
+	}}), nil
+}

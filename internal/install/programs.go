@@ -1,0 +1,71 @@
+package install
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"os"
+	"path"
+	"strings"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/bundle"
+	"slipway/internal/finding"
+	"slipway/internal/plan"
+)
+
+// planProgram puts one of the bundle's programs at a path, unless it is there.
+func (i *installer) planProgram(name, to string, owes ...string) ([]plan.Change, error) {
+	file, held := i.bundle.Program(name)
+	if !held {
+		return nil, finding.Errorf(installFinding, "the bundle has no %s", name).Next("create it again with this slipway")
+	}
+	if holds(i.root+to, file) {
+		return nil, nil
+	}
+	return []plan.Change{i.copy(file, to, owes...)}, nil
+}
+
+// copy is an action, since a File's content would pass through memory and the journal.
+func (i *installer) copy(file bundle.File, to string, owes ...string) plan.Action {
+	i.record(&i.result.Uses, file.Path)
+	return plan.Action{Name: "install " + to, Owes: owes, Do: func(ctx context.Context) error {
+		return atomicfile.Stream(i.root+to, 0o755, func(w io.Writer) error { return i.bundle.Copy(ctx, w, file) })
+	}}
+}
+
+func holds(path string, file bundle.File) bool {
+	content, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer content.Close()
+	if info, err := content.Stat(); err != nil || info.Size() != file.Size || info.Mode()&0o100 == 0 {
+		return false
+	}
+	hash := sha256.New()
+	_, err = io.Copy(hash, content)
+	return err == nil && hex.EncodeToString(hash.Sum(nil)) == file.SHA256
+}
+
+// planPlugins never replaces a plugin: a pod network may have brought its own.
+func (i *installer) planPlugins(_ context.Context, v plan.View) ([]plan.Change, error) {
+	var changes []plan.Change
+	for _, file := range i.bundle.Files {
+		if to := "/opt/cni/bin/" + path.Base(file.Path); strings.HasPrefix(file.Path, bundle.PluginsFolder) && !v.Exists(i.root+to) {
+			changes = append(changes, i.copy(file, to))
+		}
+	}
+	return changes, nil
+}
+
+// find looks where programs usually are, whatever PATH sudo has left. It is "" when there is none.
+func (i *installer) find(program string) string {
+	for _, dir := range []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/opt/bin"} {
+		if _, err := os.Stat(i.root + dir + "/" + program); err == nil {
+			return dir + "/" + program
+		}
+	}
+	return ""
+}

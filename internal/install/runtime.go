@@ -1,0 +1,88 @@
+package install
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"fmt"
+
+	"slipway/internal/bundle"
+	"slipway/internal/plan"
+)
+
+const (
+	containerd       = "containerd"
+	containerdConfig = "/etc/containerd/config.toml"
+	// ownMark starts each unit that is ours to change.
+	ownMark = "# Written by slipway install."
+)
+
+var (
+	//go:embed files/containerd.service
+	containerdUnit []byte
+	//go:embed files/containerd.toml
+	containerdSettings string
+)
+
+func (i *installer) unitPath(unit string) string {
+	return i.root + "/etc/systemd/system/" + unit + ".service"
+}
+
+func (i *installer) owns(v plan.View, unit string) bool {
+	content, _ := v.ReadFile(i.unitPath(unit))
+	return bytes.HasPrefix(content, []byte(ownMark))
+}
+
+// foreignRuntime names a runtime that something else has installed, running or not.
+func (i *installer) foreignRuntime(ctx context.Context, v plan.View) string {
+	if i.owns(v, containerd) {
+		return ""
+	}
+	for _, runtime := range []string{containerd, "crio", "cri-dockerd"} {
+		if i.find(runtime) != "" || unitState(ctx, runtime, "FragmentPath") != "" {
+			return runtime
+		}
+	}
+	return ""
+}
+
+// planContainerd writes the unit first: it is what tells a later run that the programs are ours.
+func (i *installer) planContainerd(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	if runtime := i.foreignRuntime(ctx, v); runtime != "" {
+		v.Notef("%s was installed by something else, and stays as it is", runtime)
+		return nil, nil
+	}
+	changes := i.planUnit(v, containerd, containerdUnit)
+	if !v.Exists(i.root + containerdConfig) {
+		changes = append(changes, plan.File{
+			Path: i.root + containerdConfig, Content: fmt.Appendf(nil, containerdSettings, i.bundle.PauseImage()), Mode: 0o644, Owes: []string{containerd},
+		})
+	}
+	for _, program := range append(bundle.ContainerdPrograms(), "runc") {
+		copied, err := i.planProgram(program, "/usr/local/bin/"+program, containerd)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, copied...)
+	}
+	restarts := len(changes) > 0 || v.Owed(containerd) || unitState(ctx, containerd, "ActiveState") != "active"
+	changes = append(changes, planEnable(ctx, containerd)...)
+	if restarts {
+		changes = append(changes, restart(containerd, "restart"))
+	}
+	return changes, nil
+}
+
+func (i *installer) planUnit(v plan.View, unit string, content []byte) []plan.Change {
+	if old, _ := v.ReadFile(i.unitPath(unit)); bytes.Equal(old, content) {
+		return nil
+	}
+	return []plan.Change{plan.File{Path: i.unitPath(unit), Content: content, Mode: 0o644, Owes: []string{unit}}}
+}
+
+func planEnable(ctx context.Context, unit string) []plan.Change {
+	if unitState(ctx, unit, "UnitFileState") == "enabled" {
+		return nil
+	}
+	return []plan.Change{plan.Action{Name: "enable " + unit + " at boot", Do: systemctl("enable", unit)}}
+}
