@@ -116,6 +116,7 @@ func (c cgroups) create(ctx context.Context, pid int) error {
 		if err := os.Mkdir(dir, 0o755); err != nil {
 			return err
 		}
+		favour(dir)
 		// A v1 cpuset takes no process until it has processors and memory.
 		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
 			inherited, err := os.ReadFile(filepath.Join(filepath.Dir(dir), file))
@@ -128,6 +129,14 @@ func (c cgroups) create(ctx context.Context, pid int) error {
 		}
 	}
 	return joinCgroups(c.dirs, pid)
+}
+
+// favour gives a new cgroup ten times the usual CPU weight: a build on the machine would otherwise starve
+// etcd and the kubelets into timeouts. Only one hierarchy has such a file, so failures are expected.
+func favour(dir string) {
+	for file, weight := range map[string]string{"cpu.shares": "10240", "cpu.weight": "1000"} {
+		_ = os.WriteFile(filepath.Join(dir, file), []byte(weight), 0)
+	}
 }
 
 func (c cgroups) createScope(ctx context.Context, pid int) error {
