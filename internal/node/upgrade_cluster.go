@@ -144,7 +144,7 @@ func (m coreDNSMove) migrate() (string, finding.List) {
 		found = append(found, finding.Warnf("CoreDNSMigration", "the Corefile is rewritten for CoreDNS %s, and the old one kept under %s", m.to, corefileBackupKey).
 			Quoting(describe(notices)...))
 	}
-	if unknown, _ := migration.Unsupported(m.from, m.to, m.corefile); len(unknown) > 0 { // Deprecated took the same input
+	if unknown, _ := migration.Unsupported(m.from, m.to, migrated); len(unknown) > 0 { // Deprecated took these versions
 		found = append(found, finding.Warnf("CoreDNSUnsupportedPlugins", "parts of the Corefile are kept without a check for CoreDNS %s", m.to).
 			Quoting(describe(unknown)...).Next("compare them with CoreDNS's release notes: `%s`", edit))
 	}
