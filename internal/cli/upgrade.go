@@ -125,7 +125,7 @@ func upgradePhases(first bool) phases {
 	}}
 	if first {
 		all = append(all,
-			phase{path: "upload-config", summary: "Store the new version's config in the cluster"},
+			phase{path: "upload-config", summary: "Store the new version's config in the cluster", alias: "uploadconfig"},
 			phase{path: "upload-config/kubeadm", summary: "Store the ClusterConfiguration", flags: "config"},
 			phase{path: "upload-config/kubelet", summary: "Store the kubelets' shared config", flags: "config"})
 	}

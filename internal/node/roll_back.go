@@ -3,6 +3,7 @@ package node
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 
 	"slipway/internal/diagnose"
@@ -44,6 +45,7 @@ func (r *roll) attempt(ctx context.Context, steps []plan.Step) error {
 
 func (r *roll) rollBack(ctx context.Context) error {
 	v, spec := r.session.View(plan.RollbackStep), r.previous
+	_ = r.session.Run(ctx, r.makeWaySteps()) // it only saves time
 	before := map[string][]byte{}
 	for _, component := range r.components() {
 		before[component], _ = v.ReadFile(spec.Layout.Manifest(component))
@@ -100,6 +102,31 @@ func (r *roll) rollBack(ctx context.Context) error {
 		return err
 	}
 	return r.session.RollbackObjects(ctx)
+}
+
+// makeWaySteps end the new pods through their twins, so that the kubelet starts the old ones the moment they are back.
+func (r *roll) makeWaySteps() (steps []plan.Step) {
+	for _, component := range r.components() {
+		if !r.session.WouldPutBack(r.spec.Layout.Manifest(component)) {
+			continue
+		}
+		steps = append(steps, plan.Step{
+			Name: plan.RollbackStep + "/make-way/" + component,
+			Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+				pod := readManifest(v, r.spec.Layout, component)
+				if seen, err := look(ctx, r.spec, component); err != nil || pod == nil || !seen.started() || !v.Wrote(r.spec.Layout.Manifest(component)) {
+					return nil, err
+				}
+				file, err := manifestFile(r.spec.Layout, twinOf(pod))
+				file.Quiet = true
+				return []plan.Change{file}, err
+			},
+			Wait: func(ctx context.Context, v plan.View) error {
+				return errors.Join(r.waitStopped(ctx, v, component), r.waitReleased(ctx, v, component))
+			},
+		})
+	}
+	return steps
 }
 
 // inOrder makes each step follow the one before it.

@@ -105,7 +105,12 @@ func (r *roll) runningVersion(ctx context.Context, v plan.View, pod *corev1.Pod)
 			}
 		}
 	default:
-		metrics, _ := r.metrics(ctx, pod)
+		// A new process refuses everyone until it has read the clients' CA from the cluster.
+		var metrics []byte
+		_ = kube.Until(ctx, 3*time.Second, func(ctx context.Context) (err error) {
+			metrics, err = r.metrics(ctx, pod)
+			return err
+		})
 		if found := regexp.MustCompile(`(?m)^kubernetes_build_info\{.*git_version="([^"]+)"`).FindSubmatch(metrics); found != nil {
 			return string(found[1])
 		}

@@ -24,8 +24,8 @@ const (
 	kubeletPatience = 25 * time.Second
 	// How long a kubelet takes to clear a pod away, at most and as a rule.
 	releaseLimit, releaseUsual = 6 * time.Second, 2 * time.Second
-	// How long requests get on an API server that has closed its port and does not say when they are done.
-	blindDrain = 5 * time.Second
+	// How long an API server that has drained gets to send its last answers, and to empty its audit buffer.
+	answerFlush, auditFlush = 200 * time.Millisecond, 5 * time.Second
 )
 
 // sighting is a component's containers, newest first, and when its manifest was written.
@@ -131,9 +131,9 @@ func cutWatches(ctx context.Context, l layout.Layout, runtime *cri.Runtime, cont
 
 // shutdown follows an API server's log after SIGTERM.
 type shutdown struct {
-	narrated, audits bool
-	// closed is when its port was seen closed, which is after shutdown-delay-duration.
-	closed time.Time
+	audits bool
+	// closed says that its port has closed, which is after shutdown-delay-duration.
+	closed bool
 	// finished is when the last ordinary request was seen done.
 	finished time.Time
 }
@@ -142,23 +142,16 @@ func (s *shutdown) drained(lines []string, now time.Time) bool {
 	logged := func(text string) bool {
 		return slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, text) })
 	}
-	// Only a server that started with --v=1 or more logs this and the drain. A level raised later brings other stages alone.
-	s.narrated = s.narrated || logged(`shutdown event" name="NotAcceptingNewRequest"`)
-	if s.closed.IsZero() && logged("] Stopped listening on ") {
-		s.closed = now
-	}
-	if s.finished.IsZero() && logged(`shutdown event" name="InFlightRequestsDrained"`) {
+	s.closed = s.closed || logged("Stopped listening on ")
+	// Only a server that started verbose names the event itself. The ResourceQuota plugin stops on it, and always says so.
+	if s.finished.IsZero() && (logged("Shutting down quota evaluator") || logged("InFlightRequestsDrained")) {
 		s.finished = now
 	}
-	// The last answers leave the socket, and a server that audits then empties its buffer.
-	flush := blindDrain
-	if !s.audits || logged("audit backend shutdown completed") {
-		flush = 200 * time.Millisecond
+	flush := answerFlush
+	if s.audits && !logged("audit backend shutdown completed") {
+		flush = auditFlush
 	}
-	if s.narrated {
-		return !s.finished.IsZero() && now.Sub(s.finished) >= flush
-	}
-	return !s.closed.IsZero() && now.Sub(s.closed) >= blindDrain
+	return s.closed && !s.finished.IsZero() && now.Sub(s.finished) >= flush
 }
 
 // waitReleased waits until the kubelet has cleared the old pod away, the last of which is its cgroup.

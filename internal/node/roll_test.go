@@ -41,9 +41,9 @@ func TestEtcdNeverGoesBack(t *testing.T) {
 
 func TestAnAPIServerIsCutOffOnlyOnceItHasDrained(t *testing.T) {
 	const (
-		begun   = `I0101 genericapiserver.go:1] "[graceful-termination] shutdown event" name="ShutdownInitiated"`
-		closed  = `I0101 secure_serving.go:1] Stopped listening on [::]:6443`
-		drained = `I0101 genericapiserver.go:1] "[graceful-termination] shutdown event" name="InFlightRequestsDrained"`
+		closed  = `I0101 secure_serving.go:259] Stopped listening on [::]:6443`
+		drained = `I0101 controller.go:157] Shutting down quota evaluator`
+		verbose = `I0101 genericapiserver.go:1] "[graceful-termination] shutdown event" name="InFlightRequestsDrained"`
 	)
 	for name, c := range map[string]struct {
 		audits bool
@@ -51,13 +51,13 @@ func TestAnAPIServerIsCutOffOnlyOnceItHasDrained(t *testing.T) {
 		after  time.Duration
 		want   bool
 	}{
-		"no signal yet":           {after: time.Hour},
-		"in its shutdown delay":   {lines: []string{begun}, after: time.Hour},
-		"still serving a request": {lines: []string{begun, closed}, after: time.Hour},
-		"drained":                 {lines: []string{begun, closed, drained}, after: time.Second, want: true},
-		"flushing its audit log":  {audits: true, lines: []string{begun, closed, drained}, after: time.Second},
-		"silent, just closed":     {lines: []string{closed}, after: time.Second},
-		"silent, long closed":     {lines: []string{closed}, after: blindDrain, want: true},
+		"in its shutdown delay":   {after: time.Hour},
+		"still listening":         {lines: []string{drained}, after: time.Hour},
+		"still serving a request": {lines: []string{closed}, after: time.Hour},
+		"drained":                 {lines: []string{closed, drained}, after: time.Second, want: true},
+		"drained, and verbose":    {lines: []string{closed, verbose}, after: time.Second, want: true},
+		"flushing its audit log":  {audits: true, lines: []string{closed, drained}, after: time.Second},
+		"audit log flushed":       {audits: true, lines: []string{closed, drained}, after: auditFlush, want: true},
 	} {
 		progress, start := shutdown{audits: c.audits}, time.Now()
 		if progress.drained(c.lines, start) || progress.drained(c.lines, start.Add(c.after)) != c.want {

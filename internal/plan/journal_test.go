@@ -116,3 +116,27 @@ func TestRollbackInALaterProcessStopsAtWhatCannotBeUndone(t *testing.T) {
 		t.Errorf("objects %q, restart owed %v", store, second.View("a").Owed("api"))
 	}
 }
+
+func TestRollbackSkipsOurOwnContentsInBetween(t *testing.T) {
+	dir := t.TempDir()
+	ours, shared := dir+"/ours", dir+"/shared"
+	put(t, ours, "old")
+	put(t, shared, "old")
+	runner := reopen(t, dir)
+	run(t, runner, changing("a", file(ours, "new"), file(ours, "newer", "reader"), plan.Action{Settles: "reader"}, file(shared, "new")))
+	put(t, shared, "the operator's")
+	run(t, runner, changing("b", file(shared, "newer")))
+
+	writes := 0
+	runner.Report = func(event plan.Event) {
+		if event.Text == "put back "+ours {
+			writes++
+		}
+	}
+	if !runner.WouldPutBack(ours) || runner.RollbackFiles() != nil || runner.WouldPutBack(ours) {
+		t.Fatal("the file was not there to put back, or still is")
+	}
+	if writes != 1 || content(ours) != "old" || content(shared) != "the operator's" || !runner.View("a").Owed("reader") {
+		t.Errorf("%d writes left %q and %q, restart owed %v", writes, content(ours), content(shared), runner.View("a").Owed("reader"))
+	}
+}

@@ -21,6 +21,13 @@ func (r *Runner) RollbackFiles() error {
 		view.Notef("going back only as far as a step that cannot be undone: %s", barrier)
 	}
 	return r.Journal.unwind(func(entry undo) bool { return entry.Path != "" }, func(entry undo) error {
+		// A file that was written several times goes straight to its first content: its reader must not act on the others.
+		if r.Journal.undos(entry.Path) > 1 && r.Journal.wrote(entry.Path, entry.File) {
+			return r.Journal.update(func(r *record) {
+				first := &r.Undo[slices.IndexFunc(r.Undo, func(older undo) bool { return older.Path == entry.Path })]
+				first.Owes = slices.Concat(first.Owes, entry.Owes)
+			})
+		}
 		now, err := readFile(entry.Path)
 		if err != nil || now.same(entry.File) {
 			return err
@@ -62,9 +69,12 @@ func (r *Runner) RollbackObjects(ctx context.Context) error {
 // unwind drops each entry once it is restored, so that a rollback that is cut short can go on.
 func (j *Journal) unwind(chosen func(undo) bool, restore func(undo) error) error {
 	j.mu.Lock()
-	entries := slices.Clone(j.record.Undo)
+	count := len(j.record.Undo)
 	j.mu.Unlock()
-	for i, entry := range slices.Backward(entries) {
+	for i := count - 1; i >= 0; i-- {
+		j.mu.Lock()
+		entry := j.record.Undo[i]
+		j.mu.Unlock()
 		if !chosen(entry) {
 			continue
 		}
@@ -84,6 +94,22 @@ func (r *Runner) CanRollBack() bool {
 	journal.mu.Lock()
 	defer journal.mu.Unlock()
 	return len(journal.record.Undo) > 0
+}
+
+// WouldPutBack reports whether a rollback would restore a file.
+func (r *Runner) WouldPutBack(path string) bool {
+	return r.View(RollbackStep).runner.Journal.undos(path) > 0
+}
+
+func (j *Journal) undos(path string) (count int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, entry := range j.record.Undo {
+		if entry.Path == path {
+			count++
+		}
+	}
+	return count
 }
 
 func (j *Journal) keep(paths []string) error {
