@@ -2,7 +2,6 @@ package check
 
 import (
 	"path"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,10 +51,4 @@ func programOf(container corev1.Container) string {
 		return image
 	}
 	return image + " " + path.Base(container.Command[0])
-}
-
-// containerOf finds a component's own container: a patch may have put a sidecar before it.
-func containerOf(pod *corev1.Pod, component string) corev1.Container {
-	named := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == component })
-	return pod.Spec.Containers[max(0, named)]
 }

@@ -49,7 +49,7 @@ func Unsupported(spec *config.Spec, target release.Release) finding.List {
 	found = append(found, kubelet.flags(kubeletFlags(spec.Source, render.KubeletArgs(spec, false)))...)
 	document := spec.Kubelet
 	if rendered, err := render.KubeletConfig(spec); err == nil {
-		document = parseDocument(rendered)
+		document = config.ParseDocument(rendered)
 	}
 	found = append(found, kubelet.documentGates(document, func(gate string) string {
 		return cmp.Or(patchPlace(spec, patch.KubeletConfiguration, gate), place(spec.Source, config.KubeletKind, "featureGates["+gate+"]"))
@@ -155,8 +155,8 @@ func inspect(spec *config.Spec, component string) (inspectedPod, error) {
 	if err != nil {
 		return inspectedPod{}, err
 	}
-	result := inspectedPod{component: component, container: containerOf(pod, component), volumes: pod.Spec.Volumes}
-	result.foreign = programOf(result.container) != programOf(containerOf(unpatched, component))
+	result := inspectedPod{component: component, container: render.MainContainer(pod), volumes: pod.Spec.Volumes}
+	result.foreign = programOf(result.container) != programOf(render.MainContainer(unpatched))
 	extra, field := extraArgs(&spec.Cluster, component)
 	before := render.Flags(unpatched)
 	for _, arg := range render.Flags(pod) {

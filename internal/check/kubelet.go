@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/yaml"
-
 	"slipway/internal/config"
 	"slipway/internal/layout"
 	"slipway/internal/render"
@@ -26,7 +24,7 @@ type kubeletSettings struct {
 func (m *machine) plannedKubelet(spec *config.Spec) *kubeletSettings {
 	document := spec.Kubelet
 	if rendered, err := render.KubeletConfig(spec); err == nil {
-		document = parseDocument(rendered)
+		document = config.ParseDocument(rendered)
 	}
 	kubelet := m.kubeletWith(document, render.KubeletArgs(spec, false))
 	kubelet.spec = spec
@@ -34,7 +32,7 @@ func (m *machine) plannedKubelet(spec *config.Spec) *kubeletSettings {
 }
 
 func (m *machine) installedKubelet(l layout.Layout) *kubeletSettings {
-	return m.kubeletWith(parseDocument([]byte(m.text(l.KubeletConfig()))), render.ParseKubeletFlagsOn(l, []byte(m.text(l.KubeletFlags()))))
+	return m.kubeletWith(config.ParseDocument([]byte(m.text(l.KubeletConfig()))), render.ParseKubeletFlagsOn(l, []byte(m.text(l.KubeletFlags()))))
 }
 
 // kubeletWith adds what the operator gave the kubelet behind our back: in its service's files, and in its drop-in folder.
@@ -53,7 +51,7 @@ func (m *machine) kubeletWith(document config.Document, args []config.Arg) *kube
 	}
 	if dir := kubelet.text("config-dir", ""); dir != "" {
 		for _, file := range m.dropIns(dir) {
-			maps.Copy(kubelet.document, parseDocument([]byte(m.text(file))))
+			maps.Copy(kubelet.document, config.ParseDocument([]byte(m.text(file))))
 		}
 	}
 	return kubelet
@@ -68,15 +66,6 @@ func (m *machine) dropIns(dir string) []string {
 		}
 	}
 	return files
-}
-
-// parseDocument gives nil for text that is no mapping.
-func parseDocument(text []byte) config.Document {
-	var document map[string]any
-	if yaml.Unmarshal(text, &document) != nil {
-		return nil
-	}
-	return document
 }
 
 var flagPattern = regexp.MustCompile(`--([a-z][\w-]*)(?:=["']?([^\s"']*)|[ \t]+([^\s"'$\\-][^\s"']*))?`)

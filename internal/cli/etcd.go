@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -70,9 +69,7 @@ func (a *app) etcdMembersCommand() *cobra.Command {
 }
 
 func formatMembers(health etcd.Health) string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	_, _ = fmt.Fprintln(table, "NAME\tID\tROLE\tSTATE\tVERSION\tPEER URLS")
+	rows := []string{"NAME\tID\tROLE\tSTATE\tVERSION\tPEER URLS"}
 	for _, m := range health {
 		role, state := "voter", cmp.Or(strings.Join(m.Alarms, ","), "healthy")
 		if m.Leader {
@@ -88,10 +85,9 @@ func formatMembers(health etcd.Health) string {
 		case m.Problem != "":
 			state = "down"
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", cmp.Or(m.Name, "-"), m.ID, role, state, cmp.Or(m.Version, "-"), strings.Join(m.PeerURLs, ","))
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%s", cmp.Or(m.Name, "-"), m.ID, role, state, cmp.Or(m.Version, "-"), strings.Join(m.PeerURLs, ",")))
 	}
-	_ = table.Flush() // a Builder takes every write
-	return text.String()
+	return alignColumns(rows)
 }
 
 func (a *app) etcdRemoveMemberCommand() *cobra.Command {

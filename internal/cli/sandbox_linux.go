@@ -8,9 +8,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"slices"
-	"strings"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -18,6 +16,7 @@ import (
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
 	"slipway/internal/sandbox"
+	"slipway/internal/shell"
 )
 
 func (a *app) sandboxCommand() *cobra.Command {
@@ -62,9 +61,9 @@ func (a *app) sandboxUp() *cobra.Command {
 		first := hosts[0]
 		command := func(verb string) string {
 			if !flags.Changed("name") {
-				return shellWord(os.Args[0]) + " sandbox " + verb
+				return shell.Quote(os.Args[0]) + " sandbox " + verb
 			}
-			return shellWord(os.Args[0]) + " sandbox " + verb + " --name " + box.Name
+			return shell.Quote(os.Args[0]) + " sandbox " + verb + " --name " + box.Name
 		}
 		if shape.Bare {
 			a.ui.Printf("\nStart a cluster:\n  %s %s slipway init --config cluster.yaml\n", command("exec"), first.Name)
@@ -74,19 +73,11 @@ func (a *app) sandboxUp() *cobra.Command {
 				return err
 			}
 			a.ui.Printf("\n%s\nUse the cluster, with this kubectl or your own:\n  export KUBECONFIG=%s\n  %s get pods -A\n",
-				nodes, shellWord(box.KubeconfigFile()), shellWord(first.MachineKubectl()))
+				nodes, shell.Quote(box.KubeconfigFile()), shell.Quote(first.MachineKubectl()))
 		}
 		a.ui.Printf("Open a shell on a host:\n  %s %s\nRemove it all:\n  %s\n", command("exec"), first.Name, command("down"))
 		return nil
 	})
-}
-
-// shellWord quotes a path, if it needs it, for a line that the reader will paste into a shell.
-func shellWord(path string) string {
-	if strings.Trim(strings.ToLower(path), "abcdefghijklmnopqrstuvwxyz0123456789/._-") == "" {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }
 
 func (a *app) sandboxExec() *cobra.Command {
@@ -158,28 +149,24 @@ func (a *app) sandboxList() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := "SANDBOX\tHOST\tSTATE\tIPV4\tIPV6\n"
+			rows := []string{"SANDBOX\tHOST\tSTATE\tIPV4\tIPV6"}
 			for _, box := range boxes {
 				hosts, err := box.Hosts()
 				if err != nil {
 					a.ui.Findings(finding.Warnf("", "%v", err))
 				}
 				if len(hosts) == 0 {
-					rows += box.Name + "\t-\t-\t-\t-\n"
+					rows = append(rows, box.Name+"\t-\t-\t-\t-")
 				}
 				for _, host := range hosts {
 					state := "stopped"
 					if host.Running() {
 						state = "running"
 					}
-					rows += fmt.Sprintf("%s\t%s\t%s\t%s\t%s\n", box.Name, host.Name, state, host.IP(), host.IPv6())
+					rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s\t%s", box.Name, host.Name, state, host.IP(), host.IPv6()))
 				}
 			}
-			var table strings.Builder
-			columns := tabwriter.NewWriter(&table, 0, 0, 3, ' ', 0)
-			_, _ = columns.Write([]byte(rows)) // a Builder takes everything
-			_ = columns.Flush()
-			a.ui.Printf("%s", table.String())
+			a.ui.Printf("%s", alignColumns(rows))
 			return nil
 		},
 	}

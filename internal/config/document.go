@@ -12,6 +12,15 @@ import (
 // version's type cannot drop another's fields. Its values are those of JSON, with int64 for whole numbers.
 type Document map[string]any
 
+// ParseDocument gives nil for text that is no mapping.
+func ParseDocument(text []byte) Document {
+	var document Document
+	if yaml.Unmarshal(text, &document) != nil {
+		return nil
+	}
+	return document
+}
+
 // Get returns the value at a path of keys. A null counts as absent.
 func (d Document) Get(path ...string) (any, bool) {
 	value, _, _ := unstructured.NestedFieldNoCopy(d, path...)

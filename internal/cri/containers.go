@@ -170,12 +170,6 @@ func (r *Runtime) removeAll(ctx context.Context, pods []*runtimeapi.PodSandbox) 
 	return errors.Join(group.Wait(), errors.Join(failures...))
 }
 
-// CountPods says how many pods RemovePods would remove.
-func (r *Runtime) CountPods(ctx context.Context) (int, error) {
-	pods, err := r.sandboxes(ctx)
-	return len(pods), err
-}
-
 func (r *Runtime) sandboxes(ctx context.Context) ([]*runtimeapi.PodSandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()

@@ -7,10 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
@@ -114,9 +112,7 @@ func (c *change) specFrom(v plan.View, stored config.Stored) (*config.Spec, erro
 	if err != nil || !spec.ControlPlane {
 		return spec, err
 	}
-	if probe := sharedStartupProbe(v, spec.Layout); probe != nil {
-		spec.Timeouts.ControlPlaneComponentHealthCheck = &metav1.Duration{Duration: time.Duration(probe.FailureThreshold*probe.PeriodSeconds) * time.Second}
-	}
+	spec.Timeouts.ControlPlaneComponentHealthCheck = startupPatience(v, spec)
 	server, scheduler := readManifest(v, spec.Layout, layout.APIServer), readManifest(v, spec.Layout, layout.Scheduler)
 	if server == nil || scheduler == nil {
 		return spec, nil
@@ -266,9 +262,9 @@ func (c *change) redactor(v plan.View) *redact.Redactor {
 		}
 		secrets.StripKubeletConfig(spec.Kubelet.Clone())
 		rendered, _ := render.KubeletConfig(spec)
-		secrets.StripKubeletConfig(parseDocument(rendered))
+		secrets.StripKubeletConfig(config.ParseDocument(rendered))
 	}
 	onDisk, _ := v.ReadFile(c.wanted.Layout.KubeletConfig())
-	secrets.StripKubeletConfig(parseDocument(onDisk))
+	secrets.StripKubeletConfig(config.ParseDocument(onDisk))
 	return secrets
 }

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"sigs.k8s.io/yaml"
-
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
@@ -67,7 +65,7 @@ func changedKubeletFiles(v plan.View, spec *config.Spec) ([]plan.Change, error) 
 		case file.Path == spec.Layout.KubeletFlags():
 			return bytes.Equal(old, file.Content) || !spec.Layout.Windows() && slices.Equal(flagsThatMatter(old), flagsThatMatter(file.Content))
 		}
-		return maps.Equal(parseDocument(old).Meaning(), parseDocument(file.Content).Meaning())
+		return maps.Equal(config.ParseDocument(old).Meaning(), config.ParseDocument(file.Content).Meaning())
 	}), err
 }
 
@@ -76,12 +74,6 @@ func flagsThatMatter(content []byte) []config.Arg {
 	flags := slices.DeleteFunc(render.ParseKubeletFlags(content), func(flag config.Arg) bool { return flag.Name == registerTaintsFlag })
 	slices.SortStableFunc(flags, func(a, b config.Arg) int { return strings.Compare(a.Name, b.Name) })
 	return flags
-}
-
-// parseDocument gives an empty document for a text that is none.
-func parseDocument(content []byte) (document config.Document) {
-	_ = yaml.Unmarshal(content, &document)
-	return document
 }
 
 // kubeletStatus is zero when the service manager cannot be asked.
@@ -143,7 +135,7 @@ func (a *applyRun) unusedSettings(ctx context.Context, v plan.View, client *kube
 	}
 	content, err := v.ReadFile(a.wanted.Layout.KubeletConfig())
 	live, unused := answer.Config.Meaning(), map[string]string{}
-	for path, value := range parseDocument(content).Meaning() {
+	for path, value := range config.ParseDocument(content).Meaning() {
 		if running, shown := live[path]; running != value && !a.mayDiffer(path) {
 			if !shown {
 				running = "unset"
@@ -174,7 +166,7 @@ func (a *applyRun) checkLiveKubelet(before plan.View) func(context.Context, plan
 	if before.Wrote(path) {
 		content, _ = render.KubeletConfig(a.running)
 	}
-	old := parseDocument(content).Meaning()
+	old := config.ParseDocument(content).Meaning()
 	return func(ctx context.Context, v plan.View) error {
 		if !v.Wrote(path) || !a.wanted.ControlPlane {
 			return nil
@@ -193,7 +185,7 @@ func (a *applyRun) checkLiveKubelet(before plan.View) func(context.Context, plan
 			return ctx.Err()
 		}
 		written, _ := v.ReadFile(path)
-		next := parseDocument(written).Meaning()
+		next := config.ParseDocument(written).Meaning()
 		maps.DeleteFunc(unused, func(setting, _ string) bool { return old[setting] == next[setting] })
 		if len(unused) == 0 {
 			v.Notef("the kubelet runs with its new settings")

@@ -191,26 +191,24 @@ func pastSpecs(v plan.View, base *config.Spec, file *corev1.Pod) []*config.Spec 
 			specs = append(specs, &spec)
 		}
 	}
-	// The timeouts of init are stored nowhere but in every manifest's startup probe.
-	if probe := sharedStartupProbe(v, base.Layout); probe != nil {
-		specs[0].Timeouts.ControlPlaneComponentHealthCheck = &metav1.Duration{Duration: time.Duration(probe.FailureThreshold*probe.PeriodSeconds) * time.Second}
-	}
+	specs[0].Timeouts.ControlPlaneComponentHealthCheck = startupPatience(v, base)
 	return specs
 }
 
-// sharedStartupProbe is nil unless the API components agree on how long a start may take.
-func sharedStartupProbe(v plan.View, l layout.Layout) (shared *corev1.Probe) {
+// startupPatience reads back the one timeout of init that is stored, in every manifest's startup probe.
+// It is the Spec's own unless the API components agree.
+func startupPatience(v plan.View, spec *config.Spec) *metav1.Duration {
+	var shared *corev1.Probe
 	for _, component := range apiComponents() {
-		pod := readManifest(v, l, component)
-		if pod == nil {
-			return nil
+		var probe *corev1.Probe
+		if pod := readManifest(v, spec.Layout, component); pod != nil {
+			probe = render.MainContainer(pod).StartupProbe
 		}
-		probe := render.MainContainer(pod).StartupProbe
 		if shared = cmp.Or(shared, probe); probe == nil || probe.FailureThreshold != shared.FailureThreshold {
-			return nil
+			return spec.Timeouts.ControlPlaneComponentHealthCheck
 		}
 	}
-	return shared
+	return &metav1.Duration{Duration: time.Duration(shared.FailureThreshold*shared.PeriodSeconds) * time.Second}
 }
 
 // uncustomised is a Spec without what operators add. A file that agrees with it has only not caught up with the config.

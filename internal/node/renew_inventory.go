@@ -43,14 +43,7 @@ func NewInventory(cluster *config.ClusterConfiguration, certDir string) Inventor
 }
 
 func certificatesDirOnDisk(l layout.Layout) string {
-	if pod := readManifest(new(plan.Runner).View(""), l, layout.APIServer); pod != nil {
-		for _, volume := range pod.Spec.Volumes {
-			if volume.Name == "k8s-certs" && volume.HostPath != nil {
-				return volume.HostPath.Path
-			}
-		}
-	}
-	return l.PKIDir()
+	return cmp.Or(mountedFolder(new(plan.Runner).View(""), l, layout.APIServer, "k8s-certs"), l.PKIDir())
 }
 
 // StoredCluster reads the cluster's ClusterConfiguration, and does not wait long for it.

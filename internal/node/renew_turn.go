@@ -63,10 +63,8 @@ func waitForLease(ctx context.Context, client *kube.Client, holder string, note 
 			note("waiting for " + other + " to finish its renewal")
 			noted = other
 		}
-		select {
-		case <-time.After(2 * time.Second):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := pause(ctx, 2*time.Second); err != nil {
+			return err
 		}
 	}
 }

@@ -115,14 +115,7 @@ func (r *resetRun) describeNode(ctx context.Context) (*config.Spec, *kube.Client
 
 // etcdDataOnDisk is the data folder of the etcd that this node's manifest runs, or "".
 func etcdDataOnDisk(v plan.View, l layout.Layout) string {
-	if pod := readManifest(v, l, layout.Etcd); pod != nil {
-		for _, volume := range pod.Spec.Volumes {
-			if volume.Name == "etcd-data" && volume.HostPath != nil {
-				return volume.HostPath.Path
-			}
-		}
-	}
-	return ""
+	return mountedFolder(v, l, layout.Etcd, "etcd-data")
 }
 
 // planEtcdData deletes only what a manifest proves to be this node's: the usual folder may be an external etcd's.

@@ -100,6 +100,18 @@ func readManifest(v plan.View, l layout.Layout, component string) *corev1.Pod {
 	return pod
 }
 
+// mountedFolder is the host's path behind a volume in a component's manifest, or "".
+func mountedFolder(v plan.View, l layout.Layout, component, name string) string {
+	if pod := readManifest(v, l, component); pod != nil {
+		for _, volume := range pod.Spec.Volumes {
+			if volume.Name == name && volume.HostPath != nil {
+				return volume.HostPath.Path
+			}
+		}
+	}
+	return ""
+}
+
 // The kubelet would make the folder too, but readable by everyone.
 func planEtcdDataDir(spec *config.Spec) []plan.Change {
 	dir := spec.Cluster.Etcd.Local.DataDir

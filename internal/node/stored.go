@@ -13,7 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/yaml"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -135,16 +134,13 @@ func (l Local) Spec(stored config.Stored) (*config.Spec, error) {
 func registrationOnDisk(l layout.Layout) config.NodeRegistrationOptions {
 	flags, _ := os.ReadFile(l.KubeletFlags())
 	args := render.ParseKubeletFlagsOn(l, flags)
-	var instance config.Document
-	if content, err := os.ReadFile(l.KubeletInstanceConfig()); err == nil {
-		_ = yaml.Unmarshal(content, &instance)
-	}
+	instance, _ := os.ReadFile(l.KubeletInstanceConfig())
 	socket, _ := config.ArgValue(args, "container-runtime-endpoint")
 	override, _ := config.ArgValue(args, "hostname-override")
 	name := cmp.Or(kubeletIdentity(l), override)
 	return config.NodeRegistrationOptions{
 		Name:      name,
-		CRISocket: cmp.Or(socket, instance.String("containerRuntimeEndpoint")),
+		CRISocket: cmp.Or(socket, config.ParseDocument(instance).String("containerRuntimeEndpoint")),
 		KubeletExtraArgs: slices.DeleteFunc(args, func(arg config.Arg) bool {
 			return derivedKubeletFlag(arg.Name) || arg.Name == "hostname-override" && arg.Value == name
 		}),

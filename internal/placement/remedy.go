@@ -2,25 +2,26 @@ package placement
 
 import (
 	"encoding/json"
-	"regexp"
 	"slices"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"slipway/internal/shell"
 )
 
 // remedy ends with the command, so that it can be copied.
 func (w Workload) remedy(mended *corev1.PodSpec) string {
-	patch := " --type=merge -p " + shellWord(w.patch(mended))
+	patch := " --type=merge -p " + shell.Quote(w.patch(mended))
 	target := strings.ToLower(w.Kind.Kind)
 	if !builtIn(w.Kind) {
 		target = strings.ToLower(w.Kind.String())
 	}
-	command := "kubectl patch " + shellWord(target) + " " + shellWord(w.Name)
+	command := "kubectl patch " + shell.Quote(target, w.Name)
 	if w.Namespace != "" {
-		command += " -n " + shellWord(w.Namespace)
+		command += " -n " + shell.Quote(w.Namespace)
 	}
 	command += patch
 	switch {
@@ -52,13 +53,4 @@ func (w Workload) patch(mended *corev1.PodSpec) string {
 		text = `{"` + key + `":` + text + `}`
 	}
 	return text
-}
-
-var plainWord = regexp.MustCompile(`^[\w.-]+$`)
-
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

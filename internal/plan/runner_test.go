@@ -50,7 +50,7 @@ func TestOrderHoldsThroughSkippedSteps(t *testing.T) {
 		return waiting(name, func(context.Context) error { order = append(order, name); return nil }, after...)
 	}
 	steps := []plan.Step{note("certs/ca"), note("certs/leaf", "certs/ca"), note("certs-too", "certs"), note("middle/x", "certs-too"), note("last", "middle")}
-	run(t, &plan.Runner{}, plan.Skip(steps, []string{"middle", "certs/leaf"})...)
+	run(t, &plan.Runner{}, plan.Select(steps, func(name string) bool { return !plan.Under(name, "middle") && name != "certs/leaf" })...)
 	if want := []string{"certs/ca", "certs-too", "last"}; !slices.Equal(order, want) {
 		t.Errorf("ran %v, want %v", order, want)
 	}

@@ -38,13 +38,6 @@ func Select(steps []Step, chosen func(name string) bool) []Step {
 	return selected
 }
 
-// Skip is Select for everything that is not under one of the paths.
-func Skip(steps []Step, paths []string) []Step {
-	return Select(steps, func(name string) bool {
-		return !slices.ContainsFunc(paths, func(path string) bool { return Under(name, path) })
-	})
-}
-
 // predecessors resolves After to indexes. A step may follow only steps listed before it,
 // which rules out cycles and makes the list itself a valid order.
 func predecessors(steps []Step) ([][]int, error) {

@@ -68,21 +68,6 @@ func (r Release) InitUsesLocalEndpoint() bool {
 	return sincePatch(r.kubeadm, map[uint]uint{35: 5, 36: 1})
 }
 
-// EtcdCheckNeedsOnlyQuorum reports that the etcd status check passes with a minority of members down.
-func (r Release) EtcdCheckNeedsOnlyQuorum() bool { return r.InitUsesLocalEndpoint() }
-
-// CertRotationAlias reports that init has the phase kubelet-finalize/experimental-cert-rotation.
-func (r Release) CertRotationAlias() bool { return !since(r.kubeadm, 32, 0) }
-
-// ListsWaitControlPlane reports that init's help lists wait-control-plane, and join's lists etcd-join.
-func (r Release) ListsWaitControlPlane() bool { return since(r.kubeadm, 34, 0) }
-
-// ControlPlaneJoinEtcdPhase reports that join's help lists control-plane-join/etcd.
-func (r Release) ControlPlaneJoinEtcdPhase() bool { return !since(r.kubeadm, 35, 0) }
-
-// UpgradePhases reports that upgrade apply has phases, and that upgrade node has addon and post-upgrade.
-func (r Release) UpgradePhases() bool { return since(r.kubeadm, 32, 0) }
-
 // KubeletNewerThanControlPlane reports a kubelet of a later minor than the control plane, which is never supported.
 func (r Release) KubeletNewerThanControlPlane() bool {
 	return r.kubelet.Minor() > r.controlPlane.Minor()

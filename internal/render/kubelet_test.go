@@ -34,9 +34,9 @@ func TestResolverIsChosenForEachNode(t *testing.T) {
 		resolved     bool
 		shared, want string
 	}{
-		{true, "", resolvedConf},
+		{true, "", ResolvedConf},
 		{true, "/etc/mine.conf", "/etc/mine.conf"},
-		{false, resolvedConf, ""},
+		{false, ResolvedConf, ""},
 		{false, "/etc/mine.conf", "/etc/mine.conf"},
 	} {
 		spec := newSpec(t, "v1.34.3", "")
@@ -54,7 +54,7 @@ func TestResolverIsChosenForEachNode(t *testing.T) {
 func TestWindowsFiles(t *testing.T) {
 	spec := newSpec(t, "v1.33.4", "")
 	spec.Layout = layout.Layout{Drive: "D:"}
-	spec.Kubelet = spec.Kubelet.With(resolvedConf, "resolvConf")
+	spec.Kubelet = spec.Kubelet.With(ResolvedConf, "resolvConf")
 	spec.Node.CRISocket = "npipe:////./pipe/containerd-containerd"
 	spec.Node.Taints = []corev1.Taint{{Key: "os", Value: "windows", Effect: corev1.TaintEffectNoSchedule}}
 	spec.Node.KubeletExtraArgs = []config.Arg{{Name: "cert-dir", Value: `D:\k\pki`}, {Name: "root-dir", Value: `D:\Ada's $files`}}

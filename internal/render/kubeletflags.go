@@ -48,7 +48,7 @@ func KubeletFlags(spec *config.Spec, registerTaints bool) []byte {
 		if windows {
 			words = append(words, powerShellWord(arg))
 		} else {
-			words = append(words, shellWord(arg))
+			words = append(words, systemdWord(arg))
 		}
 	}
 	line := strings.Join(words, " ")
@@ -75,7 +75,7 @@ func unquoted(value string) string {
 	return value
 }
 
-func shellWord(arg config.Arg) string {
+func systemdWord(arg config.Arg) string {
 	quote := func(text string) string {
 		if plain(text, "") {
 			return text
