@@ -43,6 +43,13 @@ func (a *applyRun) willRestart(names ...string) {
 	}
 }
 
+// explain gives the reason for a change. The dry run has said it by the time of the real one.
+func (a *applyRun) explain(v plan.View, format string, args ...any) {
+	if a.session.DryRun {
+		v.Notef(format, args...)
+	}
+}
+
 // steps is the whole of apply, one after another. The cluster's objects change only once this node has shown that the config works.
 func (a *applyRun) steps() []plan.Step {
 	kubelet := a.kubeletSteps()
@@ -157,7 +164,7 @@ func (a *applyRun) planServingCertificate(v plan.View, name string) ([]plan.Chan
 	}
 	changes, err := reissueCertificate(v, a.wanted, name)
 	if len(changes) > 0 && len(differences) > 0 {
-		v.Notef("%s differs: %s", path, strings.Join(differences, "; "))
+		a.explain(v, "%s differs: %s", path, strings.Join(differences, "; "))
 	}
 	return changes, err
 }
@@ -174,7 +181,7 @@ func (a *applyRun) planKubeconfigs(v plan.View, files ...string) ([]plan.Change,
 		if server == "" || k.Reader != "" && a.wanted.ControlPlane && server == a.wanted.LocalAPIURL() || !a.outdated(server, wanted) {
 			continue
 		}
-		v.Notef("%s dials %s, not %s", file, server, wanted)
+		a.explain(v, "%s dials %s, not %s", file, server, wanted)
 		spec := *a.wanted
 		spec.Cluster.ControlPlaneEndpoint = strings.TrimPrefix(a.server(a.wanted), "https://")
 		rewritten, err := reissueKubeconfig(v, &spec, spec.Layout.KubernetesDir(), file)

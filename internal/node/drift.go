@@ -142,7 +142,7 @@ func (a *applyRun) planDrift(ctx context.Context, v plan.View) ([]plan.Change, e
 		}
 		if drift != nil {
 			a.willRestart(component)
-			v.Notef("%s differs from its files: %v", component, drift)
+			a.explain(v, "%s differs from its files: %v", component, drift)
 			changes = append(changes, plan.Action{Owes: []string{component}})
 		}
 	}

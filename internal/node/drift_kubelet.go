@@ -102,7 +102,7 @@ func (a *applyRun) kubeletIsStale(ctx context.Context, v plan.View) bool {
 	}
 	flags, settings := a.wanted.Layout.KubeletFlags(), a.wanted.Layout.KubeletConfig()
 	if newer(flags) {
-		v.Notef("the kubelet has run since before %s was written", flags)
+		a.explain(v, "the kubelet has run since before %s was written", flags)
 		return true
 	}
 	unused, err := a.unusedSettings(ctx, v, a.reader)
@@ -113,10 +113,10 @@ func (a *applyRun) kubeletIsStale(ctx context.Context, v plan.View) bool {
 		}
 	case !newer(settings):
 	case err != nil:
-		v.Notef("the kubelet has run since before %s was written", settings)
+		a.explain(v, "the kubelet has run since before %s was written", settings)
 		return true
 	case len(unused) > 0:
-		v.Notef("the kubelet has not read %s since it changed: %s", settings, strings.Join(slices.Sorted(maps.Values(unused)), "; "))
+		a.explain(v, "the kubelet has not read %s since it changed: %s", settings, strings.Join(slices.Sorted(maps.Values(unused)), "; "))
 		return true
 	}
 	return false

@@ -10,7 +10,10 @@ import (
 	"slipway/test/harness"
 )
 
-const changedEndpoint = "api.example.test"
+const (
+	finalAddress    = "192.0.2.78"
+	changedEndpoint = "api.example.test"
+)
 
 // TestApplyMovesAndGrows takes a lone control plane that the real kubeadm built through what interrupts its API.
 func TestApplyMovesAndGrows(t *testing.T) {
@@ -23,6 +26,9 @@ func TestApplyMovesAndGrows(t *testing.T) {
 		wantRolledBack(t, cp, bad, `"Nonesuch" is unknown`, "apiServer.extraArgs[enable-admission-plugins]")
 	})
 	stage("a new address, the old one gone", func(t *testing.T, cp, worker *harness.Host) { testChangedAddress(t, cp, worker, &c) })
+	stage("a new address beside the old one, with etcd's flags, CoreDNS and taints", func(t *testing.T, cp, worker *harness.Host) {
+		testPlannedMove(t, cp, worker, &c)
+	})
 	stage("an endpoint, and a second control plane", func(t *testing.T, cp, worker *harness.Host) {
 		testGrowth(t, cp, worker, hosts[2].For(t), &c)
 	})
@@ -38,27 +44,48 @@ func testChangedAddress(t *testing.T, cp, worker *harness.Host, c *changeConfig)
 		systemctl restart kubelet`)
 	wantStatus(t, cp.Try("slipway", "apply", "--yes"), 1, "does not have the address "+cp.IP)
 	c.init = "localAPIEndpoint: {advertiseAddress: " + changedAddress + "}\n"
-	wantBehind(t, applyConfig(t, cp, *c), "w1")
-	wantServed(t, cp, changedAddress, changedAddress)
-	wantKubectl(t, cp, changedAddress, "get", "node", "cp1", "-o", "jsonpath={.status.addresses[?(@.type=='InternalIP')].address}")
-	traces := cp.Shell(`cat /etc/kubernetes/*.conf /etc/kubernetes/manifests/* | grep -v -- -data:
+	wantMoved(t, cp, worker, *c, cp.IP, changedAddress)
+}
+
+func testPlannedMove(t *testing.T, cp, worker *harness.Host, c *changeConfig) {
+	cp.Shell(`ip address add ` + finalAddress + `/24 dev $(ip -o -4 address show to ` + changedAddress + ` | awk '{print $2}')`)
+	cp.WriteFile("/root/patches/corednsdeployment.yaml", "spec: {replicas: 3}\n")
+	c.init = "localAPIEndpoint: {advertiseAddress: " + finalAddress + "}\npatches: {directory: /root/patches}\n" +
+		"nodeRegistration: {taints: [{key: example.test/special, effect: PreferNoSchedule}]}\n"
+	c.cluster = "etcd: {local: {extraArgs: [{name: quota-backend-bytes, value: '3000000000'}]}}\n"
+	wantMoved(t, cp, worker, *c, changedAddress, finalAddress)
+	wantContains(t, cp.Run("curl", "-sSf", "http://127.0.0.1:2381/metrics"), "etcd_server_quota_backend_bytes 3e+09")
+	wantContains(t, cp.Kubectl("get", "deployment", "coredns", "-n", "kube-system", "-o", "jsonpath={.spec.replicas}"), "3")
+	if taints := cp.Kubectl("get", "node", "cp1", "-o", "jsonpath={.spec.taints}"); !strings.Contains(taints, "example.test/special") || strings.Contains(taints, controlPlanes) {
+		t.Errorf("the taints are %s", taints)
+	}
+}
+
+// wantMoved applies a config with a new address to both nodes.
+func wantMoved(t *testing.T, cp, worker *harness.Host, c changeConfig, from, to string) {
+	t.Helper()
+	wantBehind(t, applyConfig(t, cp, c), "w1")
+	wantServed(t, cp, to, to)
+	wantContains(t, cp.Kubectl("get", "node", "cp1", "-o", "jsonpath={.status.addresses}"), to)
+	traces := cp.Try("bash", "-c", `cat /etc/kubernetes/*.conf /etc/kubernetes/manifests/* | grep -v -- -data:
 		kubectl --kubeconfig /etc/kubernetes/admin.conf get configmaps -A --field-selector metadata.name!=slipway-config -o yaml
-		cd /etc/kubernetes/pki/etcd; curl -sSf --cacert ca.crt --cert peer.crt --key peer.key https://` + changedAddress + `:2380/members`)
-	for line := range strings.Lines(traces) {
-		if strings.Contains(line, cp.IP) {
+		cd /etc/kubernetes/pki/etcd; curl -sSf --http1.1 --cacert ca.crt --cert peer.crt --key peer.key https://`+to+`:2380/members`)
+	wantStatus(t, traces, 0, "name: cluster-info", `"peerURLs":["https://`+to+`:2380"]`)
+	for line := range strings.Lines(traces.Stdout) {
+		if strings.Contains(line, from) {
 			t.Errorf("the old address is left in: %s", line)
 		}
 	}
-	wantContains(t, traces, `"peerURLs":["https://`+changedAddress+`:2380"]`)
-	applyConfig(t, worker, *c)
-	wantContains(t, worker.ReadFile("/etc/kubernetes/kubelet.conf"), changedAddress)
+	applyConfig(t, worker, c)
+	wantContains(t, worker.ReadFile("/etc/kubernetes/kubelet.conf"), to)
+	certsRequireHeartbeat(t, cp, worker)
 }
 
 func testGrowth(t *testing.T, cp, worker, second *harness.Host, c *changeConfig) {
 	for _, host := range []*harness.Host{cp, worker, second} {
-		host.Shell("echo " + changedAddress + " " + changedEndpoint + " >>/etc/hosts")
+		host.Shell("echo " + finalAddress + " " + changedEndpoint + " >>/etc/hosts")
 	}
-	c.cluster = "controlPlaneEndpoint: " + changedEndpoint + "\n"
+	c.cluster += "controlPlaneEndpoint: " + changedEndpoint + "\n"
 	if result := applyConfig(t, cp, *c); !slices.Equal(result.Restarts, []string{"kube-proxy"}) && !slices.Equal(result.Restarts, []string{"kubelet", "kube-proxy"}) {
 		t.Errorf("an endpoint restarted %v", result.Restarts)
 	}
