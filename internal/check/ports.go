@@ -65,6 +65,14 @@ func listeners(n *subject, spec *config.Spec) []listener {
 	return all
 }
 
+func (m *machine) balancerPort(n *subject, spec *config.Spec) probe {
+	if !spec.Balanced() || n.layout.Windows() {
+		return settled()
+	}
+	at := netip.MustParseAddrPort(config.BalancerEndpoint)
+	return m.port(n, listener{"haproxy", at.Addr().String(), int(at.Port()), n.wrote(n.layout.Manifest(layout.Balancer))})
+}
+
 func etcdListenURLs(spec *config.Spec) []*url.URL {
 	if spec.ExternalEtcd() {
 		return nil

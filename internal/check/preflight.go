@@ -116,6 +116,7 @@ func (m *machine) init(ctx context.Context, spec *config.Spec, own Own) finding.
 		m.anyNode(n, spec.Facts, spec.Node, kubelet),
 		[]probe{settled(m.forwarding(n, addresses...)), m.runtime(n, spec.Node.CRISocket, kubelet)},
 		m.kubeletNeeds(n, kubelet),
+		[]probe{m.balancerPort(n, spec)},
 		m.controlPlane(n, spec, kubelet),
 		[]probe{m.externalEtcd(spec)},
 	)
@@ -150,6 +151,7 @@ func (m *machine) joinCluster(ctx context.Context, spec *config.Spec, client *ku
 		settled(versions(spec, finding.Warning), cloudProvider(spec, kubelet)),
 		m.nodeName(n, spec.Node.Name, client),
 		m.clock(client, spec.ControlPlane),
+		m.balancerPort(n, spec),
 		func(ctx context.Context) finding.List {
 			status, _ := m.runtimeStatus(ctx, spec.Node.CRISocket) // Join has reported a runtime that does not answer
 			return m.cgroupDriver(n, status, kubelet)

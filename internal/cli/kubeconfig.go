@@ -67,8 +67,8 @@ func (a *app) warnOfOtherServer(spec *config.Spec) {
 	if admin == nil {
 		return
 	}
-	if cluster, _, err := pki.Current(admin); err == nil && cluster.Server != spec.ControlPlaneURL() {
-		a.ui.Findings(finding.Warnf("", "this kubeconfig dials %s, and admin.conf dials %s", spec.ControlPlaneURL(), cluster.Server).
+	if cluster, _, err := pki.Current(admin); err == nil && cluster.Server != spec.OutsideURL() {
+		a.ui.Findings(finding.Warnf("", "this kubeconfig dials %s, and admin.conf dials %s", spec.OutsideURL(), cluster.Server).
 			Next("pass the cluster's config file with --config"))
 	}
 }

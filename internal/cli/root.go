@@ -80,6 +80,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.diffCommand(),
 		a.doctorCommand(),
 		a.etcdCommand(),
+		a.balancerCommand(),
 		a.bundleCommand(),
 		a.installCommand(),
 		a.sandboxCommand(),

@@ -1,6 +1,9 @@
 package config
 
-import "cmp"
+import (
+	"cmp"
+	"regexp"
+)
 
 const (
 	// BalancerEndpoint, as the controlPlaneEndpoint, gives every node a load balancer of its own at that address.
@@ -25,3 +28,8 @@ func (s *Spec) OutsideURL() string {
 	}
 	return s.ControlPlaneURL()
 }
+
+var imageName = regexp.MustCompile(`^[a-zA-Z0-9][\w.:-]*(/[a-z0-9][\w.-]*)*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?$`)
+
+// IsImageName reports whether text has the form of an image's name.
+func IsImageName(text string) bool { return imageName.MatchString(text) }

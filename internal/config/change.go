@@ -70,6 +70,10 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 	s.changeNode(f, node)
 	if f.Cluster != nil {
 		s.Cluster = f.defaultedCluster()
+		// A fleet's file leaves the endpoint out, and means the balancers by that.
+		if s.Cluster.ControlPlaneEndpoint == "" && running.Balanced() {
+			s.Cluster.ControlPlaneEndpoint = BalancerEndpoint
+		}
 		// A label was looked up once, when the cluster was made.
 		if asked := s.Cluster.KubernetesVersion; asked == "" || release.IsLabel(asked) {
 			s.Cluster.KubernetesVersion = running.Cluster.KubernetesVersion
@@ -89,6 +93,7 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 	if f.Settings != nil {
 		s.Settings = settingsOf(f.Settings)
 		s.Settings.KubeadmVersion = cmp.Or(s.Settings.KubeadmVersion, running.Settings.KubeadmVersion)
+		s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, running.Settings.LoadBalancerImage)
 	}
 	if f.Kubelet != nil {
 		s.Kubelet, s.KubeletProvided = f.Kubelet, true

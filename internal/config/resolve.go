@@ -91,6 +91,7 @@ func (f *File) JoinSpec(facts Facts, stored Stored) (*Spec, finding.List) {
 	}
 	if own := f.Settings; own != nil {
 		s.Settings.KubeadmVersion = cmp.Or(own.KubeadmVersion, s.Settings.KubeadmVersion)
+		s.Settings.LoadBalancerImage = cmp.Or(own.LoadBalancerImage, s.Settings.LoadBalancerImage)
 		if own.ClusterKubeletArgs != nil {
 			s.Settings.ClusterKubeletArgs = slices.Clone(own.ClusterKubeletArgs)
 		}

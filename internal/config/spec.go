@@ -190,6 +190,9 @@ func (s *Spec) Images() []string {
 	if !s.ExternalEtcd() {
 		images = append(images, s.Image(layout.Etcd))
 	}
+	if s.Balanced() {
+		images = append(images, s.BalancerImage())
+	}
 	return images
 }
 

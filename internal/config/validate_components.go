@@ -15,6 +15,10 @@ import (
 
 // kubelet checks the values in a KubeletConfiguration that stop a kubelet, or that contradict the cluster.
 func (r report) kubelet(s *Spec, doc Document) {
+	if rotates, set := s.Kubelet.Bool("rotateCertificates"); s.Balanced() && set && !rotates {
+		r.fail("rotateCertificates", "is false, so a joining kubelet would wait for its certificate before it starts the load balancer that it needs for that",
+			"remove it, or give the cluster a controlPlaneEndpoint of your own")
+	}
 	r.choice(doc, "cgroupDriver", "systemd", "cgroupfs")
 	r.choice(doc, "authorization.mode", "Webhook", "AlwaysAllow")
 	r.choice(doc, "hairpinMode", "promiscuous-bridge", "hairpin-veth", "none")

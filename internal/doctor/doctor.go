@@ -113,6 +113,9 @@ func (n Node) examinations() []examination {
 		return examination{name, func(ctx context.Context) (finding.List, error) { return watcher.Examine(ctx, name), nil }}
 	}
 	all := []examination{{"host", n.host}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"pod network", n.podNetwork}}
+	if wanted := n.balancerOnDisk(); wanted.Image != "" || n.Spec.Balanced() && !n.Spec.Layout.Windows() {
+		all = append(all, examination{"load balancer", n.balancer})
+	}
 	if n.Spec.ControlPlane {
 		for _, name := range diagnose.StaticPods() {
 			// An operator may run their own scheduler or controller manager; the leases show whether anyone does.

@@ -17,6 +17,9 @@ const (
 	Scheduler         = "kube-scheduler"
 )
 
+// Balancer is the static pod through which a node reaches the API servers, in a cluster that has asked for that.
+const Balancer = "slipway-balancer"
+
 // The kubeconfig files in KubernetesDir.
 const (
 	AdminConf             = "admin.conf"

@@ -76,6 +76,9 @@ func readHistory(ctx context.Context, client *kube.Client) (history, error) {
 
 // server is the cluster's address under a config. It is empty on a worker that cannot know.
 func (c *change) server(spec *config.Spec) string {
+	if spec.Balanced() && !runsBalancer(spec) {
+		return ""
+	}
 	if spec.ControlPlane || spec.Cluster.ControlPlaneEndpoint != "" {
 		return spec.ControlPlaneURL()
 	}

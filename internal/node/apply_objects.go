@@ -21,14 +21,21 @@ import (
 
 // planClusterInfo sends joining nodes to the cluster's address.
 func (a *applyRun) planClusterInfo(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	if a.wanted.Balanced() {
+		return planAnnounceListed(ctx, v, a.wanted)
+	}
 	wanted := a.server(a.wanted)
+	return planAnnounce(ctx, v, wanted, func(server string) bool { return a.outdated(server, wanted) })
+}
+
+func planAnnounce(ctx context.Context, v plan.View, wanted string, outdated func(server string) bool) ([]plan.Change, error) {
 	return kube.Edit(ctx, v, kube.ConfigMaps.In(metav1.NamespacePublic).Named(render.ClusterInfoName), func(info *corev1.ConfigMap) {
 		kubeconfig, err := clientcmd.Load([]byte(info.Data[render.ClusterInfoKey]))
 		if err != nil { // it was of no use to a joining node before, either
 			return
 		}
 		for _, cluster := range kubeconfig.Clusters {
-			if a.outdated(cluster.Server, wanted) {
+			if outdated(cluster.Server) {
 				info.Data[render.ClusterInfoKey] = withServer(info.Data[render.ClusterInfoKey], cluster.Server, wanted)
 				// A joining node waits for a missing signature, but gives up at a wrong one.
 				maps.DeleteFunc(info.Data, func(key, _ string) bool { return strings.HasPrefix(key, bootstrapapi.JWSSignatureKeyPrefix) })

@@ -53,10 +53,11 @@ func (a *applyRun) explain(v plan.View, format string, args ...any) {
 // steps is the whole of apply, one after another. The cluster's objects change only once this node has shown that the config works.
 func (a *applyRun) steps() []plan.Step {
 	kubelet := a.kubeletSteps()
+	balancer, noBalancer := plan.Step{Name: "balancer/pod", Plan: a.planBalancer, Wait: a.waitBalancer}, plan.Step{Name: "balancer/old", Plan: a.planNoBalancer}
 	if !a.wanted.ControlPlane {
 		return inOrder(slices.Concat([]plan.Step{
-			{Name: "endpoint", Wait: a.waitEndpoint},
-		}, kubelet, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.session.View(phaseKubelet))}}))
+			balancer, {Name: "endpoint", Wait: a.waitEndpoint},
+		}, kubelet, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.session.View(phaseKubelet))}, noBalancer}))
 	}
 	steps := []plan.Step{{Name: "images", Plan: a.planImages}}
 	for _, name := range servingCertificates(a.wanted) {
@@ -77,12 +78,14 @@ func (a *applyRun) steps() []plan.Step {
 		steps, kubelet = slices.Concat(steps, kubelet), nil
 	}
 	steps = append(steps, a.rollSteps()...)
-	steps = append(steps, plan.Step{Name: "served", Wait: a.waitServed}, plan.Step{Name: "endpoint", Wait: a.waitEndpoint})
+	steps = append(steps, plan.Step{Name: "served", Wait: a.waitServed}, balancer, plan.Step{Name: "endpoint", Wait: a.waitEndpoint})
 	return inOrder(slices.Concat(steps, kubelet, []plan.Step{
 		{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.session.View(phaseKubelet))},
 		{Name: "node", Plan: a.planTaints, Wait: a.waitNodeAddress},
 		{Name: "addon/kube-proxy", Plan: a.planKubeProxy, Wait: a.waitKubeProxy},
 		{Name: "addon/coredns", Plan: a.planCoreDNS, Wait: a.waitCoreDNS},
+		{Name: "balancer/list", Plan: a.planEnlist},
+		noBalancer,
 		{Name: "cluster-info", Plan: a.planClusterInfo},
 		{Name: "upload-config", Plan: a.planStored},
 		// Last, since a rollback does not put it back.
@@ -220,7 +223,8 @@ func (a *applyRun) waitEndpoint(ctx context.Context, v plan.View) error {
 		return err
 	}
 	wanted := a.server(a.wanted)
-	if a.wanted.ControlPlane && !v.Wrote(a.wanted.Layout.Kubeconfig(layout.AdminConf)) || !a.wanted.ControlPlane && !a.outdated(client.Server(), wanted) {
+	moved := v.Wrote(a.wanted.Layout.Kubeconfig(layout.AdminConf)) || v.Wrote(a.wanted.Layout.Manifest(layout.Balancer))
+	if a.wanted.ControlPlane && !moved || !a.wanted.ControlPlane && !a.outdated(client.Server(), wanted) {
 		return nil
 	}
 	// /api is closed to strangers, so an answer shows that this is the same cluster.

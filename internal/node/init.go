@@ -98,7 +98,8 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 	}
 	waits := i.waits()
 	steps = append(steps, []plan.Step{
-		{Name: "kubelet-start/files", After: []string{"etcd", "control-plane"}, Plan: i.planKubeletFiles},
+		{Name: "kubelet-start/balancer", After: written, Plan: i.planBalancer},
+		{Name: "kubelet-start/files", After: []string{"etcd", "control-plane", phaseKubeletStart}, Plan: i.planKubeletFiles},
 		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 			return planKubeletRestart(ctx, v, spec, startsKubeletAfresh(i.Phase, i.session))
 		}},
@@ -119,6 +120,7 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 		{Name: stepClusterAdmins, After: []string{waitPhase(layout.APIServer)}, Plan: i.planClusterAdmins},
 		{Name: "wait-control-plane/endpoint", After: api, Wait: i.waitEndpoint},
 		{Name: "upload-config/kubeadm", After: api, Plan: withSpec(spec, planStoredConfig)},
+		{Name: "upload-config/kubeadm/balancer", After: api, Plan: withSpec(spec, planEnlist)},
 		{Name: "upload-config/kubelet/shared", After: api, Plan: rendered(spec, render.KubeletConfigMap)},
 		{Name: "upload-config/kubelet/node", After: api, Wait: func(ctx context.Context, v plan.View) error {
 			if spec.Gate(release.NodeLocalCRISocket) {

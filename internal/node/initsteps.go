@@ -160,6 +160,9 @@ func (i *initRun) waitEndpoint(ctx context.Context, v plan.View) error {
 		return nil
 	}
 	client, err := i.api()
+	if err == nil && i.spec.Balanced() {
+		err = waitBalancer(ctx, v, i.spec)
+	}
 	if err != nil {
 		return err
 	}

@@ -77,7 +77,9 @@ func Join(ctx context.Context, file *config.File, options JoinOptions) (JoinResu
 		return JoinResult{}, err
 	}
 	defer j.session.unlock()
-	j.api = connector(func() (*kube.Client, error) { return kube.FromFile(ownKubeconfig(j.facts.Layout, j.controlPlane())) })
+	j.api = connector(func() (*kube.Client, error) {
+		return j.throughFound(kube.FromFile(ownKubeconfig(j.facts.Layout, j.controlPlane())))
+	})
 	if !j.DryRun {
 		j.session.Store = kube.Store{Connect: j.api, Timeout: j.join.Timeouts.KubernetesAPICall.Duration}
 	}
@@ -151,7 +153,8 @@ func (j *joinRun) steps() []plan.Step {
 	}
 	waits := j.waits()
 	steps = append(steps, []plan.Step{
-		{Name: "kubelet-start/files", After: []string{phasePreflight, phasePrepare}, Plan: j.withCluster(j.planKubeletFiles)},
+		{Name: "kubelet-start/balancer", After: []string{phasePreflight, phasePrepare}, Plan: j.withCluster(j.planBalancer)},
+		{Name: "kubelet-start/files", After: []string{phaseKubeletStart}, Plan: j.withCluster(j.planKubeletFiles)},
 		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: j.withCluster(j.planKubeletRestart)},
 		waits.step(diagnose.Kubelet, phaseKubeletStart),
 		{Name: phaseEtcdJoin, After: []string{waitPhase(diagnose.Kubelet)}, Plan: j.onControlPlane(j.planEtcdJoin), Wait: j.waitEtcdJoined},
@@ -164,10 +167,12 @@ func (j *joinRun) steps() []plan.Step {
 	}
 	steps = append(steps, []plan.Step{
 		{Name: phaseWaitBootstrap + "/retry", After: []string{phasePrepareAPIPods}, Plan: j.onControlPlane(planBootstrapRetry)},
+		{Name: phaseWaitBootstrap + "/balancer", After: []string{waitPhase(diagnose.Kubelet)}, Wait: j.waitBalancer},
 		{Name: phaseWaitBootstrap + "/wait", After: []string{phaseWaitBootstrap}, Wait: j.waitBootstrap},
 		{Name: phaseWaitBootstrap + "/tidy", After: []string{phaseWaitBootstrap}, Plan: j.withCluster(j.planAfterBootstrap)},
 		{Name: "control-plane-join/mark-control-plane/node", After: []string{phaseWaitBootstrap}, Wait: j.waitControlPlaneRegistered},
 		{Name: "control-plane-join/mark-control-plane/mark", After: []string{"control-plane-join"}, Plan: j.onControlPlane(planControlPlaneMark)},
+		{Name: "control-plane-join/mark-control-plane/balancer", After: []string{"control-plane-join"}, Plan: j.onControlPlane(planEnlist)},
 	}...)
 	return append(steps, finalStep(steps, j.withCluster(j.planFinish)))
 }
@@ -230,6 +235,7 @@ func (j *joinRun) discover(ctx context.Context, v plan.View) (found foundCluster
 	if found.client, err = kube.FromKubeconfig(found.bootstrap); err != nil {
 		return found, err
 	}
+	found.client = atGivenServer(ctx, found.client, j.join.Discovery)
 	stored, err := storedPatiently(ctx, found.client, j.join.Timeouts.KubernetesAPICall.Duration)
 	if err != nil {
 		return found, err

@@ -73,7 +73,7 @@ func (j *joinRun) withAdmin(planner func(context.Context, plan.View, *config.Spe
 		if err != nil {
 			return nil, err
 		}
-		client, err := kube.FromKubeconfig(kubeconfig)
+		client, err := j.throughFound(kube.FromKubeconfig(kubeconfig))
 		if err != nil {
 			return nil, err
 		}
@@ -113,8 +113,13 @@ func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster found
 	if err != nil {
 		return nil, err
 	}
-	if spec.ControlPlane && spec.Gate(release.ControlPlaneKubeletLocalMode) {
+	switch {
+	case spec.ControlPlane && spec.Gate(release.ControlPlaneKubeletLocalMode):
 		server.Server = spec.LocalAPIURL()
+	case runsBalancer(spec):
+		server.Server = balancerURL
+	case spec.Balanced():
+		server.Server = cluster.client.Server()
 	}
 	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
 	changes := planForgetIdentity(v, spec, server.CertificateAuthorityData, kubeletConf)

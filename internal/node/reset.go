@@ -88,7 +88,8 @@ func (r *resetRun) planLeaveEtcd(ctx context.Context, v plan.View) ([]plan.Chang
 			Next("if the cluster lives on, see `slipway etcd members` on another control plane"))
 		return nil, nil
 	}
-	return planRemoveEtcdMember(ctx, v, spec, client)
+	leave, err := planRemoveEtcdMember(ctx, v, spec, client)
+	return append(planDelist(v, spec, client), leave...), err
 }
 
 // describeNode does without the API, and then returns no client.

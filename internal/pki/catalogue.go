@@ -91,7 +91,10 @@ func (k Kubeconfig) Profile(spec *config.Spec) Profile { return k.profile(spec) 
 // Server is the address that the file's holder dials. A control plane's components keep to
 // their own API server, which is never of an older version than they are.
 func (k Kubeconfig) Server(spec *config.Spec) string {
-	if k.Reader == "" || k.Reader == Kubelet && (!spec.ControlPlane || !spec.Gate(release.ControlPlaneKubeletLocalMode)) {
+	if k.Reader == "" {
+		return spec.OutsideURL()
+	}
+	if k.Reader == Kubelet && (!spec.ControlPlane || !spec.Gate(release.ControlPlaneKubeletLocalMode)) {
 		return spec.ControlPlaneURL()
 	}
 	return spec.LocalAPIURL()

@@ -34,13 +34,16 @@ type Provisioner struct {
 
 // New takes a nil bundle for hosts that get only slipway.
 func New(from *bundle.Bundle) *Provisioner {
-	return &Provisioner{bundle: from, self: sync.OnceValues(func() (remote.File, error) {
-		path, err := os.Executable()
-		if err != nil {
-			return remote.File{}, err
-		}
-		return remote.LocalFile(path, "", 0o755)
-	})}
+	self, err := os.Executable()
+	if err != nil {
+		self = os.Args[0]
+	}
+	return With(from, self)
+}
+
+// With is New for a caller that is not slipway, and names one for this machine's platform.
+func With(from *bundle.Bundle, slipway string) *Provisioner {
+	return &Provisioner{bundle: from, self: sync.OnceValues(func() (remote.File, error) { return remote.LocalFile(slipway, "", 0o755) })}
 }
 
 func binDir() string { return layout.Layout{}.StateDir() + "/bin" }

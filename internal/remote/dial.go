@@ -31,6 +31,8 @@ type Dialer struct {
 	Passphrase func(path string) ([]byte, error)
 	// Timeout bounds each login. A connection that has been silent for twice as long is dead. The default is 8 seconds.
 	Timeout time.Duration
+	// DialContext opens the first hop. The default is this machine's network.
+	DialContext func(ctx context.Context, network, address string) (net.Conn, error)
 
 	prepare   sync.Once
 	config    userConfig
@@ -78,6 +80,9 @@ func (d *Dialer) Dial(ctx context.Context, target Target) (*Conn, error) {
 
 func (d *Dialer) open(ctx context.Context, l *login) (*link, error) {
 	dial, leave := dialFunc(new(net.Dialer).DialContext), func() {}
+	if d.DialContext != nil {
+		dial = d.DialContext
+	}
 	if l.via != nil {
 		via, release, err := d.share(ctx, l.via)
 		if err != nil {
