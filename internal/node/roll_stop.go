@@ -23,7 +23,7 @@ const (
 	// A kubelet that misses a new manifest finds it at its next scan, 20 seconds on, or takes up one that it put aside.
 	kubeletPatience = 25 * time.Second
 	// How long a kubelet takes to clear a pod away, at most and as a rule.
-	releaseLimit, releaseUsual = 6 * time.Second, 2 * time.Second
+	releaseLimit, releaseUsual = 6 * time.Second, 1800 * time.Millisecond
 	// How long an API server that has drained gets to send its last answers, and to empty its audit buffer.
 	answerFlush, auditFlush = 200 * time.Millisecond, 5 * time.Second
 )
@@ -154,8 +154,10 @@ func (s *shutdown) drained(lines []string, now time.Time) bool {
 	return s.closed && !s.finished.IsZero() && now.Sub(s.finished) >= flush
 }
 
-// waitReleased waits until the kubelet has cleared the old pod away, the last of which is its cgroup.
-// Going on too early costs only time.
+// waitReleased waits until the kubelet has cleared the old pod away. Going on too early costs only time.
+//
+// Nothing shows that moment. It comes within one of the kubelet's looks at the runtime, a second apart, and never
+// before the pod's cgroup has gone. That alone is no proof, since the kubelet's housekeeping can remove it sooner.
 func (r *roll) waitReleased(ctx context.Context, v plan.View, component string) error {
 	if !v.Wrote(r.spec.Layout.Manifest(component)) {
 		return nil
@@ -165,13 +167,6 @@ func (r *roll) waitReleased(ctx context.Context, v plan.View, component string) 
 	if err != nil || old.ID == "" || seen.started() {
 		return err
 	}
-	if podCgroups("") == nil { // no pod's cgroup can be seen from here
-		since := seen.written
-		if old.Finished.After(since) {
-			since = old.Finished
-		}
-		return pause(ctx, min(releaseUsual, time.Until(since.Add(releaseUsual))))
-	}
 	cgroups := podCgroups(old.PodUID)
 	_ = kube.Until(ctx, releaseLimit, func(context.Context) error {
 		if slices.ContainsFunc(cgroups, exists) {
@@ -179,7 +174,11 @@ func (r *roll) waitReleased(ctx context.Context, v plan.View, component string) 
 		}
 		return nil
 	})
-	return pause(ctx, 50*time.Millisecond)
+	ended := seen.written
+	if old.Finished.After(ended) {
+		ended = old.Finished
+	}
+	return pause(ctx, max(100*time.Millisecond, min(releaseUsual, time.Until(ended.Add(releaseUsual)))))
 }
 
 // podCgroups looks below a controller, a cgroupRoot and a QoS class, each of which may be absent.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"slipway/internal/config"
+	"slipway/internal/render"
 )
 
 func controlPlaneAt(t *testing.T, version string) *config.Spec {
@@ -59,5 +60,19 @@ func TestCorefileMigration(t *testing.T) {
 		if names != c.finding {
 			t.Errorf("%s: found %v", name, found)
 		}
+	}
+}
+
+func TestAKubeletConfigFromAnEarlierReleaseIsNoEdit(t *testing.T) {
+	file, err := render.KubeletConfig(controlPlaneAt(t, "v1.33.4"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	stored := controlPlaneAt(t, "v1.34.3")
+	if edits, err := kubeletEdits(append(file, `containerRuntimeEndpoint: ""`...), stored, stored); err != nil || len(edits.Changes) > 0 {
+		t.Errorf("found %v (%v)", edits.Changes, err)
+	}
+	if edits, err := kubeletEdits(append(file, "maxPods: 7"...), stored, stored); err != nil || len(edits.Changes) != 1 {
+		t.Errorf("found %v (%v), want maxPods", edits.Changes, err)
 	}
 }
