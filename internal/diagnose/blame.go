@@ -120,6 +120,16 @@ func kubeletSettings(spec *config.Spec) []setting {
 	return settings
 }
 
+// kubeletPlace returns where the user gave the kubelet a flag, or "".
+func kubeletPlace(spec *config.Spec, flag string) string {
+	for _, s := range kubeletSettings(spec) {
+		if s.name == flag {
+			return s.place
+		}
+	}
+	return ""
+}
+
 // words lists the texts in a value of a generic document, with commas between them.
 func words(value any) string {
 	var all []string

@@ -70,8 +70,8 @@ func (s *session) kubeletHealth(ctx context.Context) error {
 // kubeletCause is an exit whose reason will not go away by itself.
 type kubeletCause struct {
 	says *regexp.Regexp
-	// setting is the KubeletConfiguration field that it is about, if any.
-	setting, remedy string
+	// setting is the KubeletConfiguration field that it is about, if any, and flag is what overrides that field.
+	setting, flag, remedy string
 }
 
 func kubeletCauses(windows bool) []kubeletCause {
@@ -80,14 +80,14 @@ func kubeletCauses(windows bool) []kubeletCause {
 		runtimeConfig = `C:\Program Files\containerd\config.toml`
 	}
 	return []kubeletCause{
-		{regexp.MustCompile(`(?i)running with swap on`), "failSwapOn", "turn swap off (`swapoff -a`, and in /etc/fstab) or set failSwapOn: false in the KubeletConfiguration,"},
-		{regexp.MustCompile(`(?i)not run on a host using cgroup v1`), "failCgroupV1", "boot with cgroup v2 or set failCgroupV1: false in the KubeletConfiguration,"},
-		{regexp.MustCompile(`(?i)cgroup driver`), "cgroupDriver", "give the kubelet and the container runtime the same cgroup driver"},
-		{regexp.MustCompile(`(?i)unknown service runtime\.v1`), "", `take "cri" out of disabled_plugins in ` + runtimeConfig + ", restart containerd"},
-		{regexp.MustCompile(`(?i)address already in use|only one usage of each socket address`), "", "stop the program that holds the port"},
-		{regexp.MustCompile(`(?i)no space left on device|not enough space on the disk`), "", "free some disk space"},
+		{regexp.MustCompile(`(?i)running with swap on`), "failSwapOn", "fail-swap-on", "turn swap off (`swapoff -a`, and in /etc/fstab) or set failSwapOn: false in the KubeletConfiguration,"},
+		{regexp.MustCompile(`(?i)not run on a host using cgroup v1`), "failCgroupV1", "fail-cgroupv1", "boot with cgroup v2 or set failCgroupV1: false in the KubeletConfiguration,"},
+		{regexp.MustCompile(`(?i)cgroup driver`), "cgroupDriver", "cgroup-driver", "give the kubelet and the container runtime the same cgroup driver"},
+		{regexp.MustCompile(`(?i)unknown service runtime\.v1`), "", "", `take "cri" out of disabled_plugins in ` + runtimeConfig + ", restart containerd"},
+		{regexp.MustCompile(`(?i)address already in use|only one usage of each socket address`), "", "", "stop the program that holds the port"},
+		{regexp.MustCompile(`(?i)no space left on device|not enough space on the disk`), "", "", "free some disk space"},
 		{regexp.MustCompile(`(?i)failed to (load|validate|set|merge) (kubelet|feature gates)|(failed|unable) to (parse|load)|\binvalid |\bunsupported |must be |` +
-			`unknown (flag|command)|unrecognized feature gate|mountpoint for \w+ not found|cgroup subsystem not mounted`), "", "correct it"},
+			`unknown (flag|command)|unrecognized feature gate|mountpoint for \w+ not found|cgroup subsystem not mounted`), "", "", "correct it"},
 	}
 }
 
@@ -136,7 +136,7 @@ func (s *session) kubeletTrouble(ctx context.Context) *trouble {
 		if cause.says.MatchString(last.says) {
 			found.Finding, found.sure = found.Next("%s%s", cause.remedy, s.again()), true
 			if cause.setting != "" {
-				found.SetBy = cmp.Or(s.Spec.Place(config.KubeletKind, cause.setting), found.SetBy)
+				found.SetBy = cmp.Or(kubeletPlace(s.Spec, cause.flag), s.Spec.Place(config.KubeletKind, cause.setting), found.SetBy)
 			}
 			break
 		}

@@ -424,3 +424,10 @@ func TestExamineBlamesNeitherTheVictimNorAFreshEdit(t *testing.T) {
 	n.manifest(layout.APIServer, time.Hour)
 	n.says(n.watcher.Examine(t.Context(), layout.APIServer), "staticPodPath")
 }
+
+func TestKubeletsFlagIsBlamedBeforeTheFieldThatItOverrides(t *testing.T) {
+	n := newNode(t)
+	n.watcher.Spec.Node.KubeletExtraArgs = []config.Arg{{Name: "cgroup-driver", Value: "x"}}
+	n.kubeletExits("misconfiguration: the cgroup driver differs from the runtime's")
+	n.says(n.watcher.Examine(t.Context(), Kubelet), "kubeletExtraArgs[cgroup-driver]")
+}

@@ -54,6 +54,10 @@ func Reset(ctx context.Context, file *config.File, options ResetOptions) error {
 	if err := session.View(phasePreflight).Judge(findings); err != nil {
 		return err
 	}
+	// A mistaken folder is refused while the node is still whole.
+	if _, err := r.planEmpty(r.reset.CertificatesDir); err != nil && r.runs("cleanup-node") {
+		return err
+	}
 	// Each step finds what it needs in files that only a later one removes, so a reset can be run again.
 	return session.run(ctx, plan.Select([]plan.Step{
 		{Name: phasePreflight, Plan: r.planPreflight},
