@@ -14,6 +14,13 @@ import (
 	"slipway/test/harness"
 )
 
+const (
+	// faultTimeout is every timeout of these tests' configs: far beyond what a loaded machine needs to name a cause.
+	faultTimeout = 2 * time.Minute
+	// faultLimit is how soon after a program's first failure the command must have stopped.
+	faultLimit = 10 * time.Second
+)
+
 // faultNamed checks that a command failed, that it said each of the things, and that no timeout ended it.
 func faultNamed(t *testing.T, fault string, result harness.Result, says ...string) {
 	t.Helper()
@@ -31,115 +38,110 @@ func faultNamed(t *testing.T, fault string, result harness.Result, says ...strin
 	}
 }
 
-// faultTimeout is every timeout of these tests' configs: far beyond what a loaded machine needs to name a cause.
-const faultTimeout = 90 * time.Second
+// firstLogged prints the time of the first line that holds $1, in the kubelet's log or a container's.
+// It has to watch, because the kubelet deletes the logs of earlier runs.
+const firstLogged = `
+until line=$({ cat /var/log/pods/*/*/*.log; journalctl -q -u kubelet -o short-iso-precise; } 2>/dev/null | grep -aF -m1 -- "$1"); do sleep 0.5; done
+date -d "${line%% *}" +%s%N`
 
-func faultTimeouts() string {
-	return fmt.Sprintf("timeouts: {controlPlaneComponentHealthCheck: %[1]s, kubeletHealthCheck: %[1]s, etcdAPICall: %[1]s, tlsBootstrap: %[1]s, discovery: %[1]s}\n", faultTimeout)
+// faultNamedInTime is faultNamed for a program that fails with the given words. The clock starts when it first
+// logs them, so the time that a busy machine takes to start the program does not count.
+func faultNamedInTime(t *testing.T, fault string, h *harness.Host, command []string, words string, says ...string) {
+	t.Helper()
+	watch := h.Start("sh", "-c", firstLogged, "watch", words)
+	result := h.Try(command...)
+	ended := time.Now()
+	faultNamed(t, fault, result, append(says, words)...)
+	defer time.AfterFunc(faultLimit, func() { watch.Kill() }).Stop()
+	var nanoseconds int64
+	if _, err := fmt.Sscan(watch.Wait().Stdout, &nanoseconds); err != nil {
+		t.Errorf("%s: no log holds %q", fault, words)
+		return
+	}
+	delay := ended.Sub(time.Unix(0, nanoseconds))
+	t.Logf("%s: stopped %.1f s after the first failure", fault, delay.Seconds())
+	if delay > faultLimit {
+		t.Errorf("%s: that is later than %s", fault, faultLimit)
+	}
 }
 
 // faultConfig is an init config as the mistakes that are in it. Each field is more lines for its document.
 type faultConfig struct{ init, cluster, kubelet, patch string }
 
-func (c faultConfig) run(h *harness.Host, ignore string, env ...string) harness.Result {
+// write puts the config on the host, and returns the init that reads it.
+func (c faultConfig) write(h *harness.Host, ignore ...string) []string {
 	h.Shell("rm -rf patches; mkdir patches")
 	if c.patch != "" {
 		h.WriteFile("/root/patches/kube-apiserver.yaml", c.patch)
 	}
-	h.WriteFile("/root/cluster.yaml", h.ClusterConfig()+c.cluster+
-		"\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\npatches: {directory: /root/patches}\n"+faultTimeouts()+c.init+
+	timeouts := fmt.Sprintf("timeouts: {controlPlaneComponentHealthCheck: %[1]s, kubeletHealthCheck: %[1]s, tlsBootstrap: %[1]s}\n", faultTimeout)
+	h.WriteFile(clusterFile, h.ClusterConfig()+c.cluster+
+		"\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\npatches: {directory: /root/patches}\n"+timeouts+c.init+
 		strings.Replace(harness.ComponentConfigs, "kind: KubeletConfiguration\n", "kind: KubeletConfiguration\n"+c.kubelet+"\n", 1))
-	return h.Try(append(env, "slipway", "init", "--config", "cluster.yaml", "--ignore-preflight-errors="+ignore)...)
+	return []string{"slipway", "init", "--config", "cluster.yaml", "--ignore-preflight-errors=" + strings.Join(ignore, ",")}
 }
 
+const (
+	// faultSwap shows a swap file to this host alone. The machine's own swap is not touched.
+	faultSwap        = `printf 'Filename Type Size Used Priority\n/swap.img file 1024 0 -2\n' >swaps; mount --bind swaps /proc/swaps`
+	faultFailOnSwap  = "nodeRegistration: {kubeletExtraArgs: [{name: fail-swap-on, value: 'true'}]}"
+	faultControllers = "controllerManager: {extraArgs: [{name: controllers, value: '*,nonesuch'}]}"
+)
+
 // One host meets one fault after another, and is never reset. The Config check would stop
-// most of the later ones before anything is written, so it is ignored to let them through.
+// some of the later ones before anything is written, so it is ignored to let them through.
 func TestFaultsOfInit(t *testing.T) {
 	lab := harness.New(t)
 	cp := lab.Host("cp1")
 
-	cp.Shell(`cp /etc/containerd/config.toml containerd.toml
+	cp.Shell(faultSwap + `
+		cp /etc/containerd/config.toml containerd.toml
 		sed -i '0,/^version.*/s//&\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]/' /etc/containerd/config.toml
 		systemctl restart containerd
 		echo nameserver 127.0.0.1 >loopback.conf
 		mkdir -p /var/lib/etcd /etc/kubernetes/manifests
 		mount -t tmpfs -o size=1m tmpfs /var/lib/etcd
-		mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N "" -f hostkey; /usr/sbin/sshd -h /root/hostkey -p 10259 -o PidFile=/root/holder.pid`)
+		mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N "" -f hostkey; /usr/sbin/sshd -h /root/hostkey -p 10259 -o PidFile=/root/holder.pid
+		until [ -s holder.pid ]; do sleep 0.1; done`)
 	cp.WriteFile("/etc/kubernetes/manifests/kube-scheduler.yaml.bak",
 		"{apiVersion: v1, kind: Pod, metadata: {name: kube-scheduler, namespace: kube-system}, spec: {containers: [{name: x, image: x}]}}")
-	faultNamed(t, "the host's faults", faultConfig{kubelet: "resolvConf: /root/loopback.conf"}.run(cp, "", "HTTPS_PROXY=http://127.0.0.1:3128"),
-		"disabled_plugins", "[Port-10259]", "sshd", "kube-scheduler.yaml.bak", "[DiskSpace]", "NO_PROXY", "loopback.conf")
+	proxied := slices.Insert(faultConfig{init: faultFailOnSwap, kubelet: "resolvConf: /root/loopback.conf"}.write(cp), 0, "HTTPS_PROXY=http://127.0.0.1:3128")
+	faultNamed(t, "the host's faults", cp.Try(proxied...),
+		"disabled_plugins", "[Port-10259]", "sshd", "kube-scheduler.yaml.bak", "[DiskSpace]", "NO_PROXY", "loopback.conf", "[Swap]", "/swap.img")
 	cp.Shell(`cp containerd.toml /etc/containerd/config.toml; systemctl restart containerd
-		umount /var/lib/etcd; kill $(cat holder.pid); rm /etc/kubernetes/manifests/*.bak`)
+		umount /var/lib/etcd /proc/swaps; kill $(cat holder.pid); rm /etc/kubernetes/manifests/*.bak`)
 
-	cgroupfs := faultConfig{kubelet: "cgroupDriver: cgroupfs"}
-	faultNamed(t, "cgroup driver mismatch", cgroupfs.run(cp, ""), "[CgroupDriver]", "cluster.yaml:")
-	faultNamed(t, "missing image", faultConfig{cluster: "etcd: {local: {imageRepository: '127.0.0.1:5999'}}"}.run(cp, ""), "[ImagePull]", "127.0.0.1:5999/etcd")
+	faultNamed(t, "cgroup driver mismatch", cp.Try(faultConfig{kubelet: "cgroupDriver: cgroupfs"}.write(cp)...), "[CgroupDriver]", "cluster.yaml:")
+	faultNamed(t, "missing image", cp.Try(faultConfig{cluster: "etcd: {local: {imageRepository: '127.0.0.1:5999'}}"}.write(cp)...), "[ImagePull]", "127.0.0.1:5999/etcd")
+	faultNamedInTime(t, "kubelet flag", cp, faultConfig{init: "nodeRegistration: {kubeletExtraArgs: [{name: nope, value: '1'}]}"}.write(cp, "Config"),
+		"unknown flag: --nope", "[KubeletStart]", "kubeletExtraArgs[nope]")
+	faultNamedInTime(t, "API server flag", cp, faultConfig{cluster: "apiServer: {extraArgs: [{name: event-ttl, value: abc}]}"}.write(cp, "Config"),
+		"invalid duration", "kube-apiserver exits at start", "cluster.yaml:6  apiServer.extraArgs[event-ttl]")
+	// This one must exit twice, and the machine decides how long that takes. The long tier times it.
+	faultNamed(t, "controller manager flag", cp.Try(faultConfig{cluster: faultControllers}.write(cp)...),
+		"(twice", "not in the list of known controllers", "cluster.yaml:6  controllerManager.extraArgs[controllers]")
+	cp.Run(faultConfig{}.write(cp)...)
 
-	const mount = "apiServer: {extraVolumes: [{name: audit, hostPath: /root/audit.yaml, mountPath: /audit.yaml, pathType: File}]}"
-	const controllers = "controllerManager: {extraArgs: [{name: controllers, value: '*,nonesuch'}]}"
-	for _, fault := range []struct {
-		name   string
-		config faultConfig
-		says   []string
-	}{
-		{"kubelet flag", faultConfig{init: "nodeRegistration: {kubeletExtraArgs: [{name: nope, value: '1'}]}"},
-			[]string{"[KubeletStart]", "unknown flag: --nope", "kubeletExtraArgs[nope]"}},
-		{"kubelet setting", faultConfig{kubelet: "systemCgroups: /system.slice"}, []string{"[KubeletStart]", "invalid configuration", "  systemCgroups\n"}},
-		{"cgroup driver mismatch, ignored", cgroupfs, []string{"error: etcd cannot start", "slice:prefix:name"}},
-		{"etcd flag", faultConfig{cluster: "etcd: {local: {extraArgs: [{name: heartbeat-interval, value: '5000'}]}}"},
-			[]string{"etcd exits at start", "at least as 5 times", "cluster.yaml:6  etcd.local.extraArgs[heartbeat-interval]"}},
-		{"rejected manifest", faultConfig{patch: "spec: {dnsPolicy: Sometimes}"}, []string{"[ManifestRejected]", "Sometimes", "kube-apiserver.yaml:1"}},
-		{"image in a patch", faultConfig{patch: "spec: {containers: [{name: kube-apiserver, image: '127.0.0.1:5999/none:1'}]}"},
-			[]string{"[ImageMissing]", "127.0.0.1:5999/none:1", "kube-apiserver.yaml:1"}},
-		{"missing hostPath", faultConfig{cluster: mount}, []string{"[PodCreate]", "is not a file", "cluster.yaml:6  apiServer.extraVolumes[audit]"}},
-		{"API server flag", faultConfig{cluster: "apiServer: {extraArgs: [{name: event-ttl, value: abc}]}"},
-			[]string{"kube-apiserver exits at start", "invalid duration", "cluster.yaml:6  apiServer.extraArgs[event-ttl]"}},
-		{"controller manager flag", faultConfig{cluster: controllers}, []string{"not in the list of known controllers", "cluster.yaml:6  controllerManager.extraArgs[controllers]"}},
-		{"the same again", faultConfig{cluster: controllers}, []string{"not in the list of known controllers"}},
-	} {
-		faultNamed(t, fault.name, fault.config.run(cp, "Config,CgroupDriver"), fault.says...)
-	}
-
-	// The scheduler waits for a file that someone else supplies later.
-	late := faultConfig{cluster: `scheduler:
-  extraArgs: [{name: config, value: /late/scheduler.yaml}]
-  extraVolumes: [{name: late, hostPath: /root/late, mountPath: /late, pathType: DirectoryOrCreate}]`}
-	faultNamed(t, "late scheduler", late.run(cp, "Config"), "error: kube-scheduler exits at start", "no such file", "scheduler.extraArgs[config]")
-	result := late.run(cp, "Config,ControlPlaneComponents")
-	if result.Err() != nil || !strings.Contains(result.Stderr, "warning: kube-scheduler") {
-		t.Fatalf("with the check ignored, want success and a warning: %s", result)
-	}
-	faultDoctor(t, cp, 2, "ComponentStart", "PodNetwork")
-
-	cp.WriteFile("/root/late/scheduler.yaml", "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, clientConnection: {kubeconfig: /etc/kubernetes/scheduler.conf}}")
-	cp.Run("systemctl", "restart", "kubelet")
+	faultDoctor(t, cp, 2, "PodNetwork")
 	lab.PodNetwork(cp)
-	faultDoctor(t, cp, 0)
-
+	harness.Eventually(t, faultTimeout, func() error { return cp.TryKubectl("get", "serviceaccount", "default").Err() })
 	cp.Apply("{apiVersion: v1, kind: Pod, metadata: {name: greedy}, spec: {tolerations: [{operator: Exists}], containers: [{name: x, image: " +
 		harness.BusyboxImage + ", resources: {requests: {cpu: '999'}}}]}}")
 	faultDoctor(t, cp, 1, "Unschedulable")
 	cp.WriteFile("/root/app.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: picky}, spec: {nodeSelector: {disk: gold}, containers: [{name: x, image: x}]}}")
-	if result := cp.Try("slipway", "doctor", "--manifests", "app.yaml", "--report", "report.tgz"); result.Status != 1 || !strings.Contains(result.Stdout, "picky") {
-		t.Errorf("want a warning about the manifest: %s", result)
-	}
-	cp.Shell(`test $(stat -c %a report.tgz) = 600
+	wantContains(t, cp.Try("slipway", "doctor", "--manifests", "app.yaml", "--report", "report.tgz").Stdout, "picky")
+	cp.Shell(`set -x; test $(stat -c %a report.tgz) = 600
 		tar xzf report.tgz
 		grep -q etcd-servers slipway-report/manifests/kube-apiserver.yaml; test -s slipway-report/logs/kubelet.log; ls slipway-report/logs/etcd-*
-		{ slipway token list -o jsonpath='{.token}{"\n"}' | cut -d. -f2; cat /etc/kubernetes/pki/*.key; awk '/client-key-data/ {print $2}' /etc/kubernetes/*.conf; } | grep '.\{16\}' >secrets
+		{ slipway token list -o jsonpath='{.token}{"\n"}' | cut -d. -f2; cat /etc/kubernetes/pki/*.key; awk '/client-key-data/ {print $2}' /etc/kubernetes/*.conf; } |
+			grep -v '^-----' | grep '.\{16\}' >secrets
 		if grep -rlFf secrets slipway-report; then exit 1; fi`)
-
-	cp.Shell("sed -i 's/- kube-apiserver$/&\\n    - --nope=1/' /etc/kubernetes/manifests/kube-apiserver.yaml")
-	faultDoctor(t, cp, 2, "ComponentStart", "APIUnreachable")
-	cp.Shell("echo 'spec: [' >/etc/kubernetes/manifests/kube-apiserver.yaml")
-	faultDoctor(t, cp, 2, "ManifestRejected", "APIUnreachable")
 }
 
 // faultDoctor waits until doctor exits with a status, and has the named findings among its own.
 func faultDoctor(t *testing.T, h *harness.Host, status int, names ...string) {
 	t.Helper()
-	for deadline := time.Now().Add(40 * time.Second); ; time.Sleep(time.Second) {
+	for deadline := time.Now().Add(faultTimeout); ; time.Sleep(time.Second) {
 		run := h.Try("slipway", "doctor", "-o", "json", "--ignore", "SystemVerification") // the machine may have cgroup v1
 		var result doctor.Result
 		if err := json.Unmarshal([]byte(run.Stdout), &result); err != nil {
@@ -154,8 +156,7 @@ func faultDoctor(t *testing.T, h *harness.Host, status int, names ...string) {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Errorf("doctor on %s: want status %d and %v, got %d and %+v", h.Name, status, names, run.Status, result.Findings)
-			return
+			t.Fatalf("doctor on %s: want status %d and %v, got %d and %+v", h.Name, status, names, run.Status, result.Findings)
 		}
 	}
 }

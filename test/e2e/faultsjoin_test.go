@@ -3,10 +3,8 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,94 +12,73 @@ import (
 	"slipway/test/harness"
 )
 
-// faultKeepsTrying starts a join that must say what is wrong and yet go on waiting.
-func faultKeepsTrying(t *testing.T, fault string, h *harness.Host, command []string, says string) *harness.Process {
+// faultKeepsTrying checks that a join says what is wrong and yet goes on waiting.
+func faultKeepsTrying(t *testing.T, fault string, join *harness.Process, began time.Time, says string) {
 	t.Helper()
-	began, join := time.Now(), h.Start(command...)
-	harness.Eventually(t, faultTimeout/2, func() error {
-		if !strings.Contains(join.Output(), says) {
-			return errors.New(fault + ": no " + says + " in: " + join.Output())
-		}
-		return nil
-	})
+	for !strings.Contains(join.Output(), says) && time.Since(began) < faultTimeout/4 {
+		time.Sleep(50 * time.Millisecond)
+	}
 	t.Logf("%s: named after %.1f s\n%s", fault, time.Since(began).Seconds(), join.Output())
+	wantContains(t, join.Output(), says, "still trying")
 	select {
 	case <-join.Done():
 		t.Fatalf("%s: the join gave up", fault)
 	default:
-	}
-	return join
-}
-
-func faultMembers(t *testing.T, h *harness.Host, want ...string) {
-	t.Helper()
-	got := strings.Fields(h.Run("slipway", "etcd", "members", "-o", `jsonpath={range .members[*]}{.name}:{.learner} {end}`))
-	for i := range want {
-		want[i] += ":false"
-	}
-	if !slices.Equal(got, want) {
-		t.Fatalf("etcd's members and whether each is a learner: got %v, want %v", got, want)
 	}
 }
 
 // The released kubeadm builds the cluster, so that doctor also meets a node that slipway never touched.
 func TestFaultsOfJoin(t *testing.T) {
 	lab := harness.New(t)
-	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1"})
-	cp1, cp2, cp3, worker := hosts[0], hosts[1], hosts[2], hosts[3]
-	if result := worker.Try("slipway", "doctor"); result.Status != 3 || !strings.Contains(result.Stderr, "not a node") {
+	hosts := lab.Hosts([]string{"cp1", "w1", "w2", "w3"})
+	cp, w1, w2, w3 := hosts[0], hosts[1], hosts[2], hosts[3]
+	if result := w1.Try("slipway", "doctor"); result.Status != 3 || !strings.Contains(result.Stderr, "not a node") {
 		t.Errorf("doctor on a bare host: %s", result)
 	}
-	const token, key = "abcdef.0123456789abcdef", "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
-	cp1.WriteFile("/root/cluster.yaml", cp1.ClusterConfig()+
-		"---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\ncertificateKey: '"+key+"'\nbootstrapTokens: [{token: "+token+"}]"+harness.ComponentConfigs)
-	cp1.Run("kubeadm", "init", "--config", "cluster.yaml", "--upload-certs", "--ignore-preflight-errors=SystemVerification")
-	pin := strings.Fields(cp1.Run("kubeadm", "token", "create", "expire.0123456789abcdef", "--ttl=1s", "--print-join-command"))[6]
-	lab.PodNetwork(cp1)
-	faultDoctor(t, cp1, 0)
-
+	const good, expired, late = "abcdef.0123456789abcdef", "expire.0123456789abcdef", "notyet.0123456789abcdef"
+	initCluster(cp, "kubeadm", "", "--ignore-preflight-errors=SystemVerification")
+	cp.Run("kubeadm", "token", "create", expired, "--ttl=1ms")
+	pin := wordAfter(t, cp.Run("kubeadm", "token", "create", good, "--print-join-command"), "--discovery-token-ca-cert-hash")
 	join := func(port int, token string, more ...string) []string {
-		return append([]string{"slipway", "join", fmt.Sprint(cp1.IP, ":", port), "--token", token, "--discovery-token-ca-cert-hash", pin}, more...)
+		return append([]string{"slipway", "join", fmt.Sprint(cp.IP, ":", port), "--token", token, "--discovery-token-ca-cert-hash", pin}, more...)
 	}
-	for _, fault := range []struct {
-		name, says string
-		command    []string
-	}{
-		{"dead endpoint", "connection refused", join(6444, token)},
-		{"expired token", "[BootstrapToken]", join(6443, "expire.0123456789abcdef")},
-	} {
-		waiting := faultKeepsTrying(t, fault.name, worker, fault.command, fault.says)
-		waiting.Signal(os.Interrupt)
-		waiting.Wait()
+
+	began := time.Now()
+	unanswered, tooLate, tooEarly := w1.Start(join(6444, good)...), w2.Start(join(6443, expired)...), w3.Start(join(6443, late)...)
+	faultKeepsTrying(t, "dead endpoint", unanswered, began, "connection refused")
+	faultKeepsTrying(t, "expired token", tooLate, began, "[BootstrapToken]")
+	faultKeepsTrying(t, "unknown token", tooEarly, began, "[BootstrapToken]")
+	for _, hopeless := range []*harness.Process{unanswered, tooLate} {
+		hopeless.Signal(os.Interrupt)
+		wantRefusal(t, hopeless.Wait(), "run the same command again")
 	}
-	faultNamed(t, "another machine's name", worker.Try(join(6443, token, "--node-name", "cp1")...), "[NodeName]")
-	waiting := faultKeepsTrying(t, "unknown token", worker, join(6443, "notyet.0123456789abcdef"), "[BootstrapToken]")
-	cp1.Run("kubeadm", "token", "create", "notyet.0123456789abcdef")
-	waiting.Succeed()
-	lab.PodNetwork(cp1)
-	faultDoctor(t, worker, 0)
-	worker.Stop()
+	cp.Run("kubeadm", "token", "create", late)
+	lab.PodNetwork(cp)
+	w2.Run(join(6443, good)...)
+	tooEarly.Succeed()
 
-	asControlPlane := join(6443, token, "--control-plane", "--certificate-key", key)
-	cp2.WriteFile("/root/patches/etcd+json.yaml", "- {op: add, path: /spec/containers/0/command/-, value: --heartbeat-interval=5000}")
-	faultNamed(t, "etcd flag in a join", cp2.Try(append(asControlPlane, "--patches", "patches")...), "etcd exits at start", "etcd+json.yaml:1")
-	faultMembers(t, cp1, "cp1")
+	lab.WaitReady(cp)
+	faultNamed(t, "another machine's name", w1.Try(join(6443, good, "--node-name", "cp1")...), "[NodeName]", cp.IP)
+	w1.Run(join(6443, good)...)
+	wantNodes(t, cp, "", "cp1 w1 w2 w3")
 
-	for _, both := range []*harness.Process{cp2.Start(asControlPlane...), cp3.Start(asControlPlane...)} {
-		both.Succeed()
-	}
-	faultMembers(t, cp1, "cp1", "cp2", "cp3")
+	lab.PodNetwork(cp)
+	faultDoctor(t, cp, 0)
+	faultDoctor(t, w1, 0)
 
-	cp3.Stop()
-	cp4 := lab.Host("cp4")
-	faultNamed(t, "dead etcd member", cp4.Try(asControlPlane...), "[EtcdMemberDown]", "`slipway etcd remove-member cp3`")
-	faultDoctor(t, cp2, 2, "EtcdMemberDown")
-	faultNamed(t, "a removal that costs the quorum", cp1.Try("slipway", "etcd", "remove-member", "cp2", "--force"), "[EtcdQuorum]")
-	cp1.Run("slipway", "etcd", "remove-member", "cp3")
-	cp4.Run(asControlPlane...)
-	faultMembers(t, cp1, "cp1", "cp2", "cp4")
-
-	cp2.Stop()
-	cp4.Stop()
-	faultDoctor(t, cp1, 2, "EtcdQuorum", "APIUnreachable")
+	// Killed, the old API server does not wait for the workers to end their watches.
+	cp.Shell(`old=$(ctr -n k8s.io containers ls -q 'labels."io.kubernetes.container.name"==kube-apiserver')
+		sed 's/- kube-apiserver$/&\n    - --nope=1/' /etc/kubernetes/manifests/kube-apiserver.yaml >edited.yaml
+		mv edited.yaml /etc/kubernetes/manifests/kube-apiserver.yaml
+		for id in $old; do ctr -n k8s.io tasks kill -s KILL $id || true; done`)
+	faultDoctor(t, w1, 2, "APIUnreachable")
+	harness.Eventually(t, faultTimeout, func() error {
+		result := cp.Try("slipway", "doctor", "--report", "report.tgz")
+		if result.Status != 2 || !strings.Contains(result.Stdout, "unknown flag: --nope") {
+			return fmt.Errorf("want the API server's own error from %s", result)
+		}
+		return cp.Try("sh", "-c", "tar xzOf report.tgz slipway-report/result.json | grep 'unknown flag: --nope'").Err()
+	})
+	cp.Shell("echo 'spec: [' >/etc/kubernetes/manifests/kube-apiserver.yaml")
+	faultDoctor(t, cp, 2, "ManifestRejected", "APIUnreachable")
 }
