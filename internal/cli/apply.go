@@ -18,6 +18,7 @@ type changeFlags struct {
 	file, output string
 	ignored      []string
 	yes, dryRun  bool
+	acceptKeys   bool
 	edits        node.EditPolicy
 }
 
@@ -25,6 +26,7 @@ func (f *changeFlags) declare(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.file, "file", "f", "", "The config file; without one, the config that the cluster stores")
 	flags.StringVarP(&f.output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
 	flags.StringSliceVar(&f.ignored, "ignore-preflight-errors", nil, "Treat the errors of these checks, or of 'all', as warnings")
+	declareAcceptKeys(flags, &f.acceptKeys)
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -32,9 +34,10 @@ func (a *app) applyCommand() *cobra.Command {
 	var discard bool
 	cmd := &cobra.Command{
 		Use:   "apply",
-		Short: "Change this node and its cluster to match a config file",
+		Short: "Change this node and its cluster, or a whole fleet, to match a config file",
 		Long: "Show what differs from the config file, ask, and make it so. Only what must restart does, one component at a time;\n" +
-			"if one does not come back, everything is put back. Without a file, bring this node up to the cluster's stored config.",
+			"if one does not come back, everything is put back. Without a file, bring this node up to the cluster's stored config.\n" +
+			"A file with a Fleet is applied to its hosts over SSH: they are set up, joined, upgraded and removed as it says.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if discard {
@@ -42,6 +45,10 @@ func (a *app) applyCommand() *cobra.Command {
 			}
 			file, err := a.changeFile(&f)
 			if err != nil {
+				return err
+			}
+			if file.Fleet != nil {
+				_, err := a.changeFleet(cmd.Context(), &f, file)
 				return err
 			}
 			return a.applyToNode(cmd.Context(), &f, file)

@@ -18,7 +18,7 @@ func (a *app) diffCommand() *cobra.Command {
 	f := changeFlags{dryRun: true, edits: node.ShowEdits}
 	cmd := &cobra.Command{
 		Use:   "diff",
-		Short: "Show how this node and its cluster differ from a config file",
+		Short: "Show how this node and its cluster, or a whole fleet, differ from a config file",
 		Long: "Compare a config file with this node's files, the cluster's objects and what is running, and say what apply would restart.\n" +
 			"Without a file, show drift from the cluster's stored config. Exit status: 0 nothing differs, 1 something does, 2 trouble.",
 		Args: func(cmd *cobra.Command, args []string) error { return asTrouble(cobra.NoArgs(cmd, args)) },
@@ -39,6 +39,9 @@ func (a *app) diff(ctx context.Context, f *changeFlags) (differs bool, err error
 	file, err := a.changeFile(f)
 	if err != nil {
 		return false, err
+	}
+	if file.Fleet != nil {
+		return a.changeFleet(ctx, f, file)
 	}
 	result, err := a.changeNode(ctx, f, file)
 	if err != nil {

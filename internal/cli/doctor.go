@@ -26,6 +26,8 @@ type doctorOptions struct {
 	format             *outputFormat
 	report, kubeconfig string
 	manifests, ignore  []string
+	file               string
+	acceptKeys         bool
 }
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -34,7 +36,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	notExamined := func(err error) error { return exitError{exitNotExamined, err} }
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Examine this node and say what is wrong with it",
+		Short: "Examine this node, or a whole fleet, and say what is wrong with it",
 		Long: "Examine this node, whichever tool built it and even while its API server is down. Nothing is changed.\n\n" +
 			"The exit status is 0 when it is healthy, 1 with warnings, 2 with errors, and 3 when it could not be examined.",
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -65,12 +67,17 @@ func (a *app) doctorCommand() *cobra.Command {
 	flags.StringArrayVar(&options.manifests, "manifests", nil, "Also check that some node can take the workloads in this file or folder; may be repeated")
 	flags.StringSliceVar(&options.ignore, "ignore", nil, "Leave out the findings with these names, such as SystemVerification")
 	flags.StringVar(&options.kubeconfig, "kubeconfig", "", "Reach the cluster with this file, in place of the node's admin.conf or kubelet.conf")
+	flags.StringVarP(&options.file, "file", "f", "", "Examine the hosts of this file's Fleet over SSH, in place of this machine")
+	declareAcceptKeys(flags, &options.acceptKeys)
 	return cmd
 }
 
 func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Status, error) {
 	if err := options.format.prepare(); err != nil {
 		return "", err
+	}
+	if options.file != "" {
+		return a.examineFleet(ctx, options)
 	}
 	if err := check.Privileged().Err(); err != nil {
 		return "", err
@@ -106,12 +113,17 @@ func formatExamination(result doctor.Result) string {
 		_, _ = fmt.Fprintf(table, "%s\t%s\n", area.Name, strings.TrimSuffix(string(area.Status)+": "+area.Reason, ": "))
 	}
 	_ = table.Flush() // a Builder takes every write
-	for _, f := range result.Findings {
+	return text.String() + formatVerdict(result.Node, result.Findings)
+}
+
+func formatVerdict(subject string, findings finding.List) string {
+	var text strings.Builder
+	for _, f := range findings {
 		text.WriteString("\n" + ui.Format(f))
 	}
 	verdict := "is healthy"
-	if result.Status != doctor.Healthy {
-		verdict = fmt.Sprintf("has %d error(s) and %d warning(s)", len(result.Findings.With(finding.Error)), len(result.Findings.With(finding.Warning)))
+	if len(findings) > 0 {
+		verdict = fmt.Sprintf("has %d error(s) and %d warning(s)", len(findings.With(finding.Error)), len(findings.With(finding.Warning)))
 	}
-	return fmt.Sprintf("%s\n%s %s\n", text.String(), result.Node, verdict)
+	return fmt.Sprintf("%s\n%s %s\n", text.String(), subject, verdict)
 }

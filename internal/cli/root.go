@@ -79,6 +79,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.applyCommand(),
 		a.diffCommand(),
 		a.doctorCommand(),
+		a.fleetTaskCommand(),
 		a.etcdCommand(),
 		a.balancerCommand(),
 		a.bundleCommand(),

@@ -48,7 +48,8 @@ const (
 	NotExamined Status = "not examined"
 )
 
-func statusOf(findings finding.List) Status {
+// StatusOf is the verdict on some findings.
+func StatusOf(findings finding.List) Status {
 	switch {
 	case findings.Err() != nil:
 		return Errors
@@ -138,7 +139,7 @@ func (n Node) examine(ctx context.Context, all []examination) Result {
 			var err error
 			found[i], err = e.run(ctx)
 			found[i] = slices.DeleteFunc(slices.Clone(found[i]), func(f finding.Finding) bool { return finding.Ignored(n.Ignore, f.Name) })
-			areas[i] = Area{Name: e.area, Status: statusOf(found[i])}
+			areas[i] = Area{Name: e.area, Status: StatusOf(found[i])}
 			if err != nil && len(found[i]) == 0 {
 				areas[i].Status, areas[i].Reason = NotExamined, reasonOf(err)
 			}
@@ -149,7 +150,7 @@ func (n Node) examine(ctx context.Context, all []examination) Result {
 	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	return Result{
 		Version: resultVersion, Node: n.Spec.Node.Name, ControlPlane: n.Spec.ControlPlane, Time: time.Now().UTC().Truncate(time.Second),
-		Status: statusOf(findings), Areas: areas, Findings: findings,
+		Status: StatusOf(findings), Areas: areas, Findings: findings,
 	}
 }
 

@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"os/user"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"slipway/internal/config"
+	"slipway/internal/doctor"
+	"slipway/internal/finding"
+	"slipway/internal/fleet"
+	"slipway/internal/fleet/task"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+	"slipway/internal/remote"
+	"slipway/internal/ui"
+)
+
+const acceptKeysFlag = "accept-new-host-keys"
+
+func declareAcceptKeys(flags *pflag.FlagSet, accept *bool) {
+	flags.BoolVar(accept, acceptKeysFlag, false, "For a Fleet: add the keys of hosts that known_hosts lacks, without asking; a changed key is still refused")
+}
+
+func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool) fleet.Options {
+	operator, _ := os.Hostname() // it only helps to find the other operator
+	if current, err := user.Current(); err == nil {
+		operator = current.Username + "@" + operator
+	}
+	return fleet.Options{Ignored: ignored, Operator: operator, Report: display.Show, Dialer: &remote.Dialer{
+		Accept: func(key remote.HostKey) bool {
+			described := fmt.Sprintf("%s has the %s key %s, which %s lacks.", key.Host, key.Type, key.Fingerprint, key.File)
+			if acceptKeys {
+				a.ui.Notef("%s It is added.", described)
+			}
+			return acceptKeys || a.ui.Confirm(described+" Trust it?")
+		},
+		Passphrase: func(path string) ([]byte, error) { return a.ui.Secret(os.Stdin, "The passphrase of "+path) },
+	}}
+}
+
+// changeFleet shows the plan and, unless it is a dry run, carries it out.
+func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File) (differs bool, err error) {
+	display := a.ui.Hosts()
+	options := a.fleetOptions(display, f.ignored, f.acceptKeys)
+	options.DryRun, options.Edits = f.dryRun, f.edits
+	options.Review = func(plan fleet.Plan) error {
+		display.Clear()
+		a.printPlan(display, plan)
+		if !f.dryRun && !f.yes && !a.ui.Confirm("Make these changes?") {
+			return finding.Errorf("", "the plan was not carried out").Next("answer yes, or pass --yes")
+		}
+		return nil
+	}
+	result, err := fleet.Apply(ctx, file, options)
+	display.Clear()
+	switch differs = len(result.Steps) > 0; {
+	case err != nil:
+		return differs, err
+	case a.ui.JSON:
+		return differs, a.ui.Result(result)
+	case !differs:
+		a.ui.Printf("Nothing differs in the fleet.\n")
+	case result.Applied:
+		a.ui.Printf("\nThe fleet now runs this config, with Kubernetes %s.\n", result.KubernetesVersion)
+	}
+	if result.Kubeconfig != "" {
+		a.ui.Printf("Its administrator's kubeconfig is %s.\n", result.Kubeconfig)
+	}
+	return differs, nil
+}
+
+// printPlan shows a diff that many hosts share only once.
+func (a *app) printPlan(display *ui.Hosts, plan fleet.Plan) {
+	steps := plan.Steps()
+	if a.ui.JSON {
+		for _, step := range steps {
+			display.Show(ui.Event{Type: "change", Host: step.Host, Step: string(step.Action), Message: step.Summary, DryRun: true})
+			for _, change := range step.Changes {
+				display.Show(ui.Event{Type: "change", Host: step.Host, Step: string(step.Action) + "/detail", Message: change.Text, Diff: change.Diff, DryRun: true})
+			}
+		}
+		return
+	}
+	const cluster = "cluster"
+	width, shown := len(cluster), map[string]bool{}
+	for _, step := range steps {
+		width = max(width, len(step.Host))
+	}
+	a.ui.Printf("The plan:\n")
+	for _, step := range steps {
+		a.ui.Printf("  %-*s  %s\n", width, cmp.Or(step.Host, cluster), step.Summary)
+		for _, change := range step.Changes {
+			a.ui.Printf("  %*s    %s\n", width, "", change.Text)
+			if !shown[change.Diff] {
+				a.ui.Printf("%s", change.Diff)
+			}
+			shown[change.Diff] = true
+		}
+	}
+	if plan.Partial {
+		a.ui.Printf("Anything else that differs gets a plan of its own, once this is done.\n")
+	}
+	a.ui.Printf("\n")
+}
+
+func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.Status, error) {
+	if options.report != "" || options.kubeconfig != "" || options.manifests != nil {
+		return "", finding.Errorf("", "--report, --kubeconfig and --manifests are for one node").
+			Next("leave them out, since a Fleet's own manifests are checked; or run doctor on that node")
+	}
+	file, err := a.loadConfig(options.file)
+	if err != nil {
+		return "", err
+	}
+	if file.Fleet == nil {
+		return "", finding.Errorf(config.Invalid, "%s has no %s", options.file, config.FleetKind).Next("leave out -f to examine this machine")
+	}
+	display := a.ui.Hosts()
+	result, err := fleet.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys))
+	display.Clear()
+	if err != nil {
+		return "", err
+	}
+	if !options.format.text() {
+		return result.Status, a.printObject(options.format, result)
+	}
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, host := range result.Hosts {
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", host.Host, host.Role, host.Status)
+	}
+	_ = table.Flush() // a Builder takes every write
+	a.ui.Printf("%s%s", text.String(), formatVerdict("The fleet", result.Findings))
+	return result.Status, nil
+}
+
+func (a *app) fleetTaskCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    task.Command,
+		Short:  "Carry out a fleet's request from standard input",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// When the operator's end goes away, the task is finished all the same.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			a.ui.JSON = true
+			result, err := task.Serve(cmd.Context(), cmd.InOrStdin(), node.Options{Program: a.name, Report: func(event plan.Event) { a.report(event, false) }})
+			if err != nil {
+				return err
+			}
+			return a.ui.Result(result)
+		},
+	}
+}

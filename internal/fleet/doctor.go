@@ -1,0 +1,84 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/doctor"
+	"slipway/internal/finding"
+)
+
+const examinationVersion = 1
+
+// Examination is doctor's result for a fleet.
+type Examination struct {
+	Version int           `json:"version"`
+	Status  doctor.Status `json:"status"`
+	Hosts   []HostHealth  `json:"hosts"`
+	// Findings are all the hosts', and those of the fleet as a whole.
+	Findings finding.List `json:"findings"`
+}
+
+// HostHealth is one host's part of an Examination.
+type HostHealth struct {
+	Host   string        `json:"host"`
+	Role   config.Role   `json:"role"`
+	Status doctor.Status `json:"status"`
+	Areas  []doctor.Area `json:"areas,omitempty"`
+}
+
+// Examine runs doctor on every host that is to be present, and compares the list with the cluster. It changes nothing.
+func Examine(ctx context.Context, file *config.File, options Options) (Examination, error) {
+	options.DryRun = true
+	r, err := newRun(file, options)
+	if err != nil {
+		return Examination{}, err
+	}
+	defer r.disconnect()
+	found := r.connect(ctx)
+	if err := r.sendSlipway(ctx); err != nil {
+		return Examination{}, err
+	}
+	present := r.present()
+	result := Examination{Version: examinationVersion, Hosts: make([]HostHealth, len(present))}
+	ofHosts := make([]finding.List, len(present))
+	each(present, atOnce, func(h *host) {
+		i := slices.Index(present, h)
+		result.Hosts[i] = HostHealth{Host: h.label(), Role: h.Role, Status: doctor.NotExamined}
+		if h.unreachable != nil {
+			return
+		}
+		own, err := document[doctor.Result](ctx, h, "doctor", "--ignore="+strings.Join(r.Ignored, ","))
+		if err != nil {
+			ofHosts[i] = finding.List{finding.Errorf(hostFinding, "it cannot be examined").Quoting(err.Error()).At(h.place).
+				Next("if it is not a node yet, `slipway apply -f %s` makes it one", file.Name)}
+			return
+		}
+		result.Hosts[i].Status, result.Hosts[i].Areas, ofHosts[i] = own.Status, own.Areas, own.Findings
+	})
+	for _, shared := range gather(present, ofHosts) {
+		found = append(found, about(shared.Finding, shared.hosts...))
+	}
+	found = filter(append(found, r.examineList(ctx)...), func(f finding.Finding) bool { return !finding.Ignored(r.Ignored, f.Name) })
+	result.Findings = slices.Concat(finding.List{}, found.With(finding.Error), found.With(finding.Warning))
+	result.Status = doctor.StatusOf(found)
+	return result, ctx.Err()
+}
+
+// examineList leaves a cluster that does not answer to the hosts' own findings.
+func (r *run) examineList(ctx context.Context) finding.List {
+	if err := r.survey(ctx); err != nil {
+		return finding.From(err)
+	}
+	if r.running() == "" {
+		return nil
+	}
+	found := check.PlacementOn(r.cluster.nodes, r.manifests)
+	if !slices.ContainsFunc(r.present(), func(h *host) bool { return h.unreachable != nil }) {
+		found = slices.Concat(r.refuseHosts(), r.refuseNodes(), found)
+	}
+	return found
+}

@@ -1,0 +1,250 @@
+package fleet
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/etcd"
+	"slipway/internal/fleet/task"
+	"slipway/internal/kube"
+	"slipway/internal/provision"
+	"slipway/internal/remote"
+	"slipway/internal/render"
+)
+
+// state is all that a plan is made from.
+type state struct {
+	file      *config.File
+	fleet     config.Fleet
+	manifests []check.Manifest
+	hosts     []*host
+	// cluster is nil while there is none.
+	cluster *cluster
+	goal    goal
+	// objectChanges are what applying the manifests would do.
+	objectChanges []Change
+}
+
+// host is a line of the file, and what is known of its machine.
+type host struct {
+	config.FleetHost
+	place   string
+	bundled bundled
+
+	provisioner *provision.Provisioner
+	conn        *remote.Conn
+	unreachable error
+	// slipway is the path of the binary that was sent there.
+	slipway string
+
+	facts task.Facts
+	// settings and restarts are what apply would do on the host, and balancer what would change in its balancer.
+	settings, balancer []Change
+	restarts           []string
+}
+
+// bundled is what a host's bundle holds. It is zero without one.
+type bundled struct{ version, balancerImage, place string }
+
+// cluster is the fleet's, as its lead sees it.
+type cluster struct {
+	ca []string
+	// lead is a control plane whose API server answers. When none does, silence says why, and the rest is unset.
+	lead    *host
+	silence []string
+	api     *kube.Client
+
+	stored config.Stored
+	spec   *config.Spec
+	nodes  []corev1.Node
+	// etcd is nil when it is external.
+	etcd etcd.Health
+	// tokens reports that a run has left a token behind.
+	tokens bool
+}
+
+func (h *host) label() string { return cmp.Or(h.Name, h.Address) }
+
+func (h *host) absent() bool { return h.State == config.Absent }
+
+func filter[T any](all []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !keep(item) })
+}
+
+func controlPlanes(hosts []*host) []*host { return filter(hosts, (*host).ControlPlane) }
+
+func workers(hosts []*host) []*host {
+	return filter(hosts, func(h *host) bool { return !h.ControlPlane() })
+}
+
+func (s *state) present() []*host { return filter(s.hosts, func(h *host) bool { return !h.absent() }) }
+
+func (s *state) reachable() []*host {
+	return filter(s.hosts, func(h *host) bool { return h.unreachable == nil })
+}
+
+// trusts reports a host that has the cluster's CA.
+func (s *state) trusts(h *host) bool {
+	return s.cluster != nil && slices.ContainsFunc(h.facts.CA, func(pin string) bool { return slices.Contains(s.cluster.ca, pin) })
+}
+
+func (s *state) isMember(h *host) bool { return h.facts.Joined && s.trusts(h) }
+
+// members are the nodes that stay.
+func (s *state) members() []*host { return filter(s.present(), s.isMember) }
+
+// newcomers are to be nodes, and are not yet.
+func (s *state) newcomers() []*host {
+	return filter(s.present(), func(h *host) bool { return !h.facts.Joined })
+}
+
+// serving are the hosts that run an API server now, those that are to go included.
+func (s *state) serving() []*host {
+	all := filter(s.hosts, func(h *host) bool { return s.isMember(h) && h.facts.Endpoint != nil })
+	return inFront(all, func(h *host) bool { return !h.absent() })
+}
+
+// inFront moves the chosen items to the front, and keeps the file's order otherwise.
+func inFront[T any](all []T, chosen func(T) bool) []T {
+	return append(filter(all, chosen), filter(all, func(item T) bool { return !chosen(item) })...)
+}
+
+// founder is the host that runs init, when there is no cluster.
+func (s *state) founder() *host {
+	if s.cluster != nil {
+		return nil
+	}
+	return inFront(controlPlanes(s.present()), func(h *host) bool { return h.facts.Began(task.Init) })[0]
+}
+
+func (s *state) nodeNamed(name string) *corev1.Node {
+	if s.cluster != nil {
+		if i := slices.IndexFunc(s.cluster.nodes, func(node corev1.Node) bool { return node.Name == name }); i >= 0 {
+			return &s.cluster.nodes[i]
+		}
+	}
+	return nil
+}
+
+// claimed reports a node name that a host which stays is using.
+func (s *state) claimed(name string) bool {
+	return slices.ContainsFunc(s.present(), func(h *host) bool { return h.facts.Name == name && (h.facts.Joined || h.facts.Began(task.Join)) })
+}
+
+// goesBy recognises a host that may be past telling its own name.
+func (s *state) goesBy(h *host, name string, addresses ...string) bool {
+	switch {
+	case s.claimed(name):
+		return false
+	case s.isMember(h):
+		return name == h.facts.Name
+	case h.Name != "":
+		return name == h.Name
+	}
+	return strings.EqualFold(name, h.Address) || slices.ContainsFunc(addresses, func(address string) bool {
+		return address != "" && (address == h.Address || address == h.NodeIP || address == h.facts.Address)
+	})
+}
+
+// remains are what the cluster still has of an absent host. Either may be nil.
+func (s *state) remains(h *host) (node *corev1.Node, member *etcd.MemberHealth) {
+	for i, candidate := range s.cluster.nodes {
+		if s.goesBy(h, candidate.Name, addressesOf(&candidate)...) {
+			node = &s.cluster.nodes[i]
+		}
+	}
+	for i, candidate := range s.cluster.etcd {
+		if node != nil && candidate.Name == node.Name || candidate.Started() && s.goesBy(h, candidate.Name, peerHosts(candidate.Member)...) ||
+			!candidate.Started() && slices.Contains(peerHosts(candidate.Member), cmp.Or(h.facts.Address, h.NodeIP, h.Address)) {
+			member = &s.cluster.etcd[i]
+		}
+	}
+	return node, member
+}
+
+// unlisted are the nodes that no line of the file stands for.
+func (s *state) unlisted() []corev1.Node {
+	return filter(s.cluster.nodes, func(node corev1.Node) bool {
+		return !slices.ContainsFunc(s.hosts, func(h *host) bool {
+			return !h.absent() && h.facts.Name == node.Name || h.absent() && s.goesBy(h, node.Name, addressesOf(&node)...)
+		})
+	})
+}
+
+// endpoint is where a control plane's API server listens, or will.
+func (s *state) endpoint(h *host) string {
+	if endpoint := h.facts.Endpoint; endpoint != nil {
+		return net.JoinHostPort(endpoint.AdvertiseAddress, strconv.Itoa(int(endpoint.BindPort)))
+	}
+	return s.atAPIPort(h.facts.Address)
+}
+
+func (s *state) atAPIPort(address string) string {
+	var port int32
+	if s.file.Init != nil {
+		port = s.file.Init.LocalAPIEndpoint.BindPort
+	}
+	return net.JoinHostPort(address, strconv.Itoa(int(cmp.Or(port, config.DefaultBindPort))))
+}
+
+// backends are the API servers of these hosts, and of the control planes that the file does not list.
+func (s *state) backends(hosts []*host) []string {
+	var backends []string
+	for _, h := range hosts {
+		backends = append(backends, s.endpoint(h))
+	}
+	if s.cluster != nil {
+		for _, node := range filter(s.unlisted(), isControlPlane) {
+			if addresses := addressesOf(&node); len(addresses) > 0 {
+				backends = append(backends, s.atAPIPort(addresses[0]))
+			}
+		}
+	}
+	slices.Sort(backends)
+	return backends
+}
+
+func peerHosts(member etcd.Member) []string {
+	var hosts []string
+	for _, peer := range member.PeerURLs {
+		if parsed, err := url.Parse(peer); err == nil {
+			hosts = append(hosts, parsed.Hostname())
+		}
+	}
+	return hosts
+}
+
+func addressesOf(node *corev1.Node) []string {
+	var addresses []string
+	for _, address := range node.Status.Addresses {
+		if address.Type == corev1.NodeInternalIP || address.Type == corev1.NodeExternalIP {
+			addresses = append(addresses, address.Address)
+		}
+	}
+	return addresses
+}
+
+func isControlPlane(node corev1.Node) bool {
+	return metav1.HasLabel(node.ObjectMeta, render.LabelControlPlane)
+}
+
+// readiness is zero for a node that has never reported.
+func readiness(node *corev1.Node) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
+func isReady(node *corev1.Node) bool { return readiness(node).Status == corev1.ConditionTrue }

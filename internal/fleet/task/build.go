@@ -1,0 +1,116 @@
+package task
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+)
+
+// TokenDescription marks the tokens that a fleet makes, and revokes.
+const TokenDescription = "Made by slipway apply, for a fleet's hosts to join with."
+
+// TokenTTL bounds a token whose run is killed and never repeated.
+const TokenTTL = 15 * time.Minute
+
+// preflight checks a host that is not a node yet, and may not have its software yet.
+func (r Request) preflight(ctx context.Context, options node.Options) error {
+	file := r.file()
+	document := r.newNode(file)
+	file.Init = asInit(document)
+	if file.Kubelet == nil && r.Stored.Kubelet != "" {
+		stored, _ := config.Load("kubelet-config", []byte(r.Stored.Kubelet))
+		file.Kubelet = stored.Kubelet
+	}
+	facts, err := node.Facts(ctx, node.Need{Program: options.Program, Runtime: true}, document.Registration.CRISocket, document.Patches.Dir())
+	if err != nil {
+		return err
+	}
+	if r.Host.Bundle != "" {
+		facts.KubeletVersion = r.Kubernetes
+	}
+	spec, found := file.InitSpec(facts)
+	if found = node.NeedAddress(found); spec == nil {
+		return found
+	}
+	if spec.ControlPlane = r.Host.ControlPlane(); r.First {
+		found = slices.Concat(found, check.Config(spec), check.Init(ctx, spec, nil))
+	} else {
+		found = slices.Concat(found.With(finding.Error), check.Config(spec), check.AheadOfJoin(ctx, spec))
+	}
+	if r.Host.Bundle != "" {
+		found = slices.DeleteFunc(found, mendedByInstall)
+	}
+	return judge(options, found.Ignoring(spec.Node.IgnorePreflightErrors))
+}
+
+// mendedByInstall reports what init and join will check again, once the bundle is installed.
+func mendedByInstall(f finding.Finding) bool {
+	return f.Name == "CRI" || f.Name == "Service-Kubelet" || strings.HasPrefix(f.Name, "FileContent-")
+}
+
+func judge(options node.Options, findings finding.List) error {
+	return (&plan.Runner{Report: options.Report}).View("preflight").Judge(findings)
+}
+
+func (r Request) init(ctx context.Context, options node.Options) error {
+	file := r.file()
+	if file.Init != nil {
+		options.SkipPhases = file.Init.SkipPhases
+	}
+	file.Init = asInit(r.newNode(file))
+	file.Init.BootstrapTokens = []config.BootstrapToken{{Description: TokenDescription, TTL: &metav1.Duration{Duration: TokenTTL}}}
+	spec, findings := node.InitSpec(ctx, file, node.Need{Program: options.Program, Runtime: true})
+	if err := judge(options, node.NeedAddress(findings)); err != nil {
+		return err
+	}
+	_, err := node.Init(ctx, spec, node.InitOptions{Options: options})
+	return err
+}
+
+func (r Request) uploadCerts(ctx context.Context, options node.Options) error {
+	local, err := node.ReadLocal(ctx, options.Program)
+	if err != nil {
+		return err
+	}
+	spec, err := local.Spec(r.Stored)
+	if err != nil {
+		return err
+	}
+	spec.CertificateKey, options.Phase = r.CertificateKey, "upload-certs"
+	_, err = node.Init(ctx, spec, node.InitOptions{Options: options, UploadCerts: true, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
+	return err
+}
+
+func (r Request) join(ctx context.Context, options node.Options) error {
+	file := r.file()
+	document := r.newNode(file)
+	join := asJoin(document)
+	join.Discovery = r.Discovery
+	if r.Host.ControlPlane() {
+		join.ControlPlane = &config.JoinControlPlane{LocalAPIEndpoint: *document.Endpoint, CertificateKey: r.CertificateKey}
+	} else if file.Join != nil {
+		join.CACertPath, options.SkipPhases = file.Join.CACertPath, file.Join.SkipPhases
+	}
+	// The other documents come from the cluster.
+	_, err := node.Join(ctx, &config.File{Name: file.Name, Join: join}, node.JoinOptions{Options: options, FromFile: true})
+	return err
+}
+
+func (r Request) reset(ctx context.Context, options node.Options) error {
+	file := r.file()
+	file.Reset = cmp.Or(file.Reset, &config.ResetConfiguration{})
+	file.Reset.Force, options.SkipPhases = true, file.Reset.SkipPhases
+	return node.Reset(ctx, file, node.ResetOptions{Options: options, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
+}

@@ -1,0 +1,125 @@
+package task
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway/internal/config"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/pki"
+	"slipway/internal/release"
+	"slipway/internal/render"
+)
+
+// Facts is a host as it is.
+type Facts struct {
+	// Name and Address are those that the node has, or would get.
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	// Joined reports a finished node, whichever tool made it.
+	Joined bool `json:"joined"`
+	// CA has the pins of the CAs that the host trusts.
+	CA []string `json:"ca"`
+	// Unfinished lists the tasks that stopped half way.
+	Unfinished []Kind `json:"unfinished"`
+	// Kubelet is the version that is installed, which need not be the one that runs.
+	Kubelet string `json:"kubelet"`
+
+	// The rest is set on a joined control plane.
+	Endpoint  *config.APIEndpoint `json:"endpoint"`
+	APIServer string              `json:"apiServer"`
+	AdminConf []byte              `json:"adminConf"`
+}
+
+// Began reports a task that stopped half way.
+func (f Facts) Began(kind Kind) bool { return slices.Contains(f.Unfinished, kind) }
+
+func (r Request) look(ctx context.Context, program string) (Facts, error) {
+	l := host.Layout()
+	hostname, err := host.Hostname()
+	if err != nil {
+		return Facts{}, err
+	}
+	facts := Facts{Name: cmp.Or(r.Host.Name, strings.ToLower(hostname)), Address: r.address(), CA: trustedCAs(l)}
+	installed, _ := host.KubeletVersion(ctx) // a bare host has none
+	facts.Kubelet, _ = release.Normalize(installed)
+	for kind, operation := range map[Kind]string{Init: "init", Join: "join", Configure: "apply", Upgrade: "upgrade"} {
+		if unfinished, err := node.Unfinished(l, operation); err != nil {
+			return facts, err
+		} else if unfinished {
+			facts.Unfinished = append(facts.Unfinished, kind)
+		}
+	}
+	if _, err := os.Stat(l.Kubeconfig(layout.KubeletConf)); err != nil || facts.Began(Init) || facts.Began(Join) {
+		return facts, nil
+	}
+	local, err := node.ReadLocal(ctx, program)
+	if err != nil {
+		return facts, err
+	}
+	facts.Joined, facts.Name, facts.Endpoint = true, cmp.Or(local.State.Node.Name, facts.Name), local.Endpoint
+	if local.Endpoint == nil {
+		return facts, nil
+	}
+	facts.Address = local.Endpoint.AdvertiseAddress
+	if facts.APIServer, err = apiServerVersion(l); err != nil {
+		return facts, err
+	}
+	admin, err := kube.LoadKubeconfig(l.Kubeconfig(layout.AdminConf))
+	if err == nil {
+		err = clientcmdapi.FlattenConfig(admin)
+	}
+	if err == nil {
+		facts.AdminConf, err = clientcmd.Write(*admin)
+	}
+	return facts, err
+}
+
+// address is where a new node is reached by the others. It is empty on a host with no route.
+func (r Request) address() string {
+	if dialled, err := netip.ParseAddr(r.Host.Address); r.Host.NodeIP != "" || err == nil && dialled.IsGlobalUnicast() && host.HasAddress(r.Host.Address) {
+		return cmp.Or(r.Host.NodeIP, r.Host.Address)
+	}
+	return routedAddress()
+}
+
+// routedAddress is the one that a kubelet takes unaided.
+func routedAddress() string {
+	if routed := cmp.Or(host.DefaultAddresses()); routed.IsValid() {
+		return routed.String()
+	}
+	return ""
+}
+
+func trustedCAs(l layout.Layout) []string {
+	content, _ := os.ReadFile(l.PKIDir() + "/ca.crt") // a bare host has none
+	if kubeconfig, err := kube.LoadKubeconfig(l.Kubeconfig(layout.KubeletConf)); err == nil {
+		if cluster, _, err := pki.Current(kubeconfig); err == nil {
+			content, _ = pki.ReadFile(os.ReadFile).Embedded("", cluster.CertificateAuthorityData, cluster.CertificateAuthority)
+		}
+	}
+	certs, _ := pki.ParseCerts(content)
+	return pki.Pins(certs)
+}
+
+func apiServerVersion(l layout.Layout) (string, error) {
+	content, err := os.ReadFile(l.Manifest(layout.APIServer))
+	if err != nil {
+		return "", err
+	}
+	pod, err := render.ParseManifest(content)
+	if err != nil {
+		return "", err
+	}
+	return release.TagOf(render.MainContainer(pod).Image), nil
+}

@@ -1,0 +1,109 @@
+// Package task is a fleet's half on the host. The operator's slipway starts the host's, and sends it
+// one Request on standard input, which keeps secrets out of command lines and off the disk.
+package task
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/node"
+)
+
+// Command is the hidden command that serves a Request.
+const Command = "fleet-task"
+
+// Version is that of Request and of the results. A bundle may bring another build of slipway.
+const Version = 1
+
+// Kind says what is asked of a host.
+type Kind string
+
+// The kinds. Look gives Facts, and Configure a node.ApplyResult.
+const (
+	Hold           Kind = "hold"
+	Look           Kind = "look"
+	Preflight      Kind = "preflight"
+	Init           Kind = "init"
+	UploadCerts    Kind = "upload-certs"
+	Join           Kind = "join"
+	Configure      Kind = "configure"
+	Upgrade        Kind = "upgrade"
+	RestartKubelet Kind = "restart-kubelet"
+	Reset          Kind = "reset"
+)
+
+// Request is one task.
+type Request struct {
+	Version int      `json:"version"`
+	Kind    Kind     `json:"kind"`
+	DryRun  bool     `json:"dryRun"`
+	Ignored []string `json:"ignored"`
+	// Operator is who asks, for the message that a second one gets.
+	Operator string `json:"operator"`
+
+	// The file goes as it was written, so that findings have its lines.
+	FileName string           `json:"fileName"`
+	FileText []byte           `json:"fileText"`
+	Host     config.FleetHost `json:"host"`
+	// Cluster and Settings stand in for the file's documents where they are set.
+	Cluster  *config.ClusterConfiguration `json:"cluster"`
+	Settings *config.Settings             `json:"settings"`
+	// Stored is for a Preflight, which judges a host by the cluster's settings where the file has none.
+	Stored config.Stored `json:"stored"`
+
+	// Kubernetes is the version that the fleet is to run.
+	Kubernetes string `json:"kubernetes"`
+	// First marks the host that founds the cluster, or that leads its upgrade.
+	First          bool             `json:"first"`
+	Edits          node.EditPolicy  `json:"edits"`
+	Discovery      config.Discovery `json:"discovery"`
+	CertificateKey string           `json:"certificateKey"`
+}
+
+// Serve reads a Request and carries it out. The result is nil for a kind that has none.
+func Serve(ctx context.Context, input io.Reader, options node.Options) (result any, err error) {
+	var r Request
+	if err := json.NewDecoder(input).Decode(&r); err != nil || r.Version != Version {
+		return nil, finding.Errorf("", "this host's slipway does not understand the operator's").
+			Next("create the bundle again, with the slipway that runs apply")
+	}
+	if err := host.Privileged().Err(); err != nil {
+		return nil, err
+	}
+	options.DryRun = r.DryRun
+	if r.Kind == Hold {
+		return nil, hold(ctx, input, r.Operator, options.Report)
+	}
+	if !r.DryRun {
+		unlock, err := takeTurn(ctx, options.Report)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+	}
+	switch r.Kind {
+	case Look:
+		return r.look(ctx, options.Program)
+	case Preflight:
+		return nil, r.preflight(ctx, options)
+	case Init:
+		return nil, r.init(ctx, options)
+	case UploadCerts:
+		return nil, r.uploadCerts(ctx, options)
+	case Join:
+		return nil, r.join(ctx, options)
+	case Configure:
+		return r.configure(ctx, options)
+	case Upgrade:
+		return nil, r.upgrade(ctx, options)
+	case RestartKubelet:
+		return nil, restartKubelet(ctx)
+	case Reset:
+		return nil, r.reset(ctx, options)
+	}
+	return nil, finding.Errorf("", "there is no task %q", r.Kind)
+}

@@ -1,0 +1,133 @@
+package ui
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// Hosts shows the work on many hosts: on a terminal as one live line for each that is busy, and otherwise as plain lines.
+type Hosts struct {
+	p *Printer
+	// size is nil where lines cannot be redrawn.
+	size func() (width, height int)
+
+	mu   sync.Mutex
+	busy []Event
+	// drawn counts the live lines on the screen.
+	drawn int
+}
+
+// Hosts starts a display. Call Clear before printing anything else.
+func (p *Printer) Hosts() *Hosts {
+	h := &Hosts{p: p}
+	// Windows' classic console shows escape sequences as text; Windows Terminal sets this variable.
+	understood := os.Getenv("TERM") != "dumb" && (runtime.GOOS != "windows" || os.Getenv("WT_SESSION") != "")
+	if fd, isTerminal := terminal(p.out); isTerminal && understood && p.Verbosity == 0 {
+		h.size = func() (int, int) {
+			if width, height, err := term.GetSize(fd); err == nil && width > 0 && height > 0 {
+				return width, height
+			}
+			return 80, 24
+		}
+	}
+	return h
+}
+
+func terminal(stream any) (fd int, isTerminal bool) {
+	file, isFile := stream.(*os.File)
+	if !isFile {
+		return 0, false
+	}
+	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+}
+
+// Show is safe for concurrent use. A "step" event ends its host's live line.
+func (h *Hosts) Show(event Event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case event.Finding != nil:
+		h.erase()
+		h.p.Findings(*event.Finding)
+	case h.p.JSON:
+		h.p.emit(event)
+	case event.Type == "step":
+		h.erase()
+		h.busy = slices.DeleteFunc(h.busy, func(shown Event) bool { return shown.Host == event.Host })
+		took := time.Duration(event.Seconds * float64(time.Second)).Round(100 * time.Millisecond)
+		h.p.Printf("%s done in %s: %s\n", marker(event), took, event.Message)
+	case h.size == nil:
+		h.p.Printf("%s %s\n", marker(event), event.Message)
+	default:
+		h.erase()
+		if i := slices.IndexFunc(h.busy, func(shown Event) bool { return shown.Host == event.Host }); i >= 0 {
+			h.busy[i] = event
+		} else {
+			h.busy = append(h.busy, event)
+		}
+	}
+	h.draw()
+}
+
+// Clear takes the live lines away.
+func (h *Hosts) Clear() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.erase()
+	h.busy = nil
+}
+
+func marker(event Event) string {
+	if event.Host == "" {
+		return "[cluster]"
+	}
+	return "[" + event.Host + "]"
+}
+
+func (h *Hosts) erase() {
+	if h.drawn > 0 {
+		h.p.Printf("\x1b[%dA\r\x1b[J", h.drawn)
+		h.drawn = 0
+	}
+}
+
+// draw keeps within the screen: a line that wraps or scrolls away could not be erased.
+func (h *Hosts) draw() {
+	if len(h.busy) == 0 {
+		return
+	}
+	width, height := h.size()
+	var lines []string
+	for _, event := range h.busy {
+		lines = append(lines, marker(event)+" "+strings.Join(strings.Fields(event.Message), " "))
+	}
+	if room := max(height-2, 1); len(lines) > room {
+		lines = append(lines[:room-1], fmt.Sprintf("and %d more", len(lines)-room+1))
+	}
+	var text strings.Builder
+	for _, line := range lines {
+		fmt.Fprintf(&text, "%.*s\n", width-1, line)
+	}
+	h.p.Printf("%s", text.String())
+	h.drawn = len(lines)
+}
+
+// Secret asks for a passphrase without showing it. That takes a terminal.
+func (p *Printer) Secret(input io.Reader, question string) ([]byte, error) {
+	fd, isTerminal := terminal(input)
+	if !isTerminal {
+		return nil, errors.New("there is no terminal on which to ask for it")
+	}
+	p.write(p.err, question+": ")
+	defer p.write(p.err, "\n")
+	return term.ReadPassword(fd)
+}

@@ -1,0 +1,36 @@
+package ui
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestHosts(t *testing.T) {
+	events := []Event{
+		{Type: "progress", Host: "a", Message: "one"},
+		{Type: "progress", Host: "b", Message: "a line\nthat is too long"},
+		{Type: "step", Host: "a", Message: "join", Seconds: 1.23},
+	}
+	show := func(json bool, size func() (int, int)) string {
+		var out strings.Builder
+		p := New(nil, &out, &out)
+		p.JSON = json
+		display := p.Hosts()
+		display.size = size
+		for _, event := range events {
+			display.Show(event)
+		}
+		display.Clear()
+		return strings.NewReplacer("\x1b[", "<", "A\r\x1b[J", ">").Replace(out.String())
+	}
+	for name, c := range map[string]struct{ got, want string }{
+		"log":      {show(false, nil), "[a] one\n[b] a line\nthat is too long\n[a] done in 1.2s: join\n"},
+		"terminal": {show(false, func() (int, int) { return 16, 9 }), "[a] one\n<1>[a] one\n[b] a line that\n<2>[a] done in 1.2s: join\n[b] a line that\n<1>"},
+		"low":      {show(false, func() (int, int) { return 16, 3 }), "[a] one\n<1>and 2 more\n<1>[a] done in 1.2s: join\n[b] a line that\n<1>"},
+		"json":     {strings.SplitAfter(show(true, nil), "\n")[0], `{"type":"progress","host":"a","message":"one"}` + "\n"},
+	} {
+		if c.got != c.want {
+			t.Errorf("%s: got %q, want %q", name, c.got, c.want)
+		}
+	}
+}

@@ -1,0 +1,180 @@
+//go:build e2e && long && linux
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/test/harness"
+)
+
+// bigFleet builds three control planes and two workers from bare hosts, in one command.
+func bigFleet(t *testing.T, version, more string) (fleetFile, []*harness.Host) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1", "w2"}, harness.Bare())
+	f := fleetFile{lab: lab, version: version, fleet: more}
+	for i, h := range hosts {
+		f.hosts = append(f.hosts, fleetLine(h, []string{"control-plane", "worker"}[i/3]))
+	}
+	f.write(t, "web.yaml", fleetWeb)
+	f.apply(t)
+	lab.PodNetwork(hosts[0])
+	lab.WaitReady(hosts[0], hosts[1:]...)
+	return f, hosts
+}
+
+func TestFleetReplacesADeadControlPlane(t *testing.T) {
+	f, hosts := bigFleet(t, harness.DefaultVersion(), "")
+	cp1, cp2, w1 := hosts[0], hosts[1], hosts[3]
+	wantNodes(t, cp1, controlPlanes, "cp1 cp2 cp3")
+	wantEtcdVoters(t, cp1, 3)
+	wantNoJoinSecrets(t, cp1)
+	f.wantWorkingKubeconfig(t, "fleet.kubeconfig")
+	f.wantSettled(t, hosts...)
+
+	cp4 := f.lab.Host("cp4", harness.Bare())
+	cp1.Stop()
+	died := time.Now().UTC().Add(2 * time.Second).Format(time.RFC3339)
+	harness.Eventually(t, time.Minute, func() error {
+		renewed := cp2.TryKubectl("--request-timeout=3s", "-n", "kube-node-lease", "get", "lease", w1.Name, "-o", "jsonpath={.spec.renewTime}")
+		if renewed.Stdout < died {
+			return fmt.Errorf("the worker has not reached the API since %s: %s", died, renewed)
+		}
+		return nil
+	})
+	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), cp1.IP, "state: absent")
+
+	f.hosts[0] = fleetLine(cp1, "control-plane", "state: absent")
+	f.hosts = append(f.hosts, fleetLine(cp4, "control-plane"))
+	f.apply(t)
+	wantNodes(t, cp2, controlPlanes, "cp2 cp3 cp4")
+	wantEtcdVoters(t, cp2, 3)
+	wantNoJoinSecrets(t, cp2)
+	f.wantWorkingKubeconfig(t, "fleet.kubeconfig.2")
+	if balancer := w1.Shell("grep -rhs :6443 /etc/kubernetes"); strings.Contains(balancer, cp1.IP) || !strings.Contains(balancer, cp4.IP) {
+		t.Errorf("the worker's balancer has:\n%s", balancer)
+	}
+
+	// A live one leaves too, and the file then matches.
+	f.hosts[2] = fleetLine(hosts[2], "control-plane", "state: absent")
+	f.apply(t)
+	wantNodes(t, cp2, controlPlanes, "cp2 cp4")
+	wantEtcdVoters(t, cp2, 2)
+	f.wantSettled(t, cp2, cp4, w1)
+}
+
+const fleetWeb = `apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      terminationGracePeriodSeconds: 4
+      containers:
+      - name: main
+        image: "` + harness.BusyboxImage + `"
+        command: [sh, -c, "echo web >/tmp/index.html && exec httpd -f -p 8080 -h /tmp"]
+        readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 5}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  type: NodePort
+  selector: {app: web}
+  ports: [{port: 8080, nodePort: 30080}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: web}
+spec:
+  minAvailable: 1
+  selector: {matchLabels: {app: web}}
+`
+
+func TestFleetUpgrade(t *testing.T) {
+	f, hosts := bigFleet(t, "1.33.4", "manifests: [web.yaml]\n")
+	cp := hosts[0]
+	wantKubectl(t, cp, "2", "get", "deployment", "web", "-o", "jsonpath={.status.readyReplicas}")
+	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DialContext: f.lab.Dial, DisableKeepAlives: true}}
+	ask := func() error {
+		response, err := client.Get("http://" + hosts[3].IP + ":30080/")
+		if err != nil {
+			return err
+		}
+		return response.Body.Close()
+	}
+	for range 10 {
+		harness.Eventually(t, 30*time.Second, ask)
+	}
+	watching, stop := context.WithCancel(t.Context())
+	asked := make(chan int)
+	go func() {
+		count := 0
+		for ; watching.Err() == nil; count++ {
+			if err := ask(); err != nil {
+				t.Errorf("at %s the Service did not answer: %v", time.Now().Format(time.TimeOnly), err)
+			}
+			time.Sleep(200 * time.Millisecond)
+		}
+		asked <- count
+	}()
+	defer func() { stop(); t.Logf("the Service was asked %d times", <-asked) }()
+
+	// Killed twice: between two API servers' versions, and with a node out of service.
+	f.version = "1.34.3"
+	for _, moment := range []string{"[cp2] write /etc/kubernetes/manifests", "[w1] default/web"} {
+		run := f.start(t, "apply", "--yes")
+		waitForOutput(t, run, moment)
+		t.Log(run.Kill())
+	}
+	f.apply(t)
+	wantKubectl(t, cp, strings.TrimSpace(strings.Repeat("v1.34.3 ", 5)), "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
+	for _, h := range hosts[:3] {
+		wantContains(t, h.Kubectl("--server=https://"+h.IP+":6443", "get", "--raw=/version"), "v1.34.3")
+	}
+	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "daemonset", "kube-proxy", "-o", "yaml"), "kube-proxy:v1.34.3")
+	wantEtcdVoters(t, cp, 3)
+	f.wantSettled(t, hosts...)
+}
+
+func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp", "w1", "w2"}, harness.SSH())
+	cp, w1, w2 := hosts[0], hosts[1], hosts[2]
+	initCluster(cp, "kubeadm", "")
+	w1.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
+	f := fleetFile{lab: lab, hosts: []string{fleetLine(cp, "control-plane"), fleetLine(w1, "worker")}}
+	f.wantSettled(t, cp, w1)
+	f.wantWorkingKubeconfig(t, "fleet.kubeconfig")
+
+	t.Run("a budget stops a roll, and the node goes back into service", func(t *testing.T) {
+		lab.PodNetwork(cp)
+		cp.Apply(fleetWeb)
+		wantKubectl(t, cp, "2", "get", "deployment", "web", "-o", "jsonpath={.status.readyReplicas}")
+		blocked := fleetFile{lab: lab, fleet: "rollout: {drainTimeout: 8s}\n", hosts: []string{f.hosts[0], fleetLine(w1, "worker", "kubeletExtraArgs: [{name: v, value: '1'}]")}}
+		before := kubeProcesses(w1)
+		wantRefusal(t, blocked.start(t, "apply", "--yes").Wait(), "w1: ", "have not left within 8s", "The disruption budget web needs 1 healthy")
+		wantKubectl(t, cp, "", "get", "node", "w1", "-o", "jsonpath={.spec.unschedulable}")
+		if kubeProcesses(w1) != before {
+			t.Error("the kubelet was restarted")
+		}
+	})
+	t.Run("it grows, and keeps kubeadm's tokens", func(t *testing.T) {
+		tokens := cp.Kubectl("-n", "kube-system", "get", "secrets", "-o", "name")
+		f.hosts = append(f.hosts, "{address: "+w2.IP+", role: worker}")
+		f.apply(t)
+		wantNodes(t, cp, "", "cp w1 w2")
+		if now := cp.Kubectl("-n", "kube-system", "get", "secrets", "-o", "name"); now != tokens {
+			t.Errorf("tokens before:\n%safter:\n%s", tokens, now)
+		}
+	})
+}
