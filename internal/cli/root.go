@@ -78,6 +78,8 @@ func (a *app) rootCommand() *cobra.Command {
 		a.versionCommand(),
 		a.applyCommand(),
 		a.diffCommand(),
+		a.backupCommand(),
+		a.restoreCommand(),
 		a.doctorCommand(),
 		a.fleetTaskCommand(),
 		a.etcdCommand(),

@@ -155,6 +155,17 @@ func (r *Runtime) RemovePods(ctx context.Context) error {
 
 const removalRounds = 5
 
+// RemoveStaticPods is RemovePods for the control plane's components alone, under whatever name the node had.
+func (r *Runtime) RemoveStaticPods(ctx context.Context, components []string) error {
+	pods, err := r.sandboxes(ctx)
+	if err != nil {
+		return err
+	}
+	return r.removeAll(ctx, slices.DeleteFunc(pods, func(pod *runtimeapi.PodSandbox) bool {
+		return pod.GetAnnotations()["kubernetes.io/config.source"] != "file" || !slices.Contains(components, pod.GetLabels()["component"])
+	}))
+}
+
 func (r *Runtime) removeAll(ctx context.Context, pods []*runtimeapi.PodSandbox) error {
 	failures := make([]error, len(pods))
 	var group errgroup.Group

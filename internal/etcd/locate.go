@@ -25,8 +25,8 @@ const defaultClientPort = "2379"
 type Local struct {
 	Name                 string
 	PeerURLs, ClientURLs []string
-	// DataDir is a path on the host.
-	DataDir string
+	// DataDir and WALDir are paths on the host. WALDir is empty when the log is in its usual place.
+	DataDir, WALDir string
 	// Joined lists the cluster that it first joined. It is nil for the member that founded one.
 	Joined []render.EtcdMember
 }
@@ -42,6 +42,7 @@ func LocalOf(pod *corev1.Pod) Local {
 		PeerURLs:   splitList(flag("initial-advertise-peer-urls")),
 		ClientURLs: splitList(flag("advertise-client-urls")),
 		DataDir:    onHost(pod, flag("data-dir")),
+		WALDir:     onHost(pod, flag("wal-dir")),
 	}
 	if flag("initial-cluster-state") == "existing" {
 		for _, entry := range splitList(flag("initial-cluster")) {

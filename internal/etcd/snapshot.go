@@ -28,9 +28,9 @@ type Snapshot struct {
 	Bytes    int64
 }
 
-// Snapshot streams the database to w, in the format of `etcdctl snapshot save`, and checks it against
-// the hash that etcd sends last. After an error, what was written is of no use.
-func (c *Client) Snapshot(ctx context.Context, w io.Writer) (Snapshot, error) {
+// Snapshot streams the database, in the format of `etcdctl snapshot save`, and checks it against the hash that etcd
+// sends last. begin learns its size and says where it goes. After an error, what was written is of no use.
+func (c *Client) Snapshot(ctx context.Context, begin func(Snapshot) (io.Writer, error)) (Snapshot, error) {
 	snapshot, err := c.snapshotSource(ctx)
 	if err != nil {
 		return snapshot, err
@@ -46,25 +46,34 @@ func (c *Client) Snapshot(ctx context.Context, w io.Writer) (Snapshot, error) {
 	if err != nil {
 		return snapshot, callError{snapshot.Endpoint, status.Convert(err).Message()}
 	}
-	snapshot.Bytes, err = copyVerified(w, func() ([]byte, error) {
+	receive := func() (*pb.SnapshotResponse, error) {
 		silence := time.AfterFunc(snapshotSilence, func() { cancel(callError{snapshot.Endpoint, "it stopped sending the snapshot"}) })
 		defer silence.Stop()
 		part, err := stream.Recv()
 		switch {
 		case err == nil || errors.Is(err, io.EOF):
-			return part.GetBlob(), err
+			return part, err
 		case streaming.Err() != nil:
 			return nil, context.Cause(streaming)
 		}
 		return nil, callError{snapshot.Endpoint, status.Convert(err).Message()}
-	})
-	return snapshot, err
+	}
+	first, err := receive()
+	if err != nil {
+		return snapshot, err
+	}
+	snapshot.Bytes = int64(len(first.Blob)) + int64(first.RemainingBytes) + sha256.Size
+	w, err := begin(snapshot)
+	if err != nil {
+		return snapshot, err
+	}
+	return snapshot, copyVerified(w, first, receive)
 }
 
 // SaveSnapshot is Snapshot into a file that only its owner reads. After an error there is no file.
 func (c *Client) SaveSnapshot(ctx context.Context, path string) (snapshot Snapshot, err error) {
 	err = atomicfile.Stream(path, 0o600, func(w io.Writer) error {
-		snapshot, err = c.Snapshot(ctx, w)
+		snapshot, err = c.Snapshot(ctx, func(Snapshot) (io.Writer, error) { return w, nil })
 		return err
 	})
 	return snapshot, err
@@ -88,27 +97,23 @@ func (c *Client) snapshotSource(ctx context.Context) (Snapshot, error) {
 }
 
 // copyVerified copies parts until io.EOF. Their last 32 bytes must be the SHA-256 of the rest.
-func copyVerified(w io.Writer, next func() ([]byte, error)) (size int64, err error) {
+func copyVerified(w io.Writer, part *pb.SnapshotResponse, next func() (*pb.SnapshotResponse, error)) (err error) {
 	hash := sha256.New()
 	var tail []byte
-	for {
-		part, err := next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return size, err
+	for ; err == nil; part, err = next() {
+		if _, err := w.Write(part.Blob); err != nil {
+			return err
 		}
-		if _, err := w.Write(part); err != nil {
-			return size, err
-		}
-		size += int64(len(part))
-		tail = append(tail, part...)
+		tail = append(tail, part.Blob...)
 		body := max(0, len(tail)-sha256.Size)
 		hash.Write(tail[:body])
 		tail = append(tail[:0], tail[body:]...)
 	}
-	if size <= sha256.Size || !bytes.Equal(tail, hash.Sum(nil)) {
-		return size, errors.New("the snapshot does not match the hash that etcd sent with it")
+	if !errors.Is(err, io.EOF) {
+		return err
 	}
-	return size, nil
+	if !bytes.Equal(tail, hash.Sum(nil)) {
+		return errors.New("the snapshot does not match the hash that etcd sent with it")
+	}
+	return nil
 }

@@ -1,0 +1,149 @@
+package backup
+
+import (
+	"archive/tar"
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"filippo.io/age"
+	"github.com/klauspost/compress/gzip"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+)
+
+// The entries of an archive, in their order.
+const (
+	manifestEntry = "manifest.json"
+	filesEntry    = "files"
+	// SnapshotEntry is in the format of `etcdctl snapshot save`.
+	SnapshotEntry = "etcd/snapshot.db"
+	sumsEntry     = "SHA256SUMS"
+)
+
+const (
+	fileFinding = "BackupFile"
+	bufferSize  = 256 << 10
+)
+
+// Source is (*etcd.Client).Snapshot.
+type Source func(ctx context.Context, begin func(etcd.Snapshot) (io.Writer, error)) (etcd.Snapshot, error)
+
+// CheckTarget refuses a path at which a backup would destroy something, or would not be found again.
+func CheckTarget(path string, overwrite bool) error {
+	info, err := os.Stat(path)
+	switch {
+	case path == "-" || err == nil && !info.Mode().IsRegular():
+		return finding.Errorf(fileFinding, "%s is not a plain file, which a backup must be", path).Next("name a file, such as /root/cluster.backup")
+	case err == nil && !overwrite:
+		return finding.Errorf(fileFinding, "%s already exists", path).Next("choose another name, or pass --overwrite")
+	}
+	// A missing folder may be a disk that is not mounted.
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return finding.Errorf(fileFinding, "cannot write %s", path).Quoting(err.Error()).Next("make or mount its folder")
+	}
+	return nil
+}
+
+// Save writes an archive that only its owner reads, and completes the manifest. A nil source leaves the
+// snapshot out, and no recipients the encryption. After an error, path is as it was.
+func Save(ctx context.Context, path string, m *Manifest, source Source, recipients []age.Recipient) error {
+	err := atomicfile.Stream(path, 0o600, func(file io.Writer) error {
+		buffered := bufio.NewWriterSize(file, bufferSize)
+		if len(recipients) == 0 {
+			return errors.Join(write(ctx, buffered, m, source), buffered.Flush())
+		}
+		sealed, err := age.Encrypt(buffered, recipients...)
+		if err != nil {
+			return finding.Errorf(keyFinding, "cannot encrypt to these recipients").Quoting(err.Error()).Next("name recipients of one kind")
+		}
+		releaseScrypt()
+		return errors.Join(write(ctx, sealed, m, source), sealed.Close(), buffered.Flush())
+	})
+	if errors.Is(err, syscall.ENOSPC) {
+		return diskFull(path)
+	}
+	return err
+}
+
+func diskFull(path string) finding.Finding {
+	return finding.Errorf("DiskSpace", "the disk that holds %s is full", path).Next("free some space and run the same command again")
+}
+
+func write(ctx context.Context, out io.Writer, m *Manifest, source Source) error {
+	compressed, _ := gzip.NewWriterLevel(out, gzip.BestSpeed) // the level is valid
+	m.Format, m.Version, m.Created = formatName, formatVersion, time.Now().UTC().Truncate(time.Second)
+	w := &writer{tar: tar.NewWriter(compressed), time: m.Created}
+	if source == nil {
+		if err := w.head(m); err != nil {
+			return err
+		}
+	} else {
+		hash := sha256.New()
+		_, err := source(ctx, func(s etcd.Snapshot) (io.Writer, error) {
+			m.Etcd.Snapshot = &Snapshot{Version: s.Version, Revision: s.Revision, Bytes: s.Bytes}
+			if err := w.head(m); err != nil {
+				return nil, err
+			}
+			return io.MultiWriter(w.tar, hash), w.begin(SnapshotEntry, s.Bytes)
+		})
+		if err != nil {
+			return err
+		}
+		w.sums += sumLine(hash.Sum(nil), SnapshotEntry)
+	}
+	if err := w.add(sumsEntry, []byte(w.sums)); err != nil {
+		return err
+	}
+	return errors.Join(w.tar.Close(), compressed.Close())
+}
+
+type writer struct {
+	tar  *tar.Writer
+	time time.Time
+	sums string
+}
+
+// head writes all that comes before the snapshot.
+func (w *writer) head(m *Manifest) error {
+	encoded, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := w.add(manifestEntry, encoded); err != nil {
+		return err
+	}
+	for _, path := range m.Files.Paths() {
+		if err := w.add(filesEntry+path, m.Files[path].Content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) begin(name string, size int64) error {
+	return w.tar.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: w.time})
+}
+
+func (w *writer) add(name string, content []byte) error {
+	if err := w.begin(name, int64(len(content))); err != nil {
+		return err
+	}
+	sum := sha256.Sum256(content)
+	w.sums += sumLine(sum[:], name)
+	_, err := w.tar.Write(content)
+	return err
+}
+
+// sumLine is as sha256sum prints it.
+func sumLine(sum []byte, name string) string { return fmt.Sprintf("%x  %s\n", sum, name) }

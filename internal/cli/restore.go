@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"slipway/internal/backup"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+)
+
+type restoreFlags struct {
+	nodeFlags
+	keys                    backup.Keys
+	address                 string
+	ignored                 []string
+	yes, dryRun, verifyOnly bool
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	var f restoreFlags
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Rebuild a control plane from a backup",
+		Long: "Check a backup, ask, and make this host its control plane, with an etcd of one member. The host may be the old one or a blank one.\n" +
+			"Every change since the backup is lost. The data and the files that are replaced are moved aside.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.runRestore(cmd.Context(), &f, args[0]) },
+	}
+	flags := cmd.Flags()
+	f.declare(flags)
+	flags.StringVar(&f.address, "apiserver-advertise-address", "", "The address of this node's API server; by default the backup's if this host has it, else that of the default route")
+	flags.StringArrayVarP(&f.keys.IdentityFiles, "identity", "i", nil, "Decrypt with the age or SSH private key in this file; may be repeated")
+	flags.StringVar(&f.keys.PassphraseFile, passphraseFlag, "", "Decrypt with the passphrase in this file")
+	flags.StringSliceVar(&f.ignored, "ignore-preflight-errors", nil, "Treat the errors of these checks, or of 'all', as warnings")
+	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "Print what would change, and change nothing")
+	flags.BoolVar(&f.verifyOnly, "verify-only", false, "Only check the backup and say what it holds; this works on any machine")
+	return cmd
+}
+
+func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) error {
+	if err := a.useOutput(f.output); err != nil {
+		return err
+	}
+	identities, err := f.keys.ForReading()
+	if err != nil {
+		return err
+	}
+	archive, err := backup.Open(ctx, path, identities)
+	if err != nil {
+		return err
+	}
+	if f.verifyOnly || !a.ui.JSON {
+		if err := a.printBackup("Verified", summarize(path, &archive.Manifest, archive.Encrypted)); err != nil || f.verifyOnly {
+			return err
+		}
+	}
+	result, err := node.Restore(ctx, archive, node.RestoreOptions{
+		Options:  withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: func(event plan.Event) { a.report(event, f.dryRun) }}),
+		NodeName: f.name, Address: f.address, CRISocket: f.criSocket, Ignored: f.ignored,
+		Confirm: func(planned node.RestoreResult) error {
+			if f.yes || a.ui.Confirm(restoreQuestion(planned, time.Since(archive.Created))) {
+				return nil
+			}
+			return finding.Errorf("", "nothing was changed").Next("answer yes, or pass --yes")
+		},
+	})
+	switch {
+	case err != nil:
+		return err
+	case f.dryRun:
+		return a.finishDryRun(nil)
+	}
+	a.warnOfExpiry()
+	return a.printRestored(result)
+}
+
+func restoreQuestion(planned node.RestoreResult, age time.Duration) string {
+	question := "This host becomes the control plane " + planned.Node + " at " + planned.Address + ". "
+	switch {
+	case planned.DataDir == "":
+		question += "The external etcd's data stays as it is."
+	case planned.DataRestored:
+		question += "An unfinished restore has put this backup's data in " + planned.DataDir + " already; that stays, with all changes since."
+	default:
+		question += "The cluster goes back " + duration.HumanDuration(age) + ", and every change since is lost."
+	}
+	return question + " Go on?"
+}
+
+func (a *app) printRestored(result node.RestoreResult) error {
+	if a.ui.JSON {
+		return a.ui.Result(result)
+	}
+	a.ui.Printf("\nThe control plane runs on %s at %s.\n", result.Node, result.Address)
+	if result.Backend != "" {
+		a.ui.Printf("\nThe other nodes' load balancers do not know this address. On each node, run:\n  %s balancer set --backends %s\n", a.name, result.Backend)
+	}
+	if len(result.Saved) > 0 {
+		a.ui.Printf("\nWhat was replaced is kept until you delete it:\n  %s\n", strings.Join(result.Saved, "\n  "))
+	}
+	switch others := strings.Join(result.Others, " "); {
+	case others == "":
+	case result.DataDir == "":
+		a.ui.Printf("\nThe cluster also knows these control planes: %s\n"+
+			"If etcd was restored, restart their components. Delete the Nodes of those that are gone.\n", others)
+	default:
+		a.ui.Printf("\nThis is etcd's only member. Forget the other control planes, so that their pods start elsewhere:\n  kubectl delete node %s\n"+
+			"Each of them can come back with `%[2]s reset`, and then `%[2]s join --control-plane`.\n", others, a.name)
+	}
+	return nil
+}
