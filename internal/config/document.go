@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 )
 
@@ -14,8 +15,8 @@ type Document map[string]any
 
 // ParseDocument gives nil for text that is no mapping.
 func ParseDocument(text []byte) Document {
-	var document Document
-	if yaml.Unmarshal(text, &document) != nil {
+	var document map[string]any // only for this type are whole numbers made int64
+	if utilyaml.Unmarshal(text, &document) != nil {
 		return nil
 	}
 	return document
