@@ -2,21 +2,27 @@
 
 APT_PACKAGES := ca-certificates debian-archive-keyring iproute2 mmdebstrap nftables slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
 LINT_VERSION := 2.12.2
+NFPM_VERSION := 2.48.0
 TEST_VERSIONS := 1.34.3 1.33.4 1.32.3 1.31.4
 BENCH_VERSIONS := 1.34.3 1.33.4
 TAGS := e2e,long,bench,crashtest
 
+PREFIX ?= /usr/local
+PLATFORMS := linux/amd64 linux/arm64 windows/amd64 darwin/arm64
+DEB_DIR := bin
+
 VERSION := $(shell scripts/version)
-LDFLAGS := -X slipway/internal/cli.version=$(VERSION)
+GO_LDFLAGS := -X slipway/internal/cli.version=$(VERSION)
 
 CACHE := $(or $(SLIPWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway)
 LINT_DIR := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)
+NFPM_DIR := $(CACHE)/tools/nfpm-$(NFPM_VERSION)
 SOURCE := $(if $(shell command -v micromamba),packages,upstream)
 
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build format vet unit lint e2e e2e-long bench apt-packages linter bundles
+.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench apt-packages linter nfpm bundles
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -27,12 +33,29 @@ down: build
 
 # The cluster tests mostly wait, so lint runs beside them. Either one fails the run.
 test: format
-	@$(MAKE) --jobs apt-packages linter bundles unit
+	@$(MAKE) --jobs apt-packages linter nfpm bundles unit
 	@$(MAKE) --jobs --keep-going e2e lint
 	@echo "make test: everything passed"
 
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/slipway ./cmd/slipway
+	go build -ldflags '$(GO_LDFLAGS)' -o bin/slipway ./cmd/slipway
+
+install: build
+	scripts/install-tree bin/slipway "$(DESTDIR)$(PREFIX)"
+
+# Every date in a package is the commit's.
+RELEASE = VERSION='$(VERSION)' GO_LDFLAGS='$(GO_LDFLAGS)' NFPM="$(NFPM_DIR)/nfpm" \
+	SOURCE_DATE_EPOCH=$(or $(SOURCE_DATE_EPOCH),$(shell git log -1 --format=%ct 2>/dev/null),1)
+
+dist: nfpm
+	$(RELEASE) scripts/dist $(PLATFORMS)
+
+# This machine's debs, of the binary that `make build` gives. Unlike dist, it compiles nothing a second time.
+deb: build nfpm
+	$(RELEASE) scripts/package bin/slipway $$(go env GOARCH) "$(DEB_DIR)" deb
+
+generate:
+	go run ./tools/manual docs docs
 
 format:
 	@files=$$(gofmt -l cmd internal test tools) && test -z "$$files" || { echo "run gofmt -w on:" $$files >&2; exit 1; }
@@ -43,7 +66,7 @@ vet: build
 	go vet -tags $(TAGS) ./...
 
 unit: vet apt-packages
-	scripts/go-test --quiet ./cmd/... ./internal/...
+	scripts/go-test --quiet ./cmd/... ./internal/... ./tools/...
 
 lint: format linter
 	nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run
@@ -55,7 +78,7 @@ lint: format linter
 # For one test: make e2e E2E_FLAGS='-run TestName'
 e2e: E2E_TIER := -tags e2e -timeout 60m
 e2e-long: E2E_TIER := -tags e2e,long -timeout 180m
-e2e e2e-long: apt-packages bundles
+e2e e2e-long: apt-packages nfpm bundles
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli
 
 # For one benchmark: make bench BENCH_FLAGS='-bench Name'
@@ -67,6 +90,9 @@ apt-packages:
 
 linter:
 	@scripts/install-linter $(LINT_VERSION) "$(LINT_DIR)"
+
+nfpm:
+	@test -x "$(NFPM_DIR)/nfpm" || GOBIN="$(NFPM_DIR)" go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
 
 # Side by side, so that the downloads overlap the compiling of etcd and CoreDNS.
 bundles: $(TEST_VERSIONS:%=bundle-%)
