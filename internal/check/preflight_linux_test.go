@@ -80,6 +80,12 @@ func TestInit(t *testing.T) {
 		"service off": {spoil: func(h *fakeHost) { h.service.status.Enabled = false }, want: []string{"warning Service-Kubelet ... enable it"}},
 		"no service":  {spoil: func(h *fakeHost) { h.service.status.Installed = false }, want: []string{"warning Service-Kubelet ... install"}},
 
+		"bare unit": {spoil: writing("/usr/lib/systemd/system/kubelet.service", "ExecStart=/usr/bin/kubelet\n"), want: []string{"warning Service-Kubelet ... 10-kubeadm.conf"}},
+		"unit with its drop-in": {spoil: func(h *fakeHost) {
+			h.write("/usr/lib/systemd/system/kubelet.service", "ExecStart=/usr/bin/kubelet\n")
+			h.write("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", "ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_KUBEADM_ARGS\n")
+		}},
+
 		"no kubelet":    {facts: kubeletAt(""), want: []string{"error KubeletVersion"}},
 		"newer kubelet": {cluster: "kubernetesVersion: v1.33.4", want: []string{"error KubeletVersion ... c.yaml:3"}},
 		"old kubelet":   {cluster: "kubernetesVersion: v1.34.3", facts: kubeletAt("v1.30.0"), want: []string{"error KubeletVersion ... three minors"}},

@@ -134,6 +134,9 @@ func (m *machine) kubeletServiceState(ctx context.Context, n *subject) finding.L
 		return finding.List{finding.Warnf(name, "there is no kubelet service").Next("%s", n.wording(
 			"install the kubelet's package, which brings one",
 			"register a service named kubelet that passes on the flags in "+n.layout.KubeletFlags()+", as PrepareNode.ps1 of sig-windows-tools does"))}
+	case m.bareKubeletUnit():
+		return finding.List{finding.Warnf(name, "the kubelet's service passes it no flags, so it will not read this node's config").
+			Next("install the slipway-kubeadm package, or copy share/slipway/10-kubeadm.conf to /etc/systemd/system/kubelet.service.d")}
 	case !status.Enabled:
 		return finding.List{finding.Warnf(name, "the kubelet's service does not start at boot").Next("run '%s'", service.Hints().Enable)}
 	}
