@@ -28,6 +28,7 @@ func runIn(t *testing.T, dir, program string, args ...string) string {
 
 // packageKubeadm turns a host's kubeadm and drop-in into an installed package, with the paths of the Kubernetes project's.
 const packageKubeadm = `
+systemctl stop kubelet
 mkdir -p p/DEBIAN p/usr/bin p/usr/lib/systemd/system/kubelet.service.d
 mv /usr/bin/kubeadm p/usr/bin
 mv ` + sandboxDropIn + ` p/usr/lib/systemd/system/kubelet.service.d
@@ -66,7 +67,7 @@ func TestInstalledFromDeb(t *testing.T) {
 	// The second package replaces kubeadm's on the control plane. The worker has only ever had a kubelet.
 	cp.Run("dpkg", "--install", "slipway-kubeadm.deb")
 	cp.Run("cmp", "/usr/bin/kubeadm", "/usr/bin/slipway")
-	worker.Shell("rm /usr/bin/kubeadm " + sandboxDropIn + "; systemctl daemon-reload; dpkg --install slipway.deb slipway-kubeadm.deb")
+	worker.Shell("systemctl stop kubelet; rm /usr/bin/kubeadm " + sandboxDropIn + "; systemctl daemon-reload; dpkg --install slipway.deb slipway-kubeadm.deb")
 
 	initCluster(cp, "slipway", "")
 	worker.Run(joinArgs(cp, "slipway", "kubeadm")...)

@@ -25,7 +25,8 @@ func TestInstalledFromClone(t *testing.T) {
 
 	cp := harness.New(t).Host("cp1")
 	cp.Upload(filepath.Join(dir, "local.tar"), "/root/local.tar")
-	cp.Shell(`rm /usr/bin/slipway /usr/bin/kubeadm ` + sandboxDropIn + `
+	cp.Shell(`systemctl stop kubelet
+		rm /usr/bin/slipway /usr/bin/kubeadm ` + sandboxDropIn + `
 		tar --extract --file local.tar --directory /usr
 		install -D -m 644 -t /etc/systemd/system/kubelet.service.d /usr/local/share/slipway/10-kubeadm.conf`)
 
