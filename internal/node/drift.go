@@ -206,9 +206,8 @@ func (a *applyRun) waitServed(ctx context.Context, v plan.View) error {
 				Next("look for a second file in %s that declares this pod, such as a backup copy, and move it away", a.wanted.Layout.ManifestsDir())
 		}
 		for _, l := range a.listeners(v, component) {
-			if err := kube.Until(ctx, reloadPatience, l.servesItsFile); err != nil {
-				return finding.Errorf("NotServed", "%s does not serve %s", component, l.file).Quoting(err.Error()).
-					Next("check which file its manifest mounts there, and what else listens at %s", l.address)
+			if err := l.await(ctx, component); err != nil {
+				return err
 			}
 			if v.Wrote(l.file) {
 				v.Notef("%s serves %s at %s", component, l.file, l.address)

@@ -108,7 +108,7 @@ func keepAdvice(edits handedit.Edits) string {
 		advice += "to keep them, add this to the ClusterConfiguration (`kubectl -n kube-system edit configmap kubeadm-config`, or `slipway apply -f`):" + indented(edits.Cluster)
 	}
 	for _, name := range slices.Sorted(maps.Keys(edits.Patches)) {
-		advice += "to keep them on this node, save this as " + name + " in its patches folder (--patches DIR):" + indented(edits.Patches[name])
+		advice += "to keep them on this node, save this as " + name + " in its patches folder (patches.directory, or --patches DIR):" + indented(edits.Patches[name])
 	}
 	return advice + "to lose them, pass --" + DiscardEditsFlag
 }

@@ -84,11 +84,8 @@ func (r Renewal) restartSteps(spec *config.Spec) []plan.Step {
 		Name: "renew/cluster-info",
 		Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) { return r.planClusterInfo(ctx, v, spec) },
 	})
-	previous := stepRenew
-	for n := range steps {
-		steps[n].After, previous = []string{previous}, steps[n].Name
-	}
-	return steps
+	steps[0].After = []string{stepRenew}
+	return inOrder(steps)
 }
 
 func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, component string) plan.Step {
@@ -119,9 +116,8 @@ func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, comp
 				return err
 			}
 			for _, l := range r.listeners(v, component) {
-				if err := kube.Until(ctx, reloadPatience, l.servesItsFile); err != nil {
-					return finding.Errorf(pki.Finding, "%s does not serve %s", component, l.file).Quoting(err.Error()).
-						Next("check which file its manifest mounts there, and what else listens at %s", l.address)
+				if err := l.await(ctx, component); err != nil {
+					return err
 				}
 				v.Notef("%s serves %s at %s", component, l.file, l.address)
 			}
@@ -152,7 +148,7 @@ func (r Renewal) startedOnNewFiles(ctx context.Context, spec *config.Spec, id st
 // reloads reports whether a running component can do without a restart.
 func (r Renewal) reloads(ctx context.Context, v plan.View, component string) bool {
 	for _, l := range r.listeners(v, component) {
-		if kube.Until(ctx, reloadPatience, l.servesItsFile) != nil {
+		if l.await(ctx, component) != nil {
 			return false
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"slipway/internal/finding"
+	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
@@ -90,4 +92,13 @@ func (l listener) servesItsFile(ctx context.Context) error {
 		return fmt.Errorf("it serves another certificate, which expires at %s", served.NotAfter.Format(time.RFC3339))
 	}
 	return err
+}
+
+// await gives a component the time to take up the file.
+func (l listener) await(ctx context.Context, component string) error {
+	if err := kube.Until(ctx, reloadPatience, l.servesItsFile); err != nil {
+		return finding.Errorf(pki.Finding, "%s does not serve %s", component, l.file).Quoting(err.Error()).
+			Next("check which file its manifest mounts there, and what else listens at %s", l.address)
+	}
+	return nil
 }

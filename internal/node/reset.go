@@ -174,8 +174,8 @@ func (r *resetRun) planFiles(_ context.Context, v plan.View) ([]plan.Change, err
 			return host.UnmountBelow(l.KubeletDir(), r.reset.UnmountFlags...)
 		}})
 	}
-	journals, _ := filepath.Glob(journalPath(l, "*")) // the pattern is well formed
-	files := append(journals, statePath(l))
+	files, _ := filepath.Glob(journalPath(l, "*")) // the pattern is well formed
+	files = append(files, statePath(l))
 	for _, name := range []string{layout.AdminConf, layout.SuperAdminConf, layout.KubeletConf, layout.BootstrapKubeletConf, layout.ControllerManagerConf, layout.SchedulerConf} {
 		files = append(files, l.Kubeconfig(name))
 	}
