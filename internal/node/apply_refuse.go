@@ -292,6 +292,9 @@ func (c *change) warnOfLimits(v plan.View) {
 		"once something else serves Services: kubectl -n kube-system delete daemonset kube-proxy")
 	warn(!next.ControlPlane && c.knowsTaints() && hashOf(append([]corev1.Taint{}, old.Node.Taints...)) != hashOf(append([]corev1.Taint{}, next.Node.Taints...)), "-",
 		"a worker may set its taints only when it first registers", "change them with `kubectl taint node "+next.Node.Name+"`")
+	warn(c.readdresses() && !c.addressGone && !next.ExternalEtcd(), "-",
+		"this host keeps its old address "+old.Endpoint.AdvertiseAddress+", and etcd's peers refuse connections that come from there",
+		"before another control plane joins, remove that address, or make "+next.Endpoint.AdvertiseAddress+" the source of the route to it")
 	_, encrypted := config.ArgValue(old.Cluster.APIServer.ExtraArgs, encryptionFlag)
 	_, encrypts := config.ArgValue(next.Cluster.APIServer.ExtraArgs, encryptionFlag)
 	warn(!encrypted && encrypts && slices.ContainsFunc(c.otherNodes(), isControlPlane), "apiServer.extraArgs["+encryptionFlag+"]",

@@ -32,12 +32,12 @@ const (
 	encryptionArg  = "  - {name: encryption-provider-config, value: /etc/encryption/config.yaml}\n"
 )
 
-// kubeadmCluster has the real kubeadm build a control plane with no controlPlaneEndpoint, and join a worker.
-func kubeadmCluster(cp, worker *harness.Host) changeConfig {
+// kubeadmCluster has the real kubeadm build a control plane with no controlPlaneEndpoint, and a tool join a worker.
+func kubeadmCluster(cp, worker *harness.Host, joiner string) changeConfig {
 	c := changeConfig{version: "kubernetesVersion: v" + cp.Version + "\n", kubelet: "nodeStatusUpdateFrequency: 5000ms\n"}
 	cp.WriteFile(clusterFile, c.String())
 	cp.Run("kubeadm", "init", "--config", clusterFile)
-	worker.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
+	worker.Run(joinArgs(cp, "kubeadm", joiner)...)
 	return c
 }
 
@@ -55,7 +55,7 @@ func changeStages(t *testing.T, cp, worker *harness.Host) func(string, func(t *t
 // TestApply changes the settings of a cluster that the real kubeadm built.
 func TestApply(t *testing.T) {
 	hosts := harness.New(t).Hosts([]string{"cp1", "w1"})
-	c := kubeadmCluster(hosts[0], hosts[1])
+	c := kubeadmCluster(hosts[0], hosts[1], "kubeadm")
 	stage := changeStages(t, hosts[0], hosts[1])
 	stage("the file that built it changes nothing", func(t *testing.T, cp, worker *harness.Host) {
 		before := processIDs(cp)

@@ -15,10 +15,10 @@ const (
 	changedEndpoint = "api.example.test"
 )
 
-// TestApplyMovesAndGrows takes a lone control plane that the real kubeadm built through what interrupts its API.
-func TestApplyMovesAndGrows(t *testing.T) {
-	hosts := harness.New(t).Hosts([]string{"cp1", "w1", "cp2"})
-	c := kubeadmCluster(hosts[0], hosts[1])
+// TestApplyMoves takes a lone control plane that the real kubeadm built through what interrupts its API.
+func TestApplyMoves(t *testing.T) {
+	hosts := harness.New(t).Hosts([]string{"cp1", "w1"})
+	c := kubeadmCluster(hosts[0], hosts[1], "kubeadm")
 	stage := changeStages(t, hosts[0], hosts[1])
 	stage("a fatal flag of the API server is rolled back", func(t *testing.T, cp, _ *harness.Host) {
 		bad := c
@@ -28,9 +28,6 @@ func TestApplyMovesAndGrows(t *testing.T) {
 	stage("a new address, the old one gone", func(t *testing.T, cp, worker *harness.Host) { testChangedAddress(t, cp, worker, &c) })
 	stage("a new address beside the old one, with etcd's flags, CoreDNS and taints", func(t *testing.T, cp, worker *harness.Host) {
 		testPlannedMove(t, cp, worker, &c)
-	})
-	stage("an endpoint, and a second control plane", func(t *testing.T, cp, worker *harness.Host) {
-		testGrowth(t, cp, worker, hosts[2].For(t), &c)
 	})
 }
 
@@ -67,9 +64,10 @@ func wantMoved(t *testing.T, cp, worker *harness.Host, c changeConfig, from, to 
 	wantBehind(t, applyConfig(t, cp, c), "w1")
 	wantServed(t, cp, to, to)
 	wantContains(t, cp.Kubectl("get", "node", "cp1", "-o", "jsonpath={.status.addresses}"), to)
+	// etcd's peer port hangs up on a source address that is not in the client's certificate.
 	traces := cp.Try("bash", "-c", `cat /etc/kubernetes/*.conf /etc/kubernetes/manifests/* | grep -v -- -data:
 		kubectl --kubeconfig /etc/kubernetes/admin.conf get configmaps -A --field-selector metadata.name!=slipway-config -o yaml
-		cd /etc/kubernetes/pki/etcd; curl -sSf --http1.1 --cacert ca.crt --cert peer.crt --key peer.key https://`+to+`:2380/members`)
+		cd /etc/kubernetes/pki/etcd; curl -sSf --http1.1 --interface `+to+` --cacert ca.crt --cert peer.crt --key peer.key https://`+to+`:2380/members`)
 	wantStatus(t, traces, 0, "name: cluster-info", `"peerURLs":["https://`+to+`:2380"]`)
 	for line := range strings.Lines(traces.Stdout) {
 		if strings.Contains(line, from) {
@@ -81,12 +79,17 @@ func wantMoved(t *testing.T, cp, worker *harness.Host, c changeConfig, from, to 
 	certsRequireHeartbeat(t, cp, worker)
 }
 
-func testGrowth(t *testing.T, cp, worker, second *harness.Host, c *changeConfig) {
-	for _, host := range []*harness.Host{cp, worker, second} {
-		host.Shell("echo " + finalAddress + " " + changedEndpoint + " >>/etc/hosts")
+// TestApplyGrows gives an endpoint to a lone control plane that the real kubeadm built, and joins a second one.
+func TestApplyGrows(t *testing.T) {
+	hosts := harness.New(t).Hosts([]string{"cp1", "w1", "cp2"})
+	cp, worker, second := hosts[0], hosts[1], hosts[2]
+	c := kubeadmCluster(cp, worker, "slipway")
+	c.init = "localAPIEndpoint: {advertiseAddress: " + cp.IP + "}\n"
+	for _, host := range hosts {
+		host.Shell("echo " + cp.IP + " " + changedEndpoint + " >>/etc/hosts")
 	}
-	c.cluster += "controlPlaneEndpoint: " + changedEndpoint + "\n"
-	if result := applyConfig(t, cp, *c); !slices.Equal(result.Restarts, []string{"kube-proxy"}) && !slices.Equal(result.Restarts, []string{"kubelet", "kube-proxy"}) {
+	c.cluster = "controlPlaneEndpoint: " + changedEndpoint + "\n"
+	if result := applyConfig(t, cp, c); !slices.Equal(result.Restarts, []string{"kube-proxy"}) {
 		t.Errorf("an endpoint restarted %v", result.Restarts)
 	}
 	wantStatus(t, worker.Try("slipway", "apply", "--yes"), 0, "the cluster answers at https://"+changedEndpoint+":6443")
@@ -98,9 +101,9 @@ func testGrowth(t *testing.T, cp, worker, second *harness.Host, c *changeConfig)
 	wantNoDiff(t, second, "slipway", "diff")
 
 	c.apiServer = "apiServer: {certSANs: [last.example.test]}\n"
-	wantBehind(t, applyConfig(t, cp, *c), "cp2")
+	wantBehind(t, applyConfig(t, cp, c), "cp2")
 	// The first node's file serves here too: its InitConfiguration does not move this node.
-	wantBehind(t, applyConfig(t, second, *c))
+	wantBehind(t, applyConfig(t, second, c))
 	wantServed(t, second, "last.example.test", second.IP)
 	cp.WriteFile("/root/unsafe.yaml", strings.Replace(c.String(), changedEndpoint, "new.example.test", 1))
 	wantStatus(t, cp.Try("slipway", "apply", "-f", "/root/unsafe.yaml", "--yes"), 1, "[EndpointInUse]")
