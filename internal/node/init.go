@@ -91,10 +91,9 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 	steps = append(steps, []plan.Step{
 		{Name: stepStartOver, After: []string{phasePreflight}, Plan: withSpec(spec, planStartOver)},
 		{Name: "etcd/local", After: written, Plan: i.planEtcd},
-		{Name: controlPlanePhase(layout.APIServer), After: written, Plan: withSpec(spec, planNewStaticPod(layout.APIServer))},
 	}...)
-	for _, component := range apiClients() {
-		steps = append(steps, plan.Step{Name: controlPlanePhase(component) + "/old", After: written, Plan: withSpec(spec, planOldStaticPod(component))})
+	for _, component := range apiComponents() {
+		steps = append(steps, plan.Step{Name: controlPlanePhase(component), After: written, Plan: withSpec(spec, staticPodPlanner(component))})
 	}
 	waits := i.waits()
 	steps = append(steps, []plan.Step{
@@ -103,16 +102,8 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 			return planKubeletRestart(ctx, v, spec, startsKubeletAfresh(i.Phase, i.session))
 		}},
-		waits.step(diagnose.Kubelet, phaseKubeletStart),
-		waits.step(layout.Etcd, waitPhase(diagnose.Kubelet)),
-		waits.step(layout.APIServer, waitPhase(diagnose.Kubelet)),
 	}...)
-	for _, component := range apiClients() {
-		phase := controlPlanePhase(component)
-		steps = append(steps,
-			plan.Step{Name: phase + "/new", After: []string{waitPhase(layout.APIServer)}, Plan: withSpec(spec, planNewStaticPod(component))},
-			waits.step(component, phase))
-	}
+	steps = append(steps, waits.steps(phaseKubeletStart)...)
 
 	// What follows needs only the API server, and goes on while the other components start.
 	api := []string{stepClusterAdmins}

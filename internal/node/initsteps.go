@@ -150,7 +150,7 @@ func (i *initRun) planBootstrapToken(ctx context.Context, v plan.View) ([]plan.C
 	if err != nil {
 		return nil, err
 	}
-	info, err := planClusterInfo(ctx, v, i.spec, i.adminKubeconfig())
+	info, err := planClusterInfo(ctx, v, i.spec, i.adminKubeconfig(), tokens)
 	return slices.Concat(secrets, rights, info), err
 }
 

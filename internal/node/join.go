@@ -149,7 +149,7 @@ func (j *joinRun) steps() []plan.Step {
 		return plan.Step{Name: phasePrepareAPIPods + "/" + component + "/" + turn, After: after, Plan: j.onControlPlane(planner(component))}
 	}
 	for _, component := range apiComponents() {
-		steps = append(steps, pod(component, "old", planOldStaticPod, phasePreflight, "check-etcd"))
+		steps = append(steps, pod(component, "old", oldStaticPodPlanner, phasePreflight, "check-etcd"))
 	}
 	waits := j.waits()
 	steps = append(steps, []plan.Step{
@@ -159,14 +159,13 @@ func (j *joinRun) steps() []plan.Step {
 		waits.step(diagnose.Kubelet, phaseKubeletStart),
 		{Name: phaseEtcdJoin, After: []string{waitPhase(diagnose.Kubelet)}, Plan: j.onControlPlane(j.planEtcdJoin), Wait: j.waitEtcdJoined},
 		waits.step(layout.Etcd, phaseEtcdJoin),
-		pod(layout.APIServer, "new", planNewStaticPod, phaseEtcdJoin),
-		waits.step(layout.APIServer, phasePrepareAPIPods),
 	}...)
-	for _, component := range apiClients() {
-		steps = append(steps, pod(component, "new", planNewStaticPod, waitPhase(layout.APIServer)), waits.step(component, phasePrepareAPIPods+"/"+component))
+	// An API server that finds no etcd exits, and the kubelet then holds it back for ten seconds or more.
+	for _, component := range apiComponents() {
+		steps = append(steps, pod(component, "new", staticPodPlanner, phaseEtcdJoin), waits.step(component, phasePrepareAPIPods+"/"+component))
 	}
 	steps = append(steps, []plan.Step{
-		{Name: phaseWaitBootstrap + "/retry", After: []string{phasePrepareAPIPods}, Plan: j.onControlPlane(planBootstrapRetry)},
+		{Name: phaseWaitBootstrap + "/retry", After: []string{phasePrepareAPIPods, waitPhase(layout.APIServer)}, Plan: j.onControlPlane(planBootstrapRetry)},
 		{Name: phaseWaitBootstrap + "/balancer", After: []string{waitPhase(diagnose.Kubelet)}, Wait: j.waitBalancer},
 		{Name: phaseWaitBootstrap + "/wait", After: []string{phaseWaitBootstrap}, Wait: j.waitBootstrap},
 		{Name: phaseWaitBootstrap + "/tidy", After: []string{phaseWaitBootstrap}, Plan: j.withCluster(j.planAfterBootstrap)},

@@ -167,8 +167,8 @@ func planBootstrapRetry(ctx context.Context, v plan.View, spec *config.Spec) ([]
 	if err != nil {
 		return nil, err
 	}
-	// The scheduler's manifest was written when the API server became healthy.
-	if up, err := os.Stat(spec.Layout.Manifest(layout.Scheduler)); err != nil || !status.Active || status.Since.After(up.ModTime()) {
+	// A kubelet that started after the manifest was written has not waited long.
+	if up, err := os.Stat(spec.Layout.Manifest(layout.APIServer)); err != nil || !status.Active || status.Since.After(up.ModTime()) {
 		return nil, nil
 	}
 	return []plan.Change{plan.Action{Name: "restart the kubelet, now that its API server is up", Do: service.Restart}}, nil

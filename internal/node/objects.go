@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"k8s.io/cluster-bootstrap/token/jws"
 
 	"slipway/internal/config"
 	"slipway/internal/kube"
@@ -40,8 +42,9 @@ func planStoredConfig(ctx context.Context, v plan.View, spec *config.Spec) ([]pl
 	return kube.Apply(ctx, v, slices.Concat(render.KubeadmConfig(spec), own)...)
 }
 
-// planClusterInfo publishes the address and the CA that the admin kubeconfig has.
-func planClusterInfo(ctx context.Context, v plan.View, spec *config.Spec, adminKubeconfig string) ([]plan.Change, error) {
+// planClusterInfo publishes the address and the CA that the admin kubeconfig has. It signs them with the tokens
+// as the controller manager will, so that a join need not wait the five seconds that that takes to start.
+func planClusterInfo(ctx context.Context, v plan.View, spec *config.Spec, adminKubeconfig string, tokens []config.BootstrapToken) ([]plan.Change, error) {
 	kubeconfig, err := pki.ReadFile(v.ReadFile).Kubeconfig(adminKubeconfig)
 	if err != nil {
 		return nil, err
@@ -59,6 +62,16 @@ func planClusterInfo(ctx context.Context, v plan.View, spec *config.Spec, adminK
 	objects, err := render.ClusterInfo(&published, cluster.CertificateAuthorityData)
 	if err != nil {
 		return nil, err
+	}
+	info := objects[0].(*corev1.ConfigMap).Data
+	for _, token := range tokens {
+		if !slices.Contains(token.Usages, "signing") || token.Expires != nil && token.Expires.Time.Before(time.Now()) {
+			continue
+		}
+		id, secret, _ := strings.Cut(token.Token, ".")
+		if info[bootstrapapi.JWSSignatureKeyPrefix+id], err = jws.ComputeDetachedSignature(info[render.ClusterInfoKey], id, secret); err != nil {
+			return nil, err
+		}
 	}
 	return kube.Apply(ctx, v, objects...)
 }

@@ -41,16 +41,14 @@ func planStaticPod(ctx context.Context, v plan.View, spec *config.Spec, componen
 	return planManifest(ctx, v, spec, pod)
 }
 
-// A component that starts before what it needs exits, and the kubelet then holds it back for ten seconds
-// or more. So a new manifest is written only when its turn comes. One that is there already is corrected
-// at the start with planOldStaticPod, or the waits before its turn would trip over it.
-func planNewStaticPod(component string) specPlanFunc {
+func staticPodPlanner(component string) specPlanFunc {
 	return func(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
 		return planStaticPod(ctx, v, spec, component)
 	}
 }
 
-func planOldStaticPod(component string) specPlanFunc {
+// oldStaticPodPlanner corrects a manifest that is there already, so that the waits before its turn do not trip over it.
+func oldStaticPodPlanner(component string) specPlanFunc {
 	return func(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
 		if !v.Exists(spec.Layout.Manifest(component)) {
 			return nil, nil

@@ -36,9 +36,9 @@ func (w waits) step(component, after string) plan.Step {
 	return plan.Step{Name: waitPhase(component), After: []string{after}, Wait: w.wait(component)}
 }
 
-// steps waits for everything, on a node where it is all there.
-func (w waits) steps() []plan.Step {
-	steps := []plan.Step{{Name: waitPhase(diagnose.Kubelet), Wait: w.wait(diagnose.Kubelet)}}
+// steps waits for everything, once the steps that put it all there are done.
+func (w waits) steps(after ...string) []plan.Step {
+	steps := []plan.Step{{Name: waitPhase(diagnose.Kubelet), After: after, Wait: w.wait(diagnose.Kubelet)}}
 	for _, component := range diagnose.StaticPods() {
 		steps = append(steps, w.step(component, waitPhase(diagnose.Kubelet)))
 	}

@@ -66,6 +66,17 @@ spec:
     command: [sh, -c, "until timeout 1 nslookup -type=A kubernetes.default.svc.cluster.local | grep -q 10.96.0.1$; do sleep 0.2; done; echo resolved; sleep 600"]
 `
 
+// The peak that wait4 reports would include that of the process which started the command.
+const notePeakMemory = `"$@" &
+pid=$!
+exec 3<> <(:)
+while [ -e /proc/$pid/exe ]; do
+	while read -r name kib _; do [ "$name" = VmHWM: ] && peak=$kib; done </proc/$pid/status
+	read -rt 0.02 -u 3
+done 2>/dev/null
+echo $peak >/root/peak
+wait $pid`
+
 // BenchmarkFirstNodes runs init, adds the pod network and a pod at once, and then joins a worker.
 func BenchmarkFirstNodes(b *testing.B) {
 	initTime := newFigure("init", "s", 0.70)
@@ -76,7 +87,7 @@ func BenchmarkFirstNodes(b *testing.B) {
 		cp, worker := lab.Host("cp1"), lab.Host("w1")
 		writeConfig(cp, "")
 		began := time.Now()
-		output, seconds := timed(cp, "busybox", "time", "-f", "%M", "-o", "/root/peak", tool, "init", "--config", clusterFile)
+		output, seconds := timed(cp, "bash", "-c", notePeakMemory, "-", tool, "init", "--config", clusterFile)
 		initTime.add(tool, seconds)
 		peak, err := strconv.ParseFloat(strings.TrimSpace(cp.ReadFile("/root/peak")), 64)
 		if err != nil {

@@ -53,6 +53,10 @@ func (r *reader) readObjects(objects map[string]unstructured.Unstructured, given
 		if strings.HasPrefix(key, "secrets/") {
 			r.openSecret(object, generated)
 		}
+		if data, ok := object.Object["data"].(map[string]any); ok && object.GetName() == render.ClusterInfoName {
+			// kubeadm leaves the signatures to the controller manager, and none runs here.
+			maps.DeleteFunc(data, func(field string, _ any) bool { return strings.HasPrefix(field, "jws-kubeconfig-") })
+		}
 		if taints, ok, _ := unstructured.NestedSlice(object.Object, "spec", "taints"); ok {
 			r.facts[key+": taints"] = sorted(taints)
 			unstructured.RemoveNestedField(object.Object, "spec", "taints")
