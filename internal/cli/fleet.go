@@ -7,9 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"os/user"
-	"strings"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -134,13 +132,11 @@ func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.S
 	if !options.format.text() {
 		return result.Status, a.printObject(options.format, result)
 	}
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	var rows []string
 	for _, host := range result.Hosts {
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", host.Host, host.Role, host.Status)
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%s", host.Host, host.Role, host.Status))
 	}
-	_ = table.Flush() // a Builder takes every write
-	a.ui.Printf("%s%s", text.String(), formatVerdict("The fleet", result.Findings))
+	a.ui.Printf("%s%s", alignColumns(rows), formatVerdict("The fleet", result.Findings))
 	return result.Status, nil
 }
 

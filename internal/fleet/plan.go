@@ -115,7 +115,7 @@ func (s *state) plan() Plan {
 	if len(s.objectChanges) > 0 {
 		p.addForCluster(Step{Action: Manifests, Summary: "apply the manifests", Changes: s.objectChanges})
 	}
-	leaving := filter(s.hosts, func(h *host) bool { return h.absent() && s.trusts(h) && !(h.facts.Joined && s.claimed(h.facts.Name)) })
+	leaving := filter(s.hosts, func(h *host) bool { return h.absent() && s.trusts(h) && (!h.facts.Joined || !s.claimed(h.facts.Name)) })
 	p.add(inFront(leaving, func(h *host) bool { return !h.ControlPlane() }), 1, func(h *host) Step {
 		node, _ := s.remains(h)
 		step := stepf(Remove, "reset the host, which deletes its keys and any etcd data, and take it out of the cluster")

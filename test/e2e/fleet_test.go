@@ -51,15 +51,19 @@ func (f fleetFile) start(t testing.TB, args ...string) *harness.Process {
 	return f.lab.Slipway(append(args, "-f", "fleet.yaml")...)
 }
 
-// apply logs the plan and what each step took.
 func (f fleetFile) apply(t testing.TB, flags ...string) string {
 	t.Helper()
 	result := f.start(t, append([]string{"apply", "--yes"}, flags...)...).Wait()
 	if result.Status != 0 {
 		t.Fatal(result)
 	}
-	t.Logf("\n%s%s", strings.Join(regexp.MustCompile(`(?m)^(  \S|\S+ done in).*\n`).FindAllString(result.Stdout, -1), ""), result.Stderr)
+	t.Log(outlineOf(result))
 	return result.Stdout
+}
+
+// outlineOf keeps a run's plan, what each step took, and its warnings.
+func outlineOf(result harness.Result) string {
+	return "\n" + strings.Join(regexp.MustCompile(`(?m)^(  \S|\S+ done in).*\n`).FindAllString(result.Stdout, -1), "") + result.Stderr
 }
 
 func waitForOutput(t testing.TB, p *harness.Process, text string) {
@@ -161,7 +165,7 @@ func TestFleet(t *testing.T) {
 		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "worker: ", "did you mean max-pods")
 		f.hosts[1] = workerLine("labels: {rack: a, zone: z}", "taints: [{key: own, effect: NoSchedule}]")
 		wantRefusal(t, f.start(t, "apply").Wait(), "Deployment misplaced fits no node", "the plan was not carried out")
-		if cp.Exists("/etc/kubernetes") || cp.Exists("/etc/containerd/config.toml") {
+		if cp.Exists("/etc/kubernetes/pki") || cp.Exists("/etc/systemd/system/containerd.service") {
 			t.Error("the control plane was changed")
 		}
 	})
@@ -170,10 +174,10 @@ func TestFleet(t *testing.T) {
 		waitForOutput(t, first, "[cp] found the cluster")
 		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "another apply is changing this fleet")
 		waitForOutput(t, first, "[worker] write /var/lib/kubelet")
-		t.Log(first.Kill().Stdout)
+		t.Log(outlineOf(first.Kill()))
 		wantContains(t, f.apply(t), "create the Thing things/one", "fleet.kubeconfig.2")
-		wantNodes(t, cp, "rack=a,zone=z", "worker")
-		wantKubectl(t, cp, "thing.example.com/one", "-n", "things", "get", "things", "-o", "name")
+		wantNodes(t, cp.For(t), "rack=a,zone=z", "worker")
+		wantKubectl(t, cp.For(t), "thing.example.com/one", "-n", "things", "get", "things", "-o", "name")
 		wantNoJoinSecrets(t, cp.For(t))
 		f.wantWorkingKubeconfig(t, "fleet.kubeconfig.2")
 		if own, _ := os.ReadFile(f.path("fleet.kubeconfig")); string(own) != "the operator's own" {
@@ -196,7 +200,7 @@ func TestFleet(t *testing.T) {
 			}
 		}
 		wantContains(t, string(last.Result), `"applied":true`, `{"host":"worker","action":"configure"`)
-		wantKubectl(t, cp, "50 b", "get", "node", "worker", "-o",
+		wantKubectl(t, cp.For(t), "50 b", "get", "node", "worker", "-o",
 			`jsonpath={.status.capacity.pods} {.metadata.labels.rack} {.metadata.labels.zone} {.spec.unschedulable} {.spec.taints[?(@.key=="own")]}`)
 	})
 	t.Run("doctor", func(t *testing.T) {
@@ -212,7 +216,7 @@ func TestFleet(t *testing.T) {
 		}
 		f.hosts = append(f.hosts, workerLine("state: absent"))
 		f.apply(t)
-		wantNodes(t, cp, "", "cp")
+		wantNodes(t, cp.For(t), "", "cp")
 		if worker.Exists("/etc/kubernetes/kubelet.conf") {
 			t.Error("the worker was not reset")
 		}

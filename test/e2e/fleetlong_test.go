@@ -13,10 +13,10 @@ import (
 	"slipway/test/harness"
 )
 
-// bigFleet builds three control planes and two workers from bare hosts, in one command.
-func bigFleet(t *testing.T, version, more string) (fleetFile, []*harness.Host) {
+// bigFleet builds three control planes and two workers in one command. The workers start bare.
+func bigFleet(t *testing.T, version, more string, ofControlPlanes ...harness.Option) (fleetFile, []*harness.Host) {
 	lab := harness.New(t)
-	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1", "w2"}, harness.Bare())
+	hosts := append(lab.Hosts([]string{"cp1", "cp2", "cp3"}, ofControlPlanes...), lab.Hosts([]string{"w1", "w2"}, harness.Bare())...)
 	f := fleetFile{lab: lab, version: version, fleet: more}
 	for i, h := range hosts {
 		f.hosts = append(f.hosts, fleetLine(h, []string{"control-plane", "worker"}[i/3]))
@@ -29,7 +29,7 @@ func bigFleet(t *testing.T, version, more string) (fleetFile, []*harness.Host) {
 }
 
 func TestFleetReplacesADeadControlPlane(t *testing.T) {
-	f, hosts := bigFleet(t, harness.DefaultVersion(), "")
+	f, hosts := bigFleet(t, harness.DefaultVersion(), "", harness.Bare())
 	cp1, cp2, w1 := hosts[0], hosts[1], hosts[3]
 	wantNodes(t, cp1, controlPlanes, "cp1 cp2 cp3")
 	wantEtcdVoters(t, cp1, 3)
@@ -101,7 +101,8 @@ spec:
 `
 
 func TestFleetUpgrade(t *testing.T) {
-	f, hosts := bigFleet(t, "1.33.4", "manifests: [web.yaml]\n")
+	// The control planes have both versions' images already, which saves minutes.
+	f, hosts := bigFleet(t, "1.33.4", "manifests: [web.yaml]\n", harness.SSH(), harness.Version("1.33.4"), harness.AlsoVersions("1.34.3"))
 	cp := hosts[0]
 	wantKubectl(t, cp, "2", "get", "deployment", "web", "-o", "jsonpath={.status.readyReplicas}")
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DialContext: f.lab.Dial, DisableKeepAlives: true}}
@@ -131,10 +132,10 @@ func TestFleetUpgrade(t *testing.T) {
 
 	// Killed twice: between two API servers' versions, and with a node out of service.
 	f.version = "1.34.3"
-	for _, moment := range []string{"[cp2] write /etc/kubernetes/manifests", "[w1] default/web"} {
+	for _, moment := range []string{"[cp2] write /etc/kubernetes/manifests", "] default/web"} {
 		run := f.start(t, "apply", "--yes")
 		waitForOutput(t, run, moment)
-		t.Log(run.Kill())
+		t.Log(outlineOf(run.Kill()))
 	}
 	f.apply(t)
 	wantKubectl(t, cp, strings.TrimSpace(strings.Repeat("v1.34.3 ", 5)), "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
