@@ -193,5 +193,32 @@ func (e *execution) returnToService(ctx context.Context, step Step) error {
 		return finding.Errorf("NodeNotReady", "the node is not Ready after %s, and takes no new pods", readyPatience).Quoting(err.Error()).
 			Next("see `slipway doctor -f %s`; then run the same command again", e.file.Name)
 	}
+	if step.host.ControlPlane() && step.Action != Configure {
+		if err := e.awaitSteadyServer(ctx, step); err != nil {
+			return err
+		}
+	}
 	return editNode(ctx, api, name, uncordon)
+}
+
+// awaitSteadyServer outwaits a new kubelet, which reports Ready first and may replace the static pods a moment later.
+func (e *execution) awaitSteadyServer(ctx context.Context, step Step) error {
+	const steady = 8 * time.Second
+	e.note(step, "waiting until its API server stays ready")
+	server, since := e.cluster.api.At("https://"+e.endpoint(step.host)), time.Now()
+	err := kube.Until(ctx, readyPatience, func(ctx context.Context) error {
+		if _, err := server.Raw(ctx, "/readyz"); err != nil {
+			since = time.Now()
+			return err
+		}
+		if time.Since(since) < steady {
+			return errors.New("it is ready only now and then")
+		}
+		return nil
+	})
+	if err != nil && ctx.Err() == nil {
+		return finding.Errorf("ComponentHealth", "its API server is not ready after %s", readyPatience).Quoting(err.Error()).
+			Next("see `slipway doctor -f %s`; then run the same command again", e.file.Name)
+	}
+	return err
 }

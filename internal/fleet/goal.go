@@ -23,6 +23,8 @@ type goal struct {
 	version string
 	// balanced means that each node reaches the API through a balancer of its own.
 	balanced bool
+	// balancerImage is empty for the default.
+	balancerImage string
 	// cluster and settings are nil where the stored documents stay. wholeCluster is never left open.
 	cluster      *config.ClusterConfiguration
 	settings     *config.Settings
@@ -117,9 +119,10 @@ func (s *state) chooseConfig() {
 		return
 	}
 	settings := *cmp.Or(s.file.Settings, &stored.Settings)
-	settings.LoadBalancerImage = cmp.Or(s.fleet.LoadBalancer.Image, settings.LoadBalancerImage, stored.Settings.LoadBalancerImage,
+	g.balancerImage = cmp.Or(s.fleet.LoadBalancer.Image, settings.LoadBalancerImage, stored.Settings.LoadBalancerImage,
 		controlPlanes(s.present())[0].bundled.balancerImage)
-	if s.file.Settings != nil || settings.LoadBalancerImage != stored.Settings.LoadBalancerImage {
+	if s.file.Settings != nil || g.balancerImage != stored.Settings.LoadBalancerImage {
+		settings.LoadBalancerImage = g.balancerImage
 		g.settings = &settings
 	}
 }

@@ -43,8 +43,9 @@ type Step struct {
 	// drains takes the node out of service meanwhile.
 	drains, restartsEtcd bool
 	// first marks the step that also changes what the cluster stores.
-	first    bool
-	backends []string
+	first bool
+	// balancer has the arguments of a Balance.
+	balancer []string
 }
 
 // Change is a detail of a step.
@@ -178,6 +179,10 @@ func (s *state) wasBalanced() bool {
 	return s.running() != "" && s.cluster.spec.Cluster.ControlPlaneEndpoint == config.BalancerEndpoint
 }
 
+func (s *state) newBalancerImage() bool {
+	return s.goal.balanced && (!s.wasBalanced() || s.goal.balancerImage != s.cluster.spec.Settings.LoadBalancerImage)
+}
+
 // configured are the nodes that take up the file's settings. A control plane does so until it goes.
 func (s *state) configured() []*host { return append(s.serving(), workers(s.members())...) }
 
@@ -198,7 +203,9 @@ func (s *state) planRoll(p *Plan) {
 	kubelet := func(h *host) Step {
 		switch {
 		case s.needsKubelet(h):
-			return stepf(Kubelet, "move the kubelet from %s to %s", s.nodeNamed(h.facts.Name).Status.NodeInfo.KubeletVersion, s.goal.version).draining(s.canDrain())
+			step := stepf(Kubelet, "move the kubelet from %s to %s", s.nodeNamed(h.facts.Name).Status.NodeInfo.KubeletVersion, s.goal.version)
+			step.restartsEtcd = h.ControlPlane() // a new kubelet may make every static pod anew
+			return step.draining(s.canDrain())
 		case !h.ControlPlane() && (len(upgrades) > 0 || h.facts.Began(task.Upgrade)):
 			return stepf(Upgrade, "write the kubelet's files for %s", s.goal.version)
 		}
@@ -212,13 +219,17 @@ func (s *state) planRoll(p *Plan) {
 		return stepf(Uncordon, "put it back in service, as an earlier run meant to")
 	})
 	// Every node runs the new kube-proxy as soon as the control planes are through.
+	newImages := len(upgrades) > 0 || s.newBalancerImage() && !p.Partial
 	p.add(s.members(), atOnce, func(h *host) Step {
-		if newBalancer := s.goal.balanced && (!s.wasBalanced() || s.goal.settings != nil && s.goal.settings.LoadBalancerImage != s.cluster.spec.Settings.LoadBalancerImage); h.Bundle == "" ||
-			len(upgrades) == 0 && !s.needsKubelet(h) && (!newBalancer || p.Partial) {
+		if h.Bundle == "" || !newImages && !s.needsKubelet(h) {
 			return Step{}
 		}
 		return stepf(LoadImages, "load the images of %s", h.Bundle)
 	})
+	// And with the first control plane, every kube-proxy turns to its node's balancer.
+	if s.goal.balanced && !s.wasBalanced() && !p.Partial {
+		p.add(workers(s.members()), atOnce, func(h *host) Step { return s.balancerStep(h, s.serving()) })
+	}
 	s.roll(p, s.configured(), configure)
 	p.add(upgrades, 1, func(h *host) Step {
 		step := stepf(Upgrade, "upgrade the control plane from %s to %s", h.facts.APIServer, s.goal.version)
@@ -273,10 +284,13 @@ func (s *state) planGrowth(p *Plan) {
 func (s *state) balancerStep(h *host, servers []*host) Step {
 	backends := s.backends(servers)
 	step := stepf(Balance, "balance over %s", strings.Join(backends, ", "))
-	step.backends, step.first = backends, h == servers[0]
+	step.balancer, step.first = []string{"--backends", strings.Join(backends, ",")}, h == servers[0]
+	if !s.wasBalanced() { // otherwise the image is a setting like any other
+		step.balancer = append(step.balancer, "--image="+s.goal.balancerImage)
+	}
 	return step
 }
 
 func (step Step) balancerArgs() []string {
-	return []string{"balancer", "set", "--backends", strings.Join(step.backends, ","), fmt.Sprint("--store=", step.first), "--output", "json"}
+	return append([]string{"balancer", "set", "--output=json", fmt.Sprint("--store=", step.first)}, step.balancer...)
 }

@@ -180,7 +180,7 @@ func TestPlans(t *testing.T) {
 			s.list("c4")
 		}, "forget:c1 | balancer:c2! | install:c4 | join:c4 | balancer:c2! | balancer:c3 balancer:c4 balancer:w1"},
 		{"a live one goes afterwards", built("c1 w1"), func(s *state) { s.host("c1").State = config.Absent; s.list("c2") },
-			"images:w1 | install:c2 | join:c2 | balancer:c2! | balancer:w1 | drain+remove:c1"},
+			"images:w1 | balancer:w1 | install:c2 | join:c2 | balancer:c2! | balancer:w1 | drain+remove:c1"},
 		{"an absent line spares the node that took its name", built("c1 w1"), func(s *state) {
 			s.hosts = append(s.hosts, &host{FleetHost: config.FleetHost{Name: "w1", Address: "192.0.2.99", State: config.Absent}, unreachable: errors.New("no route")})
 		}, ""},

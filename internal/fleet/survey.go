@@ -175,7 +175,7 @@ func (r *run) previewMember(ctx context.Context, h *host, listen listener) error
 		return err
 	}
 	h.restarts = result.Restarts
-	if !r.goal.balanced || r.cluster.spec.Cluster.ControlPlaneEndpoint != config.BalancerEndpoint || h.absent() {
+	if !r.goal.balanced || !r.wasBalanced() || h.absent() {
 		return nil
 	}
 	step := r.balancerStep(h, controlPlanes(r.present()))

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"slipway/internal/config"
 	"slipway/test/harness"
 )
 
@@ -149,9 +150,10 @@ func TestFleetUpgrade(t *testing.T) {
 
 func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 	lab := harness.New(t)
-	hosts := lab.Hosts([]string{"cp", "w1", "w2"}, harness.SSH())
-	cp, w1, w2 := hosts[0], hosts[1], hosts[2]
-	initCluster(cp, "kubeadm", "")
+	hosts := lab.Hosts([]string{"cp", "w1", "cp2"}, harness.SSH())
+	cp, w1, cp2 := hosts[0], hosts[1], hosts[2]
+	cp.WriteFile(clusterFile, strings.Replace(cp.ClusterConfig(), "controlPlaneEndpoint: "+cp.IP+":6443\n", "", 1)+harness.ComponentConfigs)
+	cp.Run("kubeadm", "init", "--config", clusterFile)
 	w1.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
 	f := fleetFile{lab: lab, hosts: []string{fleetLine(cp, "control-plane"), fleetLine(w1, "worker")}}
 	f.wantSettled(t, cp, w1)
@@ -169,11 +171,14 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 			t.Error("the kubelet was restarted")
 		}
 	})
-	t.Run("it grows, and keeps kubeadm's tokens", func(t *testing.T) {
+	t.Run("it gets balancers and a second control plane, and keeps kubeadm's tokens", func(t *testing.T) {
 		tokens := cp.Kubectl("-n", "kube-system", "get", "secrets", "-o", "name")
-		f.hosts = append(f.hosts, "{address: "+w2.IP+", role: worker}")
+		f.hosts = append(f.hosts, "{address: "+cp2.IP+", role: control-plane}")
+		f.fleet = "rollout: {skipDrain: true}\nloadBalancer: {image: \"" + harness.HAProxyImage + "\"}\n"
 		f.apply(t)
-		wantNodes(t, cp, "", "cp w1 w2")
+		wantNodes(t, cp.For(t), controlPlanes, "cp cp2")
+		wantContains(t, w1.ReadFile("/etc/kubernetes/kubelet.conf"), config.BalancerEndpoint)
+		f.wantSettled(t, hosts...)
 		if now := cp.Kubectl("-n", "kube-system", "get", "secrets", "-o", "name"); now != tokens {
 			t.Errorf("tokens before:\n%safter:\n%s", tokens, now)
 		}
