@@ -85,7 +85,7 @@ func newMirror(t *testing.T) *mirror {
 
 func (m *mirror) tag(t *testing.T, image string) name.Tag {
 	t.Helper()
-	tag, err := name.NewTag(strings.TrimPrefix(m.options.ImageMirror, "http://") + image[strings.Index(image, "/"):])
+	tag, err := name.NewTag(strings.TrimPrefix(m.options.ImageMirror, "http://") + "/" + strings.SplitN(image, "/", 2)[1])
 	must(t, err)
 	return tag
 }

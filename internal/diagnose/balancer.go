@@ -3,13 +3,11 @@ package diagnose
 import (
 	"context"
 	"net"
-	"slices"
 	"time"
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
-	"slipway/internal/layout"
 	"slipway/internal/render"
 )
 
@@ -27,11 +25,10 @@ func Balancer(ctx context.Context, socket, nodeName string, wanted render.Balanc
 		return false, err
 	}
 	defer runtime.Close()
-	runs, err := runtime.Containers(ctx, layout.Balancer+"-"+nodeName)
+	runs, err := runtime.Containers(ctx, wanted.PodName()+"-"+nodeName)
 	if err != nil {
 		return false, down("cannot be seen").Quoting(err.Error())
 	}
-	runs = slices.DeleteFunc(runs, func(c cri.Container) bool { return c.Name != wanted.Container() })
 	if len(runs) == 0 {
 		return false, down("has not been started")
 	}
@@ -41,6 +38,10 @@ func Balancer(ctx context.Context, socket, nodeName string, wanted render.Balanc
 			said = append(said, last.Message)
 		}
 		return last.State == cri.Exited && len(runs) > 1 && runs[1].Created.After(since), down("is " + string(last.State)).Quoting(said...)
+	}
+	// The pod that it replaces may be the one that listens, so it must show that it does not exit at once.
+	if age := time.Since(runs[0].Started); age >= 0 && age < time.Second {
+		return false, down("has only just started")
 	}
 	conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", config.BalancerEndpoint)
 	if err != nil {

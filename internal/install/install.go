@@ -65,25 +65,29 @@ func Run(ctx context.Context, from *bundle.Bundle, options Options) (Result, err
 	if err := check(from, options.Parts); err != nil {
 		return Result{}, err
 	}
-	state := host.Layout().StateDir()
-	if !options.DryRun {
+	return (&installer{Options: options, bundle: from}).run(ctx)
+}
+
+func (i *installer) run(ctx context.Context) (Result, error) {
+	state := i.root + host.Layout().StateDir()
+	if !i.DryRun {
 		unlock, err := plan.Lock(state + "/lock")
 		if err != nil {
 			return Result{}, err
 		}
 		defer unlock()
 	}
-	journal, err := plan.OpenJournal(state+"/install.journal", "/etc/machine-id")
+	journal, err := plan.OpenJournal(state+"/install.journal", i.root+"/etc/machine-id")
 	if err != nil {
 		return Result{}, err
 	}
-	i := &installer{Options: options, bundle: from, result: Result{Changes: []string{}, Uses: []string{}}}
-	runner := &plan.Runner{DryRun: options.DryRun, Serial: options.DryRun, Journal: journal, Report: i.report}
+	i.result = Result{Changes: []string{}, Uses: []string{}}
+	runner := &plan.Runner{DryRun: i.DryRun, Serial: i.DryRun, Journal: journal, Report: i.report}
 	err = runner.Run(ctx, plan.Select(i.steps(), func(step string) bool {
 		return len(i.Parts) == 0 || slices.ContainsFunc(i.Parts, func(part string) bool { return plan.Under(step, part) })
 	}))
 	// A restart may still be owed for a part that this run left out.
-	if v := runner.View(""); err == nil && !options.DryRun && !v.Owed(containerd) && !v.Owed(Kubelet) {
+	if v := runner.View(""); err == nil && !i.DryRun && !v.Owed(containerd) && !v.Owed(Kubelet) {
 		err = journal.Finish()
 	}
 	return i.result, err

@@ -44,7 +44,7 @@ func ownBackend(spec *config.Spec) netip.AddrPort { return backendAt(spec.LocalA
 // planBalancer has the image there before the old pod stops.
 func planBalancer(ctx context.Context, v plan.View, spec *config.Spec, wanted render.Balancer) ([]plan.Change, error) {
 	old := balancerOnDisk(v, spec.Layout)
-	if old.Container() == wanted.Container() {
+	if old.PodName() == wanted.PodName() {
 		return nil, nil
 	}
 	if len(wanted.Backends) == 0 {

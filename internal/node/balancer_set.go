@@ -78,8 +78,13 @@ func SetBalancer(ctx context.Context, options BalancerOptions) (result BalancerR
 		},
 		Wait: func(ctx context.Context, v plan.View) error { return waitBalancer(ctx, v, spec) },
 	}})
-	err = s.run(ctx, inOrder(steps))
-	return result, err
+	if err = s.run(ctx, inOrder(steps)); err == nil || ctx.Err() != nil || !s.View("").Wrote(l.Manifest(layout.Balancer)) {
+		return result, err
+	}
+	if failed := s.RollbackFiles(); failed != nil {
+		return result, append(finding.From(err), finding.From(failed)...)
+	}
+	return result, append(finding.From(err), finding.Warnf("RolledBack", "this node's load balancer was put back as it was").Next("correct the cause, and run the same command again"))
 }
 
 // resolve fills in what the options leave open, and asks the cluster only for what the node cannot tell.

@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"regexp"
 	"strings"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 
 	"slipway/internal/finding"
+	"slipway/internal/shell"
 )
 
 // stopPatience is how long a cancelled command has to tidy up before its streams are closed.
@@ -93,7 +93,7 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 	if command.Stderr != nil {
 		session.Stderr = io.MultiWriter(&stderr, command.Stderr)
 	}
-	line := Quote(command.Args...)
+	line := shell.Quote(command.Args...)
 	if c.sudo {
 		line = "sudo -n -- " + line
 	}
@@ -139,19 +139,6 @@ func (c *Conn) lost(cause error) error {
 	}
 	return finding.Errorf("SSHConnection", "the SSH connection to %s is lost", c.name).Quoting(cause.Error()).
 		Next("once the host is back, run the same command again")
-}
-
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:,@+-]+$`)
-
-// Quote is the line from which a POSIX shell gets exactly these words.
-func Quote(words ...string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		if quoted[i] = word; !plainWord.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
 }
 
 // tail keeps the end of what is written to it.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"slipway/internal/finding"
+	"slipway/internal/shell"
 )
 
 const hostKeyFinding = "SSHHostKey"
@@ -67,7 +68,7 @@ func (k knownKeys) check(key ssh.PublicKey) error {
 	return finding.Errorf(hostKeyFinding, "the key of %s has changed: this is another machine, or someone is listening in", l.name).
 		Quoting("it offers "+key.Type()+" "+ssh.FingerprintSHA256(key), "known is "+known.Key.Type()+" "+ssh.FingerprintSHA256(known.Key)).
 		At(fmt.Sprintf("%s:%d", known.Filename, known.Line)).
-		Next("if the host was reinstalled, run `%s`", Quote("ssh-keygen", "-f", known.Filename, "-R", knownhosts.Normalize(l.knownAs)))
+		Next("if the host was reinstalled, run `%s`", shell.Quote("ssh-keygen", "-f", known.Filename, "-R", knownhosts.Normalize(l.knownAs)))
 }
 
 // algorithms puts first those for which a key is known: a host has several keys, and shows only one.

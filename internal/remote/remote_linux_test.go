@@ -254,6 +254,7 @@ func TestUpload(t *testing.T) {
 	if !bytes.Equal(must(os.ReadFile(file.Path)), content) || len(must(os.ReadDir(dir))) != 1 {
 		t.Error("a failed upload left a trace")
 	}
+	write(t, s.bin+"/openssl", "#!/bin/sh\nexit 127\n")
 	if local := must(LocalFile(file.Path, file.Path, 0o755)); !must(conn.Has(t.Context(), local)) {
 		t.Error("a file differs from itself")
 	}

@@ -52,16 +52,19 @@ func LocalFile(source, path string, mode fs.FileMode) (File, error) {
 // The scripts get the path, the size and the mode as arguments. The checksum is the first line of their input:
 // that of a short secret is as good as the secret.
 const (
-	hasScript = `read -r sum
-if [ -f "$1" ] && [ "$(stat -c '%s %a' "$1")" = "$2 $3" ] && [ "$(sha256sum <"$1")" = "$sum  -" ]; then echo slipway-has-it; fi`
+	// OpenSSL uses the processor's SHA instructions, and is five times as fast as Debian's sha256sum.
+	scriptStart = `read -r sum
+matches() { [ "$({ openssl dgst -sha256 -r <"$1" 2>/dev/null || sha256sum <"$1"; } | cut -c1-64)" = "$sum" ]; }
+`
+	hasScript = scriptStart + `if [ -f "$1" ] && [ "$(stat -c '%s %a' "$1")" = "$2 $3" ] && matches "$1"; then echo slipway-has-it; fi`
 
-	uploadScript = `set -e; read -r sum; umask 077
+	uploadScript = scriptStart + `set -e; umask 077
 [ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
 mkdir -p "${1%/*}/"
 partial=$(mktemp "${1%/*}/.upload.XXXXXX")
 trap 'rm -f "$partial"' EXIT; trap 'exit 1' HUP TERM PIPE
 cat >"$partial"
-[ "$(sha256sum <"$partial")" = "$sum  -" ] || { echo "what arrived does not match its checksum" >&2; exit 1; }
+matches "$partial" || { echo "what arrived does not match its checksum" >&2; exit 1; }
 chmod "$3" "$partial"; sync "$partial"; mv -f "$partial" "$1"`
 )
 

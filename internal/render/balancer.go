@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// BackendsKey is in the ConfigMap that is named like the balancer's pod.
+	// BackendsKey is in the ConfigMap that is named layout.Balancer.
 	BackendsKey     = "backends"
 	backendsVersion = 1
 
@@ -132,10 +132,11 @@ func (b Balancer) haproxyConfig() string {
 	return string(text)
 }
 
-// Container is named for its settings, by which a wait tells it from the one that it replaces.
-func (b Balancer) Container() string {
+// PodName follows the settings. The kubelet holds a pod back for 10 to 15 seconds when it has the name of the one that it
+// replaces. Under a new name it starts at once, and HAProxy shares the port with the old one for their seconds together.
+func (b Balancer) PodName() string {
 	sum := sha256.Sum256([]byte(b.Image + "\n" + b.haproxyConfig()))
-	return fmt.Sprintf("haproxy-%x", sum[:4])
+	return fmt.Sprintf("%s-%x", layout.Balancer, sum[:4])
 }
 
 // Pod carries its own config in an annotation, so that one file is all there is to write, roll back and remove.
@@ -145,19 +146,19 @@ func (b Balancer) Pod() *corev1.Pod {
 	return &corev1.Pod{
 		TypeMeta: coreKind("Pod"),
 		ObjectMeta: metav1.ObjectMeta{
-			Name: layout.Balancer, Namespace: metav1.NamespaceSystem, Labels: map[string]string{"component": layout.Balancer},
+			Name: b.PodName(), Namespace: metav1.NamespaceSystem, Labels: map[string]string{"component": layout.Balancer},
 			Annotations: map[string]string{annotationBackends: b.Backends.String(), annotationHAProxy: b.haproxyConfig()},
 		},
 		Spec: corev1.PodSpec{
 			HostNetwork: true, Priority: new(int32(nodeCriticalPriority)), PriorityClassName: nodeCritical,
-			// Watches never end, so waiting for them would only keep the next pod from starting.
+			// Watches never end, so waiting for them would only keep the old list in use.
 			TerminationGracePeriodSeconds: new(int64(1)),
 			SecurityContext: &corev1.PodSecurityContext{
 				RunAsUser: new(int64(nobody)), RunAsGroup: new(int64(nobody)),
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 			},
 			Containers: []corev1.Container{{
-				Name: b.Container(), Image: b.Image, ImagePullPolicy: corev1.PullIfNotPresent,
+				Name: "haproxy", Image: b.Image, ImagePullPolicy: corev1.PullIfNotPresent,
 				Command: []string{"haproxy", "-db", "-f", dir + "/" + file},
 				Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 					corev1.ResourceCPU: resource.MustParse("25m"), corev1.ResourceMemory: resource.MustParse("32Mi"),

@@ -14,11 +14,11 @@ func TestBalancerReadsBack(t *testing.T) {
 	}
 	wanted := Balancer{Image: "example.com/haproxy:1", Backends: backends}
 	manifest, err := Manifest(wanted.Pod())
-	if got := BalancerIn(manifest); err != nil || got.Container() != wanted.Container() {
+	if got := BalancerIn(manifest); err != nil || got.PodName() != wanted.PodName() {
 		t.Errorf("read back %+v, %v", got, err)
 	}
-	if fewer := (Balancer{Image: wanted.Image, Backends: backends.Without(backends[0])}); fewer.Container() == wanted.Container() {
-		t.Error("another list gives the same container")
+	if fewer := (Balancer{Image: wanted.Image, Backends: backends.Without(backends[0])}); fewer.PodName() == wanted.PodName() {
+		t.Error("another list gives the same pod")
 	}
 	if text := wanted.haproxyConfig(); strings.Count(text, "\n  server ") != 3 || !strings.Contains(text, " 2001:db8::10:6443\n") {
 		t.Error(text)

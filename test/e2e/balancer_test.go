@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -55,34 +54,28 @@ func wantAPIThroughBalancer(t testing.TB, host *harness.Host) {
 	})
 }
 
+// balancedConfig is the usual config, with a balancer on each node.
+func balancedConfig(cp *harness.Host) string {
+	return strings.Replace(cp.ClusterConfig(), cp.IP+":6443", config.BalancerEndpoint, 1) +
+		"---\napiVersion: slipway/v1alpha1\nkind: Settings\nloadBalancerImage: " + harness.HAProxyImage + "\n" + harness.ComponentConfigs
+}
+
 func TestBalancersOnBareHosts(t *testing.T) {
-	lab, began := harness.New(t), time.Now()
-	step := func(name string, run func(t *testing.T)) bool {
-		defer func() { fmt.Fprintf(os.Stderr, "%s ended at %s\n", name, time.Since(began).Round(time.Second)) }()
-		return t.Run(name, run)
-	}
+	lab := harness.New(t)
 	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1"}, harness.Bare())
 	cp1, cp2, cp3, w1 := hosts[0], hosts[1], hosts[2], hosts[3]
-	others := lab.Hosts([]string{"w2", "w3"})
-	w2, w3 := others[0], others[1]
 	all := cp1.IP + ":6443," + cp2.IP + ":6443," + cp3.IP + ":6443"
 
-	if !step("install", func(t *testing.T) {
-		w1 := w1.For(t)
-		if found := w1.Shell("for p in containerd ctr runc kubelet slipway; do command -v $p || true; done; ls -A /var/lib/containerd; systemctl list-unit-files --no-legend 'containerd*' 'kubelet*' || true"); found != "" {
-			t.Errorf("a bare host has %s", found)
-		}
-		installOverSSH(t, lab, lab.Bundle(harness.DefaultVersion()), hosts[:3], w1)
-		if images := w1.Run("ctr", "-n", "k8s.io", "images", "ls", "-q"); strings.Contains(images, "etcd") || !strings.Contains(images, "kube-proxy") {
-			t.Errorf("a worker has the images %s", images)
-		}
-		wantContains(t, w1.ReadFile("/etc/containerd/config.toml"), "restrict_oom_score_adj")
-	}) {
-		return
+	if found := w1.Shell("for p in containerd ctr runc kubelet slipway; do command -v $p || true; done; ls -A /var/lib/containerd; systemctl list-unit-files --no-legend 'containerd*' 'kubelet*' || true"); found != "" {
+		t.Errorf("a bare host has %s", found)
 	}
+	installOverSSH(t, lab, lab.Bundle(harness.DefaultVersion()), hosts[:3], w1)
+	if images := w1.Run("ctr", "-n", "k8s.io", "images", "ls", "-q"); strings.Contains(images, "etcd") || !strings.Contains(images, "kube-proxy") {
+		t.Errorf("a worker has the images %s", images)
+	}
+	wantContains(t, w1.ReadFile("/etc/containerd/config.toml"), "restrict_oom_score_adj")
 
-	cp1.WriteFile(clusterFile, strings.Replace(cp1.ClusterConfig(), cp1.IP+":6443", config.BalancerEndpoint, 1)+
-		"---\napiVersion: slipway/v1alpha1\nkind: Settings\nloadBalancerImage: "+harness.HAProxyImage+"\n"+harness.ComponentConfigs)
+	cp1.WriteFile(clusterFile, balancedConfig(cp1))
 	wantContains(t, cp1.Run("slipway", "init", "--config", clusterFile), "join "+cp1.IP+":6443")
 	asControlPlane := controlPlaneFlags(cp1, "slipway")
 	for _, joining := range []*harness.Process{
@@ -93,7 +86,7 @@ func TestBalancersOnBareHosts(t *testing.T) {
 	}
 	lab.PodNetwork(cp1)
 
-	step("set", func(t *testing.T) {
+	t.Run("set", func(t *testing.T) {
 		w1 := w1.For(t)
 		wantContains(t, w1.ReadFile("/etc/kubernetes/kubelet.conf"), config.BalancerEndpoint)
 		wantContains(t, w1.Try("slipway", "doctor").String(), "the cluster lists "+all)
@@ -112,44 +105,12 @@ func TestBalancersOnBareHosts(t *testing.T) {
 		wantRefusal(t, wrong.Wait(), "nothing was changed")
 	})
 
-	step("kubeadm", func(t *testing.T) {
-		cp1, w2, w3 := cp1.For(t), w2.For(t), w3.For(t)
-		cp1.Upload(lab.Bundle(harness.DefaultVersion()).Binary("kubeadm"), "/usr/bin/kubeadm")
-		// A control plane gets no further than the check of etcd, for which it dials the balancer that it does not have.
-		asThird := w3.Start(append([]string{"timeout", "12"}, joinArgs(cp1, "kubeadm", "kubeadm", asControlPlane...)...)...)
-		w2.Run(joinArgs(cp1, "kubeadm", "kubeadm")...)
-		wantContains(t, w2.ReadFile("/etc/kubernetes/kubelet.conf"), cp1.IP)
-		wantContains(t, w2.Try("slipway", "doctor").String(), "has no load balancer")
-		w2.WriteFile("/root/same.yaml", cp1.ReadFile(clusterFile))
-		w2.Run("slipway", "apply", "--yes", "-f", "/root/same.yaml")
-		wantContains(t, w2.ReadFile("/etc/kubernetes/kubelet.conf"), config.BalancerEndpoint)
-		cp1.Run("kubeadm", "certs", "check-expiration")
-		cp1.Run("kubeadm", "upgrade", "plan", "v"+cp1.Version)
-		stuck := asThird.Wait()
-		if stuck.Status == 0 || !strings.HasSuffix(strings.TrimSpace(stuck.Stdout), "Checking that the etcd cluster is healthy") {
-			t.Error(stuck)
-		}
-		w2.Run("kubeadm", "reset", "--force")
-		if w2.Exists(balancerManifest) {
-			t.Error("kubeadm's reset left the balancer")
-		}
-		w2.Stop()
-		w3.Run("slipway", "reset", "--force")
-	})
-
-	step("the first control plane dies", func(t *testing.T) {
-		cp2, w3 := cp2.For(t), w3.For(t)
+	t.Run("the first control plane dies", func(t *testing.T) {
 		cp1.For(t).Stop()
 		wantAPIThroughBalancer(t, w1.For(t))
-		harness.Eventually(t, time.Minute, func() error { return cp2.TryKubectl("get", "--raw", "/readyz").Err() })
-		w3.Run(joinArgs(cp2, "slipway", "slipway")...)
-		wantContains(t, w3.ReadFile(balancerManifest), all)
-		cp2.Run("slipway", "balancer", "set", "--store", "--backends", cp2.IP+":6443,"+cp3.IP+":6443")
-		wantContains(t, cp2.Kubectl("-n", "kube-public", "get", "configmap", "cluster-info", "-o", "yaml"), "https://"+cp2.IP)
-		w3.Stop()
 	})
 
-	step("cold start", func(t *testing.T) {
+	t.Run("cold start", func(t *testing.T) {
 		for _, host := range hosts {
 			host.For(t).Stop()
 		}
@@ -162,8 +123,76 @@ func TestBalancersOnBareHosts(t *testing.T) {
 		lab.WaitReady(cp2.For(t), w1)
 	})
 
-	step("reset", func(t *testing.T) {
+	t.Run("reset", func(t *testing.T) {
 		cp3.For(t).Run("slipway", "reset", "--force")
-		wantKubectl(t, cp2.For(t), `{"version":1,"servers":"`+cp2.IP+`:6443"}`, "-n", "kube-system", "get", "configmap", "slipway-balancer", "-o", "jsonpath={.data.backends}")
+		wantKubectl(t, cp2.For(t), `{"version":1,"servers":"`+cp1.IP+":6443,"+cp2.IP+`:6443"}`, "-n", "kube-system", "get", "configmap", "slipway-balancer", "-o", "jsonpath={.data.backends}")
 	})
+}
+
+func TestBalancerAddedLater(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp", "w2", "w3"})
+	cp, w2, w3 := hosts[0], hosts[1], hosts[2]
+	initCluster(cp, "slipway", "")
+	cp.WriteFile(clusterFile, balancedConfig(cp))
+	cp.Run("slipway", "apply", "--yes", "-f", clusterFile)
+	wantAPIThroughBalancer(t, cp)
+	wantContains(t, cp.ReadFile("/etc/kubernetes/admin.conf"), cp.IP+":6443")
+
+	t.Run("kubeadm", func(t *testing.T) {
+		cp, w2, w3 := cp.For(t), w2.For(t), w3.For(t)
+		asControlPlane := w3.Start(append([]string{"timeout", "10"}, joinArgs(cp, "kubeadm", "kubeadm", controlPlaneFlags(cp, "slipway")...)...)...)
+		w2.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
+		wantContains(t, w2.ReadFile("/etc/kubernetes/kubelet.conf"), cp.IP)
+		wantContains(t, w2.Try("slipway", "doctor").String(), "has no load balancer")
+		w2.WriteFile(clusterFile, balancedConfig(cp))
+		w2.Run("slipway", "apply", "--yes", "-f", clusterFile)
+		wantContains(t, w2.ReadFile("/etc/kubernetes/kubelet.conf"), config.BalancerEndpoint)
+		cp.Run("kubeadm", "certs", "check-expiration")
+		if stuck := asControlPlane.Wait(); stuck.Status == 0 || !strings.Contains(stuck.Stdout, "[check-etcd]") || strings.Contains(stuck.Stdout, "[kubelet-start]") {
+			t.Error(stuck)
+		}
+		lab.PodNetwork(cp)
+		lab.WaitReady(cp, w2)
+		if err := cp.Try("kubeadm", "upgrade", "plan", "v"+cp.Version).Err(); err != nil {
+			t.Error(err, cp.Kubectl("-n", "kube-system", "get", "events"))
+		}
+		w2.Run("kubeadm", "reset", "--force")
+		if w2.Exists(balancerManifest) {
+			t.Error("kubeadm's reset left the balancer")
+		}
+	})
+
+}
+
+func TestBalancerList(t *testing.T) {
+	hosts := harness.New(t).Hosts([]string{"cp", "w1"})
+	cp, w1 := hosts[0], hosts[1]
+	cp.WriteFile(clusterFile, balancedConfig(cp))
+	cp.Run("slipway", "init", "--config", clusterFile)
+	clusterInfo := func() string {
+		return cp.Kubectl("-n", "kube-public", "get", "configmap", "cluster-info", "-o", "yaml")
+	}
+
+	// Nothing listens there, as at a control plane that has died.
+	dead := w1.IP + ":6443"
+	cp.Shell(`export KUBECONFIG=/etc/kubernetes/admin.conf
+		kubectl -n kube-public get configmap cluster-info -o yaml | sed '/jws-kubeconfig/d; /resourceVersion/d; s/` + cp.IP + `/` + w1.IP + `/' | kubectl replace --validate=false -f -`)
+	w1.Run(joinArgs(cp, "slipway", "slipway")...)
+	wantContains(t, clusterInfo(), "https://"+dead)
+
+	list := cp.IP + ":6443," + w1.IP + ":6444"
+	onWorker := w1.Start("slipway", "balancer", "set", "--backends", list)
+	cp.Run("slipway", "balancer", "set", "--store", "--backends", list)
+	wantContains(t, clusterInfo(), "https://"+cp.IP)
+	wantContains(t, onWorker.Succeed(), "write "+balancerManifest)
+	t.Log(onWorker.Wait())
+	wantAPIThroughBalancer(t, w1)
+
+	before := w1.ReadFile(balancerManifest)
+	wantRefusal(t, w1.Try("slipway", "balancer", "set", "--image", harness.BusyboxImage), "haproxy", "put back")
+	if w1.ReadFile(balancerManifest) != before {
+		t.Error("an image that exits was not put back")
+	}
+	wantAPIThroughBalancer(t, w1)
 }

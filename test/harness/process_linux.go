@@ -18,6 +18,8 @@ type Result struct {
 	// Status is the exit status, or -1 after a signal.
 	Status  int
 	Elapsed time.Duration
+	// CPU is the time that it spent computing, in user and kernel mode.
+	CPU time.Duration
 
 	command string
 }
@@ -61,6 +63,7 @@ func start(t testing.TB, where string, args []string, cmd *exec.Cmd, begin func(
 		_ = cmd.Wait() // the status says it all
 		p.result.Stdout, p.result.Stderr = p.stdout.String(), p.stderr.String()
 		p.result.Status, p.result.Elapsed = cmd.ProcessState.ExitCode(), time.Since(began)
+		p.result.CPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 	}()
 	t.Cleanup(func() { p.Signal(syscall.SIGKILL) })
 	return p
@@ -68,6 +71,9 @@ func start(t testing.TB, where string, args []string, cmd *exec.Cmd, begin func(
 
 // Output is the standard output so far, followed by the standard error so far.
 func (p *Process) Output() string { return p.stdout.String() + p.stderr.String() }
+
+// PID is the number that the machine knows it by.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Done is closed once the program has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
