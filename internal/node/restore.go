@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"path/filepath"
+	"runtime"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,6 +60,9 @@ type restoreRun struct {
 
 // Restore makes this host the control plane in a backup, with an etcd of one member.
 func Restore(ctx context.Context, archive *backup.Archive, options RestoreOptions) (RestoreResult, error) {
+	if runtime.GOOS != "linux" {
+		return RestoreResult{}, finding.Errorf("", "a control plane runs only on Linux").Next("restore it there; --verify-only works here too")
+	}
 	if err := options.requirePrivilege(options.Ignored); err != nil {
 		return RestoreResult{}, err
 	}
