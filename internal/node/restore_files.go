@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -161,7 +162,11 @@ func (r *restoreRun) planFiles(_ context.Context, v plan.View) (changes []plan.C
 func (r *restoreRun) planFolders() (changes []plan.Change) {
 	for _, component := range restoredComponents(r.spec) {
 		for _, volume := range r.pods[component].Spec.Volumes {
-			if mount := volume.HostPath; mount != nil && mount.Type != nil && *mount.Type == corev1.HostPathDirectory && !exists(mount.Path) {
+			mount := volume.HostPath
+			if mount == nil || mount.Type == nil || *mount.Type != corev1.HostPathDirectory || exists(mount.Path) {
+				continue
+			}
+			if !slices.ContainsFunc(r.files.Paths(), func(path string) bool { return strings.HasPrefix(path, mount.Path+"/") }) {
 				changes = append(changes, plan.Action{Name: "make " + mount.Path, Do: func(context.Context) error { return os.MkdirAll(mount.Path, 0o755) }})
 			}
 		}

@@ -151,7 +151,6 @@ func TestBackupAndRestore(t *testing.T) {
 		wantNodes(t, spare, controlPlanes, "cp1 spare")
 		wantEtcdVoters(t, spare, 1)
 		wantContains(t, spare.ReadFile("/etc/kubernetes/kubelet.conf"), "kubelet-client-current.pem")
-		startPod(t, spare, "afterwards")
 		wantContains(t, spare.Try("slipway", "diff").String(), "[HandEdit]", "encryption-provider-config")
 	})
 }

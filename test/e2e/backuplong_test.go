@@ -38,12 +38,12 @@ func TestRestoreAfterAllControlPlanesAreLost(t *testing.T) {
 	wantContains(t, output, "kubectl delete node cp1 cp2 cp3\n")
 	wantPreciousSecret(t, spare)
 	startPod(t, spare, "afterwards")
-	lab.WaitReady(spare, worker)
+	wantKubectl(t, spare, "True", "get", "node", worker.Name, "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].status}`)
 
 	spare.Kubectl("delete", "node", "cp1", "cp2", "cp3")
 	again := lab.Host("cp1")
-	copyFiles(spare, "/etc/kubernetes/pki", again, "/etc/kubernetes/pki", sharedFiles)
-	again.Run(joinArgs(spare, "slipway", "slipway", "--control-plane", "--patches", encrypting(again))...)
+	key := wordAfter(t, spare.Run("slipway", "init", "phase", "upload-certs", "--upload-certs"), "Using certificate key:")
+	again.Run(joinArgs(spare, "slipway", "slipway", "--control-plane", "--certificate-key", key, "--patches", encrypting(again))...)
 	wantEtcdVoters(t, spare, 2)
 	wantNodes(t, again, controlPlanes, "cp1 spare")
 }
