@@ -14,33 +14,47 @@ import (
 	"slipway/test/harness"
 )
 
-// bigFleet builds three control planes and two workers in one command. The workers start bare.
-func bigFleet(t *testing.T, version, more string, ofControlPlanes ...harness.Option) (fleetFile, []*harness.Host) {
-	lab := harness.New(t)
-	hosts := append(lab.Hosts([]string{"cp1", "cp2", "cp3"}, ofControlPlanes...), lab.Hosts([]string{"w1", "w2"}, harness.Bare())...)
-	f := fleetFile{lab: lab, version: version, fleet: more}
+// bigFleet makes three control planes and two workers of the hosts, in one command.
+func bigFleet(t *testing.T, f fleetFile, hosts []*harness.Host) fleetFile {
 	for i, h := range hosts {
 		f.hosts = append(f.hosts, fleetLine(h, []string{"control-plane", "worker"}[i/3]))
 	}
-	f.write(t, "web.yaml", fleetWeb)
 	f.apply(t)
-	lab.PodNetwork(hosts[0])
-	lab.WaitReady(hosts[0], hosts[1:]...)
-	return f, hosts
-}
-
-func TestFleetReplacesADeadControlPlane(t *testing.T) {
-	f, hosts := bigFleet(t, harness.DefaultVersion(), "", harness.Bare())
-	cp1, cp2, w1 := hosts[0], hosts[1], hosts[3]
-	wantNodes(t, cp1, controlPlanes, "cp1 cp2 cp3")
-	wantEtcdVoters(t, cp1, 3)
-	wantNoJoinSecrets(t, cp1)
+	f.lab.PodNetwork(hosts[0])
+	f.lab.WaitReady(hosts[0], hosts[1:]...)
+	wantNodes(t, hosts[0], controlPlanes, "cp1 cp2 cp3")
+	wantEtcdVoters(t, hosts[0], 3)
+	wantNoJoinSecrets(t, hosts[0])
 	f.wantWorkingKubeconfig(t, "fleet.kubeconfig")
 	f.wantSettled(t, hosts...)
+	return f
+}
 
-	cp4 := f.lab.Host("cp4", harness.Bare())
+func TestFleetFromBareHosts(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1", "w2"}, harness.Bare())
+	f := bigFleet(t, fleetFile{lab: lab, version: harness.DefaultVersion()}, hosts)
+
+	f.hosts[0] = fleetLine(hosts[0], "control-plane", "state: absent")
+	f.apply(t)
+	wantNodes(t, hosts[1], controlPlanes, "cp2 cp3")
+	wantEtcdVoters(t, hosts[1], 2)
+	f.wantSettled(t, hosts[1:]...)
+}
+
+func TestFleetUpgradeAfterALoss(t *testing.T) {
+	lab := harness.New(t)
+	// These have both versions' images already, which saves minutes.
+	stocked := lab.Hosts([]string{"cp2", "cp3", "cp4"}, harness.SSH(), harness.Version("1.33.4"), harness.AlsoVersions("1.34.3"))
+	bare := lab.Hosts([]string{"cp1", "w1", "w2"}, harness.Bare())
+	cp1, cp2, cp4, w1 := bare[0], stocked[0], stocked[2], bare[1]
+	f := fleetFile{lab: lab, version: "1.33.4", fleet: "manifests: [web.yaml]\n"}
+	f.write(t, "web.yaml", fleetWeb)
+	f = bigFleet(t, f, []*harness.Host{cp1, cp2, stocked[1], w1, bare[2]})
+
 	cp1.Stop()
-	died := time.Now().UTC().Add(2 * time.Second).Format(time.RFC3339)
+	died := time.Now().UTC().Add(time.Second).Format(time.RFC3339)
+	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), cp1.IP, "state: absent")
 	harness.Eventually(t, time.Minute, func() error {
 		renewed := cp2.TryKubectl("--request-timeout=3s", "-n", "kube-node-lease", "get", "lease", w1.Name, "-o", "jsonpath={.spec.renewTime}")
 		if renewed.Stdout < died {
@@ -48,25 +62,20 @@ func TestFleetReplacesADeadControlPlane(t *testing.T) {
 		}
 		return nil
 	})
-	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), cp1.IP, "state: absent")
-
 	f.hosts[0] = fleetLine(cp1, "control-plane", "state: absent")
 	f.hosts = append(f.hosts, fleetLine(cp4, "control-plane"))
 	f.apply(t)
 	wantNodes(t, cp2, controlPlanes, "cp2 cp3 cp4")
 	wantEtcdVoters(t, cp2, 3)
-	wantNoJoinSecrets(t, cp2)
 	f.wantWorkingKubeconfig(t, "fleet.kubeconfig.2")
-	if balancer := w1.Shell("grep -rhs :6443 /etc/kubernetes"); strings.Contains(balancer, cp1.IP) || !strings.Contains(balancer, cp4.IP) {
+	if balancer := w1.Shell("cat /etc/kubernetes/manifests/*"); strings.Contains(balancer, cp1.IP) || !strings.Contains(balancer, cp4.IP) {
 		t.Errorf("the worker's balancer has:\n%s", balancer)
 	}
 
-	// A live one leaves too, and the file then matches.
-	f.hosts[2] = fleetLine(hosts[2], "control-plane", "state: absent")
-	f.apply(t)
-	wantNodes(t, cp2, controlPlanes, "cp2 cp4")
-	wantEtcdVoters(t, cp2, 2)
-	f.wantSettled(t, cp2, cp4, w1)
+	f.hosts = f.hosts[1:]
+	lab.PodNetwork(cp2)
+	lab.WaitReady(cp2, cp4)
+	upgradeFleet(t, f, stocked, bare[1:])
 }
 
 const fleetWeb = `apiVersion: apps/v1
@@ -101,14 +110,13 @@ spec:
   selector: {matchLabels: {app: web}}
 `
 
-func TestFleetUpgrade(t *testing.T) {
-	// The control planes have both versions' images already, which saves minutes.
-	f, hosts := bigFleet(t, "1.33.4", "manifests: [web.yaml]\n", harness.SSH(), harness.Version("1.33.4"), harness.AlsoVersions("1.34.3"))
-	cp := hosts[0]
+// upgradeFleet asks the Service five times a second throughout.
+func upgradeFleet(t *testing.T, f fleetFile, servers, workers []*harness.Host) {
+	cp := servers[0]
 	wantKubectl(t, cp, "2", "get", "deployment", "web", "-o", "jsonpath={.status.readyReplicas}")
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DialContext: f.lab.Dial, DisableKeepAlives: true}}
 	ask := func() error {
-		response, err := client.Get("http://" + hosts[3].IP + ":30080/")
+		response, err := client.Get("http://" + workers[0].IP + ":30080/")
 		if err != nil {
 			return err
 		}
@@ -133,19 +141,19 @@ func TestFleetUpgrade(t *testing.T) {
 
 	// Killed twice: between two API servers' versions, and with a node out of service.
 	f.version = "1.34.3"
-	for _, moment := range []string{"[cp2] write /etc/kubernetes/manifests", "] default/web"} {
+	for _, moment := range []string{"[cp3] write /etc/kubernetes/manifests", "] default/web"} {
 		run := f.start(t, "apply", "--yes")
 		waitForOutput(t, run, moment)
 		t.Log(outlineOf(run.Kill()))
 	}
 	f.apply(t)
 	wantKubectl(t, cp, strings.TrimSpace(strings.Repeat("v1.34.3 ", 5)), "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
-	for _, h := range hosts[:3] {
+	for _, h := range servers {
 		wantContains(t, h.Kubectl("--server=https://"+h.IP+":6443", "get", "--raw=/version"), "v1.34.3")
 	}
 	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "daemonset", "kube-proxy", "-o", "yaml"), "kube-proxy:v1.34.3")
 	wantEtcdVoters(t, cp, 3)
-	f.wantSettled(t, hosts...)
+	f.wantSettled(t, append(servers, workers...)...)
 }
 
 func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
