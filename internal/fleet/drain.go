@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -23,7 +22,6 @@ const (
 	annotationCordoned = "slipway/cordoned"
 	unmanagedFinding   = "UnmanagedPod"
 	evictionPause      = 500 * time.Millisecond
-	readyPatience      = 4 * time.Minute
 )
 
 // nodeName is that of the Node that a step drains.
@@ -170,55 +168,4 @@ func evictOne(ctx context.Context, api *kube.Client, pod corev1.Pod) (reason str
 		return cause.Message
 	}
 	return err.Error()
-}
-
-// returnToService waits until a node is Ready, with the goal's kubelet if the step brought that, and lifts our cordon.
-// A node that was only waiting for a pod network before is not asked for more.
-func (e *execution) returnToService(ctx context.Context, step Step) error {
-	api, name := e.cluster.api, step.host.facts.Name
-	e.note(step, "waiting until the node is Ready")
-	err := kube.Until(ctx, readyPatience, func(ctx context.Context) error {
-		node, err := kube.Get[corev1.Node](ctx, api, kube.Nodes.Named(name))
-		switch {
-		case err != nil:
-			return err
-		case step.Action == Kubelet && differ(node.Status.NodeInfo.KubeletVersion, e.goal.version):
-			return fmt.Errorf("its kubelet last reported as %s", node.Status.NodeInfo.KubeletVersion)
-		case isReady(node), !isReady(e.nodeNamed(name)) && strings.Contains(readiness(node).Message, "NetworkPluginNotReady"):
-			return nil
-		}
-		return errors.New(readiness(node).Message)
-	})
-	if err != nil && ctx.Err() == nil {
-		return finding.Errorf("NodeNotReady", "the node is not Ready after %s, and takes no new pods", readyPatience).Quoting(err.Error()).
-			Next("see `slipway doctor -f %s`; then run the same command again", e.file.Name)
-	}
-	if step.host.ControlPlane() && step.Action != Configure {
-		if err := e.awaitSteadyServer(ctx, step); err != nil {
-			return err
-		}
-	}
-	return editNode(ctx, api, name, uncordon)
-}
-
-// awaitSteadyServer outwaits a new kubelet, which reports Ready first and may replace the static pods a moment later.
-func (e *execution) awaitSteadyServer(ctx context.Context, step Step) error {
-	const steady = 8 * time.Second
-	e.note(step, "waiting until its API server stays ready")
-	server, since := e.cluster.api.At("https://"+e.endpoint(step.host)), time.Now()
-	err := kube.Until(ctx, readyPatience, func(ctx context.Context) error {
-		if _, err := server.Raw(ctx, "/readyz"); err != nil {
-			since = time.Now()
-			return err
-		}
-		if time.Since(since) < steady {
-			return errors.New("it is ready only now and then")
-		}
-		return nil
-	})
-	if err != nil && ctx.Err() == nil {
-		return finding.Errorf("ComponentHealth", "its API server is not ready after %s", readyPatience).Quoting(err.Error()).
-			Next("see `slipway doctor -f %s`; then run the same command again", e.file.Name)
-	}
-	return err
 }

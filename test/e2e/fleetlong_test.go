@@ -45,12 +45,11 @@ func TestFleetFromBareHosts(t *testing.T) {
 func TestFleetUpgradeAfterALoss(t *testing.T) {
 	lab := harness.New(t)
 	// These have both versions' images already, which saves minutes.
-	stocked := lab.Hosts([]string{"cp2", "cp3", "cp4"}, harness.SSH(), harness.Version("1.33.4"), harness.AlsoVersions("1.34.3"))
-	bare := lab.Hosts([]string{"cp1", "w1", "w2"}, harness.Bare())
-	cp1, cp2, cp4, w1 := bare[0], stocked[0], stocked[2], bare[1]
+	stocked := lab.Hosts([]string{"cp1", "cp2", "cp3", "cp4", "w1"}, harness.SSH(), harness.Version("1.33.4"), harness.AlsoVersions("1.34.3"))
+	cp1, cp2, cp3, cp4, w1, w2 := stocked[0], stocked[1], stocked[2], stocked[3], stocked[4], lab.Host("w2", harness.Bare())
 	f := fleetFile{lab: lab, version: "1.33.4", fleet: "manifests: [web.yaml]\n"}
 	f.write(t, "web.yaml", fleetWeb)
-	f = bigFleet(t, f, []*harness.Host{cp1, cp2, stocked[1], w1, bare[2]})
+	f = bigFleet(t, f, []*harness.Host{cp1, cp2, cp3, w1, w2})
 
 	cp1.Stop()
 	died := time.Now().UTC().Add(time.Second).Format(time.RFC3339)
@@ -75,7 +74,7 @@ func TestFleetUpgradeAfterALoss(t *testing.T) {
 	f.hosts = f.hosts[1:]
 	lab.PodNetwork(cp2)
 	lab.WaitReady(cp2, cp4)
-	upgradeFleet(t, f, stocked, bare[1:])
+	upgradeFleet(t, f, []*harness.Host{cp2, cp3, cp4}, []*harness.Host{w1, w2})
 }
 
 const fleetWeb = `apiVersion: apps/v1
@@ -87,7 +86,7 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
-      terminationGracePeriodSeconds: 4
+      terminationGracePeriodSeconds: 6
       containers:
       - name: main
         image: "` + harness.BusyboxImage + `"
