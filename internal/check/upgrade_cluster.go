@@ -54,6 +54,9 @@ func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, e
 		return s, fmt.Errorf("list the control plane's pods: %w", err)
 	}
 	for _, pod := range pods {
+		if _, listed := s.Versions[release.Kubelet][pod.Spec.NodeName]; !listed {
+			continue // a deleted Node's pods linger for a minute
+		}
 		component := pod.Labels["component"]
 		if s.Versions[component] == nil {
 			s.Versions[component] = map[string]string{}
