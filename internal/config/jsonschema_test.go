@@ -102,6 +102,8 @@ func TestJSONSchemaAgreesWithLoad(t *testing.T) {
 		{V1beta4, "ClusterConfig", "", "kind"},
 		{KubeletAPIVersion, KubeletKind, "logging: {flushFrequency: 0, options: {json: {infoBufferSize: '0'}}}", ""},
 		{SettingsAPIVersion, SettingsKind, "clusterKubeletArgs: [{name: v, value: '2'}]", ""},
+		{SettingsAPIVersion, FleetKind, "rollout: {drainTimeout: 5m}\nhosts: [{address: a, role: worker, ssh: {port: 22}, taints: []}]", ""},
+		{SettingsAPIVersion, FleetKind, "hosts: [{address: a, rol: worker}]", "rol"},
 		{SettingsAPIVersion, SettingsKind, "clusterKubeletArg: []", "clusterKubeletArg"},
 	} {
 		data := []byte("apiVersion: " + c.apiVersion + "\nkind: " + c.kind + "\n" + c.body)
