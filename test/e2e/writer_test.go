@@ -1,0 +1,99 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway/internal/kube"
+	"slipway/test/harness"
+)
+
+// steadyWriter creates ten ConfigMaps a second, each through the first API server that takes it.
+type steadyWriter struct {
+	servers []*kube.Client
+	cancel  func()
+	done    chan struct{}
+
+	// These are the writing goroutine's until done is closed.
+	acknowledged []string
+	// refused counts the writes that no server took.
+	refused int
+	// outages are the gaps of over a second between two acknowledged writes.
+	outages []time.Duration
+}
+
+func startSteadyWriter(t *testing.T, lab *harness.Lab, controlPlanes ...*harness.Host) *steadyWriter {
+	t.Helper()
+	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(controlPlanes[0].ReadFile("/etc/kubernetes/admin.conf")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	config.Dial, config.Timeout = lab.Dial, 2*time.Second
+	client, err := kube.New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	w := &steadyWriter{cancel: cancel, done: make(chan struct{})}
+	for _, cp := range controlPlanes {
+		w.servers = append(w.servers, client.At("https://"+cp.IP+":6443"))
+	}
+	go w.write(ctx)
+	return w
+}
+
+func (w *steadyWriter) write(ctx context.Context) {
+	defer close(w.done)
+	for last := time.Now(); ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		taken := slices.IndexFunc(w.servers, func(server *kube.Client) bool {
+			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("write-", time.Now().UnixNano())}}
+			_, err := kube.Create(context.WithoutCancel(ctx), server, kube.ConfigMaps.In("default"), object)
+			if err == nil {
+				w.acknowledged = append(w.acknowledged, object.Name)
+			}
+			return err == nil
+		})
+		if taken < 0 {
+			w.refused++
+			continue
+		}
+		w.servers = slices.Concat(w.servers[taken:], w.servers[:taken])
+		if gap := time.Since(last); gap > time.Second {
+			w.outages = append(w.outages, gap.Round(100*time.Millisecond))
+		}
+		last = time.Now()
+	}
+}
+
+// finish stops writing, and checks that every server has every acknowledged write.
+func (w *steadyWriter) finish(t *testing.T) {
+	t.Helper()
+	w.cancel()
+	<-w.done
+	t.Logf("%d writes acknowledged and %d refused; outages: %v", len(w.acknowledged), w.refused, w.outages)
+	if len(w.acknowledged) < 20 {
+		t.Errorf("only %d writes were acknowledged", len(w.acknowledged))
+	}
+	for _, server := range w.servers {
+		var stored []corev1.ConfigMap
+		harness.Eventually(t, 30*time.Second, func() (err error) {
+			stored, err = kube.List[corev1.ConfigMap](t.Context(), server, kube.ConfigMaps.In("default"))
+			return err
+		})
+		lost := slices.DeleteFunc(slices.Clone(w.acknowledged), func(name string) bool {
+			return slices.ContainsFunc(stored, func(object corev1.ConfigMap) bool { return object.Name == name })
+		})
+		if len(lost) > 0 {
+			t.Errorf("%s lacks %d acknowledged writes, the first being %s", server.Server(), len(lost), lost[0])
+		}
+	}
+}
