@@ -92,11 +92,6 @@ func bind(address string) error {
 	return open.Close()
 }
 
-// silent is a system.Reporter that prints nothing: the validators return what is wrong as well.
-type silent struct{}
-
-func (silent) Report(string, string, system.ValidationResultType) error { return nil }
-
 func verifySystem(spec system.SysSpec, validators []system.Validator) finding.List {
 	const name = "SystemVerification"
 	var found finding.List

@@ -75,3 +75,8 @@ func portHolder(m *machine, port int) holder {
 	}
 	return holder{}
 }
+
+// silent is a system.Reporter that prints nothing: the validators return what is wrong as well.
+type silent struct{}
+
+func (silent) Report(string, string, system.ValidationResultType) error { return nil }

@@ -183,7 +183,7 @@ func BenchmarkRefusal(b *testing.B) {
 	for name, c := range pastLimits() {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				Load("c.yaml", []byte(c[0]))
+				_, _ = Load("c.yaml", []byte(c[0]))
 			}
 		})
 	}

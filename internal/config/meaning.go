@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
@@ -45,7 +46,7 @@ func dropZeros(settings, known, empty map[string]string) {
 func leaves(document map[string]any, path ...string) map[string]string {
 	found := map[string]string{}
 	for name, value := range document {
-		here := append(path[:len(path):len(path)], name)
+		here := append(slices.Clip(path), name)
 		if fields, isMap := value.(map[string]any); isMap {
 			maps.Copy(found, leaves(fields, here...))
 		} else if text, err := json.Marshal(value); err == nil && value != nil {

@@ -68,7 +68,7 @@ func logFileSince(path string, since time.Time) ([]string, error) {
 // klogTime reads a header such as "E1225 07:12:26.123456", which has no year.
 func klogTime(line string, lastWrite time.Time) (time.Time, bool) {
 	const format = "0102 15:04:05.000000"
-	if len(line) <= len(format) || !strings.Contains("IWEF", line[:1]) {
+	if len(line) <= len(format) || !strings.ContainsAny(line[:1], "IWEF") {
 		return time.Time{}, false
 	}
 	t, err := time.Parse(format, line[1:1+len(format)])
