@@ -265,7 +265,11 @@ func TestCorrectedManifestIsNotBlamedForOldExits(t *testing.T) {
 	n.exited(layout.APIServer, 30*time.Second, badTTL)
 	n.exited(layout.APIServer, 20*time.Second, badTTL)
 	n.manifest(layout.APIServer, 0, "--event-ttl=1h")
-	n.exited(layout.APIServer, -time.Millisecond, badTTL) // the kubelet restarts the old pod once more
+	// The kubelet restarts the old pod once more, just after the manifest has changed.
+	n.exited(layout.APIServer, 0, badTTL)
+	if err := os.Chtimes(n.watcher.Spec.Layout.Manifest(layout.APIServer), time.Time{}, n.containers[0].Created.Add(-time.Millisecond)); err != nil {
+		t.Fatal(err)
+	}
 	done := n.await(layout.APIServer)
 	n.stillWaits(done)
 	n.run(layout.APIServer, 0)
