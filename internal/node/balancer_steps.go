@@ -128,6 +128,9 @@ func (a *applyRun) planBalancer(ctx context.Context, v plan.View) ([]plan.Change
 	}
 	backends := balancerOnDisk(v, a.wanted.Layout).Backends
 	first := len(backends) == 0
+	if first && !a.wanted.ControlPlane && !a.stored.Balanced() { // a dry run, ahead of the control plane that stores the list
+		return []plan.Change{plan.Action{Name: "write " + a.wanted.Layout.Manifest(layout.Balancer)}}, nil
+	}
 	if first {
 		var err error
 		if backends, err = viewBackends(ctx, v); err != nil {
