@@ -59,7 +59,11 @@ func (c *change) resolve(ctx context.Context, dry *session) (err error) {
 		return err
 	}
 	dry.Store = kube.Store{Connect: func() (*kube.Client, error) { return c.reader, nil }, Timeout: readPatience}
-	if c.history, err = readHistory(ctx, c.reader); err != nil {
+	// A balancer that was just replaced cuts its connections.
+	if err := kube.Retry(ctx, readPatience, func(ctx context.Context) (err error) {
+		c.history, err = readHistory(ctx, c.reader)
+		return err
+	}); err != nil {
 		return err
 	}
 	if c.local.Endpoint != nil {

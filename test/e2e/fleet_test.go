@@ -77,10 +77,10 @@ func waitForOutput(t testing.TB, p *harness.Process, text string) {
 	}
 }
 
-// kubeProcesses changes whenever a part of Kubernetes restarts.
+// kubeProcesses changes whenever a part of Kubernetes restarts. It leaves out HAProxy, whose old process ends in its own time.
 func kubeProcesses(hosts ...*harness.Host) (all string) {
 	for _, h := range hosts {
-		all += h.Shell(`grep -lxE 'kubelet|etcd|kube-(apiserver|controller|scheduler)|containerd|haproxy' /proc/[0-9]*/comm 2>/dev/null || true`)
+		all += h.Shell(`grep -lxE 'kubelet|etcd|kube-(apiserver|controller|scheduler)|containerd' /proc/[0-9]*/comm 2>/dev/null || true`)
 	}
 	return all
 }
