@@ -67,8 +67,10 @@ func applyFleet(b *testing.B, lab *harness.Lab, hosts []*harness.Host) cost {
 	}
 	apply := lab.Slipway("apply", "--yes", "-f", file)
 	peak := peakMiB(apply)
-	apply.Succeed()
 	result := apply.Wait()
+	if err := result.Err(); err != nil {
+		b.Fatal(err)
+	}
 	return cost{result.Elapsed.Seconds(), result.CPU.Seconds(), peak}
 }
 
