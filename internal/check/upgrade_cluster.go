@@ -45,7 +45,7 @@ func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, e
 	for _, node := range s.Nodes {
 		s.Versions[release.Kubelet][node.Name] = node.Status.NodeInfo.KubeletVersion
 		at := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP })
-		if isControlPlane(node) && at >= 0 {
+		if render.IsControlPlane(node) && at >= 0 {
 			s.servers[node.Name] = "https://" + net.JoinHostPort(node.Status.Addresses[at].Address, strconv.Itoa(int(port)))
 		}
 	}
@@ -75,11 +75,6 @@ func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, e
 		s.Versions[layout.APIServer][node] = cmp.Or(answer, s.Versions[layout.APIServer][node])
 	}
 	return s, nil
-}
-
-func isControlPlane(node corev1.Node) bool {
-	_, labelled := node.Labels[render.LabelControlPlane]
-	return labelled
 }
 
 func askServers(ctx context.Context, servers map[string]string, patience time.Duration, ask func(ctx context.Context, url string) string) map[string]string {
@@ -142,7 +137,7 @@ func UpgradeCluster(ctx context.Context, client *kube.Client, survey Survey, tar
 func nodeReadiness(nodes []corev1.Node) finding.List {
 	var down []string
 	for _, node := range nodes {
-		if isControlPlane(node) && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		if render.IsControlPlane(node) && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		}) {
 			down = append(down, node.Name)

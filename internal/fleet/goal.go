@@ -11,6 +11,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
 	"slipway/internal/release"
+	"slipway/internal/render"
 )
 
 const (
@@ -250,7 +251,7 @@ func (s *state) refuseUpgrade() (found finding.List) {
 		refuse("go one minor version at a time", "that skips a minor version")
 	case !differ(from, to):
 		return nil
-	case slices.ContainsFunc(s.unlisted(), isControlPlane):
+	case slices.ContainsFunc(s.unlisted(), render.IsControlPlane):
 		refuse("list every control plane", "a control plane that is not in the file would stay behind")
 	case slices.ContainsFunc(s.serving(), (*host).absent):
 		refuse("remove it first, and change the version afterwards", "a control plane is to be removed too")

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/check"
 	"slipway/internal/config"
@@ -203,7 +202,7 @@ func (s *state) backends(hosts []*host) []string {
 		backends = append(backends, s.endpoint(h))
 	}
 	if s.cluster != nil {
-		for _, node := range filter(s.unlisted(), isControlPlane) {
+		for _, node := range filter(s.unlisted(), render.IsControlPlane) {
 			if addresses := addressesOf(&node); len(addresses) > 0 {
 				backends = append(backends, s.atAPIPort(addresses[0]))
 			}
@@ -231,10 +230,6 @@ func addressesOf(node *corev1.Node) []string {
 		}
 	}
 	return addresses
-}
-
-func isControlPlane(node corev1.Node) bool {
-	return metav1.HasLabel(node.ObjectMeta, render.LabelControlPlane)
 }
 
 // readiness is zero for a node that has never reported.

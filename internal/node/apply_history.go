@@ -151,16 +151,12 @@ func (c *change) otherNodes() []corev1.Node {
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(node corev1.Node) bool { return node.Name == c.stored.Node.Name })
 }
 
-func isControlPlane(node corev1.Node) bool {
-	return metav1.HasLabel(node.ObjectMeta, render.LabelControlPlane)
-}
-
 // behind lists the other nodes that have not taken up the config, control planes first.
 func (c *change) behind() []NodeBehind {
 	h, wanted := c.nextHistory(), needsOf(c.shared, c.server(c.shared))
 	controlPlanes, workers := []NodeBehind{}, []NodeBehind{}
 	for _, node := range c.otherNodes() {
-		taken, other := h.taken(node, wanted), NodeBehind{Name: node.Name, ControlPlane: isControlPlane(node)}
+		taken, other := h.taken(node, wanted), NodeBehind{Name: node.Name, ControlPlane: render.IsControlPlane(node)}
 		if other.ControlPlane && taken.ControlPlane != wanted.ControlPlane {
 			other.Reasons = append(other.Reasons, "the control plane's settings")
 		}

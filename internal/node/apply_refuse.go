@@ -145,7 +145,7 @@ func (c *change) refuseMove(ctx context.Context, v plan.View) finding.List {
 	}
 	var others []string
 	for _, node := range c.otherNodes() {
-		if isControlPlane(node) {
+		if render.IsControlPlane(node) {
 			others = append(others, node.Name)
 		}
 	}
@@ -297,7 +297,7 @@ func (c *change) warnOfLimits(v plan.View) {
 		"before another control plane joins, remove that address, or make "+next.Endpoint.AdvertiseAddress+" the source of the route to it")
 	_, encrypted := config.ArgValue(old.Cluster.APIServer.ExtraArgs, encryptionFlag)
 	_, encrypts := config.ArgValue(next.Cluster.APIServer.ExtraArgs, encryptionFlag)
-	warn(!encrypted && encrypts && slices.ContainsFunc(c.otherNodes(), isControlPlane), "apiServer.extraArgs["+encryptionFlag+"]",
+	warn(!encrypted && encrypts && slices.ContainsFunc(c.otherNodes(), render.IsControlPlane), "apiServer.extraArgs["+encryptionFlag+"]",
 		"the other API servers cannot read what this one encrypts until they have the same config",
 		"keep the identity provider first in it until every control plane has run `"+c.Program+" apply`")
 }

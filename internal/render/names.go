@@ -2,6 +2,11 @@
 // the kubelet's files and API objects. It does no I/O.
 package render
 
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
 // Keys of labels, taints and annotations that kubeadm and other tools read.
 const (
 	// LabelControlPlane is also the key of the control plane's taint.
@@ -36,3 +41,8 @@ const (
 	groupBootstrappers = "system:bootstrappers:kubeadm:default-node-token"
 	groupClusterAdmins = "kubeadm:cluster-admins"
 )
+
+// IsControlPlane reports whether init or join has marked the node as one.
+func IsControlPlane(node corev1.Node) bool {
+	return metav1.HasLabel(node.ObjectMeta, LabelControlPlane)
+}
