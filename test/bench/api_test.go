@@ -62,7 +62,7 @@ func (o observer) longestOutage(ctx context.Context) time.Duration {
 // until returns as soon as done does, where harness.Eventually would back off.
 func until(b *testing.B, what string, done func() bool) {
 	b.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); !done(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
 			b.Fatalf("still waiting for %s", what)
 		}

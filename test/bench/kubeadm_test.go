@@ -43,15 +43,20 @@ func writeConfig(cp *harness.Host, more string) {
 
 // timed runs a command that must succeed.
 func timed(host *harness.Host, args ...string) (output string, seconds float64) {
+	began := time.Now()
 	process := host.Start(args...)
-	return process.Succeed(), process.Wait().Elapsed.Seconds()
+	output = process.Succeed()
+	return output, time.Since(began).Seconds()
 }
 
-// joinCommand is the first one that init printed. It is a control plane's after --upload-certs.
-func joinCommand(tool, output string) []string {
-	_, rest, _ := strings.Cut(strings.ReplaceAll(output, "\\\n", ""), tool+" join 192.")
-	line, _, _ := strings.Cut(rest, "\n")
-	return strings.Fields(tool + " join 192." + line)
+// joinCommand is the one that init printed for a control plane, or for a worker.
+func joinCommand(output string, controlPlane bool) []string {
+	for line := range strings.Lines(strings.ReplaceAll(output, "\\\n", "")) {
+		if words := strings.Fields(line); slices.Contains(words, "--token") && slices.Contains(words, "--control-plane") == controlPlane {
+			return words
+		}
+	}
+	return nil
 }
 
 const resolvingPod = `
@@ -103,18 +108,15 @@ func BenchmarkFirstNodes(b *testing.B) {
 		resolved.add(tool, time.Since(began).Seconds())
 
 		began = time.Now()
-		joining := worker.Start(joinCommand(tool, output)...)
+		joining := worker.Start(joinCommand(output, false)...)
 		until(b, "the worker's Node", func() bool { return api.finds("/api/v1/nodes/w1") })
 		joined.add(tool, time.Since(began).Seconds())
 		joining.Succeed()
 	}, initTime, memory, resolved, joined)
 }
 
-const allHealthy = `for url in http://127.0.0.1:2381/health https://127.0.0.1:{6443/readyz,10257/healthz,10259/readyz}; do
-	until curl -fsk -o /dev/null $url; do sleep 0.1; done
-done`
-
 // BenchmarkFloor times what no tool can skip: the kubelet starting the manifests that the tool wrote beforehand.
+// slipway starts it and waits in both cases, since it polls faster.
 func BenchmarkFloor(b *testing.B) {
 	floor := newFigure("the kubelet starting ready-made manifests, until all are healthy", "s", 0)
 	inTurn(b, 3, func(b *testing.B, lab *harness.Lab, tool string) {
@@ -123,7 +125,7 @@ func BenchmarkFloor(b *testing.B) {
 		for _, phase := range [][]string{{"certs", "all"}, {"kubeconfig", "all"}, {"etcd", "local"}, {"control-plane", "all"}} {
 			cp.Run(slices.Concat([]string{tool, "init", "phase"}, phase, []string{"--config", clusterFile})...)
 		}
-		_, seconds := timed(cp, "timeout", "120", "bash", "-ec", tool+" init phase kubelet-start --config "+clusterFile+"\n"+allHealthy)
+		_, seconds := timed(cp, "bash", "-ec", "for phase in kubelet-start wait-control-plane; do slipway init phase $phase --config "+clusterFile+"; done")
 		floor.add(tool, seconds)
 	}, floor)
 }
@@ -135,7 +137,7 @@ func BenchmarkThreeControlPlanes(b *testing.B) {
 		writeConfig(hosts[0], "")
 		output, sum := timed(hosts[0], tool, "init", "--config", clusterFile, "--upload-certs")
 		for _, host := range hosts[1:] {
-			_, seconds := timed(host, joinCommand(tool, output)...)
+			_, seconds := timed(host, joinCommand(output, true)...)
 			sum += seconds
 		}
 		total.add(tool, sum)
