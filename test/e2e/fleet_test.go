@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -25,6 +26,8 @@ type fleetFile struct {
 	// version picks the bundle; none means no bundle. fleet and cluster are more fields of those documents.
 	version, fleet, cluster string
 	hosts                   []string
+	// archive is the bundle as a tar file beside fleet.yaml. Without it the bundle's folder is used.
+	archive string
 }
 
 func fleetLine(h *harness.Host, role string, more ...string) string {
@@ -45,7 +48,7 @@ func (f fleetFile) start(t testing.TB, args ...string) *harness.Process {
 	t.Helper()
 	text := "apiVersion: slipway/v1alpha1\nkind: Fleet\nhosts:\n- " + strings.Join(f.hosts, "\n- ") + "\n" + f.fleet
 	if f.version != "" {
-		text += "bundle: " + f.lab.Bundle(f.version).Dir + "\n"
+		text += "bundle: " + cmp.Or(f.archive, f.lab.Bundle(f.version).Dir) + "\n"
 	}
 	f.write(t, "fleet.yaml", text+"---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nnetworking: {podSubnet: 10.244.0.0/16}\n"+f.cluster+harness.ComponentConfigs)
 	return f.lab.Slipway(append(args, "-f", "fleet.yaml")...)
@@ -155,6 +158,10 @@ func TestFleet(t *testing.T) {
 		return fleetLine(worker, "worker", append(more, "ssh: {user: "+harness.SudoUser+"}")...)
 	}
 	f := fleetFile{lab: lab, version: cp.Version, fleet: "manifests: [things.yaml]\n", hosts: []string{fleetLine(cp, "control-plane"), ""}}
+	f.archive = "k8s.tar"
+	if err := lab.Bundle(f.version).Export(t.Context(), filepath.Join(lab.SSH().Home, f.archive)); err != nil {
+		t.Fatal(err)
+	}
 	f.write(t, "things.yaml", fleetManifests)
 	f.write(t, "fleet.kubeconfig", "the operator's own")
 
