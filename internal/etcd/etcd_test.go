@@ -68,6 +68,17 @@ func TestLearnerIsAddedOnceAndPromotedWhenCaughtUp(t *testing.T) {
 	wantMembers(t, cluster, peer("a"), peer("b"))
 }
 
+func TestLearnerThatWentDownGetsNoVote(t *testing.T) {
+	cluster, client := start(t, "a")
+	cluster.Add(peer("b"), true)
+	cluster.Start(peer("b"), "b")
+	cluster.Kill("b")
+	if err := client.Promote(briefly(t), []string{peer("b")}); err == nil || !strings.Contains(err.Error(), "does not serve clients") {
+		t.Fatalf("got %v, want a refusal", err)
+	}
+	wantMembers(t, cluster, peer("a"), peer("b")+" learner")
+}
+
 func TestSecondLearnerWaitsItsTurn(t *testing.T) {
 	cluster, client := start(t, "a")
 	cluster.Add(peer("b"), true)

@@ -87,6 +87,11 @@ func (c *Client) examine(ctx context.Context, member Member) MemberHealth {
 	return result
 }
 
+// Serves reports whether a member answers clients before ctx ends.
+func (c *Client) Serves(ctx context.Context, member Member) bool {
+	return c.examine(ctx, member).endpoint != ""
+}
+
 // Members returns the plain member list.
 func (h Health) Members() Members {
 	members := make(Members, len(h))

@@ -135,21 +135,39 @@ func (c *Client) AddLearner(ctx context.Context, peerURLs []string, waiting func
 	})
 }
 
-// Promote gives the learner at the peer URLs its vote once it has started and caught up. It tries until ctx ends.
+// AwaitStarted waits until the member at the peer URLs has announced itself to the others.
+func (c *Client) AwaitStarted(ctx context.Context, peerURLs []string) error {
+	return retry(ctx, func() error {
+		_, _, err := c.started(ctx, peerURLs)
+		return err
+	})
+}
+
+func (c *Client) started(ctx context.Context, peerURLs []string) (member Member, via string, err error) {
+	members, via, err := c.list(ctx, true)
+	if err != nil {
+		return member, "", err
+	}
+	member, listed := members.WithPeerURL(peerURLs...)
+	switch {
+	case !listed:
+		err = final{fmt.Errorf("etcd has no member at %v", peerURLs)}
+	case member.Learner && !member.Started():
+		err = fmt.Errorf("the learner at %v has not reached the other members", peerURLs)
+	}
+	return member, via, err
+}
+
+// Promote gives the learner at the peer URLs its vote once it serves clients and has caught up. It tries until ctx ends.
 func (c *Client) Promote(ctx context.Context, peerURLs []string) error {
 	return retry(ctx, func() error {
-		members, via, err := c.list(ctx, true)
-		if err != nil {
+		member, via, err := c.started(ctx, peerURLs)
+		if err != nil || !member.Learner {
 			return err
 		}
-		member, listed := members.WithPeerURL(peerURLs...)
-		switch {
-		case !listed:
-			return final{fmt.Errorf("etcd has no member at %v", peerURLs)}
-		case !member.Learner:
-			return nil
-		case !member.Started():
-			return fmt.Errorf("the learner at %v has not reached the other members", peerURLs)
+		// etcd would promote a learner that caught up and then went down. As the second voter, that one takes the quorum with it.
+		if problem := c.examine(ctx, member).Problem; problem != "" {
+			return fmt.Errorf("the learner at %v does not serve clients: %s", peerURLs, problem)
 		}
 		_, err = ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberPromoteResponse, error) {
 			return pb.NewClusterClient(conn).MemberPromote(ctx, &pb.MemberPromoteRequest{ID: uint64(member.ID)})

@@ -135,9 +135,6 @@ func checkEtcd(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 
 // planEtcdJoin adds this node's member as a learner, then writes the manifest that starts it.
 func planEtcdJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) ([]plan.Change, error) {
-	if spec.ExternalEtcd() {
-		return nil, nil
-	}
 	j, err := newEtcdJoiner(ctx, v, spec, api)
 	if err != nil {
 		return nil, err
@@ -262,25 +259,6 @@ func (j *etcdJoiner) confirm(cluster []render.EtcdMember) plan.Action {
 		}
 		return err
 	}}
-}
-
-// waitEtcdJoined promotes this node's learner once it has started and caught up.
-func waitEtcdJoined(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) error {
-	if spec.ExternalEtcd() {
-		return nil
-	}
-	j, err := newEtcdJoiner(ctx, v, spec, api)
-	if err != nil {
-		return err
-	}
-	limited, cancel := j.patiently(ctx)
-	defer cancel()
-	if err = j.client.Promote(limited, j.self.PeerURLs); err != nil && ctx.Err() == nil {
-		return finding.Errorf("EtcdJoin", "this node's etcd did not become a voting member").Quoting(err.Error()).
-			Next("check that this node and the other control planes reach each other at etcd's peer port (%s), then run the same command again",
-				strings.Join(j.self.PeerURLs, ", "))
-	}
-	return err
 }
 
 // planDropLearner follows a failed join: a learner left behind would block every later one.

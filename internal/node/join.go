@@ -12,6 +12,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/discovery"
+	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
@@ -157,7 +158,8 @@ func (j *joinRun) steps() []plan.Step {
 		{Name: "kubelet-start/files", After: []string{phaseKubeletStart}, Plan: j.withCluster(j.planKubeletFiles)},
 		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: j.withCluster(j.planKubeletRestart)},
 		waits.step(diagnose.Kubelet, phaseKubeletStart),
-		{Name: phaseEtcdJoin, After: []string{waitPhase(diagnose.Kubelet)}, Plan: j.onControlPlane(j.planEtcdJoin), Wait: j.waitEtcdJoined},
+		{Name: phaseEtcdJoin + "/add", After: []string{waitPhase(diagnose.Kubelet)}, Plan: j.joiningEtcd(planEtcdJoin), Wait: j.waitLearner((*etcd.Client).AwaitStarted)},
+		{Name: phaseEtcdJoin + "/promote", After: []string{phaseEtcdJoin}, Plan: j.joiningEtcd(planStalledLearner), Wait: j.waitLearner((*etcd.Client).Promote)},
 		waits.step(layout.Etcd, phaseEtcdJoin),
 	}...)
 	// An API server that finds no etcd exits, and the kubelet then holds it back for ten seconds or more.
@@ -183,7 +185,7 @@ func (j *joinRun) selected(step string) bool {
 		return j.Phase == "" && !j.DryRun
 	case step == "check-etcd":
 		return j.runs(step) && j.selected(phaseEtcdJoin) && j.Phase == "" || j.Phase == step
-	case step == phaseEtcdJoin && j.Phase != "":
+	case plan.Under(step, phaseEtcdJoin) && j.Phase != "":
 		return j.runs(step) || j.runs(phaseOlderEtcdJoin)
 	case plan.Under(step, phaseWaitBootstrap) && j.Phase == phaseKubeletStart:
 		return !j.controlPlane()

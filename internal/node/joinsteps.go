@@ -87,24 +87,34 @@ func (j *joinRun) planEtcdCheck(ctx context.Context, v plan.View, spec *config.S
 	})(ctx, v, spec)
 }
 
-func (j *joinRun) planEtcdJoin(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
-	if !j.joinsEtcd(spec) {
-		return nil, nil
-	}
-	return j.withAdmin(planEtcdJoin)(ctx, v, spec)
+// joiningEtcd is a step that only a new member of the cluster's own etcd has.
+func (j *joinRun) joiningEtcd(planner func(context.Context, plan.View, *config.Spec, *kube.Client) ([]plan.Change, error)) planFunc {
+	return j.onControlPlane(func(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+		if !j.joinsEtcd(spec) || spec.ExternalEtcd() {
+			return nil, nil
+		}
+		return j.withAdmin(planner)(ctx, v, spec)
+	})
 }
 
-func (j *joinRun) waitEtcdJoined(ctx context.Context, v plan.View) error {
-	if !j.controlPlane() || !j.joinsEtcd(j.found.spec) {
+// waitLearner is a wait for this node's new etcd member, if it has one.
+func (j *joinRun) waitLearner(wait learnerWait) func(context.Context, plan.View) error {
+	if !j.controlPlane() {
 		return nil
 	}
-	client, err := j.api()
-	if err != nil {
-		return err
+	return func(ctx context.Context, v plan.View) error {
+		cluster, err := j.cluster(ctx, v)
+		if err != nil || !j.joinsEtcd(cluster.spec) || cluster.spec.ExternalEtcd() {
+			return err
+		}
+		client, err := j.api()
+		if err != nil {
+			return err
+		}
+		return j.waits().watcher(v, cluster.spec).Guard(ctx, func(ctx context.Context) error {
+			return waitLearner(ctx, v, cluster.spec, client, wait)
+		})
 	}
-	return j.waits().watcher(v, j.found.spec).Guard(ctx, func(ctx context.Context) error {
-		return waitEtcdJoined(ctx, v, j.found.spec, client)
-	})
 }
 
 func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
@@ -135,10 +145,7 @@ func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster found
 	if !v.Exists(j.join.CACertPath) || !spec.ControlPlane && v.Wrote(j.join.CACertPath) {
 		changes = append(changes, plan.File{Path: j.join.CACertPath, Content: server.CertificateAuthorityData, Mode: 0o644, Owes: []string{owedKubelet}})
 	}
-	// The kubelet notices a new manifest at once only in a folder that was there when it started.
-	if dir := spec.Layout.ManifestsDir(); !exists(dir) {
-		changes = append(changes, plan.Action{Name: "make " + dir, Do: func(context.Context) error { return atomicfile.PrivateDir(dir) }})
-	}
+	changes = append(changes, planManifestsDir(spec)...)
 	// Windows ignores the mode that the kubelet gives its keys: they get their folder's ACL.
 	if dir := path.Dir(spec.Layout.KubeletClientCert()); spec.Layout.Windows() && !v.Exists(kubeletConf) {
 		changes = append(changes, plan.Action{

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/diagnose"
@@ -40,6 +41,15 @@ func planKubeletFiles(spec *config.Spec) ([]plan.Change, error) {
 	}
 	// Last, because a kubelet whose service keeps retrying starts as soon as this file is there.
 	return append(changes, file(spec.Layout.KubeletConfig(), settings)), nil
+}
+
+// planManifestsDir comes before the kubelet starts, which notices a new manifest at once only in a folder that was there by then.
+func planManifestsDir(spec *config.Spec) []plan.Change {
+	dir := spec.Layout.ManifestsDir()
+	if exists(dir) {
+		return nil
+	}
+	return []plan.Change{plan.Action{Name: "make " + dir, Do: func(context.Context) error { return atomicfile.PrivateDir(dir) }}}
 }
 
 // planKubeletRestart restarts a kubelet that is owed a restart or is not running. So that a cause mended

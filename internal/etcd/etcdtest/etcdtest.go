@@ -169,7 +169,7 @@ func (s *member) MemberAdd(_ context.Context, request *pb.MemberAddRequest) (*pb
 }
 
 func (s *member) MemberPromote(_ context.Context, request *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {
-	if s.behind--; s.behind >= 0 || s.servers[request.ID] == nil {
+	if s.behind--; s.behind >= 0 || s.must(func(m *pb.Member) bool { return m.ID == request.ID }).Name == "" {
 		return nil, rpctypes.ErrGRPCLearnerNotReady
 	}
 	s.must(func(m *pb.Member) bool { return m.ID == request.ID }).IsLearner = false
