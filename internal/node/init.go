@@ -46,6 +46,8 @@ type initRun struct {
 	session *session
 	// built is set on a node that an earlier init finished with another config.
 	built *State
+	// early is set when the kubelet starts while the keys are being made.
+	early bool
 	api   func() (*kube.Client, error)
 }
 
@@ -74,6 +76,7 @@ func Init(ctx context.Context, spec *config.Spec, options InitOptions) (InitResu
 			return i.confirmDone(ctx)
 		}
 	}
+	i.early = i.mayStartKubeletEarly()
 	var result InitResult
 	err = session.run(ctx, plan.Select(i.steps(&result), i.selected))
 	return result, err
@@ -87,10 +90,16 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 		{Name: "preflight/images", After: []string{"preflight/checks"}, Plan: withSpec(spec, planControlPlaneImages)},
 	}
 	steps = append(steps, i.credentialSteps()...)
-	written := []string{stepStartOver, "certs", "kubeconfig"}
+	steps = append(steps, i.earlyKubeletSteps()...)
+	written := []string{stepStartOver, stepEarlyKubelet, "certs", "kubeconfig"}
+	etcdNeeds := written
+	if i.early {
+		// Everything waits for etcd's first election, which takes up to a second. The other keys can be made meanwhile.
+		etcdNeeds = []string{stepEarlyKubelet, "certs/" + pki.EtcdServer, "certs/" + pki.EtcdPeer}
+	}
 	steps = append(steps, []plan.Step{
 		{Name: stepStartOver, After: []string{phasePreflight}, Plan: withSpec(spec, planStartOver)},
-		{Name: "etcd/local", After: written, Plan: i.planEtcd},
+		{Name: "etcd/local", After: etcdNeeds, Plan: i.planEtcd},
 	}...)
 	for _, component := range apiComponents() {
 		steps = append(steps, plan.Step{Name: controlPlanePhase(component), After: written, Plan: withSpec(spec, staticPodPlanner(component))})
@@ -99,9 +108,7 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 	steps = append(steps, []plan.Step{
 		{Name: "kubelet-start/balancer", After: written, Plan: i.planBalancer},
 		{Name: "kubelet-start/files", After: []string{"etcd", "control-plane", phaseKubeletStart}, Plan: i.planKubeletFiles},
-		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
-			return planKubeletRestart(ctx, v, spec, startsKubeletAfresh(i.Phase, i.session))
-		}},
+		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: i.planKubeletRestart},
 	}...)
 	steps = append(steps, waits.steps(phaseKubeletStart)...)
 
@@ -134,26 +141,39 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 	return append(steps, finalStep(steps, func(_ context.Context, v plan.View) ([]plan.Change, error) { return i.planFinish(v, result) }))
 }
 
-// credentialSteps make each key as soon as its CA is there.
+// credentialSteps make each key as soon as its CA is there. The two that the kubelet needs go first: there are more keys than cores.
 func (i *initRun) credentialSteps() []plan.Step {
-	var steps []plan.Step
-	certificate := func(name, after string) {
-		steps = append(steps, plan.Step{Name: "certs/" + name, After: []string{after}, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
+	certificate := func(name string, after ...string) plan.Step {
+		return plan.Step{Name: "certs/" + name, After: after, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
 			return planCertificate(v, i.spec, name)
-		}})
+		}}
+	}
+	kubeconfig := func(file, after string) plan.Step {
+		return plan.Step{Name: "kubeconfig/" + kubeconfigPhase(file), After: []string{after}, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
+			return planKubeconfig(v, i.spec, i.kubeconfigDir(), file)
+		}}
+	}
+	first := "preflight/checks"
+	steps := []plan.Step{certificate(pki.ClusterCA, first), kubeconfig(layout.KubeletConf, "certs/"+pki.ClusterCA)}
+	if i.early {
+		first = stepKubeletConf
 	}
 	for _, cert := range pki.Certificates() {
-		if cert.IsCA() {
-			certificate(cert.Name, "preflight/checks")
-		} else {
-			certificate(cert.Name, "certs/"+cert.Signer)
+		switch {
+		case cert.Name == pki.ClusterCA:
+		case cert.Name == pki.EtcdCA:
+			steps = append(steps, certificate(cert.Name, "preflight/checks"))
+		case cert.IsCA():
+			steps = append(steps, certificate(cert.Name, first))
+		default:
+			steps = append(steps, certificate(cert.Name, first, "certs/"+cert.Signer))
 		}
 	}
-	certificate(pki.ServiceAccountName, "preflight/checks")
-	for _, file := range []string{layout.AdminConf, layout.SuperAdminConf, layout.KubeletConf, layout.ControllerManagerConf, layout.SchedulerConf} {
-		steps = append(steps, plan.Step{Name: "kubeconfig/" + kubeconfigPhase(file), After: []string{"certs/ca"}, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
-			return planKubeconfig(v, i.spec, i.kubeconfigDir(), file)
-		}})
+	steps = append(steps, certificate(pki.ServiceAccountName, first))
+	for _, k := range pki.Kubeconfigs() {
+		if k.File != layout.KubeletConf {
+			steps = append(steps, kubeconfig(k.File, stepKubeletConf))
+		}
 	}
 	return steps
 }
@@ -163,6 +183,10 @@ func (i *initRun) selected(step string) bool {
 	switch step {
 	case stepFinish:
 		return true
+	case stepEarlyKubelet + "/files", stepEarlyKubelet + "/service":
+		return i.early
+	case "kubelet-start/files", "kubelet-start/service":
+		return !i.early && i.runs(step)
 	case stepStartOver:
 		return i.session.resumed() && i.runs("etcd/local") && i.runs(phaseKubeletStart)
 	case stepClusterAdmins:

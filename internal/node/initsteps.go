@@ -72,6 +72,10 @@ func (i *initRun) planKubeletFiles(_ context.Context, v plan.View) ([]plan.Chang
 	return append(planForgetIdentity(v, i.spec, ca), files...), err
 }
 
+func (i *initRun) planKubeletRestart(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	return planKubeletRestart(ctx, v, i.spec, startsKubeletAfresh(i.Phase, i.session))
+}
+
 // planClusterAdmins gives admin.conf its rights, which only super-admin.conf can do.
 func (i *initRun) planClusterAdmins(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	binding := render.ClusterAdminsBinding()[0].(*rbacv1.ClusterRoleBinding)
