@@ -1,110 +1,23 @@
 package check
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"net"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/version"
 
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
-	"slipway/internal/layout"
 	"slipway/internal/release"
 	"slipway/internal/render"
 )
-
-// Survey is what a cluster runs, as far as an upgrade cares.
-type Survey struct {
-	Nodes []corev1.Node
-	// Versions has, for each static pod and the kubelet, its version on each node.
-	Versions map[string]map[string]string
-	// servers has the URL of each node's API server.
-	servers map[string]string
-}
-
-// TakeSurvey asks each API server for its version, since its mirror pod can lag or be missing. port is the usual one of their ports.
-// The version of a server that can be neither asked nor seen is empty.
-func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, error) {
-	s := Survey{Versions: map[string]map[string]string{layout.APIServer: {}, release.Kubelet: {}}, servers: map[string]string{}}
-	var err error
-	if s.Nodes, err = kube.List[corev1.Node](ctx, client, kube.Nodes); err != nil {
-		return s, fmt.Errorf("list the nodes: %w", err)
-	}
-	for _, node := range s.Nodes {
-		s.Versions[release.Kubelet][node.Name] = node.Status.NodeInfo.KubeletVersion
-		at := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP })
-		if render.IsControlPlane(node) && at >= 0 {
-			s.servers[node.Name] = "https://" + net.JoinHostPort(node.Status.Addresses[at].Address, strconv.Itoa(int(port)))
-		}
-	}
-	pods, err := kube.List[corev1.Pod](ctx, client, kube.Pods.System().Labelled("tier=control-plane"))
-	if err != nil {
-		return s, fmt.Errorf("list the control plane's pods: %w", err)
-	}
-	for _, pod := range pods {
-		if _, listed := s.Versions[release.Kubelet][pod.Spec.NodeName]; !listed {
-			continue // a deleted Node's pods linger for a minute
-		}
-		component := pod.Labels["component"]
-		if s.Versions[component] == nil {
-			s.Versions[component] = map[string]string{}
-		}
-		s.Versions[component][pod.Spec.NodeName] = release.TagOf(render.MainContainer(&pod).Image)
-		if endpoint := pod.Annotations[render.AnnotationAPIEndpoint]; endpoint != "" {
-			s.servers[pod.Spec.NodeName] = "https://" + endpoint
-		}
-	}
-	for node, answer := range askServers(ctx, s.servers, 3*time.Second, func(ctx context.Context, url string) string {
-		if info, err := kube.Get[version.Info](ctx, client.At(url), "/version"); err == nil {
-			return info.GitVersion
-		}
-		return ""
-	}) {
-		s.Versions[layout.APIServer][node] = cmp.Or(answer, s.Versions[layout.APIServer][node])
-	}
-	return s, nil
-}
-
-func askServers(ctx context.Context, servers map[string]string, patience time.Duration, ask func(ctx context.Context, url string) string) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	var (
-		mu      sync.Mutex
-		group   sync.WaitGroup
-		answers = map[string]string{}
-	)
-	for node, url := range servers {
-		group.Go(func() {
-			answer := ask(ctx, url)
-			mu.Lock()
-			defer mu.Unlock()
-			answers[node] = answer
-		})
-	}
-	group.Wait()
-	return answers
-}
-
-// Behind names the nodes whose API server is not known to run a version.
-func (s Survey) Behind(version string) []string {
-	servers := s.Versions[layout.APIServer]
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(servers)), func(node string) bool {
-		order, known := release.Compare(servers[node], version)
-		return known && order == 0
-	})
-}
 
 // UpgradeCluster looks ahead at what a target means for the cluster's nodes, workloads and clients.
 func UpgradeCluster(ctx context.Context, client *kube.Client, survey Survey, target release.Release) finding.List {

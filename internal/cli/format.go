@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"text/tabwriter"
 	"text/template"
 
 	"github.com/spf13/cobra"
@@ -171,4 +172,13 @@ func (a *app) printObject(f *outputFormat, object any) error {
 	}
 	a.ui.Printf("%s", data)
 	return nil
+}
+
+// alignColumns lays out rows whose cells have tabs between them.
+func alignColumns(rows []string) string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	_, _ = fmt.Fprintln(table, strings.Join(rows, "\n")) // a Builder never fails
+	_ = table.Flush()
+	return text.String()
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -201,23 +199,6 @@ func (a *app) initFile(f *initFlags) (file *config.File, read finding.List, err 
 	}
 	f.node.override(&file.Init.NodeRegistration, f.ignored)
 	return file, read, nil
-}
-
-// parseGates reads the value of --feature-gates.
-func parseGates(text string) (map[string]bool, error) {
-	var gates map[string]bool
-	for _, setting := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' }) {
-		name, value, _ := strings.Cut(setting, "=")
-		on, err := strconv.ParseBool(strings.TrimSpace(value))
-		if err != nil {
-			return nil, finding.Errorf(config.Invalid, "%q in --feature-gates is not NAME=true or NAME=false", setting)
-		}
-		if gates == nil {
-			gates = map[string]bool{}
-		}
-		gates[strings.TrimSpace(name)] = on
-	}
-	return gates, nil
 }
 
 func refuseWindowsControlPlane() error {

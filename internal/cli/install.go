@@ -58,18 +58,3 @@ func bundleToInstall(source string, stdin io.Reader, dryRun bool) (*bundle.Bundl
 	manifest, err := bundle.ParseManifest(content, "standard input")
 	return &bundle.Bundle{Manifest: manifest}, err
 }
-
-// finishChange ends a command whose changes have been reported one by one.
-func (a *app) finishChange(result any, changed, dryRun bool, err error) error {
-	switch {
-	case err != nil:
-		return err
-	case a.ui.JSON:
-		return a.ui.Result(result)
-	case !changed:
-		a.ui.Printf("There is nothing to change.\n")
-	case dryRun:
-		return a.finishDryRun(result)
-	}
-	return nil
-}

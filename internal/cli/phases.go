@@ -128,18 +128,3 @@ func (p phases) skipped(cmd *cobra.Command, fromFlag, fromFile []string) ([]stri
 	}
 	return paths, nil
 }
-
-// refuseMixed rejects the flags whose setting belongs in the config file, when there is one.
-func refuseMixed(cmd *cobra.Command, settings *pflag.FlagSet) error {
-	var mixed []string
-	settings.VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed {
-			mixed = append(mixed, "--"+flag.Name)
-		}
-	})
-	if file, _ := cmd.Flags().GetString("config"); file == "" || mixed == nil {
-		return nil
-	}
-	return finding.Errorf("", "--config cannot be combined with %s", strings.Join(mixed, ", ")).
-		Next("move those settings into the config file")
-}

@@ -112,3 +112,11 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd.AddCommand(commands...)
 	return cmd
 }
+
+// Commands returns the tree of commands, for describing it. To execute one, use Run.
+func Commands() *cobra.Command {
+	a := &app{name: "slipway", ui: ui.New(strings.NewReader(""), io.Discard, io.Discard)}
+	root := a.rootCommand()
+	root.InitDefaultCompletionCmd()
+	return root
+}

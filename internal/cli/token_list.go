@@ -3,9 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -85,13 +83,4 @@ func tokenTable(tokens []tokenOutput, now time.Time) string {
 		}, "\t"))
 	}
 	return alignColumns(rows)
-}
-
-// alignColumns lays out rows whose cells have tabs between them.
-func alignColumns(rows []string) string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	_, _ = fmt.Fprintln(table, strings.Join(rows, "\n")) // a Builder never fails
-	_ = table.Flush()
-	return text.String()
 }

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
-	"os"
 	"strings"
 	"text/tabwriter"
 
@@ -11,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/config"
-	"slipway/internal/finding"
 	"slipway/internal/node"
 )
 
@@ -86,37 +83,4 @@ func (a *app) printUpgradePlan(plan node.UpgradePlan, unblocked bool) {
 		lead = "Once the errors below are mended"
 	}
 	a.ui.Printf("%s:\n\n\t%s upgrade apply %s\n\n", lead, a.name, plan.Upgrades[len(plan.Upgrades)-1].Version)
-}
-
-func (a *app) upgradeDiffCommand() *cobra.Command {
-	var (
-		f     upgradeFlags
-		lines int
-	)
-	cmd := &cobra.Command{
-		Use:   "diff [VERSION]",
-		Short: "Show what an upgrade would change in this node's manifests",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			upgrade, err := a.loadUpgradeConfig(&f)
-			if err != nil {
-				return err
-			}
-			if !cmd.Flags().Changed("context-lines") {
-				lines = cmp.Or(upgrade.Diff.DiffContextLines, lines)
-			}
-			if lines < 0 {
-				return finding.Errorf("", "a diff cannot have %d lines of context", lines).Next("use 0 or more")
-			}
-			diff, err := node.DiffUpgrade(cmd.Context(), a.upgradeOptions(cmd, &f, config.UpgradeApplyConfiguration{
-				KubernetesVersion: cmp.Or(upgrade.Diff.KubernetesVersion, os.Getenv(config.KubeadmVersionEnv)),
-				Patches:           upgrade.Apply.Patches, EtcdUpgrade: upgrade.Apply.EtcdUpgrade,
-			}, upgrade.Timeouts, args), lines)
-			a.ui.Printf("%s", diff)
-			return err
-		},
-	}
-	cmd.Flags().AddFlagSet(f.only("config kubeconfig patches"))
-	cmd.Flags().IntVarP(&lines, "context-lines", "c", 3, "How many unchanged lines to show around each change")
-	return cmd
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"math"
 	"reflect"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -27,17 +26,6 @@ func shape(node *yaml.Node) string {
 		return "the boolean"
 	}
 	return "the text"
-}
-
-var (
-	secretPath = regexp.MustCompile(`(?i)^(discovery|controlPlane)$|tokens?(\[\d+\])?$|certificateKey|secret|password|header|extraEnvs`)
-	argPath    = regexp.MustCompile(`(?i)args`)
-)
-
-// mayBeSecret reports a value that messages must not show. Of flags, only short numbers and booleans are shown.
-func mayBeSecret(path string, node *yaml.Node) bool {
-	const short = 6
-	return secretPath.MatchString(path) || argPath.MatchString(path) && (node.ShortTag() == "!!str" || len(node.Value) > short)
 }
 
 // untyped reads a node for which there is no type.

@@ -1,20 +1,15 @@
 package config
 
 import (
-	"encoding/hex"
 	"fmt"
 	"net/netip"
-	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	tokenutil "k8s.io/cluster-bootstrap/token/util"
 
 	"slipway/internal/finding"
-	"slipway/internal/release"
 )
 
 // NoAddress names the warning that a control-plane node has no address to advertise.
@@ -109,151 +104,5 @@ func (r report) endpoint(path string, endpoint APIEndpoint, facts Facts) {
 			Next("set %s, or pass --apiserver-advertise-address", path))
 	case addr.IsLoopback() || addr.IsMulticast() || addr.IsLinkLocalUnicast():
 		r.fail(path, is(text, "which the API server cannot publish as its endpoint"), "use an address of this node that is not loopback, link-local or multicast")
-	}
-}
-
-// token never shows the value: a token with one mistake is still mostly a secret.
-func (r report) token(path, token string) {
-	const form = "a token is 6 characters, a dot and 16 more, all lower-case letters or digits; `token generate` prints one"
-	id, secret, dotted := strings.Cut(token, ".")
-	switch {
-	case tokenutil.IsValidBootstrapToken(token):
-	case token == "":
-		r.fail(path, "is missing", "run `token create --print-join-command` on a control-plane node to get one")
-	case !dotted:
-		r.fail(path, "is not a bootstrap token: it has no dot", form)
-	case len(id) != 6 || len(secret) != 16:
-		r.fail(path, fmt.Sprintf("is not a bootstrap token: its parts have %d and %d characters", len(id), len(secret)), form)
-	default:
-		r.fail(path, "is not a bootstrap token: it has a character that is not allowed", form)
-	}
-}
-
-func (t *BootstrapToken) authenticates() bool { return slices.Contains(t.Usages, "authentication") }
-
-func (r report) tokens(tokens []BootstrapToken) {
-	first := map[string]string{}
-	for i, token := range tokens {
-		path := item("bootstrapTokens", i)
-		if token.Token != "" {
-			r.token(path+".token", token.Token)
-			id, _, _ := strings.Cut(token.Token, ".")
-			if other, repeated := first[id]; repeated {
-				r.fail(path+".token", "has the same first part as "+other+", and would replace it", "give each token its own first six characters")
-			}
-			first[id] = path
-		}
-		if token.TTL != nil && token.Expires != nil {
-			r.fail(path+".expires", "is set together with ttl", "keep one of the two")
-		}
-		if token.TTL != nil && token.TTL.Duration < 0 {
-			r.fail(path+".ttl", is(token.TTL.Duration.String(), "which is negative"), "give it a length such as 24h, or 0s for a token that never expires")
-		}
-		for j, usage := range token.Usages {
-			oneOf(r, item(path+".usages", j), usage, "signing", "authentication")
-		}
-		if len(token.Groups) > 0 && !token.authenticates() {
-			r.fail(path+".groups", "is set on a token that cannot authenticate", "add authentication to usages, or remove the groups")
-		}
-		for j, group := range token.Groups {
-			if tokenutil.ValidateBootstrapGroupName(group) != nil {
-				r.fail(item(path+".groups", j), is(group, "which a token cannot be in"), "use a lower-case name that starts with system:bootstrappers:")
-			}
-		}
-	}
-}
-
-func isHex32(text string) bool {
-	raw, err := hex.DecodeString(text)
-	return err == nil && len(raw) == 32
-}
-
-func (r report) certificateKey(path, key string) {
-	if key != "" && !isHex32(key) {
-		r.fail(path, fmt.Sprintf("is not 64 hexadecimal digits (it has %d characters)", len(key)),
-			"use the key that `init phase upload-certs --upload-certs` or `certs certificate-key` prints")
-	}
-}
-
-func (r report) discovery(d Discovery) {
-	const byToken, byFile = "discovery.bootstrapToken", "discovery.file.kubeConfigPath"
-	if (d.BootstrapToken == nil) == (d.File == nil) {
-		r.fail("discovery", "needs exactly one of bootstrapToken and file",
-			"run `token create --print-join-command` on a control-plane node for the token, or name a kubeconfig in file.kubeConfigPath")
-	}
-	if d.TLSBootstrapToken != "" && (d.BootstrapToken == nil || d.BootstrapToken.Token != d.TLSBootstrapToken) {
-		r.token("discovery.tlsBootstrapToken", d.TLSBootstrapToken)
-	}
-	if t := d.BootstrapToken; t != nil {
-		r.token(byToken+".token", t.Token)
-		if t.APIServerEndpoint == "" {
-			r.fail(byToken+".apiServerEndpoint", "is missing", "give the cluster's address as host:port")
-		} else {
-			// A name to dial may be in any case.
-			r.hostPort(byToken+".apiServerEndpoint", strings.ToLower(t.APIServerEndpoint), true)
-		}
-		if len(t.CACertHashes) == 0 && !t.UnsafeSkipCAVerification {
-			r.fail(byToken+".caCertHashes", "is missing, so anyone who has the token could pose as the cluster",
-				"add the hash that `token create --print-join-command` prints (--discovery-token-ca-cert-hash), "+
-					"or accept the risk with unsafeSkipCAVerification (--discovery-token-unsafe-skip-ca-verification)")
-		}
-		for i, hash := range t.CACertHashes {
-			if digits, ok := strings.CutPrefix(strings.ToLower(hash), "sha256:"); !ok || !isHex32(digits) {
-				r.fail(item(byToken+".caCertHashes", i), is(hash, "which is not sha256: and 64 hexadecimal digits"),
-					"copy the whole hash that `token create --print-join-command` prints")
-			}
-		}
-	}
-	if d.File != nil {
-		source := d.File.KubeConfigPath
-		if parsed, err := url.Parse(source); source == "" {
-			r.fail(byFile, "is missing", "name a kubeconfig by its path or its HTTPS URL")
-		} else if strings.Contains(source, "://") && (err != nil || parsed.Scheme != "https" || parsed.Host == "") {
-			source, _, _ = strings.Cut(source, "?")
-			r.fail(byFile, is(source, "which is not an HTTPS URL"), "serve the file over HTTPS, or copy it to this node and give its path")
-		}
-	}
-}
-
-func (r report) caCertPath(path string) {
-	r.absolute("caCertPath", path)
-	if !strings.HasSuffix(path, ".crt") {
-		r.fail("caCertPath", is(path, "which does not end in .crt"), "name the file to which the cluster's CA certificate is written, or remove the key")
-	}
-}
-
-// ignoredByJoin warns of documents that only init reads, unless the file is plainly meant for init too.
-func (r report) ignoredByJoin() {
-	if r.file.source(InitKind) != nil {
-		return
-	}
-	for _, ignored := range []struct{ kind, remedy string }{
-		{ClusterKind, "remove it from this file"},
-		{KubeletKind, "for this node alone, put the settings in a kubeletconfiguration patch and name its folder in patches.directory"},
-		{KubeProxyKind, "change the kube-proxy ConfigMap in kube-system instead"},
-	} {
-		if r.file.source(ignored.kind) != nil {
-			r.about(ignored.kind).warn("", "is ignored by join, which takes it from the cluster", ignored.remedy)
-		}
-	}
-}
-
-// NodeSpecificFlag reports a kubelet flag whose value cannot be right for more than one node.
-func NodeSpecificFlag(name string) bool {
-	return name == "node-ip" || name == "provider-id" || name == "hostname-override"
-}
-
-func (r report) settings(s Settings) {
-	if _, err := release.For(release.Keys{Kubeadm: s.KubeadmVersion}); err != nil {
-		r.fail("kubeadmVersion", "cannot be used: "+err.Error(), "name a kubeadm release, or remove the key to follow kubernetesVersion")
-	}
-	if image := s.LoadBalancerImage; image != "" && !IsImageName(image) {
-		r.fail("loadBalancerImage", is(image, "which is not an image's name"), "write one such as "+DefaultBalancerImage)
-	}
-	r.args("clusterKubeletArgs", s.ClusterKubeletArgs)
-	for _, arg := range s.ClusterKubeletArgs {
-		if NodeSpecificFlag(arg.Name) {
-			r.fail(item("clusterKubeletArgs", arg.Name), "differs from node to node", "move it to each node's nodeRegistration.kubeletExtraArgs")
-		}
 	}
 }

@@ -71,14 +71,6 @@ func (a *app) printInitResult(spec *config.Spec, f *initFlags, options node.Opti
 	return nil
 }
 
-func (a *app) finishDryRun(result any) error {
-	if a.ui.JSON {
-		return a.ui.Result(result)
-	}
-	a.ui.Printf("\nThis was a dry run: nothing was changed.\n")
-	return nil
-}
-
 func (a *app) addJoinCommands(out *initOutput, spec *config.Spec, result node.InitResult) error {
 	kubeconfig, err := kube.LoadKubeconfig(out.Kubeconfig)
 	if err != nil {

@@ -2,7 +2,8 @@ package cli
 
 import (
 	"cmp"
-	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -48,34 +49,6 @@ func (a *app) options(cmd *cobra.Command, f *runFlags, declared phases, phase st
 	return withCrashPoint(options), err
 }
 
-// report shows one of the runner's events.
-func (a *app) report(event plan.Event, dryRun bool) {
-	switch event.Kind {
-	case plan.Changed:
-		a.ui.Change(event.Step, event.Text, event.Diff, dryRun)
-	case plan.Noted:
-		a.ui.Progress(event.Step, event.Text)
-	case plan.Warned:
-		a.ui.Findings(event.Finding)
-	case plan.Finished:
-		a.ui.StepDone(event.Step, event.Elapsed)
-	}
-}
-
-// printTimings lists the steps that took a noticeable time, in the order in which they started.
-func (a *app) printTimings(f *runFlags) {
-	if !f.timings || len(f.finished) == 0 {
-		return
-	}
-	slices.SortFunc(f.finished, func(x, y plan.Event) int { return x.Started.Compare(y.Started) })
-	a.ui.Notef("%8s %8s  %s", "START", "TOOK", "STEP")
-	for _, step := range f.finished {
-		if step.Elapsed.Seconds() >= 0.01 {
-			a.ui.Notef("%7.2fs %7.2fs  %s", step.Started.Sub(f.finished[0].Started).Seconds(), step.Elapsed.Seconds(), step.Step)
-		}
-	}
-}
-
 // nodeFlags are the flags that may override a config file's nodeRegistration.
 type nodeFlags struct{ name, criSocket, output string }
 
@@ -91,15 +64,6 @@ func (f *nodeFlags) override(registration *config.NodeRegistrationOptions, ignor
 	registration.Name = cmp.Or(f.name, registration.Name)
 	registration.CRISocket = cmp.Or(f.criSocket, registration.CRISocket)
 	registration.IgnorePreflightErrors = append(registration.IgnorePreflightErrors, ignored...)
-}
-
-// useOutput switches to JSON events when --output asks for them.
-func (a *app) useOutput(format string) error {
-	if format != "text" && format != "json" {
-		return finding.Errorf("", "--output %q is not a format of this command", format).Next("use text or json")
-	}
-	a.ui.JSON = format == "json"
-	return nil
 }
 
 // controlPlaneFlags are the settings that init and join share.
@@ -120,4 +84,36 @@ func patchesIn(dir string) *config.Patches {
 		return nil
 	}
 	return &config.Patches{Directory: dir}
+}
+
+// parseGates reads the value of --feature-gates.
+func parseGates(text string) (map[string]bool, error) {
+	var gates map[string]bool
+	for _, setting := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' }) {
+		name, value, _ := strings.Cut(setting, "=")
+		on, err := strconv.ParseBool(strings.TrimSpace(value))
+		if err != nil {
+			return nil, finding.Errorf(config.Invalid, "%q in --feature-gates is not NAME=true or NAME=false", setting)
+		}
+		if gates == nil {
+			gates = map[string]bool{}
+		}
+		gates[strings.TrimSpace(name)] = on
+	}
+	return gates, nil
+}
+
+// refuseMixed rejects the flags whose setting belongs in the config file, when there is one.
+func refuseMixed(cmd *cobra.Command, settings *pflag.FlagSet) error {
+	var mixed []string
+	settings.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			mixed = append(mixed, "--"+flag.Name)
+		}
+	})
+	if file, _ := cmd.Flags().GetString("config"); file == "" || mixed == nil {
+		return nil
+	}
+	return finding.Errorf("", "--config cannot be combined with %s", strings.Join(mixed, ", ")).
+		Next("move those settings into the config file")
 }

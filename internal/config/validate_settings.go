@@ -1,0 +1,25 @@
+package config
+
+import (
+	"slipway/internal/release"
+)
+
+// NodeSpecificFlag reports a kubelet flag whose value cannot be right for more than one node.
+func NodeSpecificFlag(name string) bool {
+	return name == "node-ip" || name == "provider-id" || name == "hostname-override"
+}
+
+func (r report) settings(s Settings) {
+	if _, err := release.For(release.Keys{Kubeadm: s.KubeadmVersion}); err != nil {
+		r.fail("kubeadmVersion", "cannot be used: "+err.Error(), "name a kubeadm release, or remove the key to follow kubernetesVersion")
+	}
+	if image := s.LoadBalancerImage; image != "" && !IsImageName(image) {
+		r.fail("loadBalancerImage", is(image, "which is not an image's name"), "write one such as "+DefaultBalancerImage)
+	}
+	r.args("clusterKubeletArgs", s.ClusterKubeletArgs)
+	for _, arg := range s.ClusterKubeletArgs {
+		if NodeSpecificFlag(arg.Name) {
+			r.fail(item("clusterKubeletArgs", arg.Name), "differs from node to node", "move it to each node's nodeRegistration.kubeletExtraArgs")
+		}
+	}
+}
