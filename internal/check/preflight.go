@@ -11,7 +11,6 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/release"
@@ -75,9 +74,6 @@ func run(ctx context.Context, groups ...[]probe) finding.List {
 	running.Wait()
 	return slices.Concat(results...)
 }
-
-// Privileged is the IsPrivilegedUser check alone. Init and Join include it.
-func Privileged() finding.List { return host.Privileged() }
 
 // Init examines the first node of a cluster. Config is a separate call.
 func Init(ctx context.Context, spec *config.Spec, own Own) finding.List {

@@ -10,7 +10,6 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/node"
-	"slipway/internal/plan"
 )
 
 // changeFlags are the flags of apply, of which diff takes those that choose what is wanted.
@@ -24,8 +23,8 @@ type changeFlags struct {
 
 func (f *changeFlags) declare(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.file, "file", "f", "", "The config file; without one, the config that the cluster stores")
-	flags.StringVarP(&f.output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
-	flags.StringSliceVar(&f.ignored, "ignore-preflight-errors", nil, "Treat the errors of these checks, or of 'all', as warnings")
+	declareEventOutput(flags, &f.output)
+	declareIgnored(flags, &f.ignored)
 	declareAcceptKeys(flags, &f.acceptKeys)
 }
 
@@ -57,7 +56,7 @@ func (a *app) applyCommand() *cobra.Command {
 	f.declare(cmd.Flags())
 	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
 	cmd.Flags().BoolVar(&discard, node.DiscardEditsFlag, false, "Overwrite hand edits to the manifests, the kubelet's config and the certificates")
-	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "Print what would change, and change nothing")
+	declareDryRun(cmd.Flags(), &f.dryRun)
 	return cmd
 }
 
@@ -82,10 +81,10 @@ func (a *app) applyToNode(ctx context.Context, f *changeFlags, file *config.File
 func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File) (node.ApplyResult, error) {
 	a.warnOfExpiry()
 	options := node.ApplyOptions{
-		Options: withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: func(event plan.Event) { a.report(event, false) }}),
+		Options: withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(false)}),
 		Ignored: f.ignored,
 		Edits:   f.edits,
-		Preview: func(event plan.Event) { a.report(event, true) },
+		Preview: a.reporter(true),
 		Confirm: func(planned node.ApplyResult) error {
 			a.printRestarts(planned)
 			if !f.yes && !a.ui.Confirm("Make these changes?") {

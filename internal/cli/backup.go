@@ -9,7 +9,6 @@ import (
 
 	"slipway/internal/backup"
 	"slipway/internal/node"
-	"slipway/internal/plan"
 )
 
 const passphraseFlag = "passphrase-file"
@@ -38,7 +37,7 @@ func (a *app) backupCommand() *cobra.Command {
 				return err
 			}
 			a.warnOfExpiry()
-			options.Options = node.Options{Program: a.name, Report: func(event plan.Event) { a.report(event, false) }}
+			options.Options = node.Options{Program: a.name, Report: a.reporter(false)}
 			manifest, err := node.Backup(cmd.Context(), args[0], options)
 			if err != nil {
 				return err
@@ -52,7 +51,7 @@ func (a *app) backupCommand() *cobra.Command {
 	flags.StringVar(&keys.PassphraseFile, passphraseFlag, "", "Encrypt with the passphrase in this file")
 	flags.BoolVar(&overwrite, "overwrite", false, "Replace FILE if it exists, once the new backup is complete")
 	flags.BoolVar(&options.WithoutSnapshot, "without-snapshot", false, "Leave out the data of an external etcd")
-	flags.StringVarP(&output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+	declareEventOutput(flags, &output)
 	cmd.MarkFlagsMutuallyExclusive(passphraseFlag, "recipient")
 	cmd.MarkFlagsMutuallyExclusive(passphraseFlag, "recipients-file")
 	return cmd

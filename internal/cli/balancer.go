@@ -6,7 +6,6 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/node"
-	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -32,7 +31,7 @@ controlPlaneEndpoint is ` + config.BalancerEndpoint + `. Run it on each node aft
 			if options.Image != "" && !config.IsImageName(options.Image) {
 				return finding.Errorf("", "--image %q is not an image's name", options.Image).Next("write one such as %s", config.DefaultBalancerImage)
 			}
-			options.Report = func(event plan.Event) { a.report(event, options.DryRun) }
+			options.Report = a.reporter(options.DryRun)
 			result, err := node.SetBalancer(cmd.Context(), options)
 			return a.finishChange(result, result.Changed, options.DryRun, err)
 		},
@@ -41,7 +40,7 @@ controlPlaneEndpoint is ` + config.BalancerEndpoint + `. Run it on each node aft
 	flags.StringVar(&backends, "backends", "", "The API servers, as IP:PORT,... (default: the list that the cluster stores)")
 	flags.StringVar(&options.Image, "image", "", "The HAProxy image (default: the one that this node runs, or else the cluster's)")
 	flags.BoolVar(&options.Store, "store", false, "On a control plane, make --backends the cluster's list too")
-	flags.BoolVar(&options.DryRun, "dry-run", false, "Print what would change, and change nothing")
-	flags.StringVarP(&output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+	declareDryRun(flags, &options.DryRun)
+	declareEventOutput(flags, &output)
 	return group("balancer", "Manage the load balancer through which this node reaches the API", set)
 }

@@ -15,7 +15,6 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/pki"
-	"slipway/internal/plan"
 )
 
 func (a *app) certsCommand() *cobra.Command {
@@ -67,8 +66,6 @@ func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (node.Inventory, 
 	return node.NewInventory(cluster, f.certDir), nil
 }
 
-func (a *app) reportProgress(event plan.Event) { a.report(event, false) }
-
 func (a *app) generateCSRCommand() *cobra.Command {
 	var configPath, certDir, kubeconfigDir string
 	cmd := &cobra.Command{
@@ -82,7 +79,7 @@ func (a *app) generateCSRCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return node.GenerateRequests(cmd.Context(), spec, cmp.Or(kubeconfigDir, spec.Layout.KubernetesDir()), a.reportProgress)
+			return node.GenerateRequests(cmd.Context(), spec, cmp.Or(kubeconfigDir, spec.Layout.KubernetesDir()), a.reporter(false))
 		},
 	}
 	cmd.Flags().StringVar(&configPath, "config", "", "Take names and addresses from this config file")

@@ -69,7 +69,7 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 		defer release()
 	}
 
-	renewal.Options = node.Options{Program: a.name, Report: a.reportProgress}
+	renewal.Options = node.Options{Program: a.name, Report: a.reporter(false)}
 	renewed, err := renewal.Run(ctx)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 
 func (a *app) autoRenewCommand() *cobra.Command {
 	var f inventoryFlags
-	options := node.Options{Program: a.name, Report: a.reportProgress}
+	options := node.Options{Program: a.name, Report: a.reporter(false)}
 	enable := &cobra.Command{
 		Use: "enable", Short: "Install a systemd timer that renews this node's certificates ahead of expiry", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -104,9 +104,6 @@ func (a *app) migrateCommand() *cobra.Command {
 				return finding.Errorf("", "there is no file to convert").Next("name it with --old-config")
 			}
 			file, findings := readConfig(from)
-			if file == nil {
-				return findings
-			}
 			findings = append(findings, valueFindings(file, a.offlineFacts(cmd.Context(), file))...)
 			if err := a.judge(without(findings, config.DeprecatedAPI)); err != nil {
 				return err

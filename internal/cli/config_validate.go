@@ -30,9 +30,6 @@ func (a *app) validateCommand() *cobra.Command {
 				return finding.Errorf("", "there is no file to check").Next("name it with --config")
 			}
 			file, findings := readConfig(path)
-			if file == nil {
-				return findings
-			}
 			facts := a.offlineFacts(cmd.Context(), file)
 			findings = slices.Concat(findings, valueFindings(file, facts), phaseFindings(cmd, file))
 			findings = append(findings, notYetRefused(componentFindings(file, facts), findings)...)
@@ -76,7 +73,7 @@ func valueFindings(file *config.File, facts config.Facts) finding.List {
 		all = append(all, findings...)
 	}
 	if file.Upgrade != nil {
-		_, findings := file.UpgradeConfig(facts)
+		_, findings := file.UpgradeConfig()
 		all = append(all, findings...)
 	}
 	return all

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway/internal/check"
 	"slipway/internal/doctor"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/node"
 	"slipway/internal/ui"
 )
@@ -79,7 +79,7 @@ func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Stat
 	if options.file != "" {
 		return a.examineFleet(ctx, options)
 	}
-	if err := check.Privileged().Err(); err != nil {
+	if err := host.Privileged().Err(); err != nil {
 		return "", err
 	}
 	found, err := node.Inspect(ctx, a.name, options.kubeconfig)

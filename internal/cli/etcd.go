@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/node"
 )
 
@@ -22,7 +22,7 @@ func (a *app) etcdCommand() *cobra.Command {
 
 // openEtcd needs no API server, which is often down when etcd is unwell.
 func (a *app) openEtcd(ctx context.Context) (*config.Spec, *etcd.Client, etcd.Health, error) {
-	if err := check.Privileged().Err(); err != nil {
+	if err := host.Privileged().Err(); err != nil {
 		return nil, nil, nil, err
 	}
 	found, err := node.Inspect(ctx, a.name, "")

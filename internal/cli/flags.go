@@ -14,7 +14,20 @@ import (
 	"slipway/internal/plan"
 )
 
-// runFlags are those of every command that changes a node through the runner.
+func declareDryRun(flags *pflag.FlagSet, dryRun *bool) {
+	flags.BoolVar(dryRun, "dry-run", false, "Print what would change, and change nothing")
+}
+
+func declareIgnored(flags *pflag.FlagSet, names *[]string) {
+	flags.StringSliceVar(names, "ignore-preflight-errors", nil, "Treat the errors of these checks, or of 'all', as warnings")
+}
+
+// declareEventOutput adds the flag whose value goes to useOutput.
+func declareEventOutput(flags *pflag.FlagSet, format *string) {
+	flags.StringVarP(format, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+}
+
+// runFlags are those of every command that has phases.
 type runFlags struct {
 	config     string
 	dryRun     bool
@@ -27,9 +40,9 @@ type runFlags struct {
 
 func (f *runFlags) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config, "config", "", "Read settings from this config file")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "Print what would change, and change nothing")
+	declareDryRun(flags, &f.dryRun)
 	flags.StringSliceVar(&f.skipPhases, "skip-phases", nil, "Leave out these phases")
-	flags.StringSliceVar(&f.ignored, "ignore-preflight-errors", nil, "Treat the errors of these checks, or of 'all', as warnings")
+	declareIgnored(flags, &f.ignored)
 	flags.BoolVar(&f.timings, "timings", false, "Print where the time went")
 }
 
@@ -40,11 +53,12 @@ func (a *app) options(cmd *cobra.Command, f *runFlags, declared phases, phase st
 	}
 	skipped, err := declared.skipped(cmd, f.skipPhases, skipPhases)
 	options := node.Options{Program: a.name, DryRun: dryRun, Phase: phase, SkipPhases: skipped}
+	report := a.reporter(dryRun)
 	options.Report = func(event plan.Event) {
 		if event.Kind == plan.Finished {
 			f.finished = append(f.finished, event)
 		}
-		a.report(event, dryRun)
+		report(event)
 	}
 	return withCrashPoint(options), err
 }
@@ -55,7 +69,7 @@ type nodeFlags struct{ name, criSocket, output string }
 func (f *nodeFlags) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "node-name", "", "Register the node under this name, not its host name")
 	flags.StringVar(&f.criSocket, "cri-socket", "", criSocketUsage)
-	flags.StringVarP(&f.output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+	declareEventOutput(flags, &f.output)
 }
 
 const criSocketUsage = "The container runtime's socket; needed only when the host has several, or one in an unusual place"

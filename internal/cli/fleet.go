@@ -18,7 +18,6 @@ import (
 	"slipway/internal/fleet"
 	"slipway/internal/fleet/task"
 	"slipway/internal/node"
-	"slipway/internal/plan"
 	"slipway/internal/remote"
 	"slipway/internal/ui"
 )
@@ -150,7 +149,7 @@ func (a *app) fleetTaskCommand() *cobra.Command {
 			// When the operator's end goes away, the task is finished all the same.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			a.ui.JSON = true
-			result, err := task.Serve(cmd.Context(), cmd.InOrStdin(), node.Options{Program: a.name, Report: func(event plan.Event) { a.report(event, false) }})
+			result, err := task.Serve(cmd.Context(), cmd.InOrStdin(), node.Options{Program: a.name, Report: a.reporter(false)})
 			if err != nil {
 				return err
 			}

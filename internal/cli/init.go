@@ -99,7 +99,7 @@ func (f *initFlags) declare() *pflag.FlagSet {
 	f.settings.StringVar(&f.cluster.Networking.ServiceSubnet, "service-cidr", config.DefaultServiceSubnet, "The range of Services' addresses")
 	f.settings.StringVar(&f.cluster.Networking.DNSDomain, "service-dns-domain", config.DefaultDNSDomain, "The domain of Services' names")
 	f.settings.StringVar(&f.token, "token", "", "The bootstrap token to create, in the form [a-z0-9]{6}.[a-z0-9]{16}; by default a random one")
-	f.settings.DurationVar(&f.tokenTTL, "token-ttl", 24*time.Hour, "How long the token lasts; 0 is for ever")
+	f.settings.DurationVar(&f.tokenTTL, "token-ttl", config.DefaultTokenTTL, "How long the token lasts; 0 is for ever")
 
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.AddFlagSet(f.settings)

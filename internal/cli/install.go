@@ -8,7 +8,6 @@ import (
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
 	"slipway/internal/install"
-	"slipway/internal/plan"
 )
 
 func (a *app) installCommand() *cobra.Command {
@@ -29,7 +28,7 @@ and so is a container runtime that something else installed. A kubelet that is r
 			if err != nil {
 				return err
 			}
-			options.Report = func(event plan.Event) { a.report(event, options.DryRun) }
+			options.Report = a.reporter(options.DryRun)
 			result, err := install.Run(cmd.Context(), from, options)
 			return a.finishChange(result, len(result.Changes) > 0, options.DryRun, err)
 		},
@@ -39,8 +38,8 @@ and so is a container runtime that something else installed. A kubelet that is r
 	flags.BoolVar(&options.ControlPlane, "control-plane", false, "Add the control plane's images and kubectl")
 	flags.BoolVar(&options.IPv6, "ipv6", false, "Turn on IPv6 forwarding too")
 	flags.StringSliceVar(&options.Parts, "only", nil, "Install only these of runtime, images and kubelet")
-	flags.BoolVar(&options.DryRun, "dry-run", false, "Print what would change, and change nothing")
-	flags.StringVarP(&output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+	declareDryRun(flags, &options.DryRun)
+	declareEventOutput(flags, &output)
 	return cmd
 }
 

@@ -23,7 +23,7 @@ func (a *app) tolerate(findings finding.List, ignored []string) finding.List {
 	return findings
 }
 
-// readConfig leaves every finding as severe as the file's reader made it.
+// readConfig leaves every finding as severe as the file's reader made it. The file is never nil.
 func readConfig(path string) (*config.File, finding.List) {
 	if path == "" {
 		return &config.File{}, nil

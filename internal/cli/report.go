@@ -16,17 +16,19 @@ func (a *app) useOutput(format string) error {
 	return nil
 }
 
-// report shows one of the runner's events.
-func (a *app) report(event plan.Event, dryRun bool) {
-	switch event.Kind {
-	case plan.Changed:
-		a.ui.Change(event.Step, event.Text, event.Diff, dryRun)
-	case plan.Noted:
-		a.ui.Progress(event.Step, event.Text)
-	case plan.Warned:
-		a.ui.Findings(event.Finding)
-	case plan.Finished:
-		a.ui.StepDone(event.Step, event.Elapsed)
+// reporter shows the runner's events.
+func (a *app) reporter(dryRun bool) func(plan.Event) {
+	return func(event plan.Event) {
+		switch event.Kind {
+		case plan.Changed:
+			a.ui.Change(event.Step, event.Text, event.Diff, dryRun)
+		case plan.Noted:
+			a.ui.Progress(event.Step, event.Text)
+		case plan.Warned:
+			a.ui.Findings(event.Finding)
+		case plan.Finished:
+			a.ui.StepDone(event.Step, event.Elapsed)
+		}
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 	"slipway/internal/backup"
 	"slipway/internal/finding"
 	"slipway/internal/node"
-	"slipway/internal/plan"
 )
 
 type restoreFlags struct {
@@ -37,9 +36,9 @@ func (a *app) restoreCommand() *cobra.Command {
 	flags.StringVar(&f.address, "apiserver-advertise-address", "", "The address of this node's API server; by default the backup's if this host has it, else that of the default route")
 	flags.StringArrayVarP(&f.keys.IdentityFiles, "identity", "i", nil, "Decrypt with the age or SSH private key in this file; may be repeated")
 	flags.StringVar(&f.keys.PassphraseFile, passphraseFlag, "", "Decrypt with the passphrase in this file")
-	flags.StringSliceVar(&f.ignored, "ignore-preflight-errors", nil, "Treat the errors of these checks, or of 'all', as warnings")
+	declareIgnored(flags, &f.ignored)
 	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "Print what would change, and change nothing")
+	declareDryRun(flags, &f.dryRun)
 	flags.BoolVar(&f.verifyOnly, "verify-only", false, "Only check the backup and say what it holds; this works on any machine")
 	return cmd
 }
@@ -62,7 +61,7 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 		}
 	}
 	result, err := node.Restore(ctx, archive, node.RestoreOptions{
-		Options:  withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: func(event plan.Event) { a.report(event, f.dryRun) }}),
+		Options:  withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(f.dryRun)}),
 		NodeName: f.name, Address: f.address, CRISocket: f.criSocket, Ignored: f.ignored,
 		Confirm: func(planned node.RestoreResult) error {
 			if f.yes || a.ui.Confirm(restoreQuestion(planned, time.Since(archive.Created))) {

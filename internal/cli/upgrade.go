@@ -35,7 +35,7 @@ func (f *upgradeFlags) flagSet() *pflag.FlagSet {
 	f.declare(flags)
 	flags.StringVar(&f.kubeconfig, "kubeconfig", host.Layout().Kubeconfig(layout.AdminConf), "The kubeconfig with which to reach the cluster; a worker uses the kubelet's")
 	flags.StringVar(&f.patches, "patches", "", "A folder of patches, in place of those that this node has so far")
-	flags.StringVarP(&f.output, "output", "o", "text", "Print 'text', or 'json' events, one on each line")
+	declareEventOutput(flags, &f.output)
 	flags.BoolVar(&f.etcd, "etcd-upgrade", true, "Upgrade the local etcd too")
 	flags.BoolVar(&f.renew, "certificate-renewal", true, "Renew the control plane's certificates on the way")
 	flags.BoolVar(&f.discard, node.DiscardEditsFlag, false, "Overwrite hand edits to the manifests and the kubelet's config; the old files are saved")
@@ -76,7 +76,7 @@ func (a *app) loadUpgradeConfig(f *upgradeFlags) (config.UpgradeConfiguration, e
 	} else if err := file.Require(config.UpgradeKind); err != nil {
 		return config.UpgradeConfiguration{}, err
 	}
-	upgrade, findings := file.UpgradeConfig(config.Facts{})
+	upgrade, findings := file.UpgradeConfig()
 	return upgrade, a.judge(findings)
 }
 

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,14 +63,11 @@ func (a *app) printUpgradePlan(plan node.UpgradePlan, unblocked bool) {
 		return
 	}
 	for _, upgrade := range plan.Upgrades {
-		var text strings.Builder
-		table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-		_, _ = fmt.Fprintln(table, "COMPONENT\tNODE\tCURRENT\tTARGET")
+		rows := []string{"COMPONENT\tNODE\tCURRENT\tTARGET"}
 		for _, c := range upgrade.Components {
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.Name, c.NodeName, c.CurrentVersion, c.NewVersion)
+			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s", c.Name, c.NodeName, c.CurrentVersion, c.NewVersion))
 		}
-		_ = table.Flush() // a strings.Builder takes everything
-		a.ui.Printf("\nTo %s (%s):\n%s", upgrade.Version, upgrade.Description, text.String())
+		a.ui.Printf("\nTo %s (%s):\n%s", upgrade.Version, upgrade.Description, alignColumns(rows))
 	}
 	a.ui.Printf("\nThe kubelets are yours to upgrade, each after its node.\n")
 	if plan.Restarts != "" {

@@ -44,7 +44,7 @@ func everything(data []byte) (*File, finding.List) {
 		all = append(all, findings...)
 	}
 	_, ofReset := f.ResetConfig(facts)
-	_, ofUpgrade := f.UpgradeConfig(facts)
+	_, ofUpgrade := f.UpgradeConfig()
 	return f, append(append(all, ofReset...), ofUpgrade...)
 }
 

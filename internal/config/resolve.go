@@ -133,7 +133,7 @@ func (f *File) ResetConfig(facts Facts) (ResetConfiguration, finding.List) {
 }
 
 // UpgradeConfig applies the defaults of an upgrade and reports every mistake.
-func (f *File) UpgradeConfig(Facts) (UpgradeConfiguration, finding.List) {
+func (f *File) UpgradeConfig() (UpgradeConfiguration, finding.List) {
 	r := newReport(f, UpgradeKind)
 	c := f.defaultedUpgrade()
 	r.versionOrLabel("apply.kubernetesVersion", c.Apply.KubernetesVersion)

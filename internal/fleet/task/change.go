@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"slipway/internal/check"
-	"slipway/internal/config"
 	"slipway/internal/host"
 	"slipway/internal/node"
 	"slipway/internal/plan"
@@ -38,7 +37,7 @@ func (r Request) configure(ctx context.Context, options node.Options) (node.Appl
 // upgrade runs only its checks in a dry run.
 func (r Request) upgrade(ctx context.Context, options node.Options) error {
 	file := r.file()
-	upgrade, findings := file.UpgradeConfig(config.Facts{})
+	upgrade, findings := file.UpgradeConfig()
 	if err := findings.Err(); err != nil {
 		return err
 	}
