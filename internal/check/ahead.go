@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"net/netip"
 	"slices"
 
 	"slipway/internal/config"
@@ -14,11 +13,7 @@ import (
 func AheadOfJoin(ctx context.Context, spec *config.Spec) finding.List {
 	m := thisMachine()
 	n, kubelet := subjectOf(spec, nil), m.plannedKubelet(spec)
-	var addresses []netip.Addr
-	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
-		addresses = append(addresses, prefix.Addr())
-	}
-	found := slices.Concat(versions(spec, finding.Warning), m.forwarding(n, addresses...), m.fileAvailable(n, n.layout.Kubeconfig(layout.BootstrapKubeletConf)))
+	found := slices.Concat(versions(spec, finding.Warning), m.forwarding(n, rangeAddresses(spec)...), m.fileAvailable(n, n.layout.Kubeconfig(layout.BootstrapKubeletConf)))
 	ofRole := []probe{settled(m.fileAvailable(n, n.layout.PKIDir()+"/ca.crt"))}
 	if spec.ControlPlane {
 		ofRole = m.controlPlane(n, spec, kubelet)

@@ -2,6 +2,7 @@ package check
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,17 +12,17 @@ import (
 	"slipway/internal/render"
 )
 
-// plannedPod is a component's static pod as a run would write it, patches included.
-func plannedPod(spec *config.Spec, component string) (*corev1.Pod, error) {
-	if component == layout.Etcd {
-		return render.EtcdPod(spec, nil)
+// plannedComponents names the control plane's static pods that the node runs.
+func plannedComponents(spec *config.Spec) []string {
+	if !spec.ControlPlane {
+		return nil
 	}
-	return render.StaticPod(spec, component)
+	return slices.DeleteFunc(layout.ControlPlanePods(), func(component string) bool { return component == layout.Etcd && spec.ExternalEtcd() })
 }
 
 // plannedArgs falls back on the extraArgs when a patch does not apply, which Config reports.
 func plannedArgs(spec *config.Spec, component string) []config.Arg {
-	if pod, err := plannedPod(spec, component); err == nil {
+	if pod, err := render.StaticPod(spec, component); err == nil {
 		return render.Flags(pod)
 	}
 	args, _ := extraArgs(&spec.Cluster, component)

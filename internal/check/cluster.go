@@ -7,12 +7,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	certutil "k8s.io/client-go/util/cert"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
+	"slipway/internal/pki"
 )
 
 func (m *machine) nodeName(n *subject, name string, client *kube.Client) probe {
@@ -30,10 +30,7 @@ func (m *machine) nodeName(n *subject, name string, client *kube.Client) probe {
 			return finding.List{finding.Errorf(check, "cannot ask the cluster whether the name %s is taken", name).Quoting(err.Error()).
 				Next("check that the API server is up and that the token is still valid")}
 		}
-		ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
-		same := m.isMachineOf(n, node)
+		ready, same := isReady(node), m.isMachineOf(n, node)
 		remedy := "choose another name with --node-name; if that Node is gone for good, run 'kubectl delete node " + name + "' first"
 		switch {
 		case same && (n.startedKubelet() || !ready):
@@ -46,11 +43,24 @@ func (m *machine) nodeName(n *subject, name string, client *kube.Client) probe {
 	}
 }
 
-func whereabouts(node *corev1.Node) string {
+func isReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func internalIP(node *corev1.Node) string {
 	for _, address := range node.Status.Addresses {
 		if address.Type == corev1.NodeInternalIP {
-			return " (at " + address.Address + ")"
+			return address.Address
 		}
+	}
+	return ""
+}
+
+func whereabouts(node *corev1.Node) string {
+	if address := internalIP(node); address != "" {
+		return " (at " + address + ")"
 	}
 	return ""
 }
@@ -61,8 +71,8 @@ func (m *machine) isMachineOf(n *subject, node *corev1.Node) bool {
 	if id != "" && info.MachineID != "" && id != info.MachineID {
 		return false
 	}
-	if certificates, err := certutil.ParseCertsPEM([]byte(m.text(n.layout.KubeletClientCert()))); err == nil {
-		return certificates[0].Subject.CommonName == "system:node:"+node.Name
+	if certificates, err := pki.ParseCerts([]byte(m.text(n.layout.KubeletClientCert()))); err == nil {
+		return certificates[0].Subject.CommonName == pki.NodeClient(node.Name).CommonName
 	}
 	return id != "" && id == info.MachineID && info.BootID == m.text("/proc/sys/kernel/random/boot_id")
 }

@@ -47,11 +47,7 @@ func Unsupported(spec *config.Spec, target release.Release) finding.List {
 	}
 	kubelet := options{release: target, component: release.Kubelet}
 	found = append(found, kubelet.flags(kubeletFlags(spec.Source, render.KubeletArgs(spec, false)))...)
-	document := spec.Kubelet
-	if rendered, err := render.KubeletConfig(spec); err == nil {
-		document = config.ParseDocument(rendered)
-	}
-	found = append(found, kubelet.documentGates(document, func(gate string) string {
+	found = append(found, kubelet.documentGates(plannedKubeletConfig(spec), func(gate string) string {
 		return cmp.Or(patchPlace(spec, patch.KubeletConfiguration, gate), place(spec.Source, config.KubeletKind, "featureGates["+gate+"]"))
 	})...)
 	// kube-proxy's config is not a joining node's business.
@@ -84,13 +80,6 @@ const kubeletArgsField = "nodeRegistration.kubeletExtraArgs"
 type setting struct {
 	config.Arg
 	place string
-}
-
-func plannedComponents(spec *config.Spec) []string {
-	if !spec.ControlPlane {
-		return nil
-	}
-	return staticPods(spec)
 }
 
 // place falls back on the bare field, for a config that came from the cluster.
@@ -145,13 +134,13 @@ type inspectedPod struct {
 }
 
 func inspect(spec *config.Spec, component string) (inspectedPod, error) {
-	pod, err := plannedPod(spec, component)
+	pod, err := render.StaticPod(spec, component)
 	if err != nil {
 		return inspectedPod{}, err
 	}
 	bare := *spec
 	bare.Facts.Patches = nil
-	unpatched, err := plannedPod(&bare, component)
+	unpatched, err := render.StaticPod(&bare, component)
 	if err != nil {
 		return inspectedPod{}, err
 	}

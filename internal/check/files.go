@@ -15,6 +15,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/layout"
+	"slipway/internal/pki"
 	"slipway/internal/render"
 )
 
@@ -79,7 +80,7 @@ func (m *machine) secondManifests(n *subject, planned []string) finding.List {
 		}
 		f := finding.Errorf("DuplicateManifest", "the pod %s has more than one manifest, and the kubelet may run either: %s", pod, strings.Join(files[pod], ", ")).
 			Next("move the copy out of %s; the kubelet loads every file there whose name does not start with a dot", n.layout.ManifestsDir())
-		if !slices.Contains([]string{layout.APIServer, layout.ControllerManager, layout.Scheduler, layout.Etcd}, strings.TrimPrefix(pod, metav1.NamespaceSystem+"/")) {
+		if !slices.Contains(layout.ControlPlanePods(), strings.TrimPrefix(pod, metav1.NamespaceSystem+"/")) {
 			f.Severity = finding.Warning
 		}
 		found = append(found, f)
@@ -100,10 +101,10 @@ func (m *machine) etcdDataDir(n *subject) string {
 // kubeletServer is the host of the API server that the kubelet talks to, or "".
 func (m *machine) kubeletServer(n *subject) string {
 	kubeconfig, err := clientcmd.Load([]byte(m.text(n.layout.Kubeconfig(layout.KubeletConf))))
-	if err != nil || kubeconfig.Contexts[kubeconfig.CurrentContext] == nil {
+	if err != nil {
 		return ""
 	}
-	if cluster := kubeconfig.Clusters[kubeconfig.Contexts[kubeconfig.CurrentContext].Cluster]; cluster != nil {
+	if cluster, _, err := pki.Current(kubeconfig); err == nil {
 		if server, err := url.Parse(cluster.Server); err == nil {
 			return server.Hostname()
 		}

@@ -20,13 +20,17 @@ type kubeletSettings struct {
 	spec *config.Spec
 }
 
-// plannedKubelet has the files that a run will write. Config reports a patch that does not apply.
-func (m *machine) plannedKubelet(spec *config.Spec) *kubeletSettings {
-	document := spec.Kubelet
+// plannedKubeletConfig goes without the patches when one does not apply, which Config reports.
+func plannedKubeletConfig(spec *config.Spec) config.Document {
 	if rendered, err := render.KubeletConfig(spec); err == nil {
-		document = config.ParseDocument(rendered)
+		return config.ParseDocument(rendered)
 	}
-	kubelet := m.kubeletWith(document, render.KubeletArgs(spec, false))
+	return spec.Kubelet
+}
+
+// plannedKubelet has the files that a run will write.
+func (m *machine) plannedKubelet(spec *config.Spec) *kubeletSettings {
+	kubelet := m.kubeletWith(plannedKubeletConfig(spec), render.KubeletArgs(spec, false))
 	kubelet.spec = spec
 	return kubelet
 }
@@ -132,7 +136,7 @@ func (k *kubeletSettings) place(flag, field string) string {
 
 func kubeletArgPlace(file *config.File, flag string) string {
 	for _, kind := range []string{config.InitKind, config.JoinKind} {
-		if place := file.Place(kind, "nodeRegistration.kubeletExtraArgs["+flag+"]"); place != "" {
+		if place := file.Place(kind, kubeletArgsField+"["+flag+"]"); place != "" {
 			return place
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
+	"slipway/internal/render"
 )
 
 // listener is a port that a component will open.
@@ -48,7 +49,7 @@ func listeners(n *subject, spec *config.Spec) []listener {
 	for _, server := range []struct {
 		component string
 		port      int
-	}{{layout.APIServer, int(spec.Endpoint.BindPort)}, {layout.ControllerManager, 10257}, {layout.Scheduler, 10259}} {
+	}{{layout.APIServer, int(spec.Endpoint.BindPort)}, {layout.ControllerManager, render.ControllerManagerPort}, {layout.Scheduler, render.SchedulerPort}} {
 		args, address := plannedArgs(spec, server.component), ""
 		if text, set := config.ArgValue(args, "secure-port"); set {
 			server.port, _ = strconv.Atoi(text)

@@ -103,10 +103,7 @@ func Clock(ctx context.Context, client *kube.Client) finding.List {
 
 func (m *machine) init(ctx context.Context, spec *config.Spec, own Own) finding.List {
 	n, kubelet := subjectOf(spec, own), m.plannedKubelet(spec)
-	addresses := []netip.Addr{advertised(spec)}
-	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
-		addresses = append(addresses, prefix.Addr())
-	}
+	addresses := append(rangeAddresses(spec), advertised(spec))
 	return run(ctx,
 		[]probe{settled(m.privileged(), versions(spec, finding.Error))},
 		m.anyNode(n, spec.Facts, spec.Node, kubelet),
@@ -204,10 +201,10 @@ func (m *machine) kubeletNeeds(n *subject, kubelet *kubeletSettings) []probe {
 
 func (m *machine) controlPlane(n *subject, spec *config.Spec, kubelet *kubeletSettings) []probe {
 	found := slices.Concat(m.size(), m.advertiseAddress(spec), proxyOf(spec.Facts.ProxyEnv).controlPlane(spec))
-	for _, component := range []string{layout.APIServer, layout.ControllerManager, layout.Scheduler, layout.Etcd} {
+	for _, component := range layout.ControlPlanePods() {
 		found = append(found, m.fileAvailable(n, n.layout.Manifest(component))...)
 	}
-	found = append(found, m.secondManifests(n, staticPods(spec))...)
+	found = append(found, m.secondManifests(n, plannedComponents(spec))...)
 	if !spec.ExternalEtcd() {
 		dir := spec.Cluster.Etcd.Local.DataDir
 		found = slices.Concat(found, m.etcdDirAvailable(n, dir), m.etcdSpace(dir))
@@ -217,13 +214,4 @@ func (m *machine) controlPlane(n *subject, spec *config.Spec, kubelet *kubeletSe
 		probes = append(probes, m.port(n, l))
 	}
 	return probes
-}
-
-// staticPods names the components that a control-plane node runs.
-func staticPods(spec *config.Spec) []string {
-	components := []string{layout.APIServer, layout.ControllerManager, layout.Scheduler}
-	if !spec.ExternalEtcd() {
-		components = append(components, layout.Etcd)
-	}
-	return components
 }

@@ -34,14 +34,13 @@ type Survey struct {
 func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, error) {
 	s := Survey{Versions: map[string]map[string]string{layout.APIServer: {}, release.Kubelet: {}}, servers: map[string]string{}}
 	var err error
-	if s.Nodes, err = kube.List[corev1.Node](ctx, client, kube.Nodes); err != nil {
-		return s, fmt.Errorf("list the nodes: %w", err)
+	if s.Nodes, err = listNodes(ctx, client); err != nil {
+		return s, err
 	}
 	for _, node := range s.Nodes {
 		s.Versions[release.Kubelet][node.Name] = node.Status.NodeInfo.KubeletVersion
-		at := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP })
-		if render.IsControlPlane(node) && at >= 0 {
-			s.servers[node.Name] = "https://" + net.JoinHostPort(node.Status.Addresses[at].Address, strconv.Itoa(int(port)))
+		if address := internalIP(&node); render.IsControlPlane(node) && address != "" {
+			s.servers[node.Name] = "https://" + net.JoinHostPort(address, strconv.Itoa(int(port)))
 		}
 	}
 	pods, err := kube.List[corev1.Pod](ctx, client, kube.Pods.System().Labelled("tier=control-plane"))

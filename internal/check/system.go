@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
 )
 
@@ -45,6 +46,15 @@ func (m *machine) swap(kubelet *kubeletSettings) finding.List {
 	return finding.List{finding.Errorf("Swap", "swap is on (%s), and the kubelet will not start unless failSwapOn is false", strings.Join(devices, ", ")).
 		At(kubelet.place("fail-swap-on", "failSwapOn")).
 		Next("run 'swapoff -a' and take swap out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration")}
+}
+
+// rangeAddresses has an address of each of the cluster's ranges.
+func rangeAddresses(spec *config.Spec) []netip.Addr {
+	var addresses []netip.Addr
+	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
+		addresses = append(addresses, prefix.Addr())
+	}
+	return addresses
 }
 
 // forwarding checks the kernel's switch for each IP family among the addresses.

@@ -50,9 +50,7 @@ func UpgradeCluster(ctx context.Context, client *kube.Client, survey Survey, tar
 func nodeReadiness(nodes []corev1.Node) finding.List {
 	var down []string
 	for _, node := range nodes {
-		if render.IsControlPlane(node) && !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		}) {
+		if render.IsControlPlane(node) && !isReady(&node) {
 			down = append(down, node.Name)
 		}
 	}

@@ -14,16 +14,16 @@ import (
 
 // kubeadm's defaults.
 const (
-	DefaultBindPort        = 6443
-	DefaultImageRepository = "registry.k8s.io"
-	DefaultServiceSubnet   = "10.96.0.0/12"
-	DefaultDNSDomain       = "cluster.local"
-	DefaultTokenGroup      = "system:bootstrappers:kubeadm:default-node-token"
-	DefaultTokenTTL        = 24 * time.Hour
+	DefaultBindPort            = 6443
+	DefaultImageRepository     = "registry.k8s.io"
+	DefaultServiceSubnet       = "10.96.0.0/12"
+	DefaultDNSDomain           = "cluster.local"
+	DefaultTokenGroup          = "system:bootstrappers:kubeadm:default-node-token"
+	DefaultTokenTTL            = 24 * time.Hour
+	DefaultCertificateValidity = 365 * 24 * time.Hour
+	DefaultCAValidity          = 10 * DefaultCertificateValidity
 	// ControlPlaneTaint keeps ordinary pods off a control-plane node.
 	ControlPlaneTaint = "node-role.kubernetes.io/control-plane"
-
-	year = 365 * 24 * time.Hour
 )
 
 // copyOf returns a deep copy, or the empty value for nil, so that defaults never reach the File.
@@ -65,8 +65,8 @@ func (f *File) defaultedCluster() ClusterConfiguration {
 	c.ImageRepository = cmp.Or(c.ImageRepository, DefaultImageRepository)
 	c.ClusterName = cmp.Or(c.ClusterName, "kubernetes")
 	c.EncryptionAlgorithm = cmp.Or(c.EncryptionAlgorithm, RSA2048)
-	c.CertificateValidityPeriod = orDuration(c.CertificateValidityPeriod, year)
-	c.CACertificateValidityPeriod = orDuration(c.CACertificateValidityPeriod, 10*year)
+	c.CertificateValidityPeriod = orDuration(c.CertificateValidityPeriod, DefaultCertificateValidity)
+	c.CACertificateValidityPeriod = orDuration(c.CACertificateValidityPeriod, DefaultCAValidity)
 	if c.Etcd.External == nil {
 		c.Etcd.Local = cmp.Or(c.Etcd.Local, &LocalEtcd{})
 	}

@@ -17,6 +17,9 @@ const (
 	Scheduler         = "kube-scheduler"
 )
 
+// ControlPlanePods lists them all.
+func ControlPlanePods() []string { return []string{APIServer, ControllerManager, Scheduler, Etcd} }
+
 // Balancer is the static pod through which a node reaches the API servers, in a cluster that has asked for that.
 const Balancer = "slipway-balancer"
 

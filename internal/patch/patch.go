@@ -52,12 +52,9 @@ type File struct {
 	Data []byte
 }
 
-// Targets lists what a file's name can start with.
-func Targets() []string {
-	return []string{
-		layout.Etcd, layout.APIServer, layout.ControllerManager, layout.Scheduler,
-		KubeletConfiguration, CoreDNSDeployment, KubeProxyDaemonSet,
-	}
+// targets lists what a file's name can start with.
+func targets() []string {
+	return append(layout.ControlPlanePods(), KubeletConfiguration, CoreDNSDeployment, KubeProxyDaemonSet)
 }
 
 // Target is what the file patches, or "" when its name makes it no patch.
@@ -65,7 +62,7 @@ func (f File) Target() string {
 	if ext := path.Ext(f.base()); ext != ".yaml" && ext != ".json" {
 		return ""
 	}
-	for _, target := range Targets() {
+	for _, target := range targets() {
 		if strings.HasPrefix(f.base(), target) {
 			return target
 		}
@@ -216,7 +213,7 @@ func Check(files []File) finding.List {
 	for _, f := range files {
 		if f.Target() == "" {
 			found = append(found, finding.Warnf(Ignored, "%s is not used as a patch", f.Name).At(f.Name).
-				Next("a patch's name ends in .yaml or .json and starts with one of: %s", strings.Join(Targets(), ", ")))
+				Next("a patch's name ends in .yaml or .json and starts with one of: %s", strings.Join(targets(), ", ")))
 			continue
 		}
 		patchType, err := f.patchType()

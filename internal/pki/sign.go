@@ -23,8 +23,8 @@ const Backdate = 5 * time.Minute
 
 // The lives of a certificate and of a CA when no config says otherwise.
 const (
-	DefaultValidity   = 365 * 24 * time.Hour
-	DefaultCAValidity = 10 * DefaultValidity
+	DefaultValidity   = config.DefaultCertificateValidity
+	DefaultCAValidity = config.DefaultCAValidity
 )
 
 const leafKeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment

@@ -4,8 +4,7 @@ package release
 type Gate struct {
 	Default bool
 	// Locked gates accept only their default.
-	Locked     bool
-	Deprecated bool
+	Locked bool
 }
 
 func (r Release) stage(gate gateRow) stage {
@@ -20,7 +19,7 @@ func (r Release) FeatureGates() map[string]Gate {
 	gates := map[string]Gate{}
 	for _, gate := range gateRows() {
 		if s := r.stage(gate); s == off || s == on || s == locked {
-			gates[gate.name] = Gate{Default: s != off, Locked: s == locked, Deprecated: gate.deprecated}
+			gates[gate.name] = Gate{Default: s != off, Locked: s == locked}
 		}
 	}
 	return gates

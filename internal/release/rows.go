@@ -57,18 +57,17 @@ const (
 
 // gateRow has one stage for each minor from oldestMinor to newestMinor.
 type gateRow struct {
-	name       string
-	deprecated bool
-	stages     [newestMinor - oldestMinor + 1]stage
+	name   string
+	stages [newestMinor - oldestMinor + 1]stage
 }
 
 func gateRows() []gateRow {
 	return []gateRow{
-		{ControlPlaneKubeletLocalMode, false, [...]stage{off, off, on, on, locked, builtIn, builtIn}},
-		{EtcdLearnerMode, false, [...]stage{on, locked, builtIn, builtIn, builtIn, builtIn, builtIn}},
-		{NodeLocalCRISocket, false, [...]stage{absent, off, off, on, on, locked, builtIn}},
-		{PublicKeysECDSA, true, [...]stage{off, off, off, off, off, off, dropped}},
-		{RootlessControlPlane, true, [...]stage{off, off, off, off, off, off, off}},
-		{WaitForAllControlPlaneComponents, false, [...]stage{off, off, on, locked, builtIn, builtIn, builtIn}},
+		{ControlPlaneKubeletLocalMode, [...]stage{off, off, on, on, locked, builtIn, builtIn}},
+		{EtcdLearnerMode, [...]stage{on, locked, builtIn, builtIn, builtIn, builtIn, builtIn}},
+		{NodeLocalCRISocket, [...]stage{absent, off, off, on, on, locked, builtIn}},
+		{PublicKeysECDSA, [...]stage{off, off, off, off, off, off, dropped}},
+		{RootlessControlPlane, [...]stage{off, off, off, off, off, off, off}},
+		{WaitForAllControlPlaneComponents, [...]stage{off, off, on, locked, builtIn, builtIn, builtIn}},
 	}
 }

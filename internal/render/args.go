@@ -15,7 +15,7 @@ import (
 func mergeArgs(spec *config.Spec, defaults map[string]string, extra []config.Arg) []config.Arg {
 	var args []config.Arg
 	for _, name := range slices.Sorted(maps.Keys(defaults)) {
-		if _, overridden := lastArg(extra, name); !overridden {
+		if _, overridden := config.ArgValue(extra, name); !overridden {
 			args = append(args, config.Arg{Name: name, Value: defaults[name]})
 		}
 	}
@@ -28,18 +28,8 @@ func mergeArgs(spec *config.Spec, defaults map[string]string, extra []config.Arg
 	return args
 }
 
-// lastArg returns the value that wins when a flag takes only one.
-func lastArg(args []config.Arg, name string) (string, bool) {
-	for _, arg := range slices.Backward(args) {
-		if arg.Name == name {
-			return arg.Value, true
-		}
-	}
-	return "", false
-}
-
 func argOr(args []config.Arg, name, fallback string) string {
-	if value, ok := lastArg(args, name); ok {
+	if value, ok := config.ArgValue(args, name); ok {
 		return value
 	}
 	return fallback

@@ -13,11 +13,13 @@ import (
 	"slipway/internal/layout"
 )
 
+// The ports that these components serve on unless secure-port moves them.
 const (
-	controllerManagerPort = 10257
-	schedulerPort         = 10259
-	flexVolumeDir         = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
+	ControllerManagerPort = 10257
+	SchedulerPort         = 10259
 )
+
+const flexVolumeDir = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 
 func pki(spec *config.Spec, file string) string {
 	return path.Join(spec.Cluster.CertificatesDir, file)
@@ -52,7 +54,7 @@ func apiServer(spec *config.Spec) component {
 		"tls-private-key-file":               pki(spec, "apiserver.key"),
 	}
 	addEtcdClientArgs(spec, defaults)
-	if _, ok := lastArg(extra, "authorization-config"); !ok {
+	if _, ok := config.ArgValue(extra, "authorization-config"); !ok {
 		defaults["authorization-mode"] = "Node,RBAC"
 	}
 	if spec.Program != "kubeadm" {
@@ -120,7 +122,7 @@ func controllerManager(spec *config.Spec, externalCA bool) component {
 	}
 	c := controlPlane(spec, layout.ControllerManager, cluster.ControllerManager, defaults, mounts)
 	c.requests = cpu("200m")
-	c.health = localHealth(extra, controllerManagerPort)
+	c.health = localHealth(extra, ControllerManagerPort)
 	return c
 }
 
@@ -130,7 +132,7 @@ func scheduler(spec *config.Spec) component {
 	mounts.add("kubeconfig", kubeconfig, corev1.HostPathFileOrCreate, readOnly)
 	c := controlPlane(spec, layout.Scheduler, spec.Cluster.Scheduler, clientArgs(kubeconfig), mounts)
 	c.requests = cpu("100m")
-	c.health = localHealth(spec.Cluster.Scheduler.ExtraArgs, schedulerPort)
+	c.health = localHealth(spec.Cluster.Scheduler.ExtraArgs, SchedulerPort)
 	if spec.Release.ProbesSchedulerReadiness() {
 		c.health.live, c.health.ready, c.health.startup = "/livez", "/readyz", "/livez"
 	}

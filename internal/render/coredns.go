@@ -138,7 +138,7 @@ func coreDNSContainer(spec *config.Spec) corev1.Container {
 	requests[corev1.ResourceMemory] = resource.MustParse("70Mi")
 	return corev1.Container{
 		Name:            CoreDNSName,
-		Image:           spec.Image(CoreDNSName),
+		Image:           spec.Image(config.CoreDNSImage),
 		ImagePullPolicy: corev1.PullIfNotPresent,
 		Args:            []string{"-conf", "/etc/coredns/Corefile"},
 		Ports:           ports,

@@ -20,7 +20,7 @@ func KubeletArgs(spec *config.Spec, registerTaints bool) []config.Arg {
 		defaults["container-runtime-endpoint"] = node.CRISocket
 	}
 	if spec.Release.PodInfraFlag() {
-		defaults["pod-infra-container-image"] = spec.Image("pause")
+		defaults["pod-infra-container-image"] = spec.Image(config.PauseImage)
 	}
 	if node.Name != strings.ToLower(spec.Facts.Hostname) {
 		defaults["hostname-override"] = node.Name
@@ -33,7 +33,7 @@ func KubeletArgs(spec *config.Spec, registerTaints bool) []config.Arg {
 		defaults["register-with-taints"] = strings.Join(taints, ",")
 	}
 	clusterWide := slices.DeleteFunc(slices.Clone(spec.Settings.ClusterKubeletArgs), func(arg config.Arg) bool {
-		_, overridden := lastArg(node.KubeletExtraArgs, arg.Name)
+		_, overridden := config.ArgValue(node.KubeletExtraArgs, arg.Name)
 		return overridden
 	})
 	return mergeArgs(spec, defaults, append(clusterWide, node.KubeletExtraArgs...))

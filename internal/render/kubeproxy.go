@@ -71,7 +71,7 @@ func kubeProxyDaemonSet(spec *config.Spec) *appsv1.DaemonSet {
 	pod := corev1.PodSpec{
 		Containers: []corev1.Container{{
 			Name:            KubeProxyName,
-			Image:           spec.Image(KubeProxyName),
+			Image:           spec.Image(config.KubeProxyImage),
 			ImagePullPolicy: corev1.PullIfNotPresent,
 			Command: []string{
 				"/usr/local/bin/kube-proxy", "--config=" + kubeProxyDir + "/" + KubeProxyConfigKey, "--hostname-override=$(NODE_NAME)",

@@ -90,7 +90,7 @@ func Flags(pod *corev1.Pod) []config.Arg {
 }
 
 // Flag returns the last value of one flag, named without its dashes.
-func Flag(pod *corev1.Pod, name string) (string, bool) { return lastArg(Flags(pod), name) }
+func Flag(pod *corev1.Pod, name string) (string, bool) { return config.ArgValue(Flags(pod), name) }
 
 // HealthURL is where the component answers, from this node, once it has started.
 func HealthURL(pod *corev1.Pod) (string, error) {
@@ -128,11 +128,11 @@ func probePort(container corev1.Container, port intstr.IntOrString) (int, error)
 // healthURLFromFlags serves a pod whose HTTP probes a patch has removed.
 func healthURLFromFlags(pod *corev1.Pod) (string, error) {
 	flags := Flags(pod)
-	if metrics, ok := lastArg(flags, "listen-metrics-urls"); ok {
+	if metrics, ok := config.ArgValue(flags, "listen-metrics-urls"); ok {
 		first, _, _ := strings.Cut(metrics, ",")
 		return first + "/readyz", nil
 	}
-	defaultPorts := map[string]int32{layout.APIServer: 6443, layout.ControllerManager: controllerManagerPort, layout.Scheduler: schedulerPort}
+	defaultPorts := map[string]int32{layout.APIServer: config.DefaultBindPort, layout.ControllerManager: ControllerManagerPort, layout.Scheduler: SchedulerPort}
 	port, known := defaultPorts[MainContainer(pod).Name]
 	if !known {
 		return "", fmt.Errorf("%s has no HTTP probe", pod.Name)

@@ -5,12 +5,14 @@ package render
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/config"
 )
 
 // Keys of labels, taints and annotations that kubeadm and other tools read.
 const (
 	// LabelControlPlane is also the key of the control plane's taint.
-	LabelControlPlane             = "node-role.kubernetes.io/control-plane"
+	LabelControlPlane             = config.ControlPlaneTaint
 	LabelExcludeFromLoadBalancers = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 	AnnotationCRISocket      = "kubeadm.alpha.kubernetes.io/cri-socket"
@@ -38,7 +40,7 @@ const (
 
 const (
 	groupNodes         = "system:nodes"
-	groupBootstrappers = "system:bootstrappers:kubeadm:default-node-token"
+	groupBootstrappers = config.DefaultTokenGroup
 	groupClusterAdmins = "kubeadm:cluster-admins"
 )
 

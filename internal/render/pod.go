@@ -89,7 +89,7 @@ func (h Host) pod(spec *config.Spec, c component) (*corev1.Pod, error) {
 	}
 	addProbes(spec, &container, c.health)
 	pod := &corev1.Pod{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		TypeMeta: coreKind("Pod"),
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        c.name,
 			Namespace:   metav1.NamespaceSystem,

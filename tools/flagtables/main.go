@@ -13,7 +13,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -81,7 +80,7 @@ func table(surveys []survey) string {
 	}
 	type row struct{ key, cells string }
 	components := map[row][]string{}
-	for e := range maps.Keys(entries) {
+	for e := range entries {
 		r := row{key: e.kind + "\t" + e.name}
 		for _, s := range surveys {
 			cell, ok := s.cells[e]
