@@ -21,16 +21,16 @@ func (a *app) diffCommand() *cobra.Command {
 		Short: "Show how this node and its cluster, or a whole fleet, differ from a config file",
 		Long: "Compare a config file with this node's files, the cluster's objects and what is running, and say what apply would restart.\n" +
 			"Without a file, show drift from the cluster's stored config. Exit status: 0 nothing differs, 1 something does, 2 trouble.",
-		Args: func(cmd *cobra.Command, args []string) error { return asTrouble(cobra.NoArgs(cmd, args)) },
+		Args:        cobra.NoArgs,
+		Annotations: failsWith(statusTrouble),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			differs, err := a.diff(cmd.Context(), &f)
 			if err == nil && differs {
-				return exitError{status: statusDiffers}
+				return exitStatus(statusDiffers)
 			}
-			return asTrouble(err)
+			return err
 		},
 	}
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return asTrouble(cmd.Root().FlagErrorFunc()(cmd, err)) })
 	f.declare(cmd.Flags())
 	return cmd
 }
@@ -48,12 +48,4 @@ func (a *app) diff(ctx context.Context, f *changeFlags) (differs bool, err error
 		return false, err
 	}
 	return len(result.Differences) > 0, a.printChangeResult(result)
-}
-
-// asTrouble keeps a failure from passing for a difference.
-func asTrouble(err error) error {
-	if err == nil {
-		return nil
-	}
-	return exitError{status: statusTrouble, err: err}
 }

@@ -18,6 +18,7 @@ func TestDiffsTroubleIsNoDifference(t *testing.T) {
 	}
 	for says, args := range map[string][]string{
 		"--yes":                       {"--yes"},
+		"--rootfs":                    {"--rootfs", filepath.Join(t.TempDir(), "missing")},
 		"extra":                       {"extra"},
 		"xml":                         {"-o", "xml"},
 		"cannot read":                 {"-f", filepath.Join(t.TempDir(), "missing.yaml")},

@@ -32,36 +32,26 @@ type doctorOptions struct {
 
 func (a *app) doctorCommand() *cobra.Command {
 	var options doctorOptions
-	// A mistyped command line must not read as "warnings" to a monitor.
-	notExamined := func(err error) error { return exitError{exitNotExamined, err} }
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Examine this node, or a whole fleet, and say what is wrong with it",
 		Long: "Examine this node, whichever tool built it and even while its API server is down. Nothing is changed.\n\n" +
 			"The exit status is 0 when it is healthy, 1 with warnings, 2 with errors, and 3 when it could not be examined.",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if err := cobra.NoArgs(cmd, args); err != nil {
-				return notExamined(err)
-			}
-			return nil
-		},
+		Args:        cobra.NoArgs,
+		Annotations: failsWith(exitNotExamined),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			switch status, err := a.runDoctor(cmd.Context(), options); {
 			case err != nil:
-				return notExamined(err)
+				return err
 			case status == doctor.Errors:
-				return exitError{status: exitErrors}
+				return exitStatus(exitErrors)
 			case status == doctor.Warnings:
-				return exitError{status: exitWarnings}
+				return exitStatus(exitWarnings)
 			}
 			return nil
 		},
 	}
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return notExamined(cmd.Root().FlagErrorFunc()(cmd, err))
-	})
 	options.format = addOutputFlags(cmd)
-	cmd.PreRunE = nil // runDoctor checks the format, so that a bad one gets the same status
 	flags := cmd.Flags()
 	flags.StringVar(&options.report, "report", "", "Also write the result, manifests and logs, without their secrets, to this .tar.gz file")
 	flags.StringArrayVar(&options.manifests, "manifests", nil, "Also check that some node can take the workloads in this file or folder; may be repeated")
@@ -73,9 +63,6 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Status, error) {
-	if err := options.format.prepare(); err != nil {
-		return "", err
-	}
 	if options.file != "" {
 		return a.examineFleet(ctx, options)
 	}

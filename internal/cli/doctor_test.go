@@ -9,7 +9,7 @@ import (
 
 // To a monitor, status 1 would mean a node with warnings.
 func TestDoctorsWrongCommandLineIsNotExamined(t *testing.T) {
-	for args, says := range map[string]string{"--nope": "--nope", "extra": "extra", "-o xml": "xml"} {
+	for args, says := range map[string]string{"--nope": "--nope", "extra": "extra", "-o xml": "xml", "--rootfs testdata/missing": "--rootfs"} {
 		var stdout, stderr strings.Builder
 		status := Run(t.Context(), strings.Fields("slipway doctor "+args), strings.NewReader(""), &stdout, &stderr)
 		if status != 3 || stdout.Len() > 0 || !strings.Contains(stderr.String(), says) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,13 +25,17 @@ type app struct {
 
 func (a *app) asKubeadm() bool { return a.name == "kubeadm" }
 
-// exitError ends the process with a status of its own. A nil err prints nothing.
-type exitError struct {
-	status int
-	err    error
-}
+// exitStatus ends the process with a status that is the command's answer, and prints nothing.
+type exitStatus int
 
-func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.err) }
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+const failureStatusKey = "failureStatus"
+
+// failsWith annotates a command to which status 1 is an answer. Any failure, even of its command line, gets this status.
+func failsWith(status int) map[string]string {
+	return map[string]string{failureStatusKey: strconv.Itoa(status)}
+}
 
 // Run executes one command line, args[0] included, and returns its exit status.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
@@ -44,18 +49,18 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 
-	err := root.ExecuteContext(ctx)
+	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
-	status := 1
-	if exit, ok := errors.AsType[exitError](err); ok {
-		status, err = exit.status, exit.err
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
 	}
-	if err != nil {
-		a.ui.Findings(finding.From(err)...)
+	a.ui.Findings(finding.From(err)...)
+	if status, err := strconv.Atoi(cmd.Annotations[failureStatusKey]); err == nil {
+		return status
 	}
-	return status
+	return 1
 }
 
 func (a *app) rootCommand() *cobra.Command {

@@ -107,9 +107,9 @@ func (a *app) sandboxExec() *cobra.Command {
 			return err
 		}
 		if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-			return exitError{status: 128 + int(status.Signal())}
+			return exitStatus(128 + int(status.Signal()))
 		}
-		return exitError{status: exit.ExitCode()}
+		return exitStatus(exit.ExitCode())
 	})
 }
 
