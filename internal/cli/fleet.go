@@ -41,7 +41,7 @@ func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool)
 			}
 			return acceptKeys || a.ui.Confirm(described+" Trust it?")
 		},
-		Passphrase: func(path string) ([]byte, error) { return a.ui.Secret(os.Stdin, "The passphrase of "+path) },
+		Passphrase: func(path string) ([]byte, error) { return a.ui.Secret("The passphrase of " + path) },
 	}}
 }
 

@@ -40,6 +40,7 @@ func failsWith(status int) map[string]string {
 // Run executes one command line, args[0] included, and returns its exit status.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	a := &app{name: "slipway", ui: ui.New(stdin, stdout, stderr)}
+	a.ui.Interrupted = ctx.Done()
 	if strings.TrimSuffix(strings.ToLower(filepath.Base(args[0])), ".exe") == "kubeadm" {
 		a.name = "kubeadm"
 	}

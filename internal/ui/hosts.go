@@ -1,9 +1,7 @@
 package ui
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"slices"
@@ -119,15 +117,4 @@ func (h *Hosts) draw() {
 	}
 	h.p.Printf("%s", text.String())
 	h.drawn = len(lines)
-}
-
-// Secret asks for a passphrase without showing it. That takes a terminal.
-func (p *Printer) Secret(input io.Reader, question string) ([]byte, error) {
-	fd, isTerminal := terminal(input)
-	if !isTerminal {
-		return nil, errors.New("there is no terminal on which to ask for it")
-	}
-	p.write(p.err, question+": ")
-	defer p.write(p.err, "\n")
-	return term.ReadPassword(fd)
 }

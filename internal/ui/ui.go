@@ -23,15 +23,19 @@ type Printer struct {
 	Verbosity int
 	// JSON turns progress, warnings and errors into events.
 	JSON bool
+	// Interrupted, once closed, ends the wait for an answer.
+	Interrupted <-chan struct{}
+
+	in    io.Reader
+	lines *bufio.Reader
 
 	mu       sync.Mutex
-	in       *bufio.Reader
 	out, err io.Writer
 }
 
 // New returns a printer on the given streams.
 func New(in io.Reader, out, err io.Writer) *Printer {
-	return &Printer{in: bufio.NewReader(in), out: out, err: err}
+	return &Printer{in: in, lines: bufio.NewReader(in), out: out, err: err}
 }
 
 // Event is one line of JSON output.
@@ -132,14 +136,6 @@ func Format(f finding.Finding) string {
 	field("set by:", f.SetBy)
 	field("next:", f.Remedy)
 	return text.String()
-}
-
-// Confirm asks a yes-or-no question. Anything but yes, the end of input included, is no.
-func (p *Printer) Confirm(question string) bool {
-	p.write(p.err, question+" [y/N]: ")
-	answer, _ := p.in.ReadString('\n')
-	answer = strings.ToLower(strings.TrimSpace(answer))
-	return answer == "y" || answer == "yes"
 }
 
 func (p *Printer) emit(event Event) {

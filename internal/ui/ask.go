@@ -1,0 +1,58 @@
+package ui
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"golang.org/x/term"
+)
+
+// Confirm asks a yes-or-no question. Anything but yes, the end of input and an interruption included, is no.
+func (p *Printer) Confirm(question string) bool {
+	p.write(p.err, question+" [y/N]: ")
+	line, err := p.await(func() ([]byte, error) { return p.lines.ReadBytes('\n') })
+	if err != nil {
+		p.write(p.err, "\n")
+	}
+	answer := strings.ToLower(strings.TrimSpace(string(line)))
+	return answer == "y" || answer == "yes"
+}
+
+// Secret asks for a passphrase without showing it. That takes a terminal.
+func (p *Printer) Secret(question string) ([]byte, error) {
+	fd, isTerminal := terminal(p.in)
+	if !isTerminal {
+		return nil, errors.New("there is no terminal on which to ask for it")
+	}
+	before, err := term.GetState(fd)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = term.Restore(fd, before) }() // an abandoned read leaves the echo off
+	p.write(p.err, question+": ")
+	defer p.write(p.err, "\n")
+	return p.await(func() ([]byte, error) { return term.ReadPassword(fd) })
+}
+
+// await abandons a read at an interruption, and starts none after one.
+func (p *Printer) await(read func() ([]byte, error)) ([]byte, error) {
+	select {
+	case <-p.Interrupted:
+		return nil, context.Canceled
+	default:
+	}
+	var answer []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		answer, err = read()
+		done <- err
+	}()
+	select {
+	case <-p.Interrupted:
+		return nil, context.Canceled
+	case err := <-done:
+		return answer, err
+	}
+}

@@ -1,0 +1,31 @@
+package ui
+
+import (
+	"io"
+	"strings"
+	"testing"
+)
+
+func TestOnlyYesConfirms(t *testing.T) {
+	p := New(strings.NewReader("y\n\nno\n YES\r\ny"), io.Discard, io.Discard)
+	for i, want := range []bool{true, false, false, true, true, false} {
+		if got := p.Confirm("Go on?"); got != want {
+			t.Errorf("answer %d was taken as %t", i+1, got)
+		}
+	}
+}
+
+func TestInterruptionEndsAQuestion(t *testing.T) {
+	in, operator := io.Pipe()
+	defer operator.Close()
+	interrupted := make(chan struct{})
+	p := New(in, io.Discard, io.Discard)
+	p.Interrupted = interrupted
+	go func() {
+		_, _ = io.WriteString(operator, "y") // returns once Confirm is reading
+		close(interrupted)
+	}()
+	if p.Confirm("Go on?") || p.Confirm("And now?") {
+		t.Error("an interrupted question was taken as yes")
+	}
+}
