@@ -5,9 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"os/user"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -146,8 +144,6 @@ func (a *app) fleetTaskCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// When the operator's end goes away, the task is finished all the same.
-			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			a.ui.JSON = true
 			result, err := task.Serve(cmd.Context(), cmd.InOrStdin(), node.Options{Program: a.name, Report: a.reporter(false)})
 			if err != nil {

@@ -51,6 +51,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetErr(stderr)
 
 	cmd, err := root.ExecuteContextC(ctx)
+	if lost := a.ui.Lost(); lost != nil && err == nil {
+		err = finding.Errorf("", "the command did its work, but its output could not be written").Quoting(lost.Error())
+	}
 	if err == nil {
 		return 0
 	}

@@ -8,10 +8,12 @@ package ui
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"slipway/internal/finding"
@@ -31,6 +33,7 @@ type Printer struct {
 
 	mu       sync.Mutex
 	out, err io.Writer
+	lost     error
 }
 
 // New returns a printer on the given streams.
@@ -143,9 +146,18 @@ func (p *Printer) emit(event Event) {
 	p.write(p.out, string(line)+"\n")
 }
 
-// A closed pipe must not stop work that is half done, so write errors are dropped.
+// Lost is the first failure to write standard output, such as a full disk. A reader that has left is no failure.
+func (p *Printer) Lost() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.lost
+}
+
+// A failed write must not stop work that is half done, so its error waits for Lost.
 func (p *Printer) write(to io.Writer, text string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	_, _ = io.WriteString(to, text)
+	if _, err := io.WriteString(to, text); to == p.out && p.lost == nil && !errors.Is(err, syscall.EPIPE) {
+		p.lost = err
+	}
 }
