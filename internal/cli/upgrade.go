@@ -204,8 +204,8 @@ func (a *app) runUpgrade(cmd *cobra.Command, f *upgradeFlags, first bool, phase 
 		}
 	}
 	defer a.printTimings(&f.runFlags)
-	defer a.warnOfExpiry() // afterwards, since an upgrade renews
 	result, err := node.Upgrade(cmd.Context(), options)
+	a.warnOfExpiry() // afterwards, since an upgrade renews
 	switch {
 	case err != nil:
 		return err
