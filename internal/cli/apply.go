@@ -65,8 +65,7 @@ func (a *app) changeFile(f *changeFlags) (*config.File, error) {
 	if err := a.useOutput(f.output); err != nil {
 		return nil, err
 	}
-	file, findings := readConfig(f.file)
-	return file, a.judge(a.tolerate(findings, f.ignored))
+	return a.loadConfig(f.file, f.ignored...)
 }
 
 func (a *app) applyToNode(ctx context.Context, f *changeFlags, file *config.File) error {

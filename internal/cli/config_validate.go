@@ -144,22 +144,26 @@ func notYetRefused(findings, earlier finding.List) finding.List {
 // phaseFindings reports the names in skipPhases that their command would refuse.
 func phaseFindings(cmd *cobra.Command, file *config.File) finding.List {
 	var all finding.List
-	judge := func(kind, command string, declared phases, names []string) {
+	judge := func(kind, field, command string, declared phases, names []string) {
 		for i, name := range names {
 			if _, err := declared.skipped(cmd, nil, []string{name}); err != nil {
 				all = append(all, finding.Errorf(config.Invalid, "%s has no phase %q to skip", command, name).
-					At(file.Place(kind, fmt.Sprintf("skipPhases[%d]", i))).Next("`%s %s --help` lists the phases", cmd.Root().Name(), command))
+					At(file.Place(kind, fmt.Sprintf("%s[%d]", field, i))).Next("`%s %s --help` lists the phases", cmd.Root().Name(), command))
 			}
 		}
 	}
 	if file.Init != nil {
-		judge(config.InitKind, "init", initPhases(), file.Init.SkipPhases)
+		judge(config.InitKind, "skipPhases", "init", initPhases(), file.Init.SkipPhases)
 	}
 	if file.Join != nil {
-		judge(config.JoinKind, "join", joinPhases(), file.Join.SkipPhases)
+		judge(config.JoinKind, "skipPhases", "join", joinPhases(), file.Join.SkipPhases)
 	}
 	if file.Reset != nil {
-		judge(config.ResetKind, "reset", resetPhases(), file.Reset.SkipPhases)
+		judge(config.ResetKind, "skipPhases", "reset", resetPhases(), file.Reset.SkipPhases)
+	}
+	if file.Upgrade != nil {
+		judge(config.UpgradeKind, "apply.skipPhases", "upgrade apply", upgradePhases(true), file.Upgrade.Apply.SkipPhases)
+		judge(config.UpgradeKind, "node.skipPhases", "upgrade node", upgradePhases(false), file.Upgrade.Node.SkipPhases)
 	}
 	return all
 }

@@ -9,9 +9,9 @@ import (
 )
 
 // loadConfig reads the file that --config names and prints its warnings. No path gives an empty file.
-func (a *app) loadConfig(path string) (*config.File, error) {
+func (a *app) loadConfig(path string, ignored ...string) (*config.File, error) {
 	file, findings := readConfig(path)
-	return file, a.judge(a.tolerate(findings, nil))
+	return file, a.judge(a.tolerate(findings, ignored))
 }
 
 // tolerate turns unknown keys into warnings when the Config check is among those ignored,

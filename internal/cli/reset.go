@@ -47,7 +47,7 @@ func (a *app) resetCommand() *cobra.Command {
 }
 
 func (a *app) runReset(cmd *cobra.Command, f *resetFlags, phase string) error {
-	file, err := a.loadConfig(f.config)
+	file, err := a.loadConfig(f.config, f.ignored...)
 	if err != nil {
 		return err
 	}

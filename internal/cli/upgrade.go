@@ -65,7 +65,7 @@ func choice(cmd *cobra.Command, name string, flag bool, file *bool) bool {
 }
 
 func (a *app) loadUpgradeConfig(f *upgradeFlags) (config.UpgradeConfiguration, error) {
-	file, err := a.loadConfig(f.config)
+	file, err := a.loadConfig(f.config, f.ignored...)
 	if err != nil {
 		return config.UpgradeConfiguration{}, err
 	}

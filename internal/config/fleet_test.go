@@ -25,6 +25,8 @@ func TestFleetMistakesHaveTheirLines(t *testing.T) {
 		{first + "- {address: b, role: worker, lables: {}}\n", "f:5  hosts[1].lables", `"labels"`},
 		{first + "ssh: {port: 70000}\n", "f:5  ssh.port", "not a port"},
 		{first + "manifests: ['https://example.com/a.yaml']\n", "f:5  manifests[0]", "download it"},
+		{first + "loadBalancer: {image: 'https://example.com/haproxy'}\n", "f:5  loadBalancer.image", "not an image"},
+		{first + "---\napiVersion: " + V1beta4 + "\nkind: UpgradeConfiguration\nnode: {etcdUpgrade: false}\n", "f:8  node", "to apply"},
 		{first + "rollout: {drainTimeout: 0s}\n", "f:5  rollout.drainTimeout", "no time"},
 		{first + "---\napiVersion: " + V1beta4 + "\nkind: InitConfiguration\nnodeRegistration: {name: a}\n", "f:8  nodeRegistration.name", "that host's name"},
 		{first + "---\napiVersion: " + V1beta4 + "\nkind: ClusterConfiguration\nkubernetesVersion: stable\n", "f:8  kubernetesVersion", "a label"},

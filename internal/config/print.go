@@ -55,8 +55,12 @@ func Defaults(kind string, facts Facts, rel release.Release) ([]byte, error) {
 // Documents that have no newer version are kept as they were written.
 func (f *File) Migrate(l layout.Layout) ([]byte, error) {
 	var converted []any
+	init, upgrade := f.defaultedInit(), f.defaultedUpgrade()
+	if f.Fleet != nil { // these defaults are refused beside one
+		init.BootstrapTokens, upgrade.Node = nil, UpgradeNodeConfiguration{}
+	}
 	if f.Init != nil || f.Cluster != nil {
-		converted = append(converted, f.defaultedInit(), f.defaultedCluster())
+		converted = append(converted, init, f.defaultedCluster())
 	}
 	if f.Join != nil {
 		converted = append(converted, f.defaultedJoin(l))
@@ -65,7 +69,7 @@ func (f *File) Migrate(l layout.Layout) ([]byte, error) {
 		converted = append(converted, f.defaultedReset(l))
 	}
 	if f.Upgrade != nil {
-		converted = append(converted, f.defaultedUpgrade())
+		converted = append(converted, upgrade)
 	}
 	var documents [][]byte
 	for _, doc := range converted {

@@ -130,3 +130,9 @@ func (r report) args(path string, args []Arg) {
 		}
 	}
 }
+
+func (r report) balancerImage(path, image string) {
+	if image != "" && !IsImageName(image) {
+		r.fail(path, is(image, "which is not an image's name"), "write one such as "+DefaultBalancerImage)
+	}
+}

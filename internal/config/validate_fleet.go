@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,9 +24,7 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 	if timeout := given.Rollout.DrainTimeout; timeout != nil && timeout.Duration <= 0 {
 		r.fail("rollout.drainTimeout", is(timeout.Duration.String(), "which leaves pods no time"), "give it a length such as 5m, or set rollout.skipDrain")
 	}
-	if image := given.LoadBalancer.Image; strings.ContainsAny(image, " \t\n") {
-		r.fail("loadBalancer.image", is(image, "which is not an image"), "write it as REGISTRY/NAME:TAG")
-	}
+	r.balancerImage("loadBalancer.image", given.LoadBalancer.Image)
 	for i, path := range given.Manifests {
 		if path == "" || strings.Contains(path, "://") {
 			r.fail(item("manifests", i), is(path, "which is not a file or folder"), "download it, and give its path")
@@ -126,7 +125,7 @@ func (r report) sharedByHosts() {
 		refuse(UpgradeKind, "apply.kubernetesVersion", upgrade.Apply.KubernetesVersion != "", "move it to the ClusterConfiguration")
 		refuse(UpgradeKind, "apply.skipPhases", upgrade.Apply.SkipPhases != nil, "remove it; a fleet is upgraded whole")
 		refuse(UpgradeKind, "apply.patches", upgrade.Apply.Patches != nil, "move it to the InitConfiguration or the JoinConfiguration")
-		refuse(UpgradeKind, "node", r.file.Place(UpgradeKind, "node") != "", "move its settings to apply, which counts for every host")
+		refuse(UpgradeKind, "node", !reflect.ValueOf(upgrade.Node).IsZero(), "move its settings to apply, which counts for every host")
 	}
 	if cluster := r.file.Cluster; cluster != nil && release.IsLabel(cluster.KubernetesVersion) {
 		r.about(ClusterKind).fail("kubernetesVersion", is(cluster.KubernetesVersion, "a label, which could upgrade the fleet unasked"), "name a version such as "+release.Reference)

@@ -13,9 +13,7 @@ func (r report) settings(s Settings) {
 	if _, err := release.For(release.Keys{Kubeadm: s.KubeadmVersion}); err != nil {
 		r.fail("kubeadmVersion", "cannot be used: "+err.Error(), "name a kubeadm release, or remove the key to follow kubernetesVersion")
 	}
-	if image := s.LoadBalancerImage; image != "" && !IsImageName(image) {
-		r.fail("loadBalancerImage", is(image, "which is not an image's name"), "write one such as "+DefaultBalancerImage)
-	}
+	r.balancerImage("loadBalancerImage", s.LoadBalancerImage)
 	r.args("clusterKubeletArgs", s.ClusterKubeletArgs)
 	for _, arg := range s.ClusterKubeletArgs {
 		if NodeSpecificFlag(arg.Name) {
