@@ -8,8 +8,11 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
+	"strings"
 
 	"slipway/internal/finding"
+	"slipway/internal/layout"
 )
 
 const formatVersion = 1
@@ -128,3 +131,36 @@ func copyAndSum(to io.Writer, from io.Reader) (size int64, sum string, err error
 	size, err = io.Copy(io.MultiWriter(to, hash), from)
 	return size, hex.EncodeToString(hash.Sum(nil)), err
 }
+
+func byPath(a, b File) int { return strings.Compare(a.Path, b.Path) }
+
+// Program finds one of the programs, such as "kubelet" or Slipway.
+func (m Manifest) Program(name string) (File, bool) { return m.file(ProgramsFolder + name) }
+
+// BalancerImage names the HAProxy image, or is "" when there is none.
+func (m Manifest) BalancerImage() string { return m.imageName(haproxy) }
+
+// PauseImage names the image that pods start with.
+func (m Manifest) PauseImage() string { return m.imageName(pause) }
+
+func (m Manifest) imageName(component string) string {
+	if file, _ := m.file(imagePath(component)); len(file.Images) > 0 {
+		return file.Images[0]
+	}
+	return ""
+}
+
+func (m Manifest) file(path string) (File, bool) {
+	if i := slices.IndexFunc(m.Files, func(file File) bool { return file.Path == path }); i >= 0 {
+		return m.Files[i], true
+	}
+	return File{}, false
+}
+
+// ControlPlaneOnly reports an image that no worker runs.
+func (f File) ControlPlaneOnly() bool {
+	return slices.ContainsFunc([]string{layout.Etcd, layout.APIServer, layout.ControllerManager, layout.Scheduler},
+		func(component string) bool { return f.Path == imagePath(component) })
+}
+
+func imagePath(component string) string { return "images/" + component + ".tar" }

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
 	"slipway/internal/install"
@@ -199,11 +197,4 @@ func (e *execution) forget(ctx context.Context, h *host) error {
 		return nil
 	}
 	return remove(ctx, e.cluster.api, kube.Nodes.Named(node.Name))
-}
-
-func remove(ctx context.Context, api *kube.Client, object kube.Path) error {
-	if err := kube.Retry(ctx, apiPatience, func(ctx context.Context) error { return api.Delete(ctx, object) }); !apierrors.IsNotFound(err) {
-		return err
-	}
-	return nil
 }

@@ -133,19 +133,3 @@ func (r *run) makePlan(ctx context.Context) (Plan, error) {
 	}
 	return plan, r.judge(found.Ignoring(r.Ignored))
 }
-
-// judge reports the warnings among findings, and returns the errors.
-func (r *run) judge(findings finding.List) error {
-	for _, warning := range findings.With(finding.Warning) {
-		r.warn(warning)
-	}
-	return findings.Err()
-}
-
-// warn names the hosts that have not given this warning before. With no hosts it is about the fleet.
-func (r *run) warn(f finding.Finding, hosts ...*host) {
-	if fresh, news := r.said.note(f, hosts); news {
-		f = about(f, fresh...)
-		r.Report(ui.Event{Type: "finding", Finding: &f})
-	}
-}

@@ -7,8 +7,6 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
-	"strings"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -123,85 +121,4 @@ func each[T any](items []T, limit int, do func(T)) {
 		group.Go(func() error { do(item); return nil })
 	}
 	_ = group.Wait() // none fails
-}
-
-// everywhere goes on past failures, to show them all. A finding that several hosts share is given once.
-func (r *run) everywhere(hosts []*host, do func(*host, listener) error) error {
-	found := make([]finding.List, len(hosts))
-	each(hosts, atOnce, func(h *host) {
-		own := &found[slices.Index(hosts, h)]
-		if err := do(h, func(event ui.Event) {
-			if event.Finding != nil {
-				*own = append(*own, *event.Finding)
-			} else {
-				r.progress(h)(event)
-			}
-		}); err != nil {
-			*own = append(*own, finding.From(err)...)
-		}
-	})
-	var failures finding.List
-	for _, shared := range gather(hosts, found) {
-		if shared.Severity == finding.Warning {
-			r.warn(shared.Finding, shared.hosts...)
-		} else {
-			failures = append(failures, about(shared.Finding, shared.hosts...))
-		}
-	}
-	return failures.Err()
-}
-
-type sharedFinding struct {
-	finding.Finding
-	hosts []*host
-}
-
-// gather takes each host's findings, and puts together those that are the same.
-func gather(hosts []*host, found []finding.List) (distinct []sharedFinding) {
-	index := map[string]int{}
-	for i, list := range found {
-		for _, f := range list {
-			key := ui.Format(f)
-			if _, seen := index[key]; !seen {
-				index[key], distinct = len(distinct), append(distinct, sharedFinding{Finding: f})
-			}
-			shared := &distinct[index[key]]
-			shared.hosts = slices.Compact(append(shared.hosts, hosts[i]))
-		}
-	}
-	return distinct
-}
-
-// about says on which hosts something was found.
-func about(f finding.Finding, hosts ...*host) finding.Finding {
-	if len(hosts) > 0 {
-		f.Summary = labels(hosts) + ": " + f.Summary
-	}
-	return f
-}
-
-func labels(hosts []*host) string {
-	names := make([]string, len(hosts))
-	for i, h := range hosts {
-		names[i] = h.label()
-	}
-	return strings.Join(names, ", ")
-}
-
-// warnings remembers which hosts have given which.
-type warnings struct {
-	mu   sync.Mutex
-	seen map[string][]*host
-}
-
-func (w *warnings) note(f finding.Finding, hosts []*host) (fresh []*host, news bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.seen == nil {
-		w.seen = map[string][]*host{}
-	}
-	earlier, seen := w.seen[f.Summary]
-	fresh = filter(hosts, func(h *host) bool { return !slices.Contains(earlier, h) })
-	w.seen[f.Summary] = append(earlier, fresh...)
-	return fresh, !seen || len(fresh) > 0
 }

@@ -9,8 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway/internal/kube"
-	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -97,14 +95,6 @@ func (s *state) markStep(h *host) Step {
 
 func (e *execution) mark(ctx context.Context, h *host) error {
 	return editNode(ctx, e.cluster.api, h.facts.Name, h.setMarks)
-}
-
-// editNode tries again when the kubelet or a controller wrote the Node meanwhile. A Node that is gone is left so.
-func editNode(ctx context.Context, api *kube.Client, name string, edit func(*corev1.Node)) error {
-	runner := &plan.Runner{Store: kube.Store{Connect: func() (*kube.Client, error) { return api, nil }, Timeout: apiPatience}}
-	return runner.Run(ctx, []plan.Step{{Name: "node", Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
-		return kube.Edit(ctx, v, kube.Nodes.Named(name), edit)
-	}}})
 }
 
 // comingNodes are the cluster's once the plan is through, as far as a pod's placement depends on them.

@@ -2,10 +2,8 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,15 +15,10 @@ import (
 	"slipway/internal/fleet/task"
 	"slipway/internal/kube"
 	"slipway/internal/node"
-	"slipway/internal/ui"
 )
 
-const (
-	// leadPatience is how long one control plane gets to answer before the next is tried.
-	leadPatience = 5 * time.Second
-	// apiPatience outlasts a restart of the lead's API server, and an election in etcd.
-	apiPatience = time.Minute
-)
+// leadPatience is how long one control plane gets to answer before the next is tried.
+const leadPatience = 5 * time.Second
 
 // survey looks at every host, and then at the cluster that they are in.
 func (r *run) survey(ctx context.Context) error {
@@ -118,79 +111,4 @@ func (c *cluster) etcdHealth(ctx context.Context) (etcd.Health, error) {
 		return nil, about(etcd.Unreachable(err), c.lead)
 	}
 	return answer.Members, nil
-}
-
-func list[T any](ctx context.Context, api *kube.Client, collection kube.Path) (items []T, err error) {
-	if err = kube.Retry(ctx, apiPatience, func(ctx context.Context) error {
-		items, err = kube.List[T](ctx, api, collection)
-		return err
-	}); err != nil {
-		return nil, fmt.Errorf("cannot list %s: %w", collection, err)
-	}
-	return items, nil
-}
-
-// preview has each host check itself and say what it would change.
-func (r *run) preview(ctx context.Context) error {
-	r.objectChanges = nil
-	for _, h := range r.hosts {
-		h.settings, h.balancer, h.restarts = nil, nil, nil
-	}
-	if r.goal.partial {
-		return nil
-	}
-	configured := r.configured()
-	err := r.everywhere(slices.Concat(r.newcomers(), configured), func(h *host, listen listener) error {
-		if slices.Contains(configured, h) {
-			return r.previewMember(ctx, h, listen)
-		}
-		if h.facts.Began(task.Init) || h.facts.Began(task.Join) {
-			return nil // only that task can tell its own files and ports from a stranger's
-		}
-		request := r.request(h, task.Preflight)
-		request.DryRun, request.First, request.Cluster = true, h == r.founder(), &r.goal.wholeCluster
-		return h.ask(ctx, request, listen, nil)
-	})
-	if err != nil {
-		return err
-	}
-	// A new version is judged by the stored config, so new settings must be there first.
-	if upgrades := r.toUpgrade(); len(upgrades) > 0 && len(upgrades[0].settings) == 0 {
-		if err := r.everywhere(upgrades[:1], func(h *host, listen listener) error {
-			request := r.request(h, task.Upgrade)
-			request.DryRun, request.First = true, true
-			return h.ask(ctx, request, collect(new([]Change), listen), nil)
-		}); err != nil {
-			return err
-		}
-	}
-	return r.previewManifests(ctx)
-}
-
-func (r *run) previewMember(ctx context.Context, h *host, listen listener) error {
-	request := r.request(h, task.Configure)
-	request.DryRun = true
-	var result node.ApplyResult
-	if err := h.ask(ctx, request, collect(&h.settings, listen), &result); err != nil {
-		return err
-	}
-	h.restarts = result.Restarts
-	if !r.goal.balanced || !r.wasBalanced() || h.absent() {
-		return nil
-	}
-	step := r.balancerStep(h, controlPlanes(r.present()))
-	_, err := h.command(ctx, collect(&h.balancer, listen), nil, append(step.balancerArgs(), "--dry-run")...)
-	return err
-}
-
-// collect keeps a dry run's changes for the plan, and passes on only its warnings.
-func collect(changes *[]Change, listen listener) listener {
-	return func(event ui.Event) {
-		switch event.Type {
-		case "change":
-			*changes = append(*changes, Change{event.Message, event.Diff})
-		case "finding":
-			listen(event)
-		}
-	}
 }

@@ -45,11 +45,6 @@ func (h hierarchy) folder() string {
 	return strings.TrimPrefix(h.controllers, "name=")
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 func isCgroupV2(root string) bool { return exists(filepath.Join(root, "cgroup.controllers")) }
 
 // cgroups are the new cgroups of one process, one in each hierarchy.

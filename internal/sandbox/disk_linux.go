@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"embed"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -14,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"slipway/internal/atomicfile"
 	"slipway/internal/bundle"
 )
 
@@ -181,42 +179,5 @@ func (h *Host) configure(etc string, software Software) error {
 			mode = 0o755
 		}
 		return writeFile(filepath.Join(etc, strings.TrimPrefix(path, manager.files)), string(content), mode)
-	})
-}
-
-// place makes a path's folders, and then the path.
-func place(path string, create func(path string) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return create(path)
-}
-
-// writeFile is for a disk that is still being made, where waiting for each file to be durable would be waste.
-func writeFile(path, content string, mode fs.FileMode) error {
-	return place(path, func(at string) error { return os.WriteFile(at, []byte(content), mode) })
-}
-
-// linkOrCopy may share the file because it goes into a lower layer, which a host never writes to.
-func linkOrCopy(source, target string) error {
-	if unix.Linkat(unix.AT_FDCWD, source, unix.AT_FDCWD, target, unix.AT_SYMLINK_FOLLOW) == nil {
-		return nil
-	}
-	return copyFile(source, target)
-}
-
-func copyFile(source, target string) error {
-	from, err := os.Open(source)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = from.Close() }()
-	info, err := from.Stat()
-	if err != nil {
-		return err
-	}
-	return atomicfile.Stream(target, info.Mode().Perm(), func(to io.Writer) error {
-		_, err := io.Copy(to, from)
-		return err
 	})
 }

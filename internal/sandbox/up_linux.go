@@ -4,15 +4,12 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/client-go/tools/clientcmd"
 
-	"slipway/internal/atomicfile"
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
 )
@@ -186,56 +183,6 @@ func (s *Sandbox) join(ctx context.Context, first *Host, controlPlanes, workers 
 	}
 	return joins.Wait()
 }
-
-// ControlPlane returns the first running host that holds an administrator's kubeconfig.
-func (s *Sandbox) ControlPlane() (*Host, error) {
-	hosts, err := s.Hosts()
-	if err != nil {
-		return nil, err
-	}
-	for _, host := range hosts {
-		if _, err := host.ReadFile(adminKubeconfig()); err == nil {
-			return host, nil
-		}
-	}
-	return nil, finding.Errorf("", "no running host of sandbox %q has %s", s.Name, adminKubeconfig()).
-		Next("start its control plane, or run `slipway init` on one of its hosts")
-}
-
-// KubeconfigFile is where WriteKubeconfig writes.
-func (s *Sandbox) KubeconfigFile() string { return filepath.Join(s.Dir(), "kubeconfig") }
-
-// WriteKubeconfig saves and returns an administrator's kubeconfig that works from the machine itself.
-func (s *Sandbox) WriteKubeconfig() ([]byte, error) {
-	controlPlane, err := s.ControlPlane()
-	if err != nil {
-		return nil, err
-	}
-	current, err := s.load()
-	if err != nil {
-		return nil, err
-	}
-	admin, err := controlPlane.ReadFile(adminKubeconfig())
-	if err != nil {
-		return nil, err
-	}
-	config, err := clientcmd.Load(admin)
-	if err != nil {
-		return nil, fmt.Errorf("%s on %s: %w", adminKubeconfig(), controlPlane.Name, err)
-	}
-	for _, cluster := range config.Clusters {
-		// No API server's certificate names the loopback address, and every one names "kubernetes".
-		cluster.Server, cluster.TLSServerName = fmt.Sprintf("https://127.0.0.1:%d", current.APIPort), "kubernetes"
-	}
-	content, err := clientcmd.Write(*config)
-	if err != nil {
-		return nil, err
-	}
-	return content, atomicfile.Write(s.KubeconfigFile(), content, 0o600)
-}
-
-// MachineKubectl is the path, on the machine, of the host's kubectl.
-func (h *Host) MachineKubectl() string { return h.path(layerDir + "/usr/bin/kubectl") }
 
 // ComponentConfigs are the documents that the configuration of every cluster in a sandbox must end with.
 const ComponentConfigs = `
