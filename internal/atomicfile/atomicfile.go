@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -12,8 +13,13 @@ import (
 
 // Write replaces the file at path, making its folders as needed.
 func Write(path string, content []byte, mode fs.FileMode) error {
+	return Copy(path, bytes.NewReader(content), mode)
+}
+
+// Copy is Write for content that comes from a reader.
+func Copy(path string, content io.Reader, mode fs.FileMode) error {
 	return Stream(path, mode, func(w io.Writer) error {
-		_, err := w.Write(content)
+		_, err := io.Copy(w, content)
 		return err
 	})
 }

@@ -73,7 +73,7 @@ type Image struct {
 
 // Binary is the path of kubelet, kubectl or kubeadm.
 // A Packages bundle also has the control plane's programs, kube-proxy and etcd.
-func (b *Bundle) Binary(name string) string { return filepath.Join(b.Dir, "bin", name) }
+func (b *Bundle) Binary(name string) string { return filepath.Join(b.Dir, ProgramsFolder, name) }
 
 // Images lists the image archives.
 func (b *Bundle) Images() []Image {
@@ -154,7 +154,8 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 
 func withV(version string) string { return "v" + strings.TrimPrefix(version, "v") }
 
-func nodeBinaries() []string { return []string{"kubelet", "kubectl", "kubeadm"} }
+// NodePrograms are the programs of Kubernetes that every bundle has.
+func NodePrograms() []string { return []string{"kubelet", "kubectl", "kubeadm"} }
 
 // part is one file of a bundle, and the cache entry that holds it under its base name.
 type part struct {

@@ -114,6 +114,15 @@ func (f *File) measure(path string) error {
 	return err
 }
 
+// IsAt reports whether a file of this machine has this content.
+func (f File) IsAt(path string) bool {
+	if info, err := os.Stat(path); err != nil || info.Size() != f.Size {
+		return false
+	}
+	var found File
+	return found.measure(path) == nil && found.SHA256 == f.SHA256
+}
+
 // copyChecked fails when the content is not what the manifest promises.
 func (f File) copyChecked(to io.Writer, from io.Reader) error {
 	_, sum, err := copyAndSum(to, from)

@@ -25,11 +25,6 @@ const (
 	// imageRevision is part of each image's cache key. Raise it when the content of images changes.
 	imageRevision = "1"
 	programDir    = "usr/local/bin/"
-
-	kubeProxy = "kube-proxy"
-	coreDNS   = "coredns"
-	pause     = "pause"
-	haproxy   = "haproxy"
 )
 
 func packagesParts(c *cache, options Options, images []wantedImage) ([]part, error) {
@@ -37,7 +32,7 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 		return nil, finding.Errorf("", "the %s source cannot build for linux/%s on %s/%s", Packages, options.Arch, runtime.GOOS, runtime.GOARCH).
 			Next("use --source %s", Upstream)
 	}
-	binaries := append(nodeBinaries(), layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy)
+	binaries := append(NodePrograms(), layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy)
 	kubernetes := condaKubernetes(options.Version, binaries)
 	sleeper := goProgram{name: pause, main: pauseSource}.entry()
 

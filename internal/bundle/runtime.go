@@ -111,11 +111,7 @@ func unpackPrograms(packed string, programs []string, dir string) error {
 		if i < 0 || header.Typeflag != tar.TypeReg {
 			continue
 		}
-		err = atomicfile.Stream(filepath.Join(dir, owed[i]), 0o755, func(w io.Writer) error {
-			_, err := io.Copy(w, archive)
-			return err
-		})
-		if err != nil {
+		if err := atomicfile.Copy(filepath.Join(dir, owed[i]), archive, 0o755); err != nil {
 			return err
 		}
 		owed = slices.Delete(owed, i, i+1)

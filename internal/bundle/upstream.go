@@ -40,7 +40,7 @@ func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, binary := range nodeBinaries() {
+	for _, binary := range NodePrograms() {
 		address := releases.base.JoinPath("release", options.Version, "bin", "linux", options.Arch, binary)
 		parts = append(parts, binaryPart(binary, entry{
 			key:   cacheKey(binary+"-"+options.Version, address.Redacted()),

@@ -3,11 +3,18 @@ package bundle
 import (
 	"slices"
 
+	"slipway/internal/config"
 	"slipway/internal/layout"
 	"slipway/internal/release"
 )
 
-const officialRegistry = "registry.k8s.io/"
+// The components that are not static pods of the control plane.
+const (
+	kubeProxy = config.KubeProxyImage
+	coreDNS   = config.CoreDNSImage
+	pause     = config.PauseImage
+	haproxy   = "haproxy"
+)
 
 // wantedImage is an image that a cluster runs.
 type wantedImage struct {
@@ -37,13 +44,10 @@ func imagesFor(version string) ([]wantedImage, error) {
 }
 
 func imagesOf(r release.Release) []wantedImage {
+	spec := config.Spec{Release: r, Cluster: config.ClusterConfiguration{ImageRepository: config.DefaultImageRepository}}
 	var images []wantedImage
-	for _, component := range []string{layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy} {
-		images = append(images, wantedImage{component: component, name: officialRegistry + component + ":" + r.Kubernetes()})
+	for _, component := range []string{layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy, coreDNS, pause, layout.Etcd} {
+		images = append(images, wantedImage{component: component, name: spec.Image(component)})
 	}
-	return append(images,
-		wantedImage{component: coreDNS, name: officialRegistry + "coredns/coredns:" + r.CoreDNSTag()},
-		wantedImage{component: pause, name: officialRegistry + "pause:" + r.PauseTag()},
-		wantedImage{component: layout.Etcd, name: officialRegistry + "etcd:" + r.EtcdTag()},
-	)
+	return images
 }

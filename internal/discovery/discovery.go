@@ -2,6 +2,7 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -51,11 +52,7 @@ func Find(ctx context.Context, source config.Discovery, options Options) (*clien
 		if err != nil {
 			return nil, err
 		}
-		token := source.TLSBootstrapToken
-		if token == "" {
-			token = source.BootstrapToken.Token
-		}
-		return withToken(cluster, token), nil
+		return withToken(cluster, cmp.Or(source.TLSBootstrapToken, source.BootstrapToken.Token)), nil
 	}
 	return nil, errors.New("discovery needs a bootstrap token or a file")
 }

@@ -74,7 +74,7 @@ func (r *run) connect(ctx context.Context) finding.List {
 			continue
 		}
 		for _, f := range finding.From(h.unreachable) {
-			if f.Name == "SSHUnreachable" {
+			if f.Name == remote.Unreachable {
 				f.Remedy += "; if it is gone for good, mark it `state: absent`"
 			}
 			found = append(found, f.At(h.place))

@@ -3,7 +3,6 @@ package host
 import (
 	"context"
 	"errors"
-	"os"
 	"os/exec"
 )
 
@@ -12,9 +11,8 @@ func Kubelet() (Service, error) {
 	_, noSystemctl := exec.LookPath("systemctl")
 	_, noOpenRC := exec.LookPath("rc-service")
 	// With both installed, the one that booted the machine counts.
-	_, notBooted := os.Stat("/run/systemd/system")
 	switch {
-	case noSystemctl == nil && (notBooted == nil || noOpenRC != nil):
+	case noSystemctl == nil && (BootedBySystemd() || noOpenRC != nil):
 		return systemdUnit{name: "kubelet"}, nil
 	case noOpenRC == nil:
 		return openRCService{name: "kubelet", stateDir: "/run/openrc", logDir: "/var/log"}, nil

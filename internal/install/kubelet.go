@@ -5,7 +5,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"io"
 	"os"
 
 	"slipway/internal/atomicfile"
@@ -56,9 +55,6 @@ func (i *installer) planTools(context.Context, plan.View) (changes []plan.Change
 			return err
 		}
 		defer self.Close()
-		return atomicfile.Stream(i.root+to, 0o755, func(w io.Writer) error {
-			_, err := io.Copy(w, self)
-			return err
-		})
+		return atomicfile.Copy(i.root+to, self, 0o755)
 	}}), nil
 }

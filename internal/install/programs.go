@@ -2,8 +2,6 @@ package install
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"io"
 	"os"
 	"path"
@@ -21,7 +19,7 @@ func (i *installer) planProgram(name, to string, owes ...string) ([]plan.Change,
 	if !held {
 		return nil, finding.Errorf(installFinding, "the bundle has no %s", name).Next("create it again with this slipway")
 	}
-	if holds(i.root+to, file) {
+	if info, err := os.Stat(i.root + to); err == nil && info.Mode()&0o100 != 0 && file.IsAt(i.root+to) {
 		return nil, nil
 	}
 	return []plan.Change{i.copy(file, to, owes...)}, nil
@@ -33,20 +31,6 @@ func (i *installer) copy(file bundle.File, to string, owes ...string) plan.Actio
 	return plan.Action{Name: "install " + to, Owes: owes, Do: func(ctx context.Context) error {
 		return atomicfile.Stream(i.root+to, 0o755, func(w io.Writer) error { return i.bundle.Copy(ctx, w, file) })
 	}}
-}
-
-func holds(path string, file bundle.File) bool {
-	content, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer content.Close()
-	if info, err := content.Stat(); err != nil || info.Size() != file.Size || info.Mode()&0o100 == 0 {
-		return false
-	}
-	hash := sha256.New()
-	_, err = io.Copy(hash, content)
-	return err == nil && hex.EncodeToString(hash.Sum(nil)) == file.SHA256
 }
 
 // planPlugins never replaces a plugin: a pod network may have brought its own.

@@ -16,10 +16,10 @@ import (
 	"slipway/internal/finding"
 )
 
-const (
-	unreachableFinding = "SSHUnreachable"
-	defaultTimeout     = 8 * time.Second
-)
+// Unreachable is the name of the finding for a host that does not answer.
+const Unreachable = "SSHUnreachable"
+
+const defaultTimeout = 8 * time.Second
 
 // Dialer opens connections, any number at once. Hosts behind one jump host share the connection to it.
 type Dialer struct {
@@ -180,7 +180,7 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 		} else if ctx.Err() != nil {
 			err = fmt.Errorf("no answer within %s", d.timeout())
 		}
-		return finding.Errorf(unreachableFinding, "cannot reach %s by SSH at %s", l.name, l.address).Quoting(err.Error()).
+		return finding.Errorf(Unreachable, "cannot reach %s by SSH at %s", l.name, l.address).Quoting(err.Error()).
 			Next("check that the host is up, that sshd listens there, and that no firewall is in the way")
 	}
 	raw, err := dial(ctx, "tcp", l.address)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"slipway/internal/finding"
+	"slipway/internal/host"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -59,7 +60,7 @@ func planCgroups(name string) (cgroups, error) {
 	if err != nil {
 		return cgroups{}, err
 	}
-	return placeCgroups(cgroupRoot, parseHierarchies(string(membership)), exists("/run/systemd/system"), name)
+	return placeCgroups(cgroupRoot, parseHierarchies(string(membership)), host.BootedBySystemd(), name)
 }
 
 // placeCgroups stays as close below the caller's own cgroups as it can, and changes no cgroup that exists.

@@ -49,14 +49,9 @@ type Software struct {
 
 // NodeSoftware is a bundle's binaries and images and a slipway binary, laid out as packages would.
 func NodeSoftware(from *bundle.Bundle, slipway string) Software {
-	software := Software{Programs: map[string]string{"/usr/bin/slipway": slipway}, Images: from.Images()}
-	for _, name := range []string{"kubelet", "kubectl", "kubeadm"} {
+	software := Software{Programs: map[string]string{"/usr/bin/slipway": slipway}, Images: from.Images(), PauseImage: from.PauseImage()}
+	for _, name := range bundle.NodePrograms() {
 		software.Programs["/usr/bin/"+name] = from.Binary(name)
-	}
-	for _, image := range software.Images {
-		if software.PauseImage == "" && strings.Contains(image.Name, "/pause:") {
-			software.PauseImage = image.Name
-		}
 	}
 	return software
 }

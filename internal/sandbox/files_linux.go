@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -84,8 +83,5 @@ func copyFile(source, target string) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Stream(target, info.Mode().Perm(), func(to io.Writer) error {
-		_, err := io.Copy(to, from)
-		return err
-	})
+	return atomicfile.Copy(target, from, info.Mode().Perm())
 }

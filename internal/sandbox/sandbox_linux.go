@@ -80,10 +80,7 @@ func List(cacheDir string) ([]*Sandbox, error) {
 func (s *Sandbox) Dir() string { return filepath.Join(sandboxesDir(s.cacheDir), s.Name) }
 
 // Exists reports whether any of the sandbox is on disk, be it only what a crash left.
-func (s *Sandbox) Exists() bool {
-	_, err := os.Stat(s.Dir())
-	return err == nil
-}
+func (s *Sandbox) Exists() bool { return exists(s.Dir()) }
 
 // Create makes the sandbox, with no hosts, and locks it. With internet, hosts reach what the machine reaches.
 func (s *Sandbox) Create(internet bool) error {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"slipway/internal/bundle"
 	"slipway/internal/sandbox"
 )
 
@@ -60,8 +61,6 @@ func Bare() Option { return func(o *hostOptions) { o.bare, o.ssh = true, true } 
 // Program is the path on a host of the kubeadm, kubelet or kubectl of one of its versions.
 func Program(version, name string) string { return "/opt/kubernetes/" + version + "/" + name }
 
-func nodePrograms() []string { return []string{"kubeadm", "kubelet", "kubectl"} }
-
 // Host boots one new host.
 func (l *Lab) Host(name string, options ...Option) *Host {
 	l.t.Helper()
@@ -109,7 +108,7 @@ func (l *Lab) software(chosen hostOptions) sandbox.Software {
 		software.Images = slices.Concat(software.Images, l.Bundle(version).Images())
 	}
 	for _, version := range append(chosen.others, chosen.version) {
-		for _, name := range nodePrograms() {
+		for _, name := range bundle.NodePrograms() {
 			software.Programs[Program(version, name)] = l.Bundle(version).Binary(name)
 		}
 	}
@@ -212,7 +211,7 @@ func (h *Host) Exists(path string) bool {
 func (h *Host) Install(version string, names ...string) {
 	h.t.Helper()
 	if len(names) == 0 {
-		names = nodePrograms()
+		names = bundle.NodePrograms()
 	}
 	for _, name := range names {
 		h.Run("ln", "--symbolic", "--force", Program(version, name), "/usr/bin/"+name)

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -50,7 +49,7 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	if err != nil {
 		return Facts{}, err
 	}
-	facts := Facts{Name: cmp.Or(r.Host.Name, strings.ToLower(hostname)), Address: r.address(), CA: trustedCAs(l)}
+	facts := Facts{Name: cmp.Or(r.Host.Name, hostname), Address: r.address(), CA: trustedCAs(l)}
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none
 	facts.Kubelet, _ = release.Normalize(installed)
 	for kind, operation := range map[Kind]string{Init: "init", Join: "join", Configure: "apply", Upgrade: "upgrade"} {
