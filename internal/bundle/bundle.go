@@ -99,8 +99,8 @@ func DefaultCacheDir() string {
 	return filepath.Join(dir, "slipway")
 }
 
-// DefaultSource is Packages where micromamba is on PATH, and Upstream otherwise. It probes no network.
-func DefaultSource() string {
+// defaultSource is Packages where micromamba is on PATH, and Upstream otherwise. It probes no network.
+func defaultSource() string {
 	if _, err := exec.LookPath("micromamba"); err == nil {
 		return Packages
 	}
@@ -112,7 +112,7 @@ func DefaultSource() string {
 func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	mirrored := options.ReleaseMirror != "" || options.RuntimeMirror != "" || options.ImageMirror != ""
 	if options.Source == "" {
-		options.Source = DefaultSource()
+		options.Source = defaultSource()
 		if mirrored {
 			options.Source = Upstream
 		}

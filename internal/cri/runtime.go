@@ -83,7 +83,6 @@ type Status struct {
 	CgroupDriver string
 	// HasRuntimeConfig says that it answers the RuntimeConfig call, so a kubelet can adopt its cgroup driver.
 	HasRuntimeConfig bool
-	SandboxImage     string
 }
 
 // Status asks the runtime about itself.
@@ -108,7 +107,7 @@ func (r *Runtime) Status(ctx context.Context) (Status, error) {
 			s.Network = condition
 		}
 	}
-	s.SandboxImage, s.CgroupDriver = disclosedSettings(reply.GetInfo()["config"])
+	s.CgroupDriver = disclosedDriver(reply.GetInfo()["config"])
 	config, err := r.pods.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
 	if err != nil && status.Code(err) != codes.Unimplemented {
 		return Status{}, plain(err)
@@ -120,10 +119,9 @@ func (r *Runtime) Status(ctx context.Context) (Status, error) {
 	return s, nil
 }
 
-// disclosedSettings reads the free-form config in a verbose status, the only source for containerd 1.x.
-func disclosedSettings(configJSON string) (sandboxImage, cgroupDriver string) {
+// disclosedDriver reads the free-form config in a verbose status, the only source for containerd 1.x.
+func disclosedDriver(configJSON string) string {
 	var config struct {
-		SandboxImage  string
 		SystemdCgroup bool
 		Containerd    struct {
 			DefaultRuntimeName string
@@ -134,12 +132,12 @@ func disclosedSettings(configJSON string) (sandboxImage, cgroupDriver string) {
 		}
 	}
 	if json.Unmarshal([]byte(configJSON), &config) != nil {
-		return "", ""
+		return ""
 	}
 	if handler := config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName]; strings.HasPrefix(handler.RuntimeType, "io.containerd.runc.") {
-		cgroupDriver = driverName(handler.Options.SystemdCgroup || config.SystemdCgroup)
+		return driverName(handler.Options.SystemdCgroup || config.SystemdCgroup)
 	}
-	return config.SandboxImage, cgroupDriver
+	return ""
 }
 
 func driverName(systemd bool) string {

@@ -32,9 +32,9 @@ type Conn struct {
 
 // Command is a program to run as root. Other users of the host can see Args: secrets belong on Stdin.
 type Command struct {
-	Args           []string
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
+	Args   []string
+	Stdin  io.Reader
+	Stdout io.Writer
 }
 
 // ExitError is a command that ran and failed.
@@ -90,9 +90,6 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 	defer session.Close()
 	var stderr tail
 	session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, &stderr
-	if command.Stderr != nil {
-		session.Stderr = io.MultiWriter(&stderr, command.Stderr)
-	}
 	line := shell.Quote(command.Args...)
 	if c.sudo {
 		line = "sudo -n -- " + line

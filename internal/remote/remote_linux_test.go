@@ -70,10 +70,10 @@ func TestRunKeepsWordsAndStreams(t *testing.T) {
 	if got := string(must(conn.Output(t.Context(), append([]string{"printf", `%s|`}, words...)...))); got != strings.Join(words, "|")+"|" {
 		t.Errorf("the words arrive as %q", got)
 	}
-	var stdout, stderr bytes.Buffer
-	err := conn.Run(t.Context(), Command{Args: []string{"sh", "-c", "cat; echo no >&2; exit 7"}, Stdin: strings.NewReader("in"), Stdout: &stdout, Stderr: &stderr})
-	if exit, ok := errors.AsType[*ExitError](err); !ok || exit.Status != 7 || exit.Stderr != "no" || stdout.String() != "in" || stderr.String() != "no\n" {
-		t.Errorf("got %v, %q and %q", err, &stdout, &stderr)
+	var stdout bytes.Buffer
+	err := conn.Run(t.Context(), Command{Args: []string{"sh", "-c", "cat; echo no >&2; exit 7"}, Stdin: strings.NewReader("in"), Stdout: &stdout})
+	if exit, ok := errors.AsType[*ExitError](err); !ok || exit.Status != 7 || exit.Stderr != "no" || stdout.String() != "in" {
+		t.Errorf("got %v and %q", err, &stdout)
 	}
 }
 
@@ -255,7 +255,7 @@ func TestUpload(t *testing.T) {
 		t.Error("a failed upload left a trace")
 	}
 	write(t, s.bin+"/openssl", "#!/bin/sh\nexit 127\n")
-	if local := must(LocalFile(file.Path, file.Path, 0o755)); !must(conn.Has(t.Context(), local)) {
+	if local := must(LocalFile(file.Path, file.Path, 0o755)); !must(conn.has(t.Context(), local)) {
 		t.Error("a file differs from itself")
 	}
 	if lines := strings.Join(s.recorded(&s.lines), "\n"); strings.Contains(lines, "secret") || strings.Contains(lines, file.SHA256) {

@@ -75,8 +75,8 @@ func (f File) command(script string, content io.Reader) Command {
 	}
 }
 
-// Has reports whether the host has the file, with this content and mode.
-func (c *Conn) Has(ctx context.Context, file File) (bool, error) {
+// has reports whether the host has the file, with this content and mode.
+func (c *Conn) has(ctx context.Context, file File) (bool, error) {
 	var answer bytes.Buffer
 	command := file.command(hasScript, bytes.NewReader(nil))
 	command.Stdout = &answer
@@ -86,7 +86,7 @@ func (c *Conn) Has(ctx context.Context, file File) (bool, error) {
 
 // Upload sends the file unless the host has it. It appears whole and checked, or not at all.
 func (c *Conn) Upload(ctx context.Context, file File) (sent bool, err error) {
-	if there, err := c.Has(ctx, file); there || err != nil {
+	if there, err := c.has(ctx, file); there || err != nil {
 		return false, err
 	}
 	content, err := file.Open()

@@ -14,7 +14,7 @@ import (
 	"slipway/internal/sandbox"
 )
 
-// Host is a machine in a lab. Unless it is Bare, slipway and the real kubeadm, kubelet and kubectl, are in
+// Host is a machine in a lab. Unless it is Bare, slipway and the real kubeadm, kubelet and kubectl are in
 // /usr/bin, and the version's images are in containerd. It has sshd too, after `systemctl start ssh`.
 type Host struct {
 	Name string
@@ -31,11 +31,10 @@ type Host struct {
 type Option func(*hostOptions)
 
 type hostOptions struct {
-	version      string
-	others       []string
-	openRC       bool
-	noKubernetes bool
-	bare, ssh    bool
+	version   string
+	others    []string
+	openRC    bool
+	bare, ssh bool
 }
 
 // Version picks the host's Kubernetes, such as "1.33.4".
@@ -48,9 +47,6 @@ func AlsoVersions(versions ...string) Option {
 
 // OpenRC boots the host with OpenRC in place of systemd. Its containerd and kubelet use the cgroupfs driver.
 func OpenRC() Option { return func(o *hostOptions) { o.openRC = true } }
-
-// NoKubernetes leaves out every image and program, slipway too. containerd and the kubelet's unit remain.
-func NoKubernetes() Option { return func(o *hostOptions) { o.noKubernetes = true } }
 
 // SSH starts sshd at each boot. It lets the key of Lab.SSH in, as root and as SudoUser.
 func SSH() Option { return func(o *hostOptions) { o.ssh = true } }
@@ -100,8 +96,8 @@ func (l *Lab) software(chosen hostOptions) sandbox.Software {
 	l.t.Helper()
 	software := sandbox.NodeSoftware(l.Bundle(chosen.version), l.slipway)
 	software.OpenRC = chosen.openRC
-	if chosen.noKubernetes || chosen.bare {
-		return sandbox.Software{OpenRC: chosen.openRC, Bare: chosen.bare, PauseImage: software.PauseImage}
+	if chosen.bare {
+		return sandbox.Software{OpenRC: chosen.openRC, Bare: true, PauseImage: software.PauseImage}
 	}
 	software.Programs[SlipwayAsKubeadm] = l.slipway
 	for _, version := range chosen.others {

@@ -52,7 +52,7 @@ type Request struct {
 	// Cluster and Settings stand in for the file's documents where they are set.
 	Cluster  *config.ClusterConfiguration `json:"cluster"`
 	Settings *config.Settings             `json:"settings"`
-	// Stored is for a Preflight, which judges a host by the cluster's settings where the file has none.
+	// Stored is the cluster's config, for the tasks that do not read it themselves: Preflight and UploadCerts.
 	Stored config.Stored `json:"stored"`
 
 	// Kubernetes is the version that the fleet is to run.
