@@ -30,6 +30,8 @@ func TestFleetMistakesHaveTheirLines(t *testing.T) {
 		{first + "rollout: {drainTimeout: 0s}\n", "f:5  rollout.drainTimeout", "no time"},
 		{first + "---\napiVersion: " + V1beta4 + "\nkind: InitConfiguration\nnodeRegistration: {name: a}\n", "f:8  nodeRegistration.name", "that host's name"},
 		{first + "---\napiVersion: " + V1beta4 + "\nkind: ClusterConfiguration\nkubernetesVersion: stable\n", "f:8  kubernetesVersion", "a label"},
+		{first + "---\napiVersion: " + V1beta4 + "\nkind: UpgradeConfiguration\napply: {dryRun: true}\n", "f:8  apply.dryRun", "apply --dry-run"},
+		{first + "---\napiVersion: " + V1beta4 + "\nkind: ResetConfiguration\ndryRun: true\n", "f:8  dryRun", "apply --dry-run"},
 	} {
 		file, findings := Load("f", []byte(fleetHeader+c.text))
 		_, ofValues := file.FleetConfig()

@@ -104,6 +104,7 @@ func (r report) sharedByHosts() {
 		}
 	}
 	const ownTokens = "remove it; apply makes short-lived ones of its own"
+	const ownDryRun = "remove it, and run `apply --dry-run`"
 	for _, document := range r.file.NodeDocuments() {
 		refuse(document.Kind, "nodeRegistration.name", document.Registration.Name != "", "move it to that host's name")
 		for _, arg := range document.Registration.KubeletExtraArgs {
@@ -114,19 +115,21 @@ func (r report) sharedByHosts() {
 		refuse(InitKind, "localAPIEndpoint.advertiseAddress", init.LocalAPIEndpoint.AdvertiseAddress != "", "move it to that host's nodeIP")
 		refuse(InitKind, "bootstrapTokens", len(init.BootstrapTokens) > 0, ownTokens)
 		refuse(InitKind, "certificateKey", init.CertificateKey != "", ownTokens)
-		refuse(InitKind, "dryRun", init.DryRun, "remove it, and run `apply --dry-run`")
+		refuse(InitKind, "dryRun", init.DryRun, ownDryRun)
 	}
 	if join := r.file.Join; join != nil {
 		refuse(JoinKind, "discovery", join.Discovery != Discovery{}, "remove it; apply finds the cluster itself")
 		refuse(JoinKind, "controlPlane", join.ControlPlane != nil, "remove it; here this document describes the workers, and the InitConfiguration the control planes")
-		refuse(JoinKind, "dryRun", join.DryRun, "remove it, and run `apply --dry-run`")
+		refuse(JoinKind, "dryRun", join.DryRun, ownDryRun)
 	}
 	if upgrade := r.file.Upgrade; upgrade != nil {
 		refuse(UpgradeKind, "apply.kubernetesVersion", upgrade.Apply.KubernetesVersion != "", "move it to the ClusterConfiguration")
 		refuse(UpgradeKind, "apply.skipPhases", upgrade.Apply.SkipPhases != nil, "remove it; a fleet is upgraded whole")
 		refuse(UpgradeKind, "apply.patches", upgrade.Apply.Patches != nil, "move it to the InitConfiguration or the JoinConfiguration")
 		refuse(UpgradeKind, "node", !reflect.ValueOf(upgrade.Node).IsZero(), "move its settings to apply, which counts for every host")
+		refuse(UpgradeKind, "apply.dryRun", upgrade.Apply.DryRun != nil && *upgrade.Apply.DryRun, ownDryRun)
 	}
+	refuse(ResetKind, "dryRun", r.file.Reset != nil && r.file.Reset.DryRun, ownDryRun)
 	if cluster := r.file.Cluster; cluster != nil && release.IsLabel(cluster.KubernetesVersion) {
 		r.about(ClusterKind).fail("kubernetesVersion", is(cluster.KubernetesVersion, "a label, which could upgrade the fleet unasked"), "name a version such as "+release.Reference)
 	}
