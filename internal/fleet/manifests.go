@@ -124,7 +124,7 @@ func (a applier) apply(ctx context.Context, object *unstructured.Unstructured, d
 		next, err := a.api.ServerSideApply(ctx, path, content, dryRun)
 		if old == nil {
 			verb = "create"
-		} else if !reflect.DeepEqual(meaningOf(old), meaningOf(next)) {
+		} else if err == nil && !reflect.DeepEqual(meaningOf(old), meaningOf(next)) {
 			verb = "change"
 		}
 		return err
@@ -135,7 +135,7 @@ func (a applier) apply(ctx context.Context, object *unstructured.Unstructured, d
 // meaningOf leaves out what changes by itself, and the record of who set which field.
 func meaningOf(content []byte) map[string]any {
 	var object map[string]any
-	_ = json.Unmarshal(content, &object) // there is none after a failure, which the caller has
+	_ = json.Unmarshal(content, &object) // the API server answers with an object
 	delete(object, "status")
 	for _, field := range []string{"resourceVersion", "managedFields"} {
 		unstructured.RemoveNestedField(object, "metadata", field)
