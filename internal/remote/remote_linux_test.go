@@ -138,6 +138,18 @@ func TestHostKeys(t *testing.T) {
 	dial(t, &Dialer{Home: d.Home}, other.target())
 }
 
+func TestKnownHostsFileNoneIsNoFile(t *testing.T) {
+	s, d, _ := setUp(t)
+	t.Chdir(t.TempDir())
+	write(t, d.Home+"/.ssh/config", "UserKnownHostsFile none\n")
+	asked := 0
+	d.Accept = func(HostKey) bool { asked++; return true }
+	dial(t, d, s.target())
+	if made := must(os.ReadDir(".")); asked != 1 || len(made) > 0 {
+		t.Errorf("asked %d times, and made %v", asked, made)
+	}
+}
+
 func TestKeys(t *testing.T) {
 	s, d, key := setUp(t)
 	path := d.Home + "/.ssh/id_ed25519"

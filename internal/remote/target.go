@@ -114,8 +114,13 @@ func (c userConfig) resolve(target Target, jumps int) (*login, error) {
 		return expanded
 	}
 
-	l.knownHosts = expand(strings.Fields(cmp.Or(get("UserKnownHostsFile"), "~/.ssh/known_hosts ~/.ssh/known_hosts2"))...)
-	l.knownHosts = append(l.knownHosts, expand(strings.Fields(cmp.Or(get("GlobalKnownHostsFile"), "/etc/ssh/ssh_known_hosts"))...)...)
+	files := func(key, usual string) []string {
+		if strings.EqualFold(get(key), "none") {
+			return []string{os.DevNull}
+		}
+		return expand(strings.Fields(cmp.Or(get(key), usual))...)
+	}
+	l.knownHosts = append(files("UserKnownHostsFile", "~/.ssh/known_hosts ~/.ssh/known_hosts2"), files("GlobalKnownHostsFile", "/etc/ssh/ssh_known_hosts")...)
 	if target.KnownHosts != "" {
 		l.knownHosts = []string{c.inHome(target.KnownHosts)}
 	}
