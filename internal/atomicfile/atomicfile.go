@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 )
 
 // Write replaces the file at path, making its folders as needed.
@@ -26,10 +27,7 @@ func Copy(path string, content io.Reader, mode fs.FileMode) error {
 
 // Stream is Write for content that does not fit in memory. When fill fails, path is untouched.
 func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err error) {
-	// An operator's link stays a link.
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
+	path = behindLink(path) // an operator's link stays a link
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -64,4 +62,27 @@ func PrivateDir(dir string) error {
 		return err
 	}
 	return privateDir(dir)
+}
+
+// tempName matches the names that Stream gives.
+var tempName = regexp.MustCompile(`^\..+\.[A-Z2-7]{10}\.tmp$`)
+
+// Unfinished lists the files that Stream has begun in the folder where it would write path.
+// Their writers were killed, or are still at work.
+func Unfinished(path string) (files []string) {
+	dir := filepath.Dir(behindLink(path))
+	entries, _ := os.ReadDir(dir) // a folder that cannot be read shows none
+	for _, entry := range entries {
+		if tempName.MatchString(entry.Name()) {
+			files = append(files, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return files
+}
+
+func behindLink(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
 }

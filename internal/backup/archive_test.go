@@ -101,6 +101,23 @@ func TestAFailedBackupLeavesTheLastOne(t *testing.T) {
 	}
 }
 
+func TestWhatAKilledBackupLeavesIsNamed(t *testing.T) {
+	dir := t.TempDir()
+	monday, tuesday := filepath.Join(dir, "monday.backup"), filepath.Join(dir, "tuesday.backup")
+	ok(t, os.WriteFile(filepath.Join(dir, ".someone-elses.tmp"), nil, 0o600))
+	var midway finding.List
+	ok(t, Save(t.Context(), monday, &Manifest{}, func(ctx context.Context, begin func(etcd.Snapshot) (io.Writer, error)) (etcd.Snapshot, error) {
+		midway = Leftovers(tuesday) // the folder is as a kill would leave it
+		return sending(nil)(ctx, begin)
+	}, nil))
+	if len(midway) != 1 || midway.Err() != nil || len(midway[0].Evidence) != 1 || !strings.Contains(midway[0].Evidence[0], ".monday.backup.") {
+		t.Errorf("want a warning of monday's file alone, got %+v", midway)
+	}
+	if after := Leftovers(tuesday); after != nil {
+		t.Errorf("after a whole backup: %v", after)
+	}
+}
+
 func TestTargets(t *testing.T) {
 	existing := fileWith(t, "")
 	ok(t, CheckTarget(existing, true))

@@ -55,6 +55,17 @@ func CheckTarget(path string, overwrite bool) error {
 	return nil
 }
 
+// Leftovers warns of the hidden files that killed backups have left beside path. They are not removed:
+// on a shared disk, nothing shows for certain that another host has stopped writing one.
+func Leftovers(path string) finding.List {
+	files := atomicfile.Unfinished(path)
+	if len(files) == 0 {
+		return nil
+	}
+	return finding.List{finding.Warnf(fileFinding, "an earlier run has left unfinished files, which take space and may hold the cluster's keys").
+		Quoting(files...).Next("delete them, unless another backup is being written there now")}
+}
+
 // Save writes an archive that only its owner reads, and completes the manifest. A nil source leaves the
 // snapshot out, and no recipients the encryption. After an error, path is as it was.
 func Save(ctx context.Context, path string, m *Manifest, source Source, recipients []age.Recipient) error {

@@ -36,6 +36,7 @@ func (a *app) backupCommand() *cobra.Command {
 			if options.Recipients, err = keys.ForWriting(); err != nil {
 				return err
 			}
+			a.ui.Findings(backup.Leftovers(args[0])...)
 			a.warnOfExpiry()
 			options.Options = node.Options{Program: a.name, Report: a.reporter(false)}
 			manifest, err := node.Backup(cmd.Context(), args[0], options)
