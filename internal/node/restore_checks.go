@@ -62,8 +62,11 @@ func (r *restoreRun) planChecks(ctx context.Context, v plan.View) ([]plan.Change
 // ofAnotherCluster stops a restore on the wrong host.
 func (r *restoreRun) ofAnotherCluster(v plan.View) finding.List {
 	l, caPath := r.spec.Layout, r.spec.Cluster.CertificatesDir+"/ca.crt"
-	present, _ := pki.ReadFile(v.ReadFile).Certs(caPath) // a damaged CA is a reason to restore
 	held, _ := pki.ReadFile(r.files.Read).Certs(caPath)
+	if !v.Exists(caPath) { // another cluster may keep its certificates elsewhere
+		caPath = certificatesDirOnDisk(l) + "/ca.crt"
+	}
+	present, _ := pki.ReadFile(v.ReadFile).Certs(caPath) // a damaged CA is a reason to restore
 	isNode := v.Exists(l.Kubeconfig(layout.KubeletConf)) || v.Exists(l.Manifest(layout.APIServer))
 	if !isNode || present == nil || pki.Pinned(present, pki.Pins(held)) {
 		return nil

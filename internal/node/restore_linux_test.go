@@ -107,3 +107,35 @@ func TestANewAddressNeedsAnEndpoint(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoreRefusesANodeOfAnotherCluster(t *testing.T) {
+	n := madePKINode(t)
+	r := &restoreRun{initRun: &initRun{spec: n.spec}, files: n.backedUp()}
+	want := func(host string, refused bool) {
+		t.Helper()
+		found := r.ofAnotherCluster(new(plan.Runner).View(""))
+		if refused != (found.Err() != nil) || found.Ignoring([]string{"RestoreOtherCluster"}).Err() != nil {
+			t.Errorf("%s: got %+v", host, found)
+		}
+	}
+	want("a blank host", false)
+	n.must(n.make(false))
+	want("a node with another CA", true)
+
+	ca, other := n.path("ca.crt"), n.read("ca.crt")
+	for host, content := range map[string][]byte{
+		"a node of the same cluster": r.files[ca].Content,
+		"a node that trusts both":    slices.Concat(other, r.files[ca].Content),
+		"a node with a damaged CA":   []byte("damaged"),
+	} {
+		n.must(os.WriteFile(ca, content, 0o600))
+		want(host, false)
+	}
+
+	n.must(os.WriteFile(ca, other, 0o600))
+	n.spec.Cluster.CertificatesDir += "-of-the-backup"
+	r.files[n.path("ca.crt")] = r.files[ca]
+	want("a node with another CA in another folder", true)
+	n.remove(layout.KubeletConf)
+	want("a host with a CA that is no node", false)
+}
