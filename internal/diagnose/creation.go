@@ -45,7 +45,7 @@ func (s *session) creationTrouble(ctx context.Context, pod staticPod) *trouble {
 // readComplaint makes a finding of one line of the kubelet's about the pod, if it is a reason not to start it.
 func (s *session) readComplaint(pod staticPod, text string) *trouble {
 	report := func(sure bool, f finding.Finding, says, remedy string) *trouble {
-		f = f.Quoting(shorten(says)).Next("%s%s", remedy, s.again())
+		f = f.Quoting(shorten(says)).Next("%s", s.again(remedy))
 		return &trouble{f.At(cmp.Or(f.SetBy, blame(s.Spec, pod.component, says, pod.flags()))), sure}
 	}
 	if strings.HasPrefix(text, "Could not process manifest file") || strings.Contains(text, "can't process config file") {

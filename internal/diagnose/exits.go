@@ -109,7 +109,7 @@ func (s *session) exitTrouble(ctx context.Context, pod staticPod, containers []c
 	if last.says != "" {
 		found.Finding = found.Quoting(last.says)
 	}
-	found.Finding = found.Next("%s%s", exitRemedy(last, found.SetBy != ""), s.again())
+	found.Finding = found.Next("%s", s.again(exitRemedy(last, found.SetBy != "")))
 	if slices.Contains(needs(pod.component), layout.APIServer) && notUpYet.MatchString(last.says) {
 		// It exits whenever it loses its lease, so its own settings are the last place to look.
 		found.Summary = fmt.Sprintf("%s has exited (%s) because it cannot use the API server", pod.component, last.describe())

@@ -131,10 +131,10 @@ func (s *session) kubeletTrouble(ctx context.Context) *trouble {
 	if last.says != "" {
 		found.Finding = found.Quoting(last.says)
 	}
-	found.Finding = found.Next("its log is in `%s`; correct the cause%s", hints.Log, s.again())
+	found.Finding = found.Next("its log is in `%s`; %s", hints.Log, s.again("correct the cause"))
 	for _, cause := range kubeletCauses(s.Spec.Layout.Windows()) {
 		if cause.says.MatchString(last.says) {
-			found.Finding, found.sure = found.Next("%s%s", cause.remedy, s.again()), true
+			found.Finding, found.sure = found.Next("%s", s.again(cause.remedy)), true
 			if cause.setting != "" {
 				found.SetBy = cmp.Or(kubeletPlace(s.Spec, cause.flag), s.Spec.Place(config.KubeletKind, cause.setting), found.SetBy)
 			}

@@ -115,7 +115,7 @@ func (s *session) podTrouble(ctx context.Context, component string) *trouble {
 		return nil
 	} else if err != nil {
 		return &trouble{sure: true, Finding: finding.Errorf("ManifestRejected", "the manifest of %s cannot be read", component).
-			Quoting(err.Error()).Next("correct it%s", s.again())}
+			Quoting(err.Error()).Next("%s", s.again("correct it"))}
 	}
 	containers, err := s.containers(ctx, pod)
 	if err != nil {
@@ -123,7 +123,7 @@ func (s *session) podTrouble(ctx context.Context, component string) *trouble {
 			return nil
 		}
 		return &trouble{Finding: finding.Errorf("ComponentHealth", "the container runtime cannot be asked about %s", component).
-			Quoting(err.Error()).Next("start the runtime%s", s.again())}
+			Quoting(err.Error()).Next("%s", s.again("start the runtime"))}
 	}
 	s.noteEtcd(ctx, pod, containers)
 	if found := s.exitTrouble(ctx, pod, containers); found != nil {
@@ -143,7 +143,7 @@ func (s *session) podUnhealthy(ctx context.Context, component, verdict string, c
 	found := finding.Errorf("ComponentHealth", "%s %s", component, verdict).Quoting(shorten(cause.Error()))
 	pod, err := s.readPod(component)
 	if err != nil {
-		return found.Next("write its manifest%s", s.again())
+		return found.Next("%s", s.again("write its manifest"))
 	}
 	running, _ := s.running(ctx, pod) // without the runtime there is only less to quote
 	if running.ID == "" {

@@ -128,12 +128,12 @@ func (s *session) reacted(moment time.Time) bool {
 	return s.afterwards || time.Since(moment) > s.pace.react || time.Since(s.began) > s.pace.react
 }
 
-// again ends a remedy.
-func (s *session) again() string {
+// again ends a remedy. One with an "or" in it comes with a closing comma, which only an "and" needs.
+func (s *session) again(remedy string) string {
 	if s.afterwards {
-		return "; it then starts again by itself"
+		return strings.TrimSuffix(remedy, ",") + "; it then starts again by itself"
 	}
-	return " and run the same command again; no reset is needed"
+	return remedy + " and run the same command again; no reset is needed"
 }
 
 func later(a, b time.Time) time.Time {

@@ -418,6 +418,12 @@ func TestExamine(t *testing.T) {
 	}
 }
 
+func TestExamineEndsARemedyWithoutAStrayComma(t *testing.T) {
+	n := newNode(t)
+	n.kubeletExits("running with swap on is not supported")
+	n.says(n.watcher.Examine(t.Context(), Kubelet), "KubeletConfiguration; it then starts again")
+}
+
 func TestExamineBlamesNeitherTheVictimNorAFreshEdit(t *testing.T) {
 	n := newNode(t)
 	n.manifest(layout.Scheduler, time.Hour)
