@@ -107,6 +107,10 @@ func TestChangedAddress(t *testing.T) {
 	wantFindings(t, n.missingAddresses(addresses("192.0.2.10", "2001:db8::10")))
 	wantFindings(t, n.missingAddresses(addresses("127.0.0.1", "192.0.2.77", "2001:db8::10")),
 		"error AddressChanged: the control plane uses 192.0.2.10, which this machine no longer has (it has: 192.0.2.77, 2001:db8::10)", "the kubelet uses 192.0.2.10")
+
+	n.Spec.Cluster.Etcd = config.Etcd{External: &config.ExternalEtcd{}}
+	serve(t, &n, time.Now(), nil)
+	wantFindings(t, n.missingAddresses(addresses("2001:db8::10")), "warning AddressChanged: the control plane", "error AddressChanged: the kubelet")
 }
 
 func TestCertificateDates(t *testing.T) {

@@ -48,13 +48,13 @@ func (n Node) missingAddresses(have []netip.Addr) finding.List {
 	}
 	need(n.Spec.Endpoint.AdvertiseAddress, "the control plane", n.Spec.Layout.Manifest(layout.APIServer),
 		"reset this node and join it again (with one control plane, back it up first)")
-	nodeIPs, _ := config.ArgValue(n.Spec.Node.KubeletExtraArgs, "node-ip")
-	for address := range strings.SplitSeq(nodeIPs, ",") {
-		need(address, "the kubelet", n.Spec.Layout.KubeletFlags()+"  --node-ip", "correct the flag and restart the kubelet")
-	}
 	// Behind one-to-one NAT an API server advertises an address that is not its own. etcd cannot: it listens on it.
 	if n.Spec.ExternalEtcd() && n.API != nil {
 		found = found.Ignoring([]string{"AddressChanged"})
+	}
+	nodeIPs, _ := config.ArgValue(n.Spec.Node.KubeletExtraArgs, "node-ip")
+	for address := range strings.SplitSeq(nodeIPs, ",") {
+		need(address, "the kubelet", n.Spec.Layout.KubeletFlags()+"  --node-ip", "correct the flag and restart the kubelet")
 	}
 	return found
 }
