@@ -58,6 +58,16 @@ func Apply(ctx context.Context, v plan.View, objects ...runtime.Object) ([]plan.
 	return changes, nil
 }
 
+// Add plans an object's creation. Should it exist by then, the step is planned again.
+func Add(object runtime.Object) ([]plan.Change, error) {
+	path, err := PathOf(object)
+	if err != nil {
+		return nil, err
+	}
+	content, err := overlaid(nil, object)
+	return change(path, nil, content), err
+}
+
 // Edit plans what edit does to an object. An object that does not exist yields no change.
 func Edit[T any](ctx context.Context, v plan.View, path Path, edit func(*T)) ([]plan.Change, error) {
 	object, err := Read[T](ctx, v, path)

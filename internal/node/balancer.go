@@ -117,24 +117,23 @@ func viewBackends(ctx context.Context, v plan.View) (render.Backends, error) {
 // planBackendsEdit changes the stored list, but never to an empty one. It reads the list once,
 // so that control planes which join at the same moment do not drop each other.
 func planBackendsEdit(ctx context.Context, v plan.View, edit func(render.Backends) render.Backends) ([]plan.Change, error) {
-	stored, err := v.Object(ctx, string(backendsPath()))
-	if err != nil {
-		return nil, err
-	}
-	if stored == nil {
-		if backends := edit(nil); len(backends) > 0 {
-			return kube.Apply(ctx, v, render.StoredBackends(backends)...)
-		}
-		return nil, nil
-	}
+	var found bool
 	var damage error
 	changes, err := kube.Edit(ctx, v, backendsPath(), func(stored *corev1.ConfigMap) {
 		var backends render.Backends
+		found = true
 		backends, damage = parseStoredBackends(stored.Data[render.BackendsKey])
 		if backends = edit(backends); len(backends) > 0 {
 			stored.Data = render.StoredBackends(backends)[0].(*corev1.ConfigMap).Data
 		}
 	})
+	if err == nil && !found {
+		first := edit(nil)
+		if len(first) == 0 {
+			return nil, nil
+		}
+		changes, err = kube.Add(render.StoredBackends(first)[0])
+	}
 	if err := cmp.Or(err, damage); err != nil {
 		return nil, err
 	}
