@@ -83,7 +83,7 @@ func (c *collector) addPod(l layout.Layout, manifest string) {
 		return
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		mounted := func(inside string) string { return hostPath(pod, container, inside) }
+		mounted := func(inside string) string { return render.HostPath(pod, container, inside) }
 		flags := render.Flags(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{container}}})
 		c.followFlags(flags, mounted)
 		for _, mount := range container.VolumeMounts {
@@ -105,22 +105,6 @@ func writesTo(flag config.Arg) bool {
 type resolver func(inside string) string
 
 func onHost(inside string) string { return inside }
-
-// hostPath goes by the innermost mount.
-func hostPath(pod *corev1.Pod, container corev1.Container, inside string) (found string) {
-	longest := 0
-	for _, mount := range container.VolumeMounts {
-		point := path.Clean(mount.MountPath)
-		if !below(inside, point) || len(point) < longest {
-			continue
-		}
-		longest, found = len(point), ""
-		if i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil }); i >= 0 {
-			found = path.Join(pod.Spec.Volumes[i].HostPath.Path, mount.SubPath, inside[len(point):])
-		}
-	}
-	return found
-}
 
 func (c *collector) followFlags(flags []config.Arg, resolve resolver) {
 	for _, flag := range flags {

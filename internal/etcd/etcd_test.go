@@ -168,16 +168,16 @@ func TestRemoveCommandIsSafeToPaste(t *testing.T) {
 func TestLocalOfFollowsTheDataMount(t *testing.T) {
 	got := LocalOf(&corev1.Pod{Spec: corev1.PodSpec{
 		Containers: []corev1.Container{{
-			Command: []string{"etcd", "--name=b", "--data-dir=/data/db", "--initial-advertise-peer-urls=https://b:2380",
+			Command: []string{"etcd", "--name=b", "--data-dir=/data/db/b", "--initial-advertise-peer-urls=https://b:2380",
 				"--advertise-client-urls=https://b:2379", "--initial-cluster-state=existing", "--initial-cluster=a=https://a:2380"},
-			VolumeMounts: []corev1.VolumeMount{{Name: "other", MountPath: "/dat"}, {Name: "data", MountPath: "/data"}},
+			VolumeMounts: []corev1.VolumeMount{{Name: "other", MountPath: "/dat"}, {Name: "other", MountPath: "/data"}, {Name: "data", MountPath: "/data/db"}},
 		}},
 		Volumes: []corev1.Volume{
 			{Name: "other", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/other"}}},
 			{Name: "data", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/mnt/ssd"}}},
 		},
 	}})
-	want := Local{Name: "b", PeerURLs: []string{"https://b:2380"}, ClientURLs: []string{"https://b:2379"}, DataDir: "/mnt/ssd/db",
+	want := Local{Name: "b", PeerURLs: []string{"https://b:2380"}, ClientURLs: []string{"https://b:2379"}, DataDir: "/mnt/ssd/b",
 		Joined: []render.EtcdMember{{Name: "a", PeerURL: "https://a:2380"}}}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Fatal(diff)

@@ -1,12 +1,12 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"net"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 
@@ -33,16 +33,16 @@ type Local struct {
 
 // LocalOf reads an etcd pod.
 func LocalOf(pod *corev1.Pod) Local {
-	flag := func(name string) string {
-		value, _ := render.Flag(pod, name)
-		return value
+	flag := flagsOf(pod)
+	onHost := func(inside string) string {
+		return cmp.Or(render.HostPath(pod, render.MainContainer(pod), inside), inside)
 	}
 	local := Local{
 		Name:       flag("name"),
 		PeerURLs:   splitList(flag("initial-advertise-peer-urls")),
 		ClientURLs: splitList(flag("advertise-client-urls")),
-		DataDir:    onHost(pod, flag("data-dir")),
-		WALDir:     onHost(pod, flag("wal-dir")),
+		DataDir:    onHost(flag("data-dir")),
+		WALDir:     onHost(flag("wal-dir")),
 	}
 	if flag("initial-cluster-state") == "existing" {
 		for _, entry := range splitList(flag("initial-cluster")) {
@@ -69,22 +69,15 @@ func ReadLocal(read func(path string) ([]byte, error), l layout.Layout) (*Local,
 	return &local, nil
 }
 
-func splitList(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
+func flagsOf(pod *corev1.Pod) func(name string) string {
+	return func(name string) string {
+		value, _ := render.Flag(pod, name)
+		return value
+	}
 }
 
-// onHost follows a path in the container to the host folder that is mounted there.
-func onHost(pod *corev1.Pod, inside string) string {
-	for _, container := range pod.Spec.Containers {
-		for _, mount := range container.VolumeMounts {
-			rest, below := strings.CutPrefix(path.Clean(inside)+"/", path.Clean(mount.MountPath)+"/")
-			i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil })
-			if below && i >= 0 {
-				return path.Join(pod.Spec.Volumes[i].HostPath.Path, mount.SubPath, rest)
-			}
-		}
-	}
-	return inside
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 }
 
 // Announced returns the client URLs that the cluster's etcd pods announce.
