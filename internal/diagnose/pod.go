@@ -43,9 +43,7 @@ func (s *session) readPod(component string) (staticPod, error) {
 	if pod.manifest, err = render.ParseManifest(content); err != nil {
 		return pod, fmt.Errorf("%s: %w", pod.path, err)
 	}
-	containers := pod.manifest.Spec.Containers
-	// A patch may have put a sidecar first.
-	pod.container = containers[max(0, slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == component }))]
+	pod.container = render.MainContainer(pod.manifest)
 	override, _ := config.ArgValue(s.Spec.Node.KubeletExtraArgs, "hostname-override")
 	pod.name, pod.written = pod.manifest.Name+"-"+strings.ToLower(cmp.Or(override, s.Spec.Node.Name)), info.ModTime()
 	return pod, nil

@@ -145,3 +145,18 @@ func ForNode(ctx context.Context, read func(path string) ([]byte, error), spec *
 	}
 	return client, nil
 }
+
+// DefaultPrefix is an API server's --etcd-prefix unless it is given one.
+const DefaultPrefix = "/registry"
+
+// ForAPIServer returns a client that reaches etcd as the API server in a manifest does.
+func ForAPIServer(read func(path string) ([]byte, error), server *corev1.Pod) (*Client, error) {
+	flag := flagsOf(server)
+	credentials, err := Files{CA: flag("etcd-cafile"), Cert: flag("etcd-certfile"), Key: flag("etcd-keyfile")}.Load(read)
+	return New(splitList(flag("etcd-servers")), credentials), err
+}
+
+// PrefixOf is where the API server in a manifest keeps its keys.
+func PrefixOf(server *corev1.Pod) string {
+	return cmp.Or(flagsOf(server)("etcd-prefix"), DefaultPrefix)
+}

@@ -89,6 +89,12 @@ func (c *Client) Raw(ctx context.Context, path Path) ([]byte, error) {
 	return c.do(ctx, http.MethodGet, path, "", nil)
 }
 
+// Admits is nil when the server takes the client's credentials: /api is for every user, and for no anonymous one.
+func (c *Client) Admits(ctx context.Context) error {
+	_, err := c.Raw(ctx, "/api")
+	return err
+}
+
 // Get reads one object.
 func Get[T any](ctx context.Context, c *Client, path Path) (*T, error) {
 	body, err := c.Raw(ctx, path)

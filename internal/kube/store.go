@@ -24,6 +24,11 @@ type Store struct {
 	Timeout time.Duration
 }
 
+// Store is a Store that stays with this client.
+func (c *Client) Store(timeout time.Duration) Store {
+	return Store{Connect: func() (*Client, error) { return c, nil }, Timeout: timeout}
+}
+
 // Load implements plan.Store.
 func (s Store) Load(ctx context.Context, key string) (object []byte, err error) {
 	client, err := s.Connect()
@@ -43,7 +48,7 @@ func (s Store) Load(ctx context.Context, key string) (object []byte, err error) 
 	return object, nil
 }
 
-// Save implements plan.Store. It sends only what differs, and only to the version that was read.
+// Save implements plan.Store. An update sends only what differs, and only to the version that was read.
 func (s Store) Save(ctx context.Context, key string, old, next []byte) error {
 	client, err := s.Connect()
 	if err != nil {

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"slipway/internal/config"
@@ -71,9 +72,8 @@ func Apply(ctx context.Context, file *config.File, options ApplyOptions) (ApplyR
 		return ApplyResult{}, err
 	}
 	l := host.Layout()
-	if !exists(l.Kubeconfig(layout.KubeletConf)) {
-		return ApplyResult{}, finding.Errorf("", "this machine is not a node: there is no %s", l.Kubeconfig(layout.KubeletConf)).
-			Next("run `%s init` or `%[1]s join` first", options.Program)
+	if err := requireNode(l, fmt.Sprintf("run `%s init` or `%[1]s join` first", options.Program)); err != nil {
+		return ApplyResult{}, err
 	}
 	live, err := options.open(l, "apply", certificatesDirOnDisk(l)+"/ca.crt")
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"slipway/internal/config"
@@ -16,7 +15,6 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
-	"slipway/internal/render"
 )
 
 const (
@@ -91,17 +89,16 @@ func (c *change) connect() (*kube.Client, error) {
 	if endpoint == nil {
 		return client, err
 	}
-	return client.At((&config.Spec{Endpoint: *endpoint}).LocalAPIURL()), nil
+	return client.At(apiURL(*endpoint)), nil
 }
 
 // etcdReader asks the etcd that the API server's manifest names, or else opens the local member's data.
 func etcdReader(ctx context.Context, v plan.View, l layout.Layout) (*kube.Client, error) {
 	server := readManifest(v, l, layout.APIServer)
-	flag := func(name string) string { value, _ := render.Flag(server, name); return value }
-	return etcd.ConfigReader(cmp.Or(flag("etcd-prefix"), defaultEtcdPrefix), func(prefixes []string) (values etcd.Values, err error) {
-		credentials, err := etcd.Files{CA: flag("etcd-cafile"), Cert: flag("etcd-certfile"), Key: flag("etcd-keyfile")}.Load(os.ReadFile)
+	return etcd.ConfigReader(etcd.PrefixOf(server), func(prefixes []string) (values etcd.Values, err error) {
+		client, err := etcd.ForAPIServer(os.ReadFile, server)
 		if err == nil {
-			values, err = etcd.New(strings.Split(flag("etcd-servers"), ","), credentials).Range(ctx, prefixes)
+			values, err = client.Range(ctx, prefixes)
 		}
 		local, _ := etcd.ReadLocal(os.ReadFile, l)
 		if err == nil || local == nil {
@@ -114,5 +111,3 @@ func etcdReader(ctx context.Context, v plan.View, l layout.Layout) (*kube.Client
 		return values, nil
 	})
 }
-
-const defaultEtcdPrefix = "/registry"

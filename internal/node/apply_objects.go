@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
@@ -29,7 +28,7 @@ func (a *applyRun) planClusterInfo(ctx context.Context, v plan.View) ([]plan.Cha
 }
 
 func planAnnounce(ctx context.Context, v plan.View, wanted string, outdated func(server string) bool) ([]plan.Change, error) {
-	return kube.Edit(ctx, v, kube.ConfigMaps.In(metav1.NamespacePublic).Named(render.ClusterInfoName), func(info *corev1.ConfigMap) {
+	return kube.Edit(ctx, v, clusterInfoPath(), func(info *corev1.ConfigMap) {
 		kubeconfig, err := clientcmd.Load([]byte(info.Data[render.ClusterInfoKey]))
 		if err != nil { // it was of no use to a joining node before, either
 			return

@@ -151,7 +151,7 @@ func (c *change) refuseMove(ctx context.Context, v plan.View) finding.List {
 	}
 	// A member outlives its Node.
 	if others == nil && !c.addressGone && !c.stored.ExternalEtcd() && c.stored.ControlPlane {
-		health, _ := (&roll{previous: c.running}).etcdHealth(ctx, v)
+		health, _ := etcdHealth(ctx, v, c.running)
 		for _, member := range health {
 			if len(health) > 1 && member.Name != c.stored.Node.Name {
 				others = append(others, member.Label())
@@ -219,7 +219,7 @@ const (
 // refuseFlags looks at the manifests, so that it makes no difference whether a flag came from extraArgs, a patch or a hand edit.
 func (c *change) refuseFlags(v plan.View) finding.List {
 	var refused finding.List
-	for _, component := range (&roll{spec: c.wanted}).components() {
+	for _, component := range componentsOf(c.wanted) {
 		old := readManifest(v, c.wanted.Layout, component)
 		if old == nil || v.Wrote(c.wanted.Layout.Manifest(component)) && component != layout.APIServer {
 			continue
@@ -234,9 +234,7 @@ func (c *change) refuseFlags(v plan.View) finding.List {
 func unsafeChanges(old, next *corev1.Pod) finding.List {
 	var refused finding.List
 	keep := func(name, unset, why string) {
-		from, _ := render.Flag(old, name)
-		to, _ := render.Flag(next, name)
-		if from, to = cmp.Or(from, unset), cmp.Or(to, unset); from != to {
+		if from, to := cmp.Or(flagOf(old, name), unset), cmp.Or(flagOf(next, name), unset); from != to {
 			refused = append(refused, refusal(next.Name+"'s --"+name, from, to, why))
 		}
 	}
@@ -249,7 +247,7 @@ func unsafeChanges(old, next *corev1.Pod) finding.List {
 		keep("cluster-cidr", "", podsKeep)
 	case layout.APIServer:
 		keep("service-cluster-ip-range", "", servicesKeep)
-		keep("etcd-prefix", defaultEtcdPrefix, etcdEmpty)
+		keep("etcd-prefix", etcd.DefaultPrefix, etcdEmpty)
 		if from := flagValues(old, encryptionFlag); from != nil && flagValues(next, encryptionFlag) == nil {
 			refused = append(refused, finding.Errorf(cannotChange, "--%s cannot be removed: whatever is stored encrypted could not be read again", encryptionFlag).
 				Next("keep it in apiServer.extraArgs; to stop encrypting, put the identity provider first in %s and rewrite the objects", from[0]))
@@ -262,16 +260,6 @@ func unsafeChanges(old, next *corev1.Pod) finding.List {
 		}
 	}
 	return refused
-}
-
-func flagValues(pod *corev1.Pod, name string) []string {
-	var values []string
-	for _, flag := range render.Flags(pod) {
-		if flag.Name == name && flag.Value != "" {
-			values = append(values, flag.Value)
-		}
-	}
-	return values
 }
 
 // warnOfLimits names what the file changes in the stored config alone, or in part.

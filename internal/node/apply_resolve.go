@@ -58,7 +58,7 @@ func (c *change) resolve(ctx context.Context, dry *session) (err error) {
 	if err != nil {
 		return err
 	}
-	dry.Store = kube.Store{Connect: func() (*kube.Client, error) { return c.reader, nil }, Timeout: readPatience}
+	dry.Store = c.reader.Store(readPatience)
 	// A balancer that was just replaced cuts its connections.
 	if err := kube.Retry(ctx, readPatience, func(ctx context.Context) (err error) {
 		c.history, err = readHistory(ctx, c.reader)
@@ -124,9 +124,8 @@ func (c *change) specFrom(v plan.View, stored config.Stored) (*config.Spec, erro
 	spec.Facts.CACertDirs = slices.DeleteFunc(slices.Clone(spec.Facts.CACertDirs), func(dir string) bool {
 		return !slices.ContainsFunc(server.Spec.Volumes, func(volume corev1.Volume) bool { return volume.HostPath != nil && volume.HostPath.Path == dir })
 	})
-	spec.Facts.ProxyEnv = slices.DeleteFunc(slices.Clone(render.MainContainer(server).Env), func(variable corev1.EnvVar) bool {
-		return !strings.HasSuffix(strings.ToLower(variable.Name), "_proxy") || !slices.Contains(render.MainContainer(scheduler).Env, variable) ||
-			slices.Contains(spec.Cluster.APIServer.ExtraEnvs, variable)
+	spec.Facts.ProxyEnv = slices.DeleteFunc(proxyEnvOf(server), func(variable corev1.EnvVar) bool {
+		return !slices.Contains(proxyEnvOf(scheduler), variable) || slices.Contains(spec.Cluster.APIServer.ExtraEnvs, variable)
 	})
 	return spec, nil
 }

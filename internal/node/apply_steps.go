@@ -126,11 +126,7 @@ func (a *applyRun) planImages(ctx context.Context, v plan.View) ([]plan.Change, 
 			return nil, err
 		}
 		old := readManifest(v, a.wanted.Layout, component)
-		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			if old == nil || !slices.ContainsFunc(slices.Concat(old.Spec.InitContainers, old.Spec.Containers), func(had corev1.Container) bool { return had.Image == container.Image }) {
-				images = append(images, container.Image)
-			}
-		}
+		images = append(images, slices.DeleteFunc(imagesOf(pod), func(image string) bool { return old != nil && slices.Contains(imagesOf(old), image) })...)
 	}
 	for _, addon := range []string{config.KubeProxyImage, config.CoreDNSImage} {
 		if image := a.shared.Image(addon); image != a.stored.Image(addon) && slices.Contains(a.shared.Images(), image) {
@@ -227,8 +223,8 @@ func (a *applyRun) waitEndpoint(ctx context.Context, v plan.View) error {
 	if a.wanted.ControlPlane && !moved || !a.wanted.ControlPlane && !a.outdated(client.Server(), wanted) {
 		return nil
 	}
-	// /api is closed to strangers, so an answer shows that this is the same cluster.
-	err = kube.Until(ctx, balancerPatience, func(ctx context.Context) error { _, err := client.At(wanted).Raw(ctx, "/api"); return err })
+	// Only the same cluster admits this node's credentials.
+	err = kube.Until(ctx, balancerPatience, client.At(wanted).Admits)
 	if err == nil {
 		v.Notef("the cluster answers at %s", wanted)
 	}

@@ -143,7 +143,7 @@ func describeEtcd(ctx context.Context, spec *config.Spec, client *etcd.Client) (
 func missingFromBackup(spec *config.Spec, files backup.Files) (found finding.List) {
 	l := spec.Layout
 	needed := []string{l.KubeletConfig()}
-	for _, component := range restoredComponents(spec) {
+	for _, component := range componentsOf(spec) {
 		needed = append(needed, l.Manifest(component))
 	}
 	for _, k := range pki.Kubeconfigs() {

@@ -111,7 +111,7 @@ func (o BalancerOptions) resolve(ctx context.Context, s *session) (*config.Spec,
 			return nil, wanted, finding.Errorf(diagnose.BalancerFinding, "cannot read the load balancers' settings from the cluster").Quoting(err.Error()).
 				Next("on a node that has lost the API, give --backends and --image, and leave --store out")
 		}
-		s.Store = kube.Store{Connect: func() (*kube.Client, error) { return client, nil }, Timeout: balancerPatience}
+		s.Store = client.Store(balancerPatience)
 	}
 	spec, err := local.Spec(stored)
 	if err != nil {
@@ -139,10 +139,7 @@ func checkBackends(ctx context.Context, v plan.View, spec *config.Spec, backends
 	answers := make(chan error, len(backends))
 	for _, server := range backends {
 		go func() {
-			answers <- kube.Until(ctx, readPatience*2, func(ctx context.Context) error {
-				_, err := client.At("https://"+server.String()).Raw(ctx, "/api")
-				return err
-			})
+			answers <- kube.Until(ctx, readPatience*2, client.At("https://"+server.String()).Admits)
 		}()
 	}
 	silent := finding.Errorf(diagnose.BalancerFinding, "none of %s is an API server of this cluster that answers, so nothing was changed", backends).

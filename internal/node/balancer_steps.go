@@ -97,7 +97,7 @@ func planDelist(v plan.View, spec *config.Spec, client *kube.Client) []plan.Chan
 		return nil
 	}
 	return []plan.Change{plan.Action{Name: "take " + ownBackend(spec).String() + " off the load balancers' stored list", Do: func(ctx context.Context) error {
-		runner := &plan.Runner{Store: kube.Store{Connect: func() (*kube.Client, error) { return client, nil }, Timeout: resetAPIPatience}}
+		runner := &plan.Runner{Store: client.Store(resetAPIPatience)}
 		err := runner.Run(ctx, inOrder([]plan.Step{
 			{Name: "list", Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 				return planBackendsEdit(ctx, v, func(stored render.Backends) render.Backends { return stored.Without(ownBackend(spec)) })

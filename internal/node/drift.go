@@ -22,7 +22,7 @@ import (
 // settledManifests names the components whose manifest is one that either tool, in some release, would write for the Spec.
 func settledManifests(v plan.View, spec *config.Spec) []string {
 	host, err := renderHost(v, spec)
-	return slices.DeleteFunc((&roll{spec: spec}).components(), func(component string) bool {
+	return slices.DeleteFunc(componentsOf(spec), func(component string) bool {
 		old := readManifest(v, spec.Layout, component)
 		if err != nil || old == nil || v.Wrote(spec.Layout.Manifest(component)) {
 			return true

@@ -13,15 +13,16 @@ import (
 	"slipway/internal/plan"
 )
 
-// How many of the folders that saveFiles makes are kept.
-const keptBackups = 3
-
-func backupsDir(l layout.Layout) string { return l.StateDir() + "/backups" }
+const (
+	// How many of the folders that saveFiles makes are kept.
+	keptBackups   = 3
+	backupDirName = "20060102-150405"
+)
 
 // backupDir is this operation's folder of backups, the same one in each run until it is finished.
 func backupDir(v plan.View, l layout.Layout) (string, error) {
 	return v.Remember("backup", func() (string, error) {
-		return backupsDir(l) + "/" + time.Now().UTC().Format("20060102-150405"), nil
+		return l.StateDir() + "/backups/" + time.Now().UTC().Format(backupDirName), nil
 	})
 }
 
@@ -44,16 +45,18 @@ func saveFiles(v plan.View, l layout.Layout) ([]plan.Change, error) {
 	if len(missing) == 0 {
 		return nil, nil
 	}
-	return []plan.Change{plan.Action{Name: "save the files that will be replaced in " + dir, Do: func(context.Context) error {
+	return []plan.Change{saveCopies(dir, missing), plan.Action{Do: func(context.Context) error { return pruneBackups(dir) }}}, nil
+}
+
+// saveCopies writes files in a private folder. It is an Action, so that no rollback takes them away.
+func saveCopies(dir string, copies map[string][]byte) plan.Action {
+	return plan.Action{Name: "save the files that will be replaced in " + dir, Do: func(context.Context) error {
 		err := atomicfile.PrivateDir(dir)
-		for path, content := range missing {
+		for path, content := range copies {
 			err = errors.Join(err, atomicfile.Write(path, content, 0o600))
 		}
-		if err != nil {
-			return err
-		}
-		return pruneBackups(dir)
-	}}}, nil
+		return err
+	}}
 }
 
 // pruneBackups spares the newest folder whatever its name: the clock may have been set back.
@@ -61,7 +64,7 @@ func pruneBackups(newest string) error {
 	others, err := os.ReadDir(filepath.Dir(newest))
 	var older []string
 	for _, entry := range others {
-		if _, notOurs := time.Parse("20060102-150405", entry.Name()); notOurs == nil && entry.Name() != filepath.Base(newest) {
+		if _, notOurs := time.Parse(backupDirName, entry.Name()); notOurs == nil && entry.Name() != filepath.Base(newest) {
 			older = append(older, filepath.Join(filepath.Dir(newest), entry.Name()))
 		}
 	}

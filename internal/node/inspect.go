@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"errors"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -19,7 +18,6 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
-	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -40,9 +38,9 @@ type Inspected struct {
 // Inspect is ExistingSpec for a node that may be broken. An empty kubeconfig means the best that the node has.
 func Inspect(ctx context.Context, program, kubeconfig string) (Inspected, error) {
 	l := host.Layout()
-	hasManifest := func(component string) bool { return present(l.Manifest(component)) }
+	hasManifest := func(component string) bool { return exists(l.Manifest(component)) }
 	controlPlane := slices.ContainsFunc(diagnose.StaticPods(), hasManifest)
-	if !controlPlane && !present(l.KubeletConfig()) && !present(l.Kubeconfig(layout.KubeletConf)) {
+	if !controlPlane && !exists(l.KubeletConfig()) && !exists(l.Kubeconfig(layout.KubeletConf)) {
 		return Inspected{}, finding.Errorf("", "this machine is not a node: it has neither %s nor %s", l.Kubeconfig(layout.KubeletConf), l.KubeletConfig()).
 			Next("to check it before it becomes one, add --dry-run to its `%s join` command, or to init on the first node", program)
 	}
@@ -69,7 +67,7 @@ func Inspect(ctx context.Context, program, kubeconfig string) (Inspected, error)
 		if err == nil {
 			return node, nil
 		}
-		node.Findings = append(node.Findings, finding.Warnf("StoredConfig", "the cluster's stored config cannot be used, so joins and upgrades will fail").
+		node.Findings = append(node.Findings, finding.Warnf(storedConfigCheck, "the cluster's stored config cannot be used, so joins and upgrades will fail").
 			Quoting(err.Error()).Next("mend the ConfigMaps kubeadm-config and kubelet-config in kube-system"))
 	}
 	node.FromDisk = true
@@ -77,16 +75,11 @@ func Inspect(ctx context.Context, program, kubeconfig string) (Inspected, error)
 	return node, err
 }
 
-func present(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 // reach tries the node's kubeconfigs, each at its own server and then at the node's own API server.
 func reach(ctx context.Context, local Local, kubeconfig string) (*kube.Client, finding.List) {
 	l, paths := local.Facts.Layout, []string{kubeconfig}
 	if kubeconfig == "" {
-		paths = slices.DeleteFunc([]string{l.Kubeconfig(layout.AdminConf), l.Kubeconfig(layout.KubeletConf)}, func(path string) bool { return !present(path) })
+		paths = slices.DeleteFunc([]string{l.Kubeconfig(layout.AdminConf), l.Kubeconfig(layout.KubeletConf)}, func(path string) bool { return !exists(path) })
 	}
 	if len(paths) == 0 {
 		return nil, finding.List{finding.Errorf("APIUnreachable", "this node has no %s, so it has not finished joining", l.Kubeconfig(layout.KubeletConf)).
@@ -102,7 +95,7 @@ func reach(ctx context.Context, local Local, kubeconfig string) (*kube.Client, f
 		}
 		servers := []string{client.Server()}
 		if local.Endpoint != nil && local.Endpoint.AdvertiseAddress != "" {
-			servers = append(servers, (&config.Spec{Endpoint: *local.Endpoint}).LocalAPIURL())
+			servers = append(servers, apiURL(*local.Endpoint))
 		}
 		for _, server := range slices.Compact(servers) {
 			if slices.Contains(tried, server) {
@@ -142,24 +135,21 @@ func ping(ctx context.Context, client *kube.Client) error {
 // storedOnDisk reads back, from the API server's manifest, where the certificates and etcd are.
 func storedOnDisk(facts config.Facts) config.Stored {
 	cluster := config.ClusterConfiguration{TypeMeta: metav1.TypeMeta{APIVersion: config.V1beta4, Kind: config.ClusterKind}}
-	if pod := readManifest((&plan.Runner{}).View(""), facts.Layout, layout.APIServer); pod != nil {
-		readBack(&cluster, pod, present(facts.Layout.Manifest(layout.Etcd)))
+	if pod := readManifest(diskView(), facts.Layout, layout.APIServer); pod != nil {
+		readBack(&cluster, pod, exists(facts.Layout.Manifest(layout.Etcd)))
 	}
 	content, _ := config.Marshal(cluster) // a ClusterConfiguration always encodes
 	return config.Stored{Cluster: string(content)}
 }
 
 func readBack(cluster *config.ClusterConfiguration, apiServer *corev1.Pod, runsEtcd bool) {
-	flag := func(name string) string {
-		value, _ := render.Flag(apiServer, name)
-		return value
-	}
+	flag := func(name string) string { return flagOf(apiServer, name) }
 	if cert := flag("kubelet-client-certificate"); path.IsAbs(cert) {
 		cluster.CertificatesDir = path.Dir(cert)
 	}
 	servers := flag("etcd-servers")
 	if onLoopback := strings.Contains(servers, "//127.0.0.1:") || strings.Contains(servers, "//[::1]:"); !runsEtcd && servers != "" &&
-		(!onLoopback || !present(cluster.CertificatesDir+"/etcd/peer.crt")) {
+		(!onLoopback || !exists(cluster.CertificatesDir+"/etcd/peer.crt")) {
 		cluster.Etcd.External = &config.ExternalEtcd{
 			Endpoints: strings.Split(servers, ","), CAFile: flag("etcd-cafile"), CertFile: flag("etcd-certfile"), KeyFile: flag("etcd-keyfile"),
 		}

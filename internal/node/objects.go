@@ -42,6 +42,10 @@ func planStoredConfig(ctx context.Context, v plan.View, spec *config.Spec) ([]pl
 	return kube.Apply(ctx, v, slices.Concat(render.KubeadmConfig(spec), own)...)
 }
 
+func clusterInfoPath() kube.Path {
+	return kube.ConfigMaps.In(metav1.NamespacePublic).Named(render.ClusterInfoName)
+}
+
 // planClusterInfo publishes the address and the CA that the admin kubeconfig has. It signs them with the tokens
 // as the controller manager will, so that a join need not wait the five seconds that that takes to start.
 func planClusterInfo(ctx context.Context, v plan.View, spec *config.Spec, adminKubeconfig string, tokens []config.BootstrapToken) ([]plan.Change, error) {

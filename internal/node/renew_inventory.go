@@ -18,7 +18,6 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
-	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -43,7 +42,7 @@ func NewInventory(cluster *config.ClusterConfiguration, certDir string) Inventor
 }
 
 func certificatesDirOnDisk(l layout.Layout) string {
-	return cmp.Or(mountedFolder(new(plan.Runner).View(""), l, layout.APIServer, "k8s-certs"), l.PKIDir())
+	return cmp.Or(mountedFolder(diskView(), l, layout.APIServer, "k8s-certs"), l.PKIDir())
 }
 
 // StoredCluster reads the cluster's ClusterConfiguration, and does not wait long for it.

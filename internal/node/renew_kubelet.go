@@ -117,7 +117,7 @@ func (r Renewal) planKubeletBootstrap(v plan.View, ca pki.Authority, expired *x5
 func (r Renewal) waitForKubeletCert(ctx context.Context) error {
 	client, err := kube.FromFile(r.Layout.Kubeconfig(layout.BootstrapKubeletConf))
 	if err == nil {
-		err = kube.Retry(ctx, acceptPatience, func(ctx context.Context) error { _, err := client.Raw(ctx, "/api"); return err })
+		err = kube.Retry(ctx, acceptPatience, client.Admits)
 	}
 	if err != nil {
 		return finding.Errorf("BootstrapToken", "the API server cannot be used with the token").Quoting(err.Error()).

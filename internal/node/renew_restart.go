@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
@@ -22,6 +21,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
+	"slipway/internal/render"
 )
 
 const (
@@ -46,9 +46,8 @@ func (r Renewal) localSpec(ctx context.Context) (*config.Spec, error) {
 	if err := host.Privileged().Err(); err != nil {
 		return nil, err
 	}
-	if !exists(r.Layout.Kubeconfig(layout.KubeletConf)) {
-		return nil, finding.Errorf("", "this machine is not a node: there is no %s", r.Layout.Kubeconfig(layout.KubeletConf)).
-			Next("leave out --restart to renew only the files")
+	if err := requireNode(r.Layout, "leave out --restart to renew only the files"); err != nil {
+		return nil, err
 	}
 	local, err := ReadLocal(ctx, r.Options.Program)
 	if err != nil {
@@ -173,7 +172,7 @@ func localClient(spec *config.Spec, file string) (*kube.Client, error) {
 	return client.At(spec.LocalAPIURL()), nil
 }
 
-// checkAccepted proves each kubeconfig: /api is for every user, and for no anonymous one.
+// checkAccepted proves each kubeconfig.
 func (r Renewal) checkAccepted(ctx context.Context, v plan.View, spec *config.Spec) error {
 	var accepted []string
 	for _, k := range pki.Kubeconfigs() {
@@ -182,7 +181,7 @@ func (r Renewal) checkAccepted(ctx context.Context, v plan.View, spec *config.Sp
 		}
 		client, err := localClient(spec, k.File)
 		if err == nil {
-			err = kube.Retry(ctx, acceptPatience, func(ctx context.Context) error { _, err := client.Raw(ctx, "/api"); return err })
+			err = kube.Retry(ctx, acceptPatience, client.Admits)
 		}
 		if err != nil {
 			return finding.Errorf(pki.Finding, "the API server cannot be used with %s", r.Layout.Kubeconfig(k.File)).Quoting(err.Error()).
@@ -225,14 +224,14 @@ func (r Renewal) planClusterInfo(ctx context.Context, v plan.View, spec *config.
 	}
 	v.Warn(finding.Warnf("CertificateExpiry", "the other nodes still hold the CA's old certificate").
 		Next("run this command on the other control planes; copy %s to each worker, and run `%s certs renew all --restart` there", c.CertPath(r.dir()), spec.Program))
-	return kube.Edit(ctx, v, kube.ConfigMaps.In("kube-public").Named(bootstrapapi.ConfigMapClusterInfo), func(info *corev1.ConfigMap) {
+	return kube.Edit(ctx, v, clusterInfoPath(), func(info *corev1.ConfigMap) {
 		// One that cannot be read was of no use to a joining node before, either.
-		if kubeconfig, err := clientcmd.Load([]byte(info.Data[bootstrapapi.KubeConfigKey])); err == nil && len(kubeconfig.Clusters) > 0 {
+		if kubeconfig, err := clientcmd.Load([]byte(info.Data[render.ClusterInfoKey])); err == nil && len(kubeconfig.Clusters) > 0 {
 			for _, cluster := range kubeconfig.Clusters {
 				cluster.CertificateAuthorityData = ca.Refresh(cluster.CertificateAuthorityData)
 			}
 			if content, err := clientcmd.Write(*kubeconfig); err == nil {
-				info.Data[bootstrapapi.KubeConfigKey] = string(content)
+				info.Data[render.ClusterInfoKey] = string(content)
 			}
 		}
 	})

@@ -43,19 +43,18 @@ func (i Inventory) listeners(v plan.View, component string) []listener {
 	if pod == nil {
 		return nil
 	}
-	flag := func(name string) string { value, _ := render.Flag(pod, name); return value }
 	var all []listener
 	add := func(name, fileFlag, urls string) {
 		c, _ := pki.CertificateNamed(name)
 		first, _, _ := strings.Cut(urls, ",")
-		if address, err := url.Parse(first); err == nil && address.Scheme == "https" && flag(fileFlag) == c.CertPath(i.dir()) {
-			all = append(all, listener{address.Host, flag(fileFlag)})
+		if address, err := url.Parse(first); err == nil && address.Scheme == "https" && flagOf(pod, fileFlag) == c.CertPath(i.dir()) {
+			all = append(all, listener{address.Host, flagOf(pod, fileFlag)})
 		}
 	}
 	switch component {
 	case layout.Etcd:
-		add(pki.EtcdServer, "cert-file", flag("listen-client-urls"))
-		add(pki.EtcdPeer, "peer-cert-file", flag("listen-peer-urls"))
+		add(pki.EtcdServer, "cert-file", flagOf(pod, "listen-client-urls"))
+		add(pki.EtcdPeer, "peer-cert-file", flagOf(pod, "listen-peer-urls"))
 	case layout.APIServer:
 		health, _ := render.HealthURL(pod)
 		add(pki.APIServer, "tls-cert-file", health)

@@ -166,7 +166,7 @@ func (i Inventory) Due(ctx context.Context, now time.Time) (bool, error) {
 		return false, unreadable
 	}
 	kubelet, _ := pki.ReadFile(os.ReadFile).Leaf(i.kubeletCredential())
-	loopback, _ := i.loopbackCert(ctx, new(plan.Runner).View(""))
+	loopback, _ := i.loopbackCert(ctx, diskView())
 	return slices.ContainsFunc(i.ownLeaves(), func(e Expiry) bool { return pki.Due(e.Cert, now) }) ||
 		kubelet != nil && pki.RotationOverdue(kubelet, now) ||
 		loopback != nil && pki.Due(loopback, now) ||

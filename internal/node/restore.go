@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/backup"
-	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
@@ -119,14 +118,6 @@ func (r *restoreRun) steps(result *RestoreResult) []plan.Step {
 	return append(steps, finalStep(steps, func(ctx context.Context, v plan.View) ([]plan.Change, error) { return r.planResult(ctx, v, result) }))
 }
 
-// restoredComponents are the static pods that a control plane cannot do without.
-func restoredComponents(spec *config.Spec) []string {
-	if spec.ExternalEtcd() {
-		return apiComponents()
-	}
-	return diagnose.StaticPods()
-}
-
 func (r *restoreRun) describe() RestoreResult {
 	result := RestoreResult{Node: r.move.To.Name, Address: r.move.To.Address}
 	if !r.spec.ExternalEtcd() {
@@ -149,8 +140,8 @@ func (r *restoreRun) data(v plan.View) (*backup.Data, error) {
 
 func (r *restoreRun) planImages(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	var images []string
-	for _, component := range restoredComponents(r.spec) {
-		images = append(images, render.MainContainer(r.pods[component]).Image)
+	for _, component := range componentsOf(r.spec) {
+		images = append(images, imagesOf(r.pods[component])...)
 	}
 	if image := r.heldBalancer().Image; image != "" {
 		images = append(images, image)
@@ -246,7 +237,7 @@ func (r *restoreRun) planMark(ctx context.Context, v plan.View) ([]plan.Change, 
 	if err != nil || own == nil {
 		return nil, err
 	}
-	if _, marked := own.Labels[render.LabelControlPlane]; marked {
+	if render.IsControlPlane(*own) {
 		return nil, nil
 	}
 	old, err := kube.Read[corev1.Node](ctx, v, kube.Nodes.Named(r.move.From.Name))
@@ -293,5 +284,5 @@ func (r *restoreRun) planResult(ctx context.Context, v plan.View, result *Restor
 		result.Saved = append(result.Saved, saved)
 	}
 	// A view that has written nothing: the manifests were copied, not rendered, and their hand edits must still be found.
-	return r.state.plan(new(plan.Runner).View(""), r.spec.Layout)
+	return r.state.plan(diskView(), r.spec.Layout)
 }

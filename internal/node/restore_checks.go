@@ -1,12 +1,10 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"sync"
 
 	"slipway/internal/backup"
@@ -94,7 +92,7 @@ func (r *restoreRun) membersThatAnswer(ctx context.Context, v plan.View) finding
 				if ca.Signed(etcd.Presents(ctx, url)) {
 					mu.Lock()
 					defer mu.Unlock()
-					answering[hostsOf([]string{url})[0]] = member.Name
+					answering[hostOf(url)] = member.Name
 				}
 			})
 		}
@@ -121,15 +119,13 @@ func (r *restoreRun) otherMembers(ctx context.Context, v plan.View) (others []ba
 		for _, member := range local.Joined {
 			members = append(members, backup.Member{Name: member.Name, URLs: []string{member.PeerURL}})
 		}
-		if client, err := etcd.ForNode(ctx, v.ReadFile, r.spec, nil); err == nil {
-			health, _ := client.Health(ctx)
-			for _, member := range health {
-				members = append(members, backup.Member{Name: member.Label(), URLs: member.PeerURLs})
-			}
+		health, _ := etcdHealth(ctx, v, r.spec)
+		for _, member := range health {
+			members = append(members, backup.Member{Name: member.Label(), URLs: member.PeerURLs})
 		}
 	}
 	for _, member := range members {
-		if !slices.ContainsFunc(member.URLs, func(url string) bool { return slices.Contains(own, url) }) && !slices.ContainsFunc(hostsOf(member.URLs), host.HasAddress) {
+		if !slices.ContainsFunc(member.URLs, func(url string) bool { return slices.Contains(own, url) || host.HasAddress(hostOf(url)) }) {
 			others = append(others, member)
 		}
 	}
@@ -138,12 +134,12 @@ func (r *restoreRun) otherMembers(ctx context.Context, v plan.View) (others []ba
 
 // externalEtcdLacksCluster keeps the API server from starting an empty cluster in an etcd that has not been restored yet.
 func (r *restoreRun) externalEtcdLacksCluster(ctx context.Context) finding.List {
-	flag := func(name string) string { return flagOf(r.pods[layout.APIServer], name) }
-	prefix := path.Join("/", cmp.Or(flag("etcd-prefix"), defaultEtcdPrefix), "configmaps/kube-system") + "/"
-	credentials, err := etcd.Files{CA: flag("etcd-cafile"), Cert: flag("etcd-certfile"), Key: flag("etcd-keyfile")}.Load(r.files.Read)
+	server := r.pods[layout.APIServer]
+	prefix := path.Join("/", etcd.PrefixOf(server), "configmaps/kube-system") + "/"
+	client, err := etcd.ForAPIServer(r.files.Read, server)
 	var values etcd.Values
 	if err == nil {
-		values, err = etcd.New(strings.Split(flag("etcd-servers"), ","), credentials).Range(ctx, []string{prefix})
+		values, err = client.Range(ctx, []string{prefix})
 	}
 	if _, stored := values[prefix+render.KubeadmConfigName]; stored {
 		return nil
@@ -152,7 +148,7 @@ func (r *restoreRun) externalEtcdLacksCluster(ctx context.Context) finding.List 
 	if r.archive.Etcd.Snapshot != nil {
 		next = "restore etcd first, with its own tools; its snapshot is " + backup.SnapshotEntry + " in this backup, which is a tar.gz"
 	}
-	refusal := finding.Errorf("RestoreEtcd", "the external etcd at %s does not hold this cluster, and restore does not write to it", flag("etcd-servers"))
+	refusal := finding.Errorf("RestoreEtcd", "the external etcd at %s does not hold this cluster, and restore does not write to it", flagOf(server, "etcd-servers"))
 	if err != nil {
 		refusal.Summary, next = "the external etcd cannot be read", "bring it back; if its data is lost, "+next
 		refusal = refusal.Quoting(err.Error())

@@ -13,7 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway/internal/atomicfile"
 	"slipway/internal/backup"
 	"slipway/internal/cri"
 	"slipway/internal/diagnose"
@@ -142,13 +141,7 @@ func (r *restoreRun) planSave(v plan.View, paths []string) ([]plan.Change, error
 	if len(copies) == 0 {
 		return nil, nil
 	}
-	return []plan.Change{plan.Action{Name: "save the files that will be replaced in " + dir, Do: func(context.Context) error {
-		err := atomicfile.PrivateDir(dir)
-		for path, content := range copies {
-			err = errors.Join(err, atomicfile.Write(path, content, 0o600))
-		}
-		return err
-	}}}, nil
+	return []plan.Change{saveCopies(dir, copies)}, nil
 }
 
 func (r *restoreRun) planFiles(_ context.Context, v plan.View) (changes []plan.Change, err error) {
@@ -160,7 +153,7 @@ func (r *restoreRun) planFiles(_ context.Context, v plan.View) (changes []plan.C
 
 // planFolders makes the folders that the components mount and the kubelet does not make, such as one for audit logs.
 func (r *restoreRun) planFolders() (changes []plan.Change) {
-	for _, component := range restoredComponents(r.spec) {
+	for _, component := range componentsOf(r.spec) {
 		for _, volume := range r.pods[component].Spec.Volumes {
 			mount := volume.HostPath
 			if mount == nil || mount.Type == nil || *mount.Type != corev1.HostPathDirectory || exists(mount.Path) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -85,7 +84,9 @@ func choosePlace(archive *backup.Archive, facts config.Facts, options RestoreOpt
 	}
 	known := []string{archive.Node.Address}
 	for _, member := range archive.Etcd.Members {
-		known = append(known, hostsOf(member.URLs[:min(1, len(member.URLs))])...)
+		if len(member.URLs) > 0 {
+			known = append(known, hostOf(member.URLs[0]))
+		}
 	}
 	known = slices.DeleteFunc(known, func(address string) bool { return !host.HasAddress(address) })
 	address, err := netip.ParseAddr(cmp.Or(options.Address, append(known, fallback.String())[0]))
@@ -95,15 +96,6 @@ func choosePlace(archive *backup.Archive, facts config.Facts, options RestoreOpt
 	}
 	place.Address = address.String()
 	return place, nil
-}
-
-func hostsOf(urls []string) (hosts []string) {
-	for _, text := range urls {
-		if u, err := url.Parse(text); err == nil {
-			hosts = append(hosts, u.Hostname())
-		}
-	}
-	return hosts
 }
 
 // strandsWorkers refuses a new address when the old one is what every node dials.
@@ -120,7 +112,7 @@ func (r *restoreRun) strandsWorkers() finding.List {
 // fitPods keeps the manifests that ran, and does not render new ones: a flag added by hand may be what decrypts the Secrets.
 func (r *restoreRun) fitPods() error {
 	r.pods = map[string]*corev1.Pod{}
-	for _, component := range restoredComponents(r.spec) {
+	for _, component := range componentsOf(r.spec) {
 		path := r.spec.Layout.Manifest(component)
 		old, err := render.ParseManifest(r.files[path].Content)
 		if err != nil {

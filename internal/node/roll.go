@@ -96,13 +96,7 @@ func (r *roll) bounded(ctx context.Context, v plan.View, component string, wait 
 
 // components are the static pods that the roll answers for.
 func (r *roll) components() []string {
-	switch {
-	case !r.spec.ControlPlane:
-		return nil
-	case r.skipEtcd || r.spec.ExternalEtcd():
-		return apiComponents()
-	}
-	return diagnose.StaticPods()
+	return slices.DeleteFunc(componentsOf(r.spec), func(component string) bool { return r.skipEtcd && component == layout.Etcd })
 }
 
 // restarts names the components that the roll would restart, as things stand in the view.
@@ -155,8 +149,6 @@ func withEtcdTag(spec *config.Spec, tag string) *config.Spec {
 	return &changed
 }
 
-func imageTag(pod *corev1.Pod) string { return release.TagOf(render.MainContainer(pod).Image) }
-
 func (r *roll) planPrepare(ctx context.Context, v plan.View, component string) ([]plan.Change, error) {
 	if _, differs, err := r.pod(v, component); err != nil || !differs || r.prepare == nil {
 		return nil, err
@@ -177,7 +169,7 @@ func (r *roll) planSharedStop(ctx context.Context, v plan.View, component string
 	if err := r.checkQuorum(ctx, v); err != nil {
 		return nil, err
 	}
-	if health, _ := r.etcdHealth(ctx, v); len(health) == 1 {
+	if health, _ := etcdHealth(ctx, v, r.previous); len(health) == 1 {
 		r.lone = true
 	}
 	return r.planStop(ctx, v, component)
@@ -240,11 +232,6 @@ func twinOf(pod *corev1.Pod) *corev1.Pod {
 	return twin
 }
 
-func manifestFile(l layout.Layout, pod *corev1.Pod) (plan.File, error) {
-	content, err := render.Manifest(pod)
-	return plan.File{Path: l.Manifest(pod.Name), Content: content, Mode: 0o600, DirMode: 0o700}, err
-}
-
 // planStart puts the manifest in its twin's place, unless the kubelet has started that already.
 func (r *roll) planStart(ctx context.Context, v plan.View, component string) ([]plan.Change, error) {
 	pod, differs, err := r.pod(v, component)
@@ -282,8 +269,8 @@ func (r *roll) planKeepEtcd(_ context.Context, v plan.View, component string) ([
 	return []plan.Change{plan.Action{Name: "keep etcd at " + imageTag(pod) + " from here on, even if a later step fails", Keeps: []string{path}}}, nil
 }
 
-func (r *roll) etcdHealth(ctx context.Context, v plan.View) (etcd.Health, error) {
-	client, err := etcd.ForNode(ctx, v.ReadFile, r.previous, nil)
+func etcdHealth(ctx context.Context, v plan.View, spec *config.Spec) (etcd.Health, error) {
+	client, err := etcd.ForNode(ctx, v.ReadFile, spec, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -292,7 +279,7 @@ func (r *roll) etcdHealth(ctx context.Context, v plan.View) (etcd.Health, error)
 
 // checkQuorum refuses to stop a member that the quorum hangs on because others are down.
 func (r *roll) checkQuorum(ctx context.Context, v plan.View) error {
-	health, _ := r.etcdHealth(ctx, v) // an etcd that does not answer has nothing to lose
+	health, _ := etcdHealth(ctx, v, r.previous) // an etcd that does not answer has nothing to lose
 	local, _ := etcd.ReadLocal(v.ReadFile, r.spec.Layout)
 	if local == nil || !health.HasQuorum() {
 		return nil

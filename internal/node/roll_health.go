@@ -91,7 +91,7 @@ func (r *roll) waitServing(ctx context.Context, v plan.View, spec *config.Spec, 
 func (r *roll) runningVersion(ctx context.Context, v plan.View, pod *corev1.Pod) string {
 	switch pod.Name {
 	case layout.Etcd:
-		health, _ := r.etcdHealth(ctx, v)
+		health, _ := etcdHealth(ctx, v, r.previous)
 		own, _ := health.Members().WithPeerURL(etcd.LocalOf(pod).PeerURLs...)
 		for _, member := range health {
 			if member.ID == own.ID {

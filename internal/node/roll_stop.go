@@ -112,7 +112,7 @@ func cutWatches(ctx context.Context, l layout.Layout, runtime *cri.Runtime, cont
 	go func() {
 		defer close(done)
 		var progress shutdown
-		if pod := readManifest(new(plan.Runner).View(""), l, layout.APIServer); pod != nil {
+		if pod := readManifest(diskView(), l, layout.APIServer); pod != nil {
 			_, progress.audits = render.Flag(pod, "audit-policy-file")
 		}
 		err := kube.Until(ctx, time.Hour, func(context.Context) error {

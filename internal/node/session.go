@@ -53,6 +53,14 @@ func (o Options) requirePrivilege(ignored []string) error {
 	return host.Privileged().Ignoring(ignored).Err()
 }
 
+// requireNode refuses a machine that has not joined a cluster.
+func requireNode(l layout.Layout, remedy string) error {
+	if path := l.Kubeconfig(layout.KubeletConf); !exists(path) {
+		return finding.Errorf("", "this machine is not a node: there is no %s", path).Next("%s", remedy)
+	}
+	return nil
+}
+
 // session is a runner that has the node to itself.
 type session struct {
 	*plan.Runner
@@ -133,3 +141,6 @@ func exists(path string) bool {
 	_, err := os.Stat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }
+
+// diskView reads the files as they are, outside any run.
+func diskView() plan.View { return new(plan.Runner).View("") }

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/host"
@@ -62,9 +60,4 @@ func planStartOver(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Ch
 			return os.Rename(data, aside)
 		},
 	}}, nil
-}
-
-func flagOf(pod *corev1.Pod, name string) string {
-	value, _ := render.Flag(pod, name)
-	return value
 }

@@ -154,23 +154,11 @@ func derivedKubeletFlag(name string) bool {
 
 // kubeletIdentity is the node name in the kubelet's credentials, or "".
 func kubeletIdentity(l layout.Layout) string {
-	kubeconfig, err := kube.LoadKubeconfig(l.Kubeconfig(layout.KubeletConf))
-	if err != nil {
+	cert, _ := pki.ReadFile(os.ReadFile).Leaf(Inventory{Layout: l}.kubeletCredential())
+	if cert == nil {
 		return ""
 	}
-	_, user, err := pki.Current(kubeconfig)
-	if err != nil {
-		return ""
-	}
-	content := user.ClientCertificateData
-	if len(content) == 0 {
-		content, _ = os.ReadFile(user.ClientCertificate)
-	}
-	certs, err := pki.ParseCerts(content)
-	if err != nil {
-		return ""
-	}
-	return strings.TrimPrefix(certs[0].Subject.CommonName, "system:node:")
+	return strings.TrimPrefix(cert.Subject.CommonName, "system:node:")
 }
 
 func endpointOnDisk(l layout.Layout) (*config.APIEndpoint, error) {
@@ -191,4 +179,8 @@ func endpointOnDisk(l layout.Layout) (*config.APIEndpoint, error) {
 			Next("mend the file; its annotation %s must hold ADDRESS:PORT", render.AnnotationAPIEndpoint)
 	}
 	return &config.APIEndpoint{AdvertiseAddress: endpoint.Addr().String(), BindPort: int32(endpoint.Port())}, nil
+}
+
+func apiURL(endpoint config.APIEndpoint) string {
+	return (&config.Spec{Endpoint: endpoint}).LocalAPIURL()
 }

@@ -155,9 +155,8 @@ func openUpgrade(ctx context.Context, options UpgradeOptions) (_ *upgradeRun, er
 		return nil, err
 	}
 	u, l := &upgradeRun{UpgradeOptions: options}, host.Layout()
-	if !exists(l.Kubeconfig(layout.KubeletConf)) {
-		return nil, finding.Errorf("", "this machine is not a node: there is no %s", l.Kubeconfig(layout.KubeletConf)).
-			Next("run this on a node of the cluster that is to be upgraded")
+	if err := requireNode(l, "run this on a node of the cluster that is to be upgraded"); err != nil {
+		return nil, err
 	}
 	if u.local, err = ReadLocal(ctx, u.Program); err != nil {
 		return nil, err
@@ -194,18 +193,14 @@ func openUpgrade(ctx context.Context, options UpgradeOptions) (_ *upgradeRun, er
 }
 
 func (u *upgradeRun) connect(l layout.Layout) (err error) {
-	usual := layout.KubeletConf
-	if u.local.Endpoint != nil {
-		usual = layout.AdminConf
-	}
-	u.Kubeconfig = cmp.Or(u.Kubeconfig, l.Kubeconfig(usual))
+	u.Kubeconfig = cmp.Or(u.Kubeconfig, ownKubeconfig(l, u.local.Endpoint != nil))
 	if u.client, err = kube.FromFile(u.Kubeconfig); err != nil {
 		return err
 	}
 	if endpoint := u.local.Endpoint; endpoint != nil {
-		u.client = u.client.At((&config.Spec{Endpoint: *endpoint}).LocalAPIURL())
+		u.client = u.client.At(apiURL(*endpoint))
 	}
-	u.session.Store = kube.Store{Connect: func() (*kube.Client, error) { return u.client, nil }, Timeout: u.Timeouts.KubernetesAPICall.Duration}
+	u.session.Store = u.client.Store(u.Timeouts.KubernetesAPICall.Duration)
 	return nil
 }
 
@@ -225,7 +220,7 @@ func (u *upgradeRun) readStored(ctx context.Context, v plan.View) error {
 	case missing == nil:
 		return json.Unmarshal([]byte(remembered), &u.stored)
 	}
-	return finding.Errorf("StoredConfig", "cannot read the cluster's config").Quoting(err.Error()).
+	return finding.Errorf(storedConfigCheck, "cannot read the cluster's config").Quoting(err.Error()).
 		Next("an upgrade starts from a working cluster; `slipway doctor` shows what is wrong")
 }
 

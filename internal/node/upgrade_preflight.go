@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"slipway/internal/check"
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
@@ -15,7 +13,6 @@ import (
 	"slipway/internal/patch"
 	"slipway/internal/plan"
 	"slipway/internal/release"
-	"slipway/internal/render"
 )
 
 const stepEdits = "preflight/edits"
@@ -92,7 +89,7 @@ func (u *upgradeRun) checkEtcd(ctx context.Context, v plan.View) finding.List {
 	if !slices.Contains(u.roll.components(), layout.Etcd) {
 		return nil
 	}
-	health, err := u.roll.etcdHealth(ctx, v)
+	health, err := etcdHealth(ctx, v, u.current)
 	if err != nil {
 		return finding.List{etcd.Unreachable(err)}
 	}
@@ -144,7 +141,7 @@ func (u *upgradeRun) describeRestarts(ctx context.Context, v plan.View, restarts
 	if !slices.Contains(restarts, layout.APIServer) && !slices.Contains(restarts, layout.Etcd) {
 		return text
 	}
-	if health, _ := u.roll.etcdHealth(ctx, v); len(health) == 1 && !u.current.ExternalEtcd() {
+	if health, _ := etcdHealth(ctx, v, u.current); len(health) == 1 && !u.current.ExternalEtcd() {
 		return text + "; the API will be down once, for some seconds, and pods keep running"
 	}
 	return text + "; this node's API server will be down meanwhile, and pods keep running"
@@ -164,18 +161,7 @@ func (u *upgradeRun) planImages(ctx context.Context, v plan.View) ([]plan.Change
 		if err != nil {
 			return nil, err
 		}
-		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			images = append(images, container.Image)
-		}
+		images = append(images, imagesOf(pod)...)
 	}
 	return planImages(ctx, v, next, slices.Compact(slices.Sorted(slices.Values(images))))
-}
-
-func proxyEnvOf(pod *corev1.Pod) []corev1.EnvVar {
-	if pod == nil {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(render.MainContainer(pod).Env), func(variable corev1.EnvVar) bool {
-		return variable.ValueFrom != nil || !strings.HasSuffix(strings.ToLower(variable.Name), "_proxy")
-	})
 }

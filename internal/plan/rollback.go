@@ -90,7 +90,7 @@ func (j *Journal) unwind(chosen func(undo) bool, restore func(undo) error) error
 
 // CanRollBack reports whether there is a change to put back.
 func (r *Runner) CanRollBack() bool {
-	journal := r.View(RollbackStep).runner.Journal
+	journal := r.journal()
 	journal.mu.Lock()
 	defer journal.mu.Unlock()
 	return len(journal.record.Undo) > 0
@@ -98,7 +98,7 @@ func (r *Runner) CanRollBack() bool {
 
 // WouldPutBack reports whether a rollback would restore a file.
 func (r *Runner) WouldPutBack(path string) bool {
-	return r.View(RollbackStep).runner.Journal.undos(path) > 0
+	return r.journal().undos(path) > 0
 }
 
 func (j *Journal) undos(path string) (count int) {

@@ -94,6 +94,12 @@ func (r *Runner) Run(ctx context.Context, steps []Step) error {
 
 // View reads as the named step would, for callers outside a run.
 func (r *Runner) View(step string) View {
+	r.journal()
+	return View{runner: r, step: step}
+}
+
+// journal sets the Journal up at first use. A dry run gets a copy.
+func (r *Runner) journal() *Journal {
 	r.prepare.Do(func() {
 		switch {
 		case r.Journal == nil:
@@ -102,7 +108,7 @@ func (r *Runner) View(step string) View {
 			r.Journal = r.Journal.detached()
 		}
 	})
-	return View{runner: r, step: step}
+	return r.Journal
 }
 
 func (r *Runner) runStep(ctx context.Context, step Step) error {
