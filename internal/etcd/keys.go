@@ -70,17 +70,3 @@ func RangeStopped(dataDir string, prefixes []string) (Values, error) {
 		})
 	})
 }
-
-// SetPeerURLs tells the cluster where a member's peers now reach it. It tries until ctx ends.
-func (c *Client) SetPeerURLs(ctx context.Context, id ID, peerURLs []string) error {
-	return retry(ctx, func() error {
-		_, via, err := c.list(ctx, true)
-		if err != nil {
-			return err
-		}
-		_, err = ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberUpdateResponse, error) {
-			return pb.NewClusterClient(conn).MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: uint64(id), PeerURLs: peerURLs})
-		})
-		return err
-	})
-}

@@ -176,6 +176,20 @@ func (c *Client) Promote(ctx context.Context, peerURLs []string) error {
 	})
 }
 
+// SetPeerURLs tells the cluster where a member's peers now reach it. It tries until ctx ends.
+func (c *Client) SetPeerURLs(ctx context.Context, id ID, peerURLs []string) error {
+	return retry(ctx, func() error {
+		_, via, err := c.list(ctx, true)
+		if err != nil {
+			return err
+		}
+		_, err = ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberUpdateResponse, error) {
+			return pb.NewClusterClient(conn).MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: uint64(id), PeerURLs: peerURLs})
+		})
+		return err
+	})
+}
+
 // ErrLastMember refuses to remove the only voting member.
 var ErrLastMember = errors.New("it is the last voting member")
 

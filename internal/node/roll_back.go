@@ -128,11 +128,3 @@ func (r *roll) makeWaySteps() (steps []plan.Step) {
 	}
 	return steps
 }
-
-// inOrder makes each step follow the one before it.
-func inOrder(steps []plan.Step) []plan.Step {
-	for i := 1; i < len(steps); i++ {
-		steps[i].After = []string{steps[i-1].Name}
-	}
-	return steps
-}

@@ -144,3 +144,17 @@ func exists(path string) bool {
 
 // diskView reads the files as they are, outside any run.
 func diskView() plan.View { return new(plan.Runner).View("") }
+
+// Unfinished reports whether an operation such as "init" stopped half way on this host, so that running it again would carry on.
+func Unfinished(l layout.Layout, operation string) (bool, error) {
+	journal, err := plan.OpenJournal(journalPath(l, operation), "")
+	return err == nil && journal.Resumed(), err
+}
+
+// inOrder makes each step follow the one before it.
+func inOrder(steps []plan.Step) []plan.Step {
+	for i := 1; i < len(steps); i++ {
+		steps[i].After = []string{steps[i-1].Name}
+	}
+	return steps
+}

@@ -1,25 +1,14 @@
 package node
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"io/fs"
-	"net/netip"
-	"os"
-	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway/internal/config"
-	"slipway/internal/finding"
-	"slipway/internal/host"
 	"slipway/internal/kube"
-	"slipway/internal/layout"
-	"slipway/internal/pki"
 	"slipway/internal/render"
 )
 
@@ -87,100 +76,4 @@ func ExistingSpec(ctx context.Context, program string, client *kube.Client) (*co
 		return nil, err
 	}
 	return local.Spec(stored)
-}
-
-// Local is the half of a Spec that only the node itself knows.
-type Local struct {
-	Facts config.Facts
-	// State is as slipway stored it. On a node that kubeadm built it is read back from the kubelet's files.
-	State State
-	// Endpoint is nil on a worker.
-	Endpoint *config.APIEndpoint
-}
-
-// ReadLocal needs no API server.
-func ReadLocal(ctx context.Context, program string) (Local, error) {
-	l := host.Layout()
-	state, err := LoadState(l)
-	if err != nil {
-		return Local{}, err
-	}
-	if state == nil {
-		state = &State{Node: registrationOnDisk(l), Asked: fingerprint{}}
-	}
-	local := Local{State: *state}
-	if local.Facts, err = Facts(ctx, Need{Program: program, Runtime: true}, state.Node.CRISocket, ""); err != nil {
-		return Local{}, err
-	}
-	local.Facts.Patches = state.Patches
-	local.Endpoint, err = endpointOnDisk(l)
-	return local, err
-}
-
-// Spec joins the node's half with the cluster's.
-func (l Local) Spec(stored config.Stored) (*config.Spec, error) {
-	spec, findings := config.StoredSpec(l.Facts, stored, l.State.Node, l.Endpoint)
-	if err := findings.Err(); err != nil {
-		return nil, err
-	}
-	spec.PatchesDir = l.State.PatchesDir
-	if l.State.NoClusterKubeletArgs {
-		spec.Settings.ClusterKubeletArgs = nil
-	}
-	return spec, nil
-}
-
-// registrationOnDisk reads a node's settings back from the files that kubeadm wrote. What is missing gets its default.
-func registrationOnDisk(l layout.Layout) config.NodeRegistrationOptions {
-	flags, _ := os.ReadFile(l.KubeletFlags())
-	args := render.ParseKubeletFlagsOn(l, flags)
-	instance, _ := os.ReadFile(l.KubeletInstanceConfig())
-	socket, _ := config.ArgValue(args, "container-runtime-endpoint")
-	override, _ := config.ArgValue(args, "hostname-override")
-	name := cmp.Or(kubeletIdentity(l), override)
-	return config.NodeRegistrationOptions{
-		Name:      name,
-		CRISocket: cmp.Or(socket, config.ParseDocument(instance).String("containerRuntimeEndpoint")),
-		KubeletExtraArgs: slices.DeleteFunc(args, func(arg config.Arg) bool {
-			return derivedKubeletFlag(arg.Name) || arg.Name == "hostname-override" && arg.Value == name
-		}),
-	}
-}
-
-// derivedKubeletFlag reports a flag that some releases of kubeadm add by themselves.
-func derivedKubeletFlag(name string) bool {
-	return name == "container-runtime-endpoint" || name == "pod-infra-container-image"
-}
-
-// kubeletIdentity is the node name in the kubelet's credentials, or "".
-func kubeletIdentity(l layout.Layout) string {
-	cert, _ := pki.ReadFile(os.ReadFile).Leaf(Inventory{Layout: l}.kubeletCredential())
-	if cert == nil {
-		return ""
-	}
-	return strings.TrimPrefix(cert.Subject.CommonName, "system:node:")
-}
-
-func endpointOnDisk(l layout.Layout) (*config.APIEndpoint, error) {
-	path := l.Manifest(layout.APIServer)
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	pod, err := render.ParseManifest(content)
-	var endpoint netip.AddrPort
-	if err == nil {
-		endpoint, err = netip.ParseAddrPort(pod.Annotations[render.AnnotationAPIEndpoint])
-	}
-	if err != nil {
-		return nil, finding.Errorf("", "%s does not say where this node's API server listens", path).Quoting(err.Error()).
-			Next("mend the file; its annotation %s must hold ADDRESS:PORT", render.AnnotationAPIEndpoint)
-	}
-	return &config.APIEndpoint{AdvertiseAddress: endpoint.Addr().String(), BindPort: int32(endpoint.Port())}, nil
-}
-
-func apiURL(endpoint config.APIEndpoint) string {
-	return (&config.Spec{Endpoint: endpoint}).LocalAPIURL()
 }

@@ -1,0 +1,114 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"slipway/internal/cri"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+)
+
+// planDrift owes a restart to each component that does not run what its files say, and notes all that will restart.
+func (a *applyRun) planDrift(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	coming, err := a.roll.restarts(v)
+	if err != nil {
+		return nil, err
+	}
+	var changes []plan.Change
+	for _, component := range a.roll.components() {
+		if slices.Contains(coming, component) {
+			a.willRestart(component)
+			continue
+		}
+		if v.Wrote(a.wanted.Layout.Manifest(component)) { // an interrupted run has begun its restart
+			continue
+		}
+		drift := a.runsItsManifest(ctx, v, component)
+		for _, l := range a.listeners(v, component) {
+			// A new certificate is picked up without a restart, and a port that is closed is the wait's business.
+			if _, err := l.served(ctx, ""); drift == nil && err == nil && !v.Wrote(l.file) && l.servesItsFile(ctx) != nil {
+				drift = errors.New("it does not serve " + l.file)
+			}
+		}
+		if drift != nil {
+			a.willRestart(component)
+			a.explain(v, "%s differs from its files: %v", component, drift)
+			changes = append(changes, plan.Action{Owes: []string{component}})
+		}
+	}
+	return changes, nil
+}
+
+func (a *applyRun) listeners(v plan.View, component string) []listener {
+	return Inventory{Layout: a.wanted.Layout, Cluster: a.wanted.Cluster}.listeners(v, component)
+}
+
+// runsItsManifest compares a component's process with its manifest, as far as the runtime discloses it.
+func (a *applyRun) runsItsManifest(ctx context.Context, v plan.View, component string) error {
+	pod := readManifest(v, a.wanted.Layout, component)
+	seen, err := look(ctx, a.wanted, component)
+	if err != nil || pod == nil {
+		return err
+	}
+	at := slices.IndexFunc(seen.containers, func(c cri.Container) bool { return c.State == cri.Running })
+	if at < 0 {
+		return errors.New("it is not running")
+	}
+	var running []string
+	err = withRuntime(a.wanted.Node.CRISocket, func(runtime *cri.Runtime) (err error) {
+		running, err = runtime.Command(ctx, seen.containers[at].ID)
+		return err
+	})
+	if err != nil || running == nil {
+		return err
+	}
+	container := render.MainContainer(pod)
+	return sameFlags(running, slices.Concat(container.Command, container.Args))
+}
+
+// sameFlags takes a flag whose value the kubelet fills in from a variable on trust.
+func sameFlags(running, written []string) error {
+	name := func(word string) string { name, _, _ := strings.Cut(word, "="); return name }
+	missing := func(words, from []string) []string {
+		return slices.DeleteFunc(slices.Clone(words), func(word string) bool {
+			return !strings.HasPrefix(word, "--") || slices.Contains(from, word) ||
+				slices.ContainsFunc(written, func(other string) bool { return name(other) == name(word) && strings.Contains(other, "$") })
+		})
+	}
+	var differences []string
+	if extra := missing(running, written); len(extra) > 0 {
+		differences = append(differences, "with "+strings.Join(extra, " "))
+	}
+	if lacking := missing(written, running); len(lacking) > 0 {
+		differences = append(differences, "without "+strings.Join(lacking, " "))
+	}
+	if differences == nil {
+		return nil
+	}
+	return fmt.Errorf("it runs %s", strings.Join(differences, " and "))
+}
+
+// waitServed checks the result against the processes themselves.
+func (a *applyRun) waitServed(ctx context.Context, v plan.View) error {
+	for _, component := range a.roll.components() {
+		if err := kube.Until(ctx, reloadPatience, func(ctx context.Context) error { return a.runsItsManifest(ctx, v, component) }); err != nil {
+			return finding.Errorf("NotServed", "%s does not run as its manifest says", component).Quoting(err.Error()).
+				Next("look for a second file in %s that declares this pod, such as a backup copy, and move it away", a.wanted.Layout.ManifestsDir())
+		}
+		for _, l := range a.listeners(v, component) {
+			if err := l.await(ctx, component); err != nil {
+				return err
+			}
+			if v.Wrote(l.file) {
+				v.Notef("%s serves %s at %s", component, l.file, l.address)
+			}
+		}
+	}
+	return nil
+}
