@@ -18,7 +18,6 @@ const (
 	Pods                Path = "/api/v1/pods"
 	ConfigMaps          Path = "/api/v1/configmaps"
 	Secrets             Path = "/api/v1/secrets"
-	Services            Path = "/api/v1/services"
 	Deployments         Path = "/apis/apps/v1/deployments"
 	DaemonSets          Path = "/apis/apps/v1/daemonsets"
 	Leases              Path = "/apis/coordination.k8s.io/v1/leases"
