@@ -76,7 +76,7 @@ func (c *collector) addPod(l layout.Layout, manifest string) {
 	if err != nil {
 		return
 	}
-	if own := l.Manifest(pod.Name); own != manifest && slices.Contains([]string{layout.Etcd, layout.APIServer, layout.ControllerManager, layout.Scheduler}, pod.Name) {
+	if own := l.Manifest(pod.Name); own != manifest && slices.Contains(layout.ControlPlanePods(), pod.Name) {
 		delete(c.files, manifest)
 		c.findings = append(c.findings, finding.Warnf("DuplicateManifest", "%s is left out, since the manifest of %s is %s", manifest, pod.Name, own).
 			Next("move it out of %s; the kubelet loads every file there whose name does not start with a dot", l.ManifestsDir()))

@@ -30,7 +30,6 @@ const DefaultVersion = release.Reference
 
 const (
 	cacheVariable         = "SLIPWAY_CACHE"
-	releaseMirrorVariable = "SLIPWAY_RELEASE_MIRROR"
 	runtimeMirrorVariable = "SLIPWAY_RUNTIME_MIRROR"
 	imageMirrorVariable   = "SLIPWAY_IMAGE_MIRROR"
 )

@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"slipway/internal/atomicfile"
+	"slipway/internal/release"
 )
 
 const (
@@ -48,7 +49,7 @@ func partsIn(folder string, names []string, from entry) []part {
 // upstreamRuntime is containerd, runc and the CNI plugins as their projects release them.
 func upstreamRuntime(options Options) ([]part, error) {
 	// Whoever needs a mirror for Kubernetes cannot be assumed to reach GitHub.
-	from, err := serverAt(cmp.Or(options.RuntimeMirror, os.Getenv(runtimeMirrorVariable), options.ReleaseMirror, os.Getenv(releaseMirrorVariable), officialRuntimes),
+	from, err := serverAt(cmp.Or(options.RuntimeMirror, os.Getenv(runtimeMirrorVariable), options.ReleaseMirror, os.Getenv(release.MirrorVariable), officialRuntimes),
 		"--runtime-mirror", runtimeMirrorVariable)
 	if err != nil {
 		return nil, err

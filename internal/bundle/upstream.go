@@ -23,16 +23,15 @@ import (
 	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/release"
 )
-
-const officialReleases = "https://dl.k8s.io"
 
 func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 	if known := []string{"amd64", "arm64", "ppc64le", "s390x"}; !slices.Contains(known, options.Arch) {
 		return nil, finding.Errorf("", "Kubernetes has no Linux release for the architecture %q", options.Arch).
 			Next("use one of %s", strings.Join(known, ", "))
 	}
-	releases, err := serverAt(cmp.Or(options.ReleaseMirror, os.Getenv(releaseMirrorVariable), officialReleases), "--release-mirror", releaseMirrorVariable)
+	releases, err := serverAt(cmp.Or(options.ReleaseMirror, os.Getenv(release.MirrorVariable), release.Server), "--release-mirror", release.MirrorVariable)
 	if err != nil {
 		return nil, err
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 
 	"slipway/internal/finding"
+	"slipway/internal/release"
 )
 
 // What `kubeadm config images list` of 1.34.3 prints, and the balancer's, by the archives' names.
@@ -162,7 +163,7 @@ func TestUpstreamGathersEachArchitecture(t *testing.T) {
 
 func TestMirrorsFromTheEnvironmentShareTheCache(t *testing.T) {
 	m := newMirror(t)
-	t.Setenv(releaseMirrorVariable, m.options.ReleaseMirror)
+	t.Setenv(release.MirrorVariable, m.options.ReleaseMirror)
 	t.Setenv(imageMirrorVariable, m.options.ImageMirror)
 	t.Setenv(cacheVariable, m.options.CacheDir)
 	// Were a variable ignored, this would go to the public servers, so the plan is compared before anything runs.

@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +12,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
+	"slipway/internal/render"
 )
 
 func (m *machine) nodeName(n *subject, name string, client *kube.Client) probe {
@@ -30,7 +30,7 @@ func (m *machine) nodeName(n *subject, name string, client *kube.Client) probe {
 			return finding.List{finding.Errorf(check, "cannot ask the cluster whether the name %s is taken", name).Quoting(err.Error()).
 				Next("check that the API server is up and that the token is still valid")}
 		}
-		ready, same := isReady(node), m.isMachineOf(n, node)
+		ready, same := render.IsReady(node), m.isMachineOf(n, node)
 		remedy := "choose another name with --node-name; if that Node is gone for good, run 'kubectl delete node " + name + "' first"
 		switch {
 		case same && (n.startedKubelet() || !ready):
@@ -41,12 +41,6 @@ func (m *machine) nodeName(n *subject, name string, client *kube.Client) probe {
 		return finding.List{finding.Warnf(check, "this host takes over the Node %s%s, which is not Ready, with its labels, taints and pods", name, whereabouts(node)).
 			Next("unless that is meant, %s", remedy)}
 	}
-}
-
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 func internalIP(node *corev1.Node) string {

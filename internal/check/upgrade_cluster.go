@@ -50,7 +50,7 @@ func UpgradeCluster(ctx context.Context, client *kube.Client, survey Survey, tar
 func nodeReadiness(nodes []corev1.Node) finding.List {
 	var down []string
 	for _, node := range nodes {
-		if render.IsControlPlane(node) && !isReady(&node) {
+		if render.IsControlPlane(node) && !render.IsReady(&node) {
 			down = append(down, node.Name)
 		}
 	}

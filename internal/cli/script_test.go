@@ -13,7 +13,6 @@ import (
 
 	"slipway/internal/cli"
 	"slipway/internal/config"
-	"slipway/internal/discovery"
 	"slipway/internal/release"
 )
 
@@ -39,7 +38,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("KUBELET_VERSION", release.Reference)
 			env.Setenv(config.KubeadmVersionEnv, "")
-			env.Setenv(discovery.ReleaseURLEnv, releases.URL)
+			env.Setenv(release.MirrorVariable, releases.URL)
 			return nil
 		},
 	})

@@ -13,10 +13,8 @@ import (
 )
 
 const (
-	// ReleaseURLEnv names the environment variable that replaces https://dl.k8s.io.
-	ReleaseURLEnv = "SLIPWAY_RELEASE_URL"
-	labelTimeout  = 10 * time.Second
-	labelFinding  = "KubernetesVersionLabel"
+	labelTimeout = 10 * time.Second
+	labelFinding = "KubernetesVersionLabel"
 )
 
 // KubernetesVersion looks up the version that a label such as "stable-1.34" or "ci/latest" stands for.
@@ -27,9 +25,9 @@ func KubernetesVersion(ctx context.Context, label string) (string, error) {
 	if !strings.Contains(label, "/") {
 		path = "release/" + label
 	}
-	base := strings.TrimSuffix(cmp.Or(os.Getenv(ReleaseURLEnv), "https://dl.k8s.io"), "/")
+	base := strings.TrimSuffix(cmp.Or(os.Getenv(release.MirrorVariable), release.Server), "/")
 	failure := finding.Errorf(labelFinding, "cannot look up the version that %q stands for", label).
-		Next("name a version such as %s, or set %s to a mirror of dl.k8s.io", release.Reference, ReleaseURLEnv)
+		Next("name a version such as %s, or set %s to a mirror of dl.k8s.io", release.Reference, release.MirrorVariable)
 	body, err := get(ctx, http.DefaultClient, base+"/"+path+".txt")
 	if err != nil {
 		return "", failure.Quoting(err.Error())

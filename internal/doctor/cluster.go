@@ -45,7 +45,7 @@ func (n Node) registration(ctx context.Context) (finding.List, error) {
 	all, _ := kube.List[corev1.Node](ctx, n.API, kube.Nodes) // a worker may see only itself
 	var down []string
 	for _, other := range all {
-		if ready := readiness(&other); other.Name != name && ready.Status != corev1.ConditionTrue {
+		if ready := render.Readiness(&other); other.Name != name && ready.Status != corev1.ConditionTrue {
 			down = append(down, other.Name+": "+ready.Message)
 		}
 	}
@@ -65,18 +65,9 @@ func firstFew(lines []string) []string {
 	return append(lines[:limit:limit], fmt.Sprintf("and %d more", len(lines)-limit))
 }
 
-func readiness(node *corev1.Node) corev1.NodeCondition {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c
-		}
-	}
-	return corev1.NodeCondition{Message: "it has not reported yet"}
-}
-
 func conditions(node *corev1.Node) finding.List {
 	var found finding.List
-	if ready := readiness(node); ready.Status != corev1.ConditionTrue {
+	if ready := render.Readiness(node); ready.Status != corev1.ConditionTrue {
 		notReady := finding.Errorf("NodeNotReady", "this node is not Ready").Quoting(ready.Message).Next("mend the other findings first; the kubelet's log has more")
 		// The PodNetwork finding says it better, and a network that has just come takes the kubelet seconds to notice.
 		if !strings.Contains(ready.Message, "NetworkPluginNotReady") {

@@ -148,7 +148,7 @@ func (r *report) addCluster(ctx context.Context, n Node) {
 	var listed strings.Builder
 	for _, node := range nodes {
 		info := node.Status.NodeInfo
-		fmt.Fprintf(&listed, "%s ready=%s %s %s %s/%s addresses=%v taints=%v\n", node.Name, readiness(&node).Status,
+		fmt.Fprintf(&listed, "%s ready=%s %s %s %s/%s addresses=%v taints=%v\n", node.Name, render.Readiness(&node).Status,
 			info.KubeletVersion, info.ContainerRuntimeVersion, info.OperatingSystem, info.Architecture, node.Status.Addresses, node.Spec.Taints)
 	}
 	r.add("nodes.txt", listed.String(), err)

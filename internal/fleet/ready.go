@@ -12,6 +12,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/render"
 )
 
 const (
@@ -32,10 +33,10 @@ func (e *execution) returnToService(ctx context.Context, step Step) error {
 			return err
 		case step.Action == Kubelet && differ(node.Status.NodeInfo.KubeletVersion, e.goal.version):
 			return fmt.Errorf("its kubelet last reported as %s", node.Status.NodeInfo.KubeletVersion)
-		case isReady(node), !isReady(e.nodeNamed(name)) && strings.Contains(readiness(node).Message, "NetworkPluginNotReady"):
+		case render.IsReady(node), !render.IsReady(e.nodeNamed(name)) && strings.Contains(render.Readiness(node).Message, "NetworkPluginNotReady"):
 			return nil
 		}
-		return errors.New(readiness(node).Message)
+		return errors.New(render.Readiness(node).Message)
 	})
 	if err != nil {
 		return e.notReady(err)

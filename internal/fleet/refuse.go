@@ -72,7 +72,7 @@ func (s *state) signOfLife(h *host) string {
 	case s.trusts(h):
 	case member != nil && member.Problem == "":
 		return "its etcd member works"
-	case member == nil && node != nil && isReady(node) && !slices.Contains(addressesOf(node), h.facts.Address):
+	case member == nil && node != nil && render.IsReady(node) && !slices.Contains(addressesOf(node), h.facts.Address):
 		return "its Node is Ready"
 	}
 	return ""

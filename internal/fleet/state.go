@@ -231,15 +231,3 @@ func addressesOf(node *corev1.Node) []string {
 	}
 	return addresses
 }
-
-// readiness is zero for a node that has never reported.
-func readiness(node *corev1.Node) corev1.NodeCondition {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition
-		}
-	}
-	return corev1.NodeCondition{}
-}
-
-func isReady(node *corev1.Node) bool { return readiness(node).Status == corev1.ConditionTrue }

@@ -15,8 +15,8 @@ import (
 	"slipway/internal/plan"
 )
 
-// PathOf is where an object lives. Its TypeMeta must be set.
-func PathOf(object runtime.Object) (Path, error) {
+// pathOf is where an object lives. Its TypeMeta must be set.
+func pathOf(object runtime.Object) (Path, error) {
 	named, err := meta.Accessor(object)
 	if err != nil {
 		return "", err
@@ -41,7 +41,7 @@ func Read[T any](ctx context.Context, v plan.View, path Path) (*T, error) {
 func Apply(ctx context.Context, v plan.View, objects ...runtime.Object) ([]plan.Change, error) {
 	var changes []plan.Change
 	for _, object := range objects {
-		path, err := PathOf(object)
+		path, err := pathOf(object)
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +60,7 @@ func Apply(ctx context.Context, v plan.View, objects ...runtime.Object) ([]plan.
 
 // Add plans an object's creation. Should it exist by then, the step is planned again.
 func Add(object runtime.Object) ([]plan.Change, error) {
-	path, err := PathOf(object)
+	path, err := pathOf(object)
 	if err != nil {
 		return nil, err
 	}

@@ -153,7 +153,7 @@ func planEtcdJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube
 		if own.Started() && j.written != nil {
 			cluster = j.written.Joined // etcd no longer reads it, and a new list would restart it for nothing
 		}
-		return j.planManifest(ctx, v, cluster)
+		return j.planManifest(v, cluster)
 	}
 
 	var changes []plan.Change
@@ -177,11 +177,11 @@ func planEtcdJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube
 		changes = append(changes, j.moveDataAside())
 	}
 	cluster := j.initialCluster(members)
-	manifest, err := j.planManifest(ctx, v, cluster)
+	manifest, err := j.planManifest(v, cluster)
 	return slices.Concat(changes, []plan.Change{j.addLearner(v), j.confirm(cluster)}, manifest), err
 }
 
-func (j *etcdJoiner) planManifest(ctx context.Context, v plan.View, cluster []render.EtcdMember) ([]plan.Change, error) {
+func (j *etcdJoiner) planManifest(v plan.View, cluster []render.EtcdMember) ([]plan.Change, error) {
 	host, err := renderHost(v, j.spec)
 	if err != nil {
 		return nil, err
@@ -190,7 +190,7 @@ func (j *etcdJoiner) planManifest(ctx context.Context, v plan.View, cluster []re
 	if err != nil {
 		return nil, err
 	}
-	return planManifest(ctx, v, j.spec, pod)
+	return planManifest(v, j.spec, pod)
 }
 
 // initialCluster is the list that a new member must be started with: every member, and itself last.

@@ -131,7 +131,9 @@ func TestEtcdJoinCarriesOnAtEveryStage(t *testing.T) {
 	for _, next := range []func(){
 		func() {},
 		b.boot,
-		func() { b.must(waitLearner(t.Context(), (&plan.Runner{}).View(""), b.spec, b.api, (*etcd.Client).Promote)) },
+		func() {
+			b.must(waitLearner(t.Context(), (&plan.Runner{}).View(""), b.spec, b.api, (*etcd.Client).Promote))
+		},
 		func() { b.Add(etcdtest.PeerURL("cp3"), true) },
 	} {
 		next()

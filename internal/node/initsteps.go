@@ -178,7 +178,7 @@ func (i *initRun) waitEndpoint(ctx context.Context, v plan.View) error {
 		})
 	}
 	silent := func(err error) finding.Finding {
-		return finding.Errorf("ControlPlaneEndpoint", "this node's API server is up, but cannot be reached at %s", client.Server()).
+		return finding.Errorf(endpointCheck, "this node's API server is up, but cannot be reached at %s", client.Server()).
 			Quoting(err.Error()).At(i.spec.Place(config.ClusterKind, "controlPlaneEndpoint")).
 			Next("make that address lead to %s, or correct it and run the same command again", i.spec.LocalAPIURL())
 	}

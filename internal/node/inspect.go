@@ -35,7 +35,7 @@ type Inspected struct {
 	Findings finding.List
 }
 
-// Inspect is ExistingSpec for a node that may be broken. An empty kubeconfig means the best that the node has.
+// Inspect is existingSpec for a node that may be broken. An empty kubeconfig means the best that the node has.
 func Inspect(ctx context.Context, program, kubeconfig string) (Inspected, error) {
 	l := host.Layout()
 	hasManifest := func(component string) bool { return exists(l.Manifest(component)) }

@@ -317,7 +317,7 @@ func (j *joinRun) confirmDone(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	spec, err := ExistingSpec(ctx, j.Program, client)
+	spec, err := existingSpec(ctx, j.Program, client)
 	if err != nil {
 		return err
 	}

@@ -225,7 +225,7 @@ func (r *restoreRun) warnOfEndpoint(ctx context.Context, v plan.View) error {
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
-		v.Warn(finding.Warnf("ControlPlaneEndpoint", "the API server is up, but the other nodes cannot reach it at %s", endpoint.Server()).
+		v.Warn(finding.Warnf(endpointCheck, "the API server is up, but the other nodes cannot reach it at %s", endpoint.Server()).
 			Quoting(err.Error()).Next("make that address lead to %s", r.spec.LocalAPIURL()))
 	}
 	return ctx.Err()

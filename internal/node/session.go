@@ -150,11 +150,3 @@ func Unfinished(l layout.Layout, operation string) (bool, error) {
 	journal, err := plan.OpenJournal(journalPath(l, operation), "")
 	return err == nil && journal.Resumed(), err
 }
-
-// inOrder makes each step follow the one before it.
-func inOrder(steps []plan.Step) []plan.Step {
-	for i := 1; i < len(steps); i++ {
-		steps[i].After = []string{steps[i-1].Name}
-	}
-	return steps
-}

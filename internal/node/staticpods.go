@@ -29,7 +29,7 @@ func renderHost(v plan.View, spec *config.Spec) (render.Host, error) {
 }
 
 // planStaticPod brings a component's manifest up to the Spec. Etcd is planned as a new cluster.
-func planStaticPod(ctx context.Context, v plan.View, spec *config.Spec, component string) ([]plan.Change, error) {
+func planStaticPod(_ context.Context, v plan.View, spec *config.Spec, component string) ([]plan.Change, error) {
 	host, err := renderHost(v, spec)
 	if err != nil {
 		return nil, err
@@ -38,7 +38,7 @@ func planStaticPod(ctx context.Context, v plan.View, spec *config.Spec, componen
 	if err != nil {
 		return nil, err
 	}
-	return planManifest(ctx, v, spec, pod)
+	return planManifest(v, spec, pod)
 }
 
 func staticPodPlanner(component string) specPlanFunc {
@@ -62,7 +62,7 @@ func apiClients() []string { return []string{layout.ControllerManager, layout.Sc
 
 // planManifest writes a pod's manifest unless it already means the same, and pays the restart that the
 // component is owed: a new manifest is one, and otherwise the container must be stopped.
-func planManifest(_ context.Context, v plan.View, spec *config.Spec, pod *corev1.Pod) ([]plan.Change, error) {
+func planManifest(v plan.View, spec *config.Spec, pod *corev1.Pod) ([]plan.Change, error) {
 	component := pod.Name
 	changes, err := planRootless(v, spec, component)
 	if err != nil {

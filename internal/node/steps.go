@@ -44,3 +44,11 @@ func controlPlanePhase(component string) string {
 func kubeconfigPhase(file string) string { return strings.TrimSuffix(file, ".conf") }
 
 func list(names []string) string { return strings.Join(names, ", ") }
+
+// inOrder makes each step follow the one before it.
+func inOrder(steps []plan.Step) []plan.Step {
+	for i := 1; i < len(steps); i++ {
+		steps[i].After = []string{steps[i-1].Name}
+	}
+	return steps
+}

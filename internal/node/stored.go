@@ -65,8 +65,8 @@ func storedPatiently(ctx context.Context, client *kube.Client, timeout time.Dura
 	return stored, err
 }
 
-// ExistingSpec describes this node as a part of the cluster that it is in, whichever tool put it there.
-func ExistingSpec(ctx context.Context, program string, client *kube.Client) (*config.Spec, error) {
+// existingSpec describes this node as a part of the cluster that it is in, whichever tool put it there.
+func existingSpec(ctx context.Context, program string, client *kube.Client) (*config.Spec, error) {
 	stored, err := Stored(ctx, client)
 	if err != nil {
 		return nil, err

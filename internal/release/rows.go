@@ -3,6 +3,12 @@ package release
 // Reference is the kubeadm release that slipway stands in for when nothing names another.
 const Reference = "v1.34.3"
 
+// Where Kubernetes publishes its releases, and the environment variable that names a mirror in its place.
+const (
+	Server         = "https://dl.k8s.io"
+	MirrorVariable = "SLIPWAY_RELEASE_MIRROR"
+)
+
 // The Kubernetes minors that have a row.
 const (
 	oldestMinor = 31

@@ -2,12 +2,7 @@
 // the kubelet's files and API objects. It does no I/O.
 package render
 
-import (
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"slipway/internal/config"
-)
+import "slipway/internal/config"
 
 // Keys of labels, taints and annotations that kubeadm and other tools read.
 const (
@@ -43,8 +38,3 @@ const (
 	groupBootstrappers = config.DefaultTokenGroup
 	groupClusterAdmins = "kubeadm:cluster-admins"
 )
-
-// IsControlPlane reports whether init or join has marked the node as one.
-func IsControlPlane(node corev1.Node) bool {
-	return metav1.HasLabel(node.ObjectMeta, LabelControlPlane)
-}

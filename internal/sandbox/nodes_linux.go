@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/finding"
+	"slipway/internal/render"
 )
 
 func (h *Host) nodes(ctx context.Context) ([]corev1.Node, error) {
@@ -53,16 +54,14 @@ func (h *Host) ready(nodes []corev1.Node) error {
 	}
 	state := "it has not registered"
 	for _, node := range nodes {
-		for _, condition := range node.Status.Conditions {
-			switch {
-			case !h.is(node) || condition.Type != corev1.NodeReady:
-			case condition.Status != corev1.ConditionTrue:
-				state = condition.Message
-			case condition.LastHeartbeatTime.Time.Before(booted.Truncate(time.Second)):
-				state = "it has not reported since it booted"
-			default:
-				return nil
-			}
+		switch condition := render.Readiness(&node); {
+		case !h.is(node):
+		case condition.Status != corev1.ConditionTrue:
+			state = condition.Message
+		case condition.LastHeartbeatTime.Time.Before(booted.Truncate(time.Second)):
+			state = "it has not reported since it booted"
+		default:
+			return nil
 		}
 	}
 	return finding.Errorf("", "node %s is not Ready", h.Name).Quoting(state).
