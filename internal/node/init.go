@@ -9,7 +9,6 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
-	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
@@ -46,8 +45,8 @@ type initRun struct {
 	session *session
 	// built is set on a node that an earlier init finished with another config.
 	built *State
-	// early is set when the kubelet starts while the keys are being made.
-	early bool
+	// eager is set when the run hurries; see mayHurry.
+	eager *eagerStore
 	api   func() (*kube.Client, error)
 }
 
@@ -76,7 +75,11 @@ func Init(ctx context.Context, spec *config.Spec, options InitOptions) (InitResu
 			return i.confirmDone(ctx)
 		}
 	}
-	i.early = i.mayStartKubeletEarly()
+	if i.mayHurry() {
+		superAdmin := connector(func() (*kube.Client, error) { return i.connectAs(spec.Layout.Kubeconfig(layout.SuperAdminConf)) })
+		i.eager = &eagerStore{store: kube.Store{Connect: superAdmin, Timeout: apiTimeout(spec)}, healthy: make(chan struct{})}
+		session.Store = i.eager
+	}
 	var result InitResult
 	err = session.run(ctx, plan.Select(i.steps(&result), i.selected))
 	return result, err
@@ -89,34 +92,18 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 		{Name: "preflight/checks", Plan: i.planPreflight},
 		{Name: "preflight/images", After: []string{"preflight/checks"}, Plan: withSpec(spec, planControlPlaneImages)},
 	}
-	steps = append(steps, i.credentialSteps()...)
-	steps = append(steps, i.earlyKubeletSteps()...)
-	written := []string{stepStartOver, stepEarlyKubelet, "certs", "kubeconfig"}
-	etcdNeeds := written
-	if i.early {
-		// Everything waits for etcd's first election, which takes up to a second. The other keys can be made meanwhile.
-		etcdNeeds = []string{stepEarlyKubelet, "certs/" + pki.EtcdServer, "certs/" + pki.EtcdPeer}
+	if i.eager != nil {
+		steps = append(steps, i.kubeletThenFiles()...)
+	} else {
+		steps = append(steps, i.filesThenKubelet()...)
 	}
-	steps = append(steps, []plan.Step{
-		{Name: stepStartOver, After: []string{phasePreflight}, Plan: withSpec(spec, planStartOver)},
-		{Name: "etcd/local", After: etcdNeeds, Plan: i.planEtcd},
-	}...)
-	for _, component := range apiComponents() {
-		steps = append(steps, plan.Step{Name: controlPlanePhase(component), After: written, Plan: withSpec(spec, staticPodPlanner(component))})
-	}
-	waits := i.waits()
-	steps = append(steps, []plan.Step{
-		{Name: "kubelet-start/balancer", After: written, Plan: i.planBalancer},
-		{Name: "kubelet-start/files", After: []string{"etcd", "control-plane", phaseKubeletStart}, Plan: i.planKubeletFiles},
-		{Name: "kubelet-start/service", After: []string{"kubelet-start/files"}, Plan: i.planKubeletRestart},
-	}...)
-	steps = append(steps, waits.steps(phaseKubeletStart)...)
+	steps = append(steps, i.waits().steps(phaseKubeletStart)...)
+	steps = append(steps, i.clusterAdminsSteps()...)
 
 	// What follows needs only the API server, and goes on while the other components start.
 	api := []string{stepClusterAdmins}
 	steps = append(steps, []plan.Step{
-		{Name: stepClusterAdmins, After: []string{waitPhase(layout.APIServer)}, Plan: i.planClusterAdmins},
-		{Name: "wait-control-plane/endpoint", After: api, Wait: i.waitEndpoint},
+		{Name: "wait-control-plane/endpoint", After: []string{stepClusterAdmins, waitPhase(layout.APIServer)}, Wait: i.waitEndpoint},
 		{Name: "upload-config/kubeadm", After: api, Plan: withSpec(spec, planStoredConfig)},
 		{Name: "upload-config/kubeadm/balancer", After: api, Plan: withSpec(spec, planEnlist)},
 		{Name: "upload-config/kubelet/shared", After: api, Plan: rendered(spec, render.KubeletConfigMap)},
@@ -141,52 +128,11 @@ func (i *initRun) steps(result *InitResult) []plan.Step {
 	return append(steps, finalStep(steps, func(_ context.Context, v plan.View) ([]plan.Change, error) { return i.planFinish(v, result) }))
 }
 
-// credentialSteps make each key as soon as its CA is there. The two that the kubelet needs go first: there are more keys than cores.
-func (i *initRun) credentialSteps() []plan.Step {
-	certificate := func(name string, after ...string) plan.Step {
-		return plan.Step{Name: "certs/" + name, After: after, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
-			return planCertificate(v, i.spec, name)
-		}}
-	}
-	kubeconfig := func(file, after string) plan.Step {
-		return plan.Step{Name: "kubeconfig/" + kubeconfigPhase(file), After: []string{after}, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
-			return planKubeconfig(v, i.spec, i.kubeconfigDir(), file)
-		}}
-	}
-	first := "preflight/checks"
-	steps := []plan.Step{certificate(pki.ClusterCA, first), kubeconfig(layout.KubeletConf, "certs/"+pki.ClusterCA)}
-	if i.early {
-		first = stepKubeletConf
-	}
-	for _, cert := range pki.Certificates() {
-		switch {
-		case cert.Name == pki.ClusterCA:
-		case cert.Name == pki.EtcdCA:
-			steps = append(steps, certificate(cert.Name, "preflight/checks"))
-		case cert.IsCA():
-			steps = append(steps, certificate(cert.Name, first))
-		default:
-			steps = append(steps, certificate(cert.Name, first, "certs/"+cert.Signer))
-		}
-	}
-	steps = append(steps, certificate(pki.ServiceAccountName, first))
-	for _, k := range pki.Kubeconfigs() {
-		if k.File != layout.KubeletConf {
-			steps = append(steps, kubeconfig(k.File, stepKubeletConf))
-		}
-	}
-	return steps
-}
-
 // selected adds to the chosen phases the steps that have no phase of their own.
 func (i *initRun) selected(step string) bool {
 	switch step {
 	case stepFinish:
 		return true
-	case stepEarlyKubelet + "/files", stepEarlyKubelet + "/service":
-		return i.early
-	case "kubelet-start/files", "kubelet-start/service":
-		return !i.early && i.runs(step)
 	case stepStartOver:
 		return i.session.resumed() && i.runs("etcd/local") && i.runs(phaseKubeletStart)
 	case stepClusterAdmins:

@@ -14,6 +14,7 @@ import (
 
 	"slipway/internal/check"
 	"slipway/internal/config"
+	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
@@ -74,6 +75,23 @@ func (i *initRun) planKubeletFiles(_ context.Context, v plan.View) ([]plan.Chang
 
 func (i *initRun) planKubeletRestart(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	return planKubeletRestart(ctx, v, i.spec, startsKubeletAfresh(i.Phase, i.session))
+}
+
+// clusterAdminsSteps open the way for all the other objects.
+func (i *initRun) clusterAdminsSteps() []plan.Step {
+	healthy := waitPhase(layout.APIServer)
+	if i.eager == nil {
+		return []plan.Step{{Name: stepClusterAdmins, After: []string{healthy}, Plan: i.planClusterAdmins}}
+	}
+	return []plan.Step{
+		{Name: stepClusterAdmins, After: []string{waitPhase(diagnose.Kubelet)}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+			return kube.Apply(ctx, v, render.ClusterAdminsBinding()...)
+		}},
+		{Name: healthy + "/retry", After: []string{healthy}, Wait: func(context.Context, plan.View) error {
+			close(i.eager.healthy)
+			return nil
+		}},
+	}
 }
 
 // planClusterAdmins gives admin.conf its rights, which only super-admin.conf can do.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/cluster-bootstrap/token/jws"
 
 	"slipway/internal/config"
+	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
@@ -52,6 +53,10 @@ func planClusterInfo(ctx context.Context, v plan.View, spec *config.Spec, adminK
 	kubeconfig, err := pki.ReadFile(v.ReadFile).Kubeconfig(adminKubeconfig)
 	if err != nil {
 		return nil, err
+	}
+	if kubeconfig == nil {
+		return nil, finding.Errorf("", "cluster-info takes its address and CA from %s, which does not exist", adminKubeconfig).
+			Next("make it with `%s init phase kubeconfig admin`", spec.Program)
 	}
 	if err := clientcmdapi.FlattenConfig(kubeconfig); err != nil {
 		return nil, err

@@ -21,6 +21,9 @@ func NewKubeconfig(clusterName string, cluster *clientcmdapi.Cluster, userName s
 // Current returns the cluster and user of a kubeconfig's current context. A kubeconfig with no
 // context and a single cluster, as in cluster-info, gives that cluster. The user is never nil.
 func Current(config *clientcmdapi.Config) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
+	if config == nil {
+		return nil, nil, errors.New("it does not exist")
+	}
 	context := config.Contexts[config.CurrentContext]
 	if context == nil {
 		if len(config.Clusters) == 1 {
