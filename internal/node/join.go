@@ -167,11 +167,12 @@ func (j *joinRun) steps() []plan.Step {
 		steps = append(steps, pod(component, "new", staticPodPlanner, phaseEtcdJoin), waits.step(component, phasePrepareAPIPods+"/"+component))
 	}
 	steps = append(steps, []plan.Step{
-		{Name: phaseWaitBootstrap + "/retry", After: []string{phasePrepareAPIPods, waitPhase(layout.APIServer)}, Plan: j.onControlPlane(planBootstrapRetry)},
+		{Name: stepAPIServing, After: []string{phasePrepareAPIPods}, Wait: j.waitLocalAPI},
+		{Name: phaseWaitBootstrap + "/retry", After: []string{stepAPIServing}, Plan: j.onControlPlane(planBootstrapRetry)},
 		{Name: phaseWaitBootstrap + "/balancer", After: []string{waitPhase(diagnose.Kubelet)}, Wait: j.waitBalancer},
 		{Name: phaseWaitBootstrap + "/wait", After: []string{phaseWaitBootstrap}, Wait: j.waitBootstrap},
 		{Name: phaseWaitBootstrap + "/tidy", After: []string{phaseWaitBootstrap}, Plan: j.withCluster(j.planAfterBootstrap)},
-		{Name: "control-plane-join/mark-control-plane/node", After: []string{phaseWaitBootstrap}, Wait: j.waitControlPlaneRegistered},
+		{Name: "control-plane-join/mark-control-plane/node", After: []string{phaseWaitBootstrap, waitPhase(layout.APIServer)}, Wait: j.waitControlPlaneRegistered},
 		{Name: "control-plane-join/mark-control-plane/mark", After: []string{"control-plane-join"}, Plan: j.onControlPlane(planControlPlaneMark)},
 		{Name: "control-plane-join/mark-control-plane/balancer", After: []string{"control-plane-join"}, Plan: j.onControlPlane(planEnlist)},
 	}...)

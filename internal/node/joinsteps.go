@@ -160,6 +160,30 @@ func (j *joinRun) planKubeletRestart(ctx context.Context, v plan.View, cluster f
 	return planKubeletRestart(ctx, v, cluster.spec, startsKubeletAfresh(j.Phase, j.session))
 }
 
+const stepAPIServing = "wait-control-plane/serving"
+
+// waitLocalAPI ends when this node's API server takes requests, which is over a second before it is healthy.
+// It never fails for that server: the wait for its health runs beside it, ends first and knows the cause.
+func (j *joinRun) waitLocalAPI(ctx context.Context, v plan.View) error {
+	if !j.controlPlane() || j.Phase != "" || j.waits().skipped(layout.APIServer) {
+		return nil
+	}
+	cluster, err := j.cluster(ctx, v)
+	if err != nil {
+		return err
+	}
+	client, err := j.api()
+	if err != nil {
+		return err
+	}
+	client = client.At(cluster.spec.LocalAPIURL())
+	_ = kube.Until(ctx, 2*cluster.spec.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
+		_, err := client.Raw(ctx, clusterInfoPath())
+		return err
+	})
+	return ctx.Err()
+}
+
 // planBootstrapRetry restarts a kubelet that has been asking this node's API server for its certificate
 // since before that was up. By now it waits many seconds between tries.
 func planBootstrapRetry(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {

@@ -101,6 +101,7 @@ clusterKubeletArgs: [{name: max-pods, value: "50"}]
 
 	config("typo", cloud)
 	wantContains(t, cp.Run(append(initArgs, "--dry-run")...), "would write /etc/kubernetes/manifests/etcd.yaml", "+kind: Pod", "would create deployments/coredns")
+	wantRefusal(t, cp.Try(append(initArgs, "--dry-run", "--skip-phases", "kubeconfig")...), "admin.conf, which does not exist")
 	if written := files(cp); written != "" {
 		t.Fatalf("the dry run wrote:\n%s", written)
 	}
