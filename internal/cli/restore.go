@@ -74,7 +74,7 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 	case err != nil:
 		return err
 	case f.dryRun:
-		return a.finishDryRun(nil)
+		return a.finishDryRun(result)
 	}
 	a.warnOfExpiry()
 	return a.printRestored(result)

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"slipway/internal/finding"
@@ -37,19 +36,8 @@ func (f *File) NodeDocuments() []NodeDocument {
 	}
 	for i := range documents {
 		documents[i].Registration.Name = nodeName(documents[i].Registration.Name)
-		// The copy has lost the difference between an empty list and none.
-		if original := f.registration(documents[i].Kind); original.KubeletExtraArgs != nil {
-			documents[i].Registration.KubeletExtraArgs = slices.Clone(original.KubeletExtraArgs)
-		}
 	}
 	return documents
-}
-
-func (f *File) registration(kind string) NodeRegistrationOptions {
-	if kind == InitKind {
-		return f.Init.NodeRegistration
-	}
-	return f.Join.NodeRegistration
 }
 
 // EndpointPath is the field that holds the node's API endpoint.

@@ -153,8 +153,9 @@ type NodeRegistrationOptions struct {
 	Name      string `json:"name,omitempty"`
 	CRISocket string `json:"criSocket,omitempty"`
 	// Taints is nil for the default and empty for none.
-	Taints                []corev1.Taint    `json:"taints"`
-	KubeletExtraArgs      []Arg             `json:"kubeletExtraArgs,omitempty"`
+	Taints []corev1.Taint `json:"taints"`
+	// KubeletExtraArgs, in a change to a running node, is nil to keep the node's and empty to remove them.
+	KubeletExtraArgs      []Arg             `json:"kubeletExtraArgs,omitzero"`
 	IgnorePreflightErrors []string          `json:"ignorePreflightErrors,omitempty"`
 	ImagePullPolicy       corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
 	ImagePullSerial       *bool             `json:"imagePullSerial,omitempty"`
