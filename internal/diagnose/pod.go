@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,25 @@ type staticPod struct {
 
 func (p staticPod) flags() []string { return slices.Concat(p.container.Command, p.container.Args) }
 
+// manifestCache parses each content once. A wait reads its manifests many times a second, on cores that the components need.
+type manifestCache struct {
+	mu     sync.Mutex
+	parsed map[string]*corev1.Pod
+}
+
+func (c *manifestCache) parse(content []byte) (*corev1.Pod, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if pod, known := c.parsed[string(content)]; known {
+		return pod, nil
+	}
+	pod, err := render.ParseManifest(content)
+	if err == nil {
+		c.parsed[string(content)] = pod
+	}
+	return pod, err
+}
+
 func (s *session) readPod(component string) (staticPod, error) {
 	pod := staticPod{component: component, path: s.Spec.Layout.Manifest(component)}
 	content, err := os.ReadFile(pod.path)
@@ -40,7 +60,7 @@ func (s *session) readPod(component string) (staticPod, error) {
 	if err != nil {
 		return pod, err
 	}
-	if pod.manifest, err = render.ParseManifest(content); err != nil {
+	if pod.manifest, err = s.manifests.parse(content); err != nil {
 		return pod, fmt.Errorf("%s: %w", pod.path, err)
 	}
 	pod.container = render.MainContainer(pod.manifest)

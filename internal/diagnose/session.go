@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"slipway/internal/cri"
 	"slipway/internal/host"
 )
@@ -39,6 +41,7 @@ type session struct {
 	replacing string
 	// afterwards is set when nothing is being started, so that an old exit is as good as a new one.
 	afterwards bool
+	manifests  manifestCache
 
 	// The rest belongs to whoever inspects.
 
@@ -54,6 +57,7 @@ type session struct {
 
 func (w Watcher) begin() *session {
 	s := &session{Watcher: w, began: time.Now(), close: func() {}, exits: map[string][]exit{}}
+	s.manifests.parsed = map[string]*corev1.Pod{}
 	// No proxy, no secret sent and nothing trusted in the answer: the components sign their own serving certificates.
 	s.http = &http.Client{Timeout: probeTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
