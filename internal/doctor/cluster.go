@@ -137,6 +137,9 @@ func (n Node) manifest(component string) (*corev1.Pod, error) {
 	return render.ParseManifest(content)
 }
 
+// firstLeaseWithin is how long a new node may lack a lease. Its kubelet asks for one only every 10 s, and in vain before it has a Node.
+const firstLeaseWithin = 30 * time.Second
+
 func (n Node) lease(ctx context.Context, now time.Time, path kube.Path, holder string) (finding.List, error) {
 	lease, err := kube.Get[coordinationv1.Lease](ctx, n.API, path)
 	if err != nil && !apierrors.IsNotFound(err) {
@@ -144,6 +147,9 @@ func (n Node) lease(ctx context.Context, now time.Time, path kube.Path, holder s
 	}
 	const remedy = "see whether it runs and can reach the API server, and that the machines' clocks agree"
 	if err != nil || lease.Spec.RenewTime == nil || lease.Spec.LeaseDurationSeconds == nil {
+		if own, err := kube.Get[corev1.Node](ctx, n.API, kube.Nodes.Named(n.Spec.Node.Name)); err == nil && now.Sub(own.CreationTimestamp.Time) < firstLeaseWithin {
+			return nil, nil
+		}
 		return finding.List{finding.Errorf("Lease", "no lease is held by %s", holder).Next(remedy)}, nil
 	}
 	// A new leader takes over one term after the last renewal.

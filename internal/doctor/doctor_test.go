@@ -166,6 +166,19 @@ func TestLeasesGoByTheServersClock(t *testing.T) {
 	wantFindings(t, found, "kube-controller-manager")
 }
 
+func TestNewNodeGetsTimeForItsLeases(t *testing.T) {
+	n, now := controlPlane(t), time.Now()
+	leasesAt := func(age time.Duration) finding.List {
+		own := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "cp1", CreationTimestamp: metav1.NewTime(now.Add(-age))}}
+		serve(t, &n, now, map[kube.Path]any{kube.Nodes.Named("cp1"): own})
+		found, err := n.leases(t.Context())
+		must(t, err)
+		return found
+	}
+	wantFindings(t, leasesAt(5*time.Second))
+	wantFindings(t, leasesAt(time.Minute), "this node's kubelet", "kube-controller-manager", "kube-scheduler")
+}
+
 func TestNodeConditions(t *testing.T) {
 	n := controlPlane(t)
 	own := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "cp1"}, Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
