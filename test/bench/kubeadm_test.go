@@ -116,10 +116,11 @@ func BenchmarkFirstNodes(b *testing.B) {
 }
 
 // BenchmarkFloor times what no tool can skip: the kubelet starting the manifests that the tool wrote beforehand.
-// slipway starts it and waits in both cases, since it polls faster.
+// slipway starts it and waits in both cases, since it polls faster. A machine's speed drifts, so the tool's whole init follows at once.
 func BenchmarkFloor(b *testing.B) {
 	floor := newFigure("the kubelet starting ready-made manifests, until all are healthy", "s", 0)
-	inTurn(b, 3, func(b *testing.B, lab *harness.Lab, tool string) {
+	whole := newFigure("the whole init, right afterwards", "s", 0)
+	inTurn(b, 5, func(b *testing.B, lab *harness.Lab, tool string) {
 		cp := lab.Host("cp1")
 		writeConfig(cp, "")
 		for _, phase := range [][]string{{"certs", "all"}, {"kubeconfig", "all"}, {"etcd", "local"}, {"control-plane", "all"}} {
@@ -127,7 +128,13 @@ func BenchmarkFloor(b *testing.B) {
 		}
 		_, seconds := timed(cp, "bash", "-ec", "for phase in kubelet-start wait-control-plane; do slipway init phase $phase --config "+clusterFile+"; done")
 		floor.add(tool, seconds)
-	}, floor)
+		cp.Destroy()
+
+		cp = lab.Host("cp2")
+		writeConfig(cp, "")
+		_, seconds = timed(cp, tool, "init", "--config", clusterFile)
+		whole.add(tool, seconds)
+	}, floor, whole)
 }
 
 func BenchmarkThreeControlPlanes(b *testing.B) {
