@@ -62,8 +62,10 @@ func (i *initRun) kubeletThenFiles() []plan.Step {
 			steps = append(steps, i.certStep(cert.Name, kubeletConf.Name, certPhase(cert.Signer)))
 		}
 	}
-	apiServer := i.manifestStep(layout.APIServer, running, "certs")
-	steps = append(steps, plan.Step{Name: "etcd/local", After: []string{running, certPhase(pki.EtcdServer), certPhase(pki.EtcdPeer)}, Plan: i.planEtcd}, apiServer)
+	pods := newPodQueue(i.spec)
+	etcd := pods.add(plan.Step{Name: "etcd/local", After: []string{running, certPhase(pki.EtcdServer), certPhase(pki.EtcdPeer)}, Plan: i.planEtcd})
+	apiServer := pods.add(i.manifestStep(layout.APIServer, running, "certs"))
+	steps = append(steps, etcd, apiServer)
 	for _, cert := range pki.Certificates() {
 		if cert.Reader == "" && !cert.IsCA() {
 			steps = append(steps, i.certStep(cert.Name, apiServer.Name))
@@ -75,7 +77,7 @@ func (i *initRun) kubeletThenFiles() []plan.Step {
 		}
 	}
 	for _, component := range apiClients() {
-		steps = append(steps, i.manifestStep(component, "certs", "kubeconfig"))
+		steps = append(steps, pods.add(i.manifestStep(component, "certs", "kubeconfig")))
 	}
 	return append(steps, plan.Step{Name: "kubelet-start/balancer", After: []string{"etcd", "control-plane"}, Plan: i.planBalancer})
 }
