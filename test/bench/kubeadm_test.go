@@ -139,7 +139,7 @@ func BenchmarkFloor(b *testing.B) {
 
 func BenchmarkThreeControlPlanes(b *testing.B) {
 	total := newFigure("init and two control-plane joins", "s", 0.55)
-	inTurn(b, 3, func(_ *testing.B, lab *harness.Lab, tool string) {
+	inTurn(b, 5, func(_ *testing.B, lab *harness.Lab, tool string) {
 		hosts := lab.Hosts([]string{"cp1", "cp2", "cp3"})
 		writeConfig(hosts[0], "")
 		output, sum := timed(hosts[0], tool, "init", "--config", clusterFile, "--upload-certs")
