@@ -132,7 +132,9 @@ func (u *upgradeRun) planCertificates(_ context.Context, v plan.View, component 
 			continue
 		}
 		if renewable.Name == "apiserver-kubelet-client" && next.Release.KubeletClientBinding() {
-			old.Subject.Organization, old.RawSubject = nil, nil // its rights come from the binding now
+			if old, err = pki.WithoutGroups(old); err != nil { // its rights come from the binding now
+				return nil, err
+			}
 		}
 		renewed, err := inventory.planRenewable(v, renewable, ca, old)
 		if err != nil {

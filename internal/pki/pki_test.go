@@ -156,6 +156,18 @@ func TestExtendedCAVouchesForWhatTheOldOneSigned(t *testing.T) {
 	}
 }
 
+func TestRenewalWithoutGroupsKeepsTheName(t *testing.T) {
+	ca := newCA("kubernetes", time.Now())
+	old := issue(ca, Client("kube-apiserver-kubelet-client", "kubeadm:cluster-admins"))
+	renewed, _, err := ca.Renew(must(WithoutGroups(old)), config.ECDSAP256, time.Now(), time.Hour)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := must(ParseCerts(renewed))[0].Subject.String(); got != "CN=kube-apiserver-kubelet-client" || len(old.Subject.Organization) != 1 {
+		t.Errorf("the new subject is %q, and the old one %q", got, old.Subject)
+	}
+}
+
 func TestCipherIsGCMWithTheNonceInFront(t *testing.T) {
 	key := NewCertificateKey()
 	c := must(NewCipher(key))

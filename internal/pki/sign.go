@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -154,6 +155,15 @@ func (a Authority) Renew(old *x509.Certificate, algorithm config.EncryptionAlgor
 			ExtKeyUsage:    old.ExtKeyUsage,
 		}, a.Cert(), key, a.Key, now, validity)
 	})
+}
+
+// WithoutGroups returns a copy for Renew whose subject has no organizations, which Kubernetes reads as groups.
+func WithoutGroups(old *x509.Certificate) (*x509.Certificate, error) {
+	changed := *old
+	changed.Subject.Organization = nil
+	var err error
+	changed.RawSubject, err = asn1.Marshal(changed.Subject.ToRDNSequence())
+	return &changed, err
 }
 
 func withNewKey(algorithm config.EncryptionAlgorithm, certify func(crypto.PublicKey) (*x509.Certificate, error)) (certPEM, keyPEM []byte, err error) {
