@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -92,8 +93,10 @@ func bind(address string) error {
 	return open.Close()
 }
 
+const systemVerification = "SystemVerification"
+
 func verifySystem(spec system.SysSpec, validators []system.Validator) finding.List {
-	const name = "SystemVerification"
+	const name = systemVerification
 	var found finding.List
 	for _, validator := range validators {
 		warnings, errs := validator.Validate(spec)
@@ -101,7 +104,7 @@ func verifySystem(spec system.SysSpec, validators []system.Validator) finding.Li
 			found = append(found, finding.Errorf(name, "this host fails the %s check", validator.Name()).Quoting(messages(errs)...).
 				Next("boot a system that has what is missing; if you know that the kubelet runs here, pass --ignore-preflight-errors=%s", name))
 		}
-		if len(warnings) > 0 {
+		if warnings = slices.DeleteFunc(warnings, aboutCgroupV1); len(warnings) > 0 {
 			found = append(found, finding.Warnf(name, "this host passes the %s check with reservations", validator.Name()).
 				Quoting(messages(warnings)...).Next("nothing is needed now; mend it before the next upgrade"))
 		}

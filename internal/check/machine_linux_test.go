@@ -59,6 +59,7 @@ func soundHost(t *testing.T) *fakeHost {
 	h.write("/proc/swaps", "Filename Type Size Used Priority\n")
 	h.write("/proc/sys/net/ipv4/ip_forward", "1\n")
 	h.write("/etc/resolv.conf", "# nameserver 127.0.0.1\nnameserver 192.0.2.53\n")
+	h.write("/sys/fs/cgroup/cgroup.controllers", "")
 	h.write("/etc/machine-id", "mine\n")
 	return h
 }
@@ -69,6 +70,12 @@ func (h *fakeHost) write(path, content string) {
 		h.t.Fatal(err)
 	}
 	if err := os.WriteFile(h.root+path, []byte(content), 0o600); err != nil {
+		h.t.Fatal(err)
+	}
+}
+
+func (h *fakeHost) cgroupV1() {
+	if err := os.Remove(h.root + "/sys/fs/cgroup/cgroup.controllers"); err != nil {
 		h.t.Fatal(err)
 	}
 }

@@ -21,7 +21,7 @@ func platformChecks(m *machine, n *subject) []probe {
 			return m.verify(system.DefaultSysSpec, []system.Validator{
 				&system.KernelValidator{Reporter: silent{}},
 				&system.OSValidator{Reporter: silent{}},
-				&system.CgroupsValidator{Reporter: silent{}, KubeletVersion: strings.TrimPrefix(n.release.Kubelet(), "v")},
+				&system.CgroupsValidator{Reporter: silent{}},
 			})
 		},
 	}

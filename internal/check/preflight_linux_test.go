@@ -97,13 +97,18 @@ func TestInit(t *testing.T) {
 		"no CRI":       {spoil: func(h *fakeHost) { h.statusErr = cri.ErrNoCRI }, want: []string{"error CRI ... does not serve"}},
 		"CRI disabled": {spoil: func(h *fakeHost) { h.statusErr = cri.ErrNoCRI; h.write(containerdConfig, `disabled_plugins = ["cri"]`) }, want: []string{"error CRI ... plugin is disabled ... config.toml"}},
 
-		"cgroupfs kubelet":       {kubelet: "cgroupDriver: cgroupfs", want: []string{"error CgroupDriver ... c.yaml:12 ... cgroupDriver: systemd"}},
-		"kubelet that adopts":    {kubelet: "cgroupDriver: cgroupfs", spoil: func(h *fakeHost) { h.status.HasRuntimeConfig = true }},
-		"cgroupfs runtime on v1": {spoil: func(h *fakeHost) { h.status.CgroupDriver = "cgroupfs" }, want: []string{"warning CgroupDriver ... SystemdCgroup"}},
-		"cgroupfs runtime on v2": {spoil: func(h *fakeHost) {
-			h.status.CgroupDriver = "cgroupfs"
-			h.write("/sys/fs/cgroup/cgroup.controllers", "")
-		}, want: []string{"error CgroupDriver"}},
+		"cgroupfs kubelet":    {kubelet: "cgroupDriver: cgroupfs", want: []string{"error CgroupDriver ... c.yaml:12 ... cgroupDriver: systemd"}},
+		"kubelet that adopts": {kubelet: "cgroupDriver: cgroupfs", spoil: func(h *fakeHost) { h.status.HasRuntimeConfig = true }},
+		"cgroupfs runtime on v1": {spoil: func(h *fakeHost) { h.cgroupV1(); h.status.CgroupDriver = "cgroupfs" },
+			want: []string{"warning CgroupDriver ... SystemdCgroup", "warning SystemVerification ... cgroup v1"}},
+		"cgroupfs runtime on v2": {spoil: func(h *fakeHost) { h.status.CgroupDriver = "cgroupfs" }, want: []string{"error CgroupDriver"}},
+
+		"cgroup v1 before 1.35": {spoil: (*fakeHost).cgroupV1, want: []string{"warning SystemVerification ... cgroup v1"}},
+		"cgroup v1 refused":     {spoil: (*fakeHost).cgroupV1, kubelet: "failCgroupV1: true", want: []string{"error CgroupV1 ... c.yaml:12"}},
+		"cgroup v1 from 1.35": {spoil: (*fakeHost).cgroupV1, facts: kubeletAt("v1.37.2"),
+			want: []string{"warning ContainerRuntimeVersion", "error CgroupV1 ... failCgroupV1: false"}},
+		"cgroup v1 chosen": {spoil: (*fakeHost).cgroupV1, facts: kubeletAt("v1.37.2"), kubelet: "failCgroupV1: false",
+			want: []string{"warning ContainerRuntimeVersion", "warning SystemVerification ... cgroup v1"}},
 
 		"swap":             {spoil: (*fakeHost).swapOn, want: []string{"error Swap ... /swap.img"}},
 		"swap allowed":     {spoil: (*fakeHost).swapOn, kubelet: "failSwapOn: false"},

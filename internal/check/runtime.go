@@ -76,7 +76,7 @@ func (m *machine) cgroupDriver(n *subject, status cri.Status, kubelet *kubeletSe
 		return finding.List{f.Next("set cgroupDriver: %s in the KubeletConfiguration", status.CgroupDriver)}
 	}
 	// On cgroup v1 this pair works, badly. On v2, systemd takes the pods' controllers away and they keep restarting.
-	if !m.exists("/sys/fs/cgroup/cgroup.controllers") {
+	if !m.hasCgroupV2() {
 		f.Severity = finding.Warning
 	}
 	return finding.List{f.Next("give the runtime the systemd driver and restart it (containerd: SystemdCgroup = true in runc's options in %s)", containerdConfig)}

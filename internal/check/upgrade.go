@@ -115,12 +115,7 @@ func (m *machine) upgradeHost(ctx context.Context, next *config.Spec) finding.Li
 	n := subjectOf(next, nil)
 	n.release = n.release.WithKubelet(n.release.Kubernetes())
 	found := run(ctx, platformChecks(m, n), []probe{m.runtime(n, next.Node.CRISocket, nil)})
-	tolerated := m.plannedKubelet(next).text("fail-cgroupv1", "failCgroupV1") == "false"
-	if !n.layout.Windows() && n.release.KubeletFailsOnCgroupV1() && !tolerated && !m.exists("/sys/fs/cgroup/cgroup.controllers") {
-		found = append(found, finding.Errorf("CgroupV1", "this host has cgroup v1, on which a %s kubelet does not start", n.release.Minor()).
-			Next("boot it with systemd.unified_cgroup_hierarchy=1; or set failCgroupV1: false in the kubelet-config ConfigMap, and ignore SystemVerification"))
-	}
-	return found
+	return append(found, m.cgroupVersion(n, m.plannedKubelet(next))...)
 }
 
 // Room reports a disk on which a folder cannot take more bytes and still leave etcd enough to write.
