@@ -136,7 +136,7 @@ func upgradePhases(first bool) phases {
 	return append(all,
 		phase{path: "addon", summary: "Upgrade the addons, once every API server runs the new version"},
 		phase{path: "addon/coredns", summary: "Upgrade CoreDNS, keeping its replicas and its Corefile", flags: "patches"},
-		phase{path: "addon/kube-proxy", summary: "Upgrade kube-proxy", flags: "config"},
+		phase{path: "addon/kube-proxy", summary: "Upgrade kube-proxy", flags: "patches"},
 		phase{path: "post-upgrade", summary: "Migrate the kubelet's flags and the Node's annotations"})
 }
 
