@@ -41,7 +41,9 @@ type Options struct {
 	// Source is Upstream, Packages, or the path of an exported bundle, which ends in ".tar".
 	Source string
 	// Arch is a Go architecture name. The default is this machine's.
-	Arch     string
+	Arch string
+	// Runtime names other releases than PinnedRuntime's.
+	Runtime  RuntimeVersions
 	CacheDir string
 	// ReleaseMirror is a URL that stands in for https://dl.k8s.io.
 	ReleaseMirror string
@@ -124,7 +126,7 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 		return Open(ctx, options.Source, options)
 	}
 
-	options.Arch = cmp.Or(options.Arch, runtime.GOARCH)
+	options.Arch, options.Runtime = cmp.Or(options.Arch, runtime.GOARCH), options.Runtime.orPinned()
 	version := cmp.Or(options.Version, DefaultVersion)
 	images, err := imagesFor(version)
 	if err != nil {
@@ -183,7 +185,7 @@ func assembly(c *cache, options Options, parts []part) entry {
 		fill: func(_ context.Context, dir string) error {
 			manifest := Manifest{
 				FormatVersion: formatVersion, KubernetesVersion: options.Version, Arch: options.Arch,
-				Source: options.Source, SandboxOnly: options.Source == Packages,
+				Source: options.Source, SandboxOnly: options.Source == Packages, Runtime: options.Runtime,
 			}
 			for _, p := range parts {
 				if err := link(c.path(p.from, filepath.Base(p.file.Path)), filepath.Join(dir, p.file.Path)); err != nil {

@@ -46,7 +46,7 @@ func unpackDebian(ctx context.Context, fetch []string, scratch, root string) err
 		"-o", "Debug::NoLocking=true", "-o", "Acquire::Languages=none", "-o", "Acquire::GzipIndexes=false",
 	}
 	for _, args := range [][]string{{"update"}, fetch} {
-		if err := run(ctx, archives, nil, "apt-get", slices.Concat(private, args)...); err != nil {
+		if _, err := run(ctx, archives, nil, "apt-get", slices.Concat(private, args)...); err != nil {
 			return err
 		}
 	}
@@ -55,7 +55,7 @@ func unpackDebian(ctx context.Context, fetch []string, scratch, root string) err
 		return err
 	}
 	for _, deb := range debs {
-		if err := run(ctx, archives, nil, "dpkg-deb", "--extract", deb, root); err != nil {
+		if _, err := run(ctx, archives, nil, "dpkg-deb", "--extract", deb, root); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,7 @@ func multiarch() string {
 
 // find returns the real file behind a program's or a library's name.
 func (r debianRoot) find(name string) (string, error) {
-	for _, dir := range []string{"usr/lib/" + multiarch(), "lib/" + multiarch(), "usr/sbin", "sbin", "usr/bin", "bin", "usr/lib/cni"} {
+	for _, dir := range []string{"usr/lib/" + multiarch(), "lib/" + multiarch(), "usr/sbin", "sbin", "usr/bin", "bin"} {
 		file := filepath.Join(string(r), dir, name)
 		// An absolute link means a file in this folder, not one of the machine.
 		if target, err := os.Readlink(file); err == nil && filepath.IsAbs(target) {

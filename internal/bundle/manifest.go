@@ -34,8 +34,10 @@ type Manifest struct {
 	Arch              string `json:"arch"`
 	Source            string `json:"source"`
 	// SandboxOnly marks stand-ins for the released images, which are fit only for sandboxes and tests.
-	SandboxOnly bool   `json:"sandboxOnly"`
-	Files       []File `json:"files"`
+	SandboxOnly bool `json:"sandboxOnly"`
+	// Runtime is zero in bundles from before it was recorded.
+	Runtime RuntimeVersions `json:"runtime,omitzero"`
+	Files   []File          `json:"files"`
 }
 
 // File is a binary or an image archive.

@@ -33,10 +33,10 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 			Next("use --source %s", Upstream)
 	}
 	binaries := append(NodePrograms(), layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy)
-	kubernetes := condaKubernetes(options.Version, binaries)
-	sleeper := goProgram{name: pause, main: pauseSource}.entry()
+	kubernetes := packagedKubernetes(options.Version, binaries)
+	sleeper := goBuild{name: pause, main: pauseSource}.entry()
 
-	parts := debianRuntime()
+	parts := packagedRuntime(options.Runtime)
 	for _, binary := range binaries {
 		parts = append(parts, binaryPart(binary, kubernetes))
 	}
@@ -46,13 +46,13 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 		case pause:
 			s.from = sleeper
 		case coreDNS:
-			s.from = goProgram{name: coreDNS, module: "github.com/coredns/coredns", version: "v1.13.2", main: coreDNSSource}.entry()
+			s.from = goBuild{name: coreDNS, module: "github.com/coredns/coredns", version: "v1.13.2", main: coreDNSSource}.entry()
 		case layout.Etcd:
 			version, known := etcdModuleVersion(image.name)
 			if !known {
 				return nil, finding.Errorf("", "the %s source has no stand-in for %s", Packages, image.name).Next("use --source %s", Upstream)
 			}
-			s.from = goProgram{name: layout.Etcd, module: "go.etcd.io/etcd/server/v3", version: version}.entry()
+			s.from = goBuild{name: layout.Etcd, module: "go.etcd.io/etcd/server/v3", version: version}.entry()
 			parts = append(parts, binaryPart(layout.Etcd, s.from))
 			// A tag of another etcd minor would be another program.
 			s.names = slices.DeleteFunc(s.names, func(name string) bool {
@@ -70,7 +70,7 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 
 // etcdModuleVersion is the one patch release that stands in for every tag of an etcd minor.
 func etcdModuleVersion(image string) (version string, known bool) {
-	for minor, version := range map[string]string{"3.5.": "v3.5.36", "3.6.": "v3.6.17"} {
+	for minor, version := range map[string]string{"3.5.": "v3.5.36", "3.6.": "v3.6.17", "3.7.": "v3.7.4"} {
 		if strings.Contains(image, ":"+minor) {
 			return version, true
 		}

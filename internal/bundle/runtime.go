@@ -12,7 +12,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -20,13 +19,25 @@ import (
 	"slipway/internal/release"
 )
 
-const (
-	officialRuntimes = "https://github.com"
+const officialRuntimes = "https://github.com"
 
-	containerdVersion = "2.1.5"
-	runcVersion       = "1.3.3"
-	cniVersion        = "1.8.0"
-)
+// RuntimeVersions are the releases of a bundle's container runtime, without a leading "v".
+type RuntimeVersions struct {
+	Containerd string `json:"containerd"`
+	Runc       string `json:"runc"`
+	CNI        string `json:"cniPlugins"`
+}
+
+// PinnedRuntime is what a bundle gets unless told otherwise. containerd's is of its long-term line.
+func PinnedRuntime() RuntimeVersions {
+	return RuntimeVersions{Containerd: "2.3.7", Runc: "1.5.3", CNI: "1.10.0"}
+}
+
+func (v RuntimeVersions) orPinned() RuntimeVersions {
+	or := func(asked, pinned string) string { return strings.TrimPrefix(cmp.Or(asked, pinned), "v") }
+	pinned := PinnedRuntime()
+	return RuntimeVersions{or(v.Containerd, pinned.Containerd), or(v.Runc, pinned.Runc), or(v.CNI, pinned.CNI)}
+}
 
 // ContainerdPrograms are those of containerd's that a node needs.
 func ContainerdPrograms() []string { return []string{"containerd", "containerd-shim-runc-v2", "ctr"} }
@@ -73,18 +84,18 @@ func upstreamRuntime(options Options) ([]part, error) {
 			},
 		}
 	}
-	runc := asset("opencontainers/runc", runcVersion, "runc."+options.Arch)
+	runc := asset("opencontainers/runc", options.Runtime.Runc, "runc."+options.Arch)
 	return slices.Concat(
 		// The static build does not depend on the host's C library.
-		partsIn(ProgramsFolder, ContainerdPrograms(), archive("containerd/containerd", containerdVersion,
-			fmt.Sprintf("containerd-static-%s-linux-%s.tar.gz", containerdVersion, options.Arch), ".sha256sum", ContainerdPrograms())),
-		partsIn(PluginsFolder, releasedPlugins(), archive("containernetworking/plugins", cniVersion,
-			fmt.Sprintf("cni-plugins-linux-%s-v%s.tgz", options.Arch, cniVersion), ".sha256", releasedPlugins())),
+		partsIn(ProgramsFolder, ContainerdPrograms(), archive("containerd/containerd", options.Runtime.Containerd,
+			fmt.Sprintf("containerd-static-%s-linux-%s.tar.gz", options.Runtime.Containerd, options.Arch), ".sha256sum", ContainerdPrograms())),
+		partsIn(PluginsFolder, releasedPlugins(), archive("containernetworking/plugins", options.Runtime.CNI,
+			fmt.Sprintf("cni-plugins-linux-%s-v%s.tgz", options.Arch, options.Runtime.CNI), ".sha256", releasedPlugins())),
 		[]part{binaryPart("runc", entry{
-			key:   cacheKey("runc-"+runcVersion, runc.Redacted()),
+			key:   cacheKey("runc-"+options.Runtime.Runc, runc.Redacted()),
 			doing: "downloading " + runc.Redacted(),
 			fill: func(ctx context.Context, dir string) error {
-				return from.download(ctx, runc, asset("opencontainers/runc", runcVersion, "runc.sha256sum"), filepath.Join(dir, "runc"))
+				return from.download(ctx, runc, asset("opencontainers/runc", options.Runtime.Runc, "runc.sha256sum"), filepath.Join(dir, "runc"))
 			},
 		})},
 	), nil
@@ -118,32 +129,4 @@ func unpackPrograms(packed string, programs []string, dir string) error {
 		owed = slices.Delete(owed, i, i+1)
 	}
 	return nil
-}
-
-// debianRuntime is Debian's containerd, runc and CNI plugins, without the libraries that they link.
-func debianRuntime() []part {
-	packages, programs := []string{"containerd", "runc", "containernetworking-plugins"}, append(ContainerdPrograms(), "runc")
-	from := entry{
-		key:   cacheKey("debian-runtime-"+runtime.GOARCH, slices.Concat(packages, programs, basicPlugins())...),
-		doing: "downloading " + strings.Join(packages, ", ") + " from Debian",
-		fill: func(ctx context.Context, dir string) error {
-			return inScratch(dir, func(scratch string) error {
-				root := filepath.Join(scratch, "root")
-				if err := unpackDebian(ctx, append([]string{"download"}, packages...), scratch, root); err != nil {
-					return err
-				}
-				for _, program := range slices.Concat(programs, basicPlugins()) {
-					file, err := debianRoot(root).find(program)
-					if err == nil {
-						err = os.Link(file, filepath.Join(dir, program))
-					}
-					if err != nil {
-						return err
-					}
-				}
-				return nil
-			})
-		},
-	}
-	return append(partsIn(ProgramsFolder, programs, from), partsIn(PluginsFolder, basicPlugins(), from)...)
 }

@@ -34,13 +34,13 @@ func serveRuntime(t *testing.T, routes *http.ServeMux) {
 			must(t, zipper.Close())
 			return content.Bytes()
 		}
-		containerd := "containerd/containerd/releases/download/v2.1.5/containerd-static-2.1.5-linux-" + arch + ".tar.gz"
+		containerd := "containerd/containerd/releases/download/v2.3.7/containerd-static-2.3.7-linux-" + arch + ".tar.gz"
 		serve(containerd+".sha256sum", []byte(serve(containerd, packed("bin/", ContainerdPrograms()))))
-		plugins := "containernetworking/plugins/releases/download/v1.8.0/cni-plugins-linux-" + arch + "-v1.8.0.tgz"
+		plugins := "containernetworking/plugins/releases/download/v1.10.0/cni-plugins-linux-" + arch + "-v1.10.0.tgz"
 		serve(plugins+".sha256", []byte(serve(plugins, packed("./", releasedPlugins()))))
-		runcSums += serve("opencontainers/runc/releases/download/v1.3.3/runc."+arch, []byte("runc for "+arch))
+		runcSums += serve("opencontainers/runc/releases/download/v1.5.3/runc."+arch, []byte("runc for "+arch))
 	}
-	serve("opencontainers/runc/releases/download/v1.3.3/runc.sha256sum", []byte(runcSums))
+	serve("opencontainers/runc/releases/download/v1.5.3/runc.sha256sum", []byte(runcSums))
 }
 
 func TestRuntimeMirrorWinsOverTheReleaseMirror(t *testing.T) {

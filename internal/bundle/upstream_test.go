@@ -239,7 +239,7 @@ func TestBadAnswersFailAndLeaveTheCacheClean(t *testing.T) {
 		{"no checksum", "kubelet.sha256", func(w http.ResponseWriter) { w.WriteHeader(http.StatusNotFound) }, "kubelet.sha256: 404"},
 		{"login page", "kubelet.sha256", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "<html>") }, "not a SHA-256 checksum"},
 		{"another runc", "runc.amd64", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "runc for arm64") }, "runc.amd64 does not match its checksum"},
-		{"other plugins", "cni-plugins-linux-amd64-v1.8.0.tgz", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "other") }, ".tgz does not match its checksum"},
+		{"other plugins", "cni-plugins-linux-amd64-v1.10.0.tgz", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "other") }, ".tgz does not match its checksum"},
 		{"no image", "3.6.5-0", func(w http.ResponseWriter) { w.WriteHeader(http.StatusNotFound) }, "etcd:3.6.5-0 for linux/amd64"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

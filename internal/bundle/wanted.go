@@ -29,7 +29,7 @@ func imagesFor(version string) ([]wantedImage, error) {
 		return nil, err
 	}
 	images := imagesOf(own)
-	for _, kubeadm := range packagedVersions() {
+	for _, kubeadm := range PackagedVersions() {
 		other, err := release.For(release.Keys{ControlPlane: version, Kubeadm: kubeadm})
 		if err != nil {
 			return nil, err

@@ -5,11 +5,13 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -114,18 +116,23 @@ func debianMirror(etc string) []string {
 // imageStore returns a containerd folder that holds the images, unpacked. A short-lived host imports them.
 func (s *Sandbox) imageStore(ctx context.Context, base string, software Software) (string, error) {
 	recipe := []string{filepath.Base(base)}
+	// The format of the folder is that of the containerd which writes it.
+	inputs := slices.Sorted(maps.Values(software.Runtime))
 	for _, image := range software.Images {
-		info, err := os.Stat(image.Path)
+		inputs = append(inputs, image.Path)
+	}
+	for _, path := range inputs {
+		info, err := os.Stat(path)
 		if err != nil {
 			return "", err
 		}
-		recipe = append(recipe, fmt.Sprint(image.Name, " ", info.Size(), info.ModTime().UnixNano()))
+		recipe = append(recipe, fmt.Sprint(filepath.Base(path), " ", info.Size(), info.ModTime().UnixNano()))
 	}
 	return cached(ctx, s.cacheDir, "images", strings.Join(recipe, "\n"), func(dir string) (err error) {
 		s.report("Unpacking %d images (once)", len(software.Images))
 		importer := &Host{Name: "image.importer", Number: importerNumber, sandbox: s}
 		defer func() { err = errors.Join(err, importer.Destroy()) }()
-		if err := importer.makeDisk(base, Software{PauseImage: software.PauseImage}); err != nil {
+		if err := importer.makeDisk(base, Software{PauseImage: software.PauseImage, Runtime: software.Runtime}); err != nil {
 			return err
 		}
 		if err := os.Mkdir(importer.path(containerdDir), 0o711); err != nil {

@@ -38,6 +38,8 @@ type Software struct {
 	Images []bundle.Image
 	// PauseImage is the one that containerd starts pods with.
 	PauseImage string
+	// Runtime maps paths on the host to the files that take the place of Debian's containerd, runc and CNI plugins.
+	Runtime map[string]string
 	// OpenRC takes the place of systemd.
 	OpenRC bool
 	// Bare takes containerd, runc, the CNI plugins and the units of a node away. containerd's config stays,
@@ -52,6 +54,15 @@ func NodeSoftware(from *bundle.Bundle, slipway string) Software {
 	software := Software{Programs: map[string]string{"/usr/bin/slipway": slipway}, Images: from.Images(), PauseImage: from.PauseImage()}
 	for _, name := range bundle.NodePrograms() {
 		software.Programs["/usr/bin/"+name] = from.Binary(name)
+	}
+	software.Runtime = map[string]string{"/usr/sbin/runc": from.Binary("runc")}
+	for _, name := range bundle.ContainerdPrograms() {
+		software.Runtime["/usr/bin/"+name] = from.Binary(name)
+	}
+	for _, file := range from.Files {
+		if name, isPlugin := strings.CutPrefix(file.Path, bundle.PluginsFolder); isPlugin {
+			software.Runtime["/usr/lib/cni/"+name] = filepath.Join(from.Dir, file.Path)
+		}
 	}
 	return software
 }
@@ -100,6 +111,7 @@ func (h *Host) makeDisk(base string, software Software) error {
 	for _, path := range kernelConfigs {
 		shared[path] = path
 	}
+	maps.Copy(shared, software.Runtime)
 	maps.Copy(shared, software.Programs)
 	for path, source := range shared {
 		if err := place(filepath.Join(layer, path), func(at string) error { return linkOrCopy(source, at) }); err != nil {

@@ -34,6 +34,7 @@ type hostOptions struct {
 	version   string
 	others    []string
 	openRC    bool
+	debian    bool
 	bare, ssh bool
 }
 
@@ -47,6 +48,9 @@ func AlsoVersions(versions ...string) Option {
 
 // OpenRC boots the host with OpenRC in place of systemd. Its containerd and kubelet use the cgroupfs driver.
 func OpenRC() Option { return func(o *hostOptions) { o.openRC = true } }
+
+// DebianRuntime leaves the host with Debian's containerd 1.6, runc and CNI plugins, in place of the bundle's.
+func DebianRuntime() Option { return func(o *hostOptions) { o.debian = true } }
 
 // SSH starts sshd at each boot. It lets the key of Lab.SSH in, as root and as SudoUser.
 func SSH() Option { return func(o *hostOptions) { o.ssh = true } }
@@ -98,6 +102,9 @@ func (l *Lab) software(chosen hostOptions) sandbox.Software {
 	software.OpenRC = chosen.openRC
 	if chosen.bare {
 		return sandbox.Software{OpenRC: chosen.openRC, Bare: true, PauseImage: software.PauseImage}
+	}
+	if chosen.debian {
+		software.Runtime = nil
 	}
 	software.Programs[SlipwayAsKubeadm] = l.slipway
 	for _, version := range chosen.others {

@@ -1,0 +1,103 @@
+package bundle
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"slipway/internal/finding"
+	"slipway/internal/release"
+)
+
+// NewestPrebuilt is the newest Kubernetes that the Packages source has without compiling it.
+const NewestPrebuilt = "v1.34.3"
+
+// PackagedVersions are the Kubernetes releases that the Packages source is known to have, oldest first.
+func PackagedVersions() []string {
+	return []string{"v1.31.4", "v1.32.3", "v1.33.4", NewestPrebuilt, "v1.35.4", "v1.36.3", "v1.37.2"}
+}
+
+// packagedKubernetes holds the named programs: conda-forge's where it has the minor, and else compiled here.
+func packagedKubernetes(version string, programs []string) entry {
+	made := condaKubernetes(version, programs)
+	if release.MinorsBetween(NewestPrebuilt, version) > 0 {
+		made = compiledKubernetes(version, programs)
+	}
+	fill := made.fill
+	made.fill = func(ctx context.Context, dir string) error {
+		err := fill(ctx, dir)
+		if failed, ok := errors.AsType[finding.Finding](err); ok && !slices.Contains(PackagedVersions(), version) {
+			return failed.Next("the %s source is known to have %s; for other versions use --source %s", Packages, strings.Join(PackagedVersions(), ", "), Upstream)
+		}
+		return err
+	}
+	return made
+}
+
+func condaKubernetes(version string, programs []string) entry {
+	number := strings.TrimPrefix(version, "v")
+	return entry{
+		key:   cacheKey("kubernetes-"+version+"-"+runtime.GOARCH, programs...),
+		doing: "downloading Kubernetes " + version + " from conda-forge",
+		fill: func(ctx context.Context, dir string) error {
+			return inScratch(dir, func(scratch string) error {
+				prefix := filepath.Join(scratch, "env")
+				_, err := run(ctx, scratch, nil, "micromamba", "create", "--yes", "--prefix", prefix,
+					"--override-channels", "--channel", "conda-forge", "kubernetes-server=="+number, "kubernetes-client=="+number)
+				if err != nil {
+					return err
+				}
+				for _, program := range programs {
+					if err := os.Rename(filepath.Join(prefix, "bin", program), filepath.Join(dir, program)); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		},
+	}
+}
+
+func compiledKubernetes(version string, programs []string) entry {
+	_, afterMajor, _ := strings.Cut(version, ".")
+	minor, _, _ := strings.Cut(afterMajor, ".")
+	const stamp = "k8s.io/component-base/version."
+	made := goBuild{
+		name: "kubernetes", module: "k8s.io/kubernetes", version: version, commands: under("cmd/", programs), siblings: "v0." + afterMajor,
+		variables: []string{stamp + "gitVersion=" + version, stamp + "gitMajor=1", stamp + "gitMinor=" + minor},
+	}.entry()
+	made.doing += ", which takes about 15 minutes of one core"
+	return made
+}
+
+// packagedRuntime is containerd, runc and the CNI plugins, compiled so that they need no library of the host.
+func packagedRuntime(versions RuntimeVersions) []part {
+	const containerd, plugins = "github.com/containerd/containerd/v2", "github.com/containernetworking/plugins"
+	return slices.Concat(
+		partsIn(ProgramsFolder, ContainerdPrograms(), goBuild{
+			name: "containerd", module: containerd, version: withV(versions.Containerd), commands: under("cmd/", ContainerdPrograms()),
+			tags: "no_btrfs", variables: []string{containerd + "/version.Version=" + withV(versions.Containerd)},
+		}.entry()),
+		partsIn(ProgramsFolder, []string{"runc"}, goBuild{
+			name: "runc", module: "github.com/opencontainers/runc", version: withV(versions.Runc),
+			tags: "seccomp,netgo,osusergo", library: "libseccomp-dev", link: "-lseccomp",
+		}.entry()),
+		partsIn(PluginsFolder, basicPlugins(), goBuild{
+			name: "cni-plugins", module: plugins, version: withV(versions.CNI),
+			commands:  under("plugins/", []string{"main/bridge", "ipam/host-local", "main/loopback", "meta/portmap"}),
+			variables: []string{plugins + "/pkg/utils/buildversion.BuildVersion=" + withV(versions.CNI)},
+		}.entry()),
+	)
+}
+
+func under(folder string, names []string) []string {
+	paths := make([]string, len(names))
+	for i, name := range names {
+		paths[i] = folder + name
+	}
+	return paths
+}
