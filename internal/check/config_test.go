@@ -174,5 +174,6 @@ func TestJoinConfig(t *testing.T) {
 	file := load(t, joinFile+"nodeRegistration: {kubeletExtraArgs: [{name: register-schedulable, value: 'true'}]}")
 	expect(t, JoinConfig(file, *file.Join, "v1.33.4"))
 	expect(t, JoinConfig(file, *file.Join, "v1.34.3"), "error ... removed in 1.34 ... c.yaml:4")
-	expect(t, JoinConfig(file, *file.Join, ""), "warning ... removed in 1.34")
+	file = load(t, joinFile+"nodeRegistration: {kubeletExtraArgs: [{name: pod-infra-container-image, value: pause}]}")
+	expect(t, JoinConfig(file, *file.Join, ""), "warning ... kubelet 1.37 ... removed in 1.35")
 }

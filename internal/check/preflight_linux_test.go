@@ -86,7 +86,7 @@ func TestInit(t *testing.T) {
 			h.write("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", "ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_KUBEADM_ARGS\n")
 		}},
 
-		"no kubelet":    {facts: kubeletAt(""), want: []string{"error KubeletVersion"}},
+		"no kubelet":    {facts: kubeletAt(""), spoil: func(h *fakeHost) { h.status.HasRuntimeConfig = true }, want: []string{"error KubeletVersion"}},
 		"newer kubelet": {cluster: "kubernetesVersion: v1.33.4", want: []string{"error KubeletVersion ... c.yaml:3"}},
 		"old kubelet":   {cluster: "kubernetesVersion: v1.34.3", facts: kubeletAt("v1.30.0"), want: []string{"error KubeletVersion ... three minors"}},
 		"newer minor":   {facts: kubeletAt("v1.38.0"), want: []string{"error KubernetesVersion", "error ContainerRuntimeVersion"}},

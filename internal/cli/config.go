@@ -91,6 +91,26 @@ func (a *app) offlineFacts(ctx context.Context, file *config.File) config.Facts 
 	return facts
 }
 
+// checkOffline runs a check with offlineFacts. A v1beta3 file is older than the default release,
+// so where nothing names a version, what an earlier release accepts is only a warning.
+func (a *app) checkOffline(ctx context.Context, file *config.File, check func(*config.File, config.Facts) finding.List) finding.List {
+	facts := a.offlineFacts(ctx, file)
+	findings := check(file, facts)
+	named := facts.KubeletVersion != "" || facts.KubeadmVersion != "" || file.Cluster != nil && file.Cluster.KubernetesVersion != ""
+	if named || !file.HasV1beta3() || findings.Err() == nil {
+		return findings
+	}
+	if facts.KubeadmVersion = release.ForV1beta3; check(file, facts).Err() != nil {
+		return findings
+	}
+	for i, f := range findings {
+		if f.Severity == finding.Error {
+			findings[i].Severity, findings[i].Remedy = finding.Warning, f.Remedy+"; or set kubernetesVersion, if the file is not for "+release.Reference
+		}
+	}
+	return findings
+}
+
 func (a *app) migrateCommand() *cobra.Command {
 	var from, to string
 	cmd := &cobra.Command{
@@ -104,7 +124,7 @@ func (a *app) migrateCommand() *cobra.Command {
 				return finding.Errorf("", "there is no file to convert").Next("name it with --old-config")
 			}
 			file, findings := readConfig(from)
-			findings = append(findings, valueFindings(file, a.offlineFacts(cmd.Context(), file))...)
+			findings = append(findings, a.checkOffline(cmd.Context(), file, valueFindings)...)
 			if err := a.judge(without(findings, config.DeprecatedAPI)); err != nil {
 				return err
 			}

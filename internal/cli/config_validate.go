@@ -29,10 +29,11 @@ func (a *app) validateCommand() *cobra.Command {
 			if path == "" {
 				return finding.Errorf("", "there is no file to check").Next("name it with --config")
 			}
-			file, findings := readConfig(path)
-			facts := a.offlineFacts(cmd.Context(), file)
-			findings = slices.Concat(findings, valueFindings(file, facts), phaseFindings(cmd, file))
-			findings = append(findings, notYetRefused(componentFindings(file, facts), findings)...)
+			file, ofText := readConfig(path)
+			findings := a.checkOffline(cmd.Context(), file, func(file *config.File, facts config.Facts) finding.List {
+				findings := slices.Concat(ofText, valueFindings(file, facts), phaseFindings(cmd, file))
+				return append(findings, notYetRefused(componentFindings(file, facts), findings)...)
+			})
 			if allowDeprecated {
 				findings = without(findings, config.DeprecatedAPI)
 			}

@@ -16,8 +16,6 @@ import (
 
 func runConfig(t *testing.T, program string, args ...string) (status int, stdout, stderr string) {
 	t.Helper()
-	t.Setenv("KUBELET_VERSION", "v1.34.3")
-	t.Setenv(config.KubeadmVersionEnv, "")
 	var out, errs bytes.Buffer
 	status = cli.Run(t.Context(), append([]string{program, "config"}, args...), strings.NewReader(""), &out, &errs)
 	return status, out.String(), errs.String()
@@ -63,7 +61,8 @@ func oneDocument(t *testing.T, kind, fields string) string {
 }
 
 func TestEachKindOfMistakeGetsItsVerdict(t *testing.T) {
-	t.Setenv("PATH", "") // no kubelet, which leaves the reference release and saves starting one for each row
+	t.Setenv(config.KubeadmVersionEnv, "v1.34.3") // the release whose verdicts the table records
+	t.Setenv("PATH", "")                          // saves starting a kubelet for each row
 	for _, row := range readTable(t, "testdata/verdicts.tsv") {
 		want, kind, fields, mention := row[0], row[2], row[3], row[4]
 		status, stdout, stderr := runConfig(t, "slipway", "validate", "--config", oneDocument(t, kind, fields))
@@ -77,6 +76,8 @@ func TestEachKindOfMistakeGetsItsVerdict(t *testing.T) {
 }
 
 func TestEveryExampleGetsItsVerdict(t *testing.T) {
+	t.Setenv("KUBELET_VERSION", "v1.34.3")
+	t.Setenv(config.KubeadmVersionEnv, "")
 	t.Chdir("../config/testdata/configs")
 	rows := readTable(t, "expected.tsv")
 	if files, _ := filepath.Glob("*.yaml"); len(files) != len(rows) {

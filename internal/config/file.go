@@ -50,6 +50,16 @@ type File struct {
 // Text is the file as it was read.
 func (f *File) Text() []byte { return f.text }
 
+// HasV1beta3 reports that some document was written in v1beta3.
+func (f *File) HasV1beta3() bool {
+	for _, doc := range f.sources {
+		if doc != nil && doc.apiVersion == V1beta3 {
+			return true
+		}
+	}
+	return false
+}
+
 // source remembers where one document's fields were written.
 type source struct {
 	apiVersion string

@@ -110,6 +110,12 @@ func TestAMistakeInTheTextIsReportedOnceAtItsLine(t *testing.T) {
 		{initHead + "localAPIEndpoint: {advertiseAddress: \"2001:db8::1\"}\n---\n" + clusterHead + "a: b: c\n", 7, "not valid YAML"},
 	} {
 		_, findings := everything([]byte(c.text))
+		if strings.HasPrefix(c.text, oldCluster) { // the default release warns of v1beta3 itself, last
+			if last := findings[len(findings)-1]; last.Name != DeprecatedAPI {
+				t.Errorf("%q: want a warning of v1beta3, got %#v", c.text, last)
+			}
+			findings = findings[:len(findings)-1]
+		}
 		if len(findings) != 1 || !strings.HasPrefix(findings[0].SetBy+" ", fmt.Sprintf("c.yaml:%d ", c.line)) ||
 			!strings.Contains(findings[0].Summary+findings[0].Remedy, c.mention) {
 			t.Errorf("%q: want %q at line %d, got %#v", c.text, c.mention, c.line, findings)

@@ -13,7 +13,8 @@ func resolved(t *testing.T, keys Keys) Release {
 
 func TestTags(t *testing.T) {
 	for keys, want := range map[Keys][4]string{
-		{}:                       {"v1.34.3", "3.6.5-0", "v1.12.1", "3.10.1"},
+		{}:                       {"v1.37.2", "3.7.0-0", "v1.14.6", "3.10.2"},
+		{ControlPlane: "1.34.3"}: {"v1.34.3", "3.6.5-0", "v1.12.1", "3.10.1"},
 		{Kubelet: "v1.31.0"}:     {"v1.31.0", "3.5.15-0", "v1.11.1", "3.10"},
 		{ControlPlane: "1.32.9"}: {"v1.32.9", "3.5.16-0", "v1.11.3", "3.10"},
 		{ControlPlane: "1.32.10", Kubelet: "1.29.0"}: {"v1.32.10", "3.5.24-0", "v1.11.3", "3.10"},
@@ -64,5 +65,22 @@ func TestUnusableVersionsAreRefused(t *testing.T) {
 		if _, err := For(keys); err == nil {
 			t.Errorf("%+v passes", keys)
 		}
+	}
+}
+
+func TestTheNextMinorIsAssumedAtItsNewestKnownPatch(t *testing.T) {
+	for from, want := range map[string][2]string{
+		"1.33.4": {"stable-1.34", "v1.34.3"},
+		"1.34.3": {"stable-1.35", "v1.35.4"},
+		"1.35.0": {"stable-1.36", "v1.36.3"},
+		"1.36.9": {"stable-1.37", Reference},
+		"1.37.2": {"", ""},
+	} {
+		if label, assumed := resolved(t, Keys{ControlPlane: from}).NextMinor(); [2]string{label, assumed} != want {
+			t.Errorf("from %s: got %s and %s, want %v", from, label, assumed, want)
+		}
+	}
+	if newest := newestOf(newestMinor); newest != Reference {
+		t.Errorf("the default is %s, and the newest known release %s", Reference, newest)
 	}
 }

@@ -1,7 +1,7 @@
 package release
 
 // Reference is the kubeadm release that slipway stands in for when nothing names another.
-const Reference = "v1.34.3"
+const Reference = "v1.37.2"
 
 // Where Kubernetes publishes its releases, and the environment variable that names a mirror in its place.
 const (

@@ -95,10 +95,7 @@ func (r Release) NextMinor() (label, assumed string) {
 	if next > newestMinor {
 		return "", ""
 	}
-	if label = fmt.Sprintf("stable-1.%d", next); MinorsBetween(r.Kubernetes(), Reference) == 1 {
-		return label, Reference
-	}
-	return label, LabelMinor(label)
+	return fmt.Sprintf("stable-1.%d", next), newestOf(next)
 }
 
 // WithKubelet is the same release with another kubelet. A text that is no version changes nothing.
