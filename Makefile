@@ -1,10 +1,13 @@
 # Run as root on Debian with Go installed. Each target does its own set-up.
 
-APT_PACKAGES := ca-certificates debian-archive-keyring iproute2 mmdebstrap nftables slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
+APT_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev iproute2 mmdebstrap nftables slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
 LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.48.0
-TEST_VERSIONS := 1.34.3 1.33.4 1.32.3 1.31.4
+# The tests make any bundle that they lack. These are made ahead, side by side.
+TEST_VERSIONS := 1.37.2 1.36.3 1.34.3 1.33.4 1.32.3 1.31.4
 BENCH_VERSIONS := 1.34.3 1.33.4
+NEWEST := $(firstword $(TEST_VERSIONS))
+NEWEST_PREBUILT := 1.34.3
 TAGS := e2e,long,bench,crashtest
 
 PREFIX ?= /usr/local
@@ -18,6 +21,7 @@ CACHE := $(or $(SLIPWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway)
 LINT_DIR := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)
 NFPM_DIR := $(CACHE)/tools/nfpm-$(NFPM_VERSION)
 SOURCE := $(if $(shell command -v micromamba),packages,upstream)
+KUBERNETES ?= $(if $(filter packages,$(SOURCE)),$(NEWEST_PREBUILT),$(NEWEST))
 
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
@@ -26,7 +30,10 @@ MAKEFLAGS += --no-print-directory
 
 up:
 	@$(MAKE) --jobs apt-packages build
-	bin/slipway sandbox up --workers 1 --source $(SOURCE)
+	bin/slipway sandbox up --workers 1 --source $(SOURCE) --kubernetes-version $(KUBERNETES)
+ifeq ($(SOURCE) $(KUBERNETES),packages $(NEWEST_PREBUILT))
+	@echo "This is Kubernetes $(KUBERNETES), the newest that needs no compiling. For $(NEWEST), run 'make down up KUBERNETES=$(NEWEST)'."
+endif
 
 down: build
 	bin/slipway sandbox down
@@ -83,7 +90,7 @@ e2e e2e-long: apt-packages nfpm bundles
 
 # For one benchmark: make bench BENCH_FLAGS='-bench Name'
 bench: apt-packages $(BENCH_VERSIONS:%=bundle-%)
-	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" go test -tags e2e,bench -run '^$$' -bench . -benchtime 1x -timeout 90m $(BENCH_FLAGS) ./test/bench
+	SLIPWAY_TEST_VERSION=$(firstword $(BENCH_VERSIONS)) SLIPWAY_BINARY="$(CURDIR)/bin/slipway" go test -tags e2e,bench -run '^$$' -bench . -benchtime 1x -timeout 90m $(BENCH_FLAGS) ./test/bench
 
 apt-packages:
 	@scripts/install-packages $(APT_PACKAGES)
@@ -94,8 +101,8 @@ linter:
 nfpm:
 	@test -x "$(NFPM_DIR)/nfpm" || GOBIN="$(NFPM_DIR)" go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
 
-# Side by side, so that the downloads overlap the compiling of etcd and CoreDNS.
+# Side by side, so that the downloads overlap the compiling.
 bundles: $(TEST_VERSIONS:%=bundle-%)
 
-bundle-%: build
+bundle-%: build apt-packages
 	bin/slipway bundle create --source packages --kubernetes-version $*

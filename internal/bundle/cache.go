@@ -200,6 +200,9 @@ func writtenSoFar(dir string) string {
 func fileSizes(dir string) (map[string]int64, error) {
 	sizes := map[string]int64{}
 	return sizes, fs.WalkDir(os.DirFS(dir), ".", func(path string, file fs.DirEntry, err error) error {
+		if err == nil && file.Name() == moduleCacheName {
+			return fs.SkipDir // it is never kept, and counting its files would slow the compiler
+		}
 		if err != nil || !file.Type().IsRegular() {
 			return err
 		}

@@ -22,6 +22,8 @@ var (
 	coreDNSSource string
 )
 
+const moduleCacheName = "module-cache"
+
 // goBuild is programs that are compiled here, in a module that is then thrown away with all that it downloaded.
 type goBuild struct {
 	name string
@@ -53,9 +55,11 @@ func (b goBuild) entry() entry {
 func (b goBuild) build(ctx context.Context, scratch, dir string) error {
 	module := filepath.Join(scratch, "module")
 	env := []string{
-		"CGO_ENABLED=0", "GOWORK=off", "GOOS=linux", "GOARCH=" + runtime.GOARCH, "GOMODCACHE=" + filepath.Join(scratch, "downloads"),
+		"CGO_ENABLED=0", "GOWORK=off", "GOOS=linux", "GOARCH=" + runtime.GOARCH, "GOMODCACHE=" + filepath.Join(scratch, moduleCacheName),
 		// With -mod=mod, go fetches only the modules that the programs import.
 		"GOFLAGS=-mod=mod -modcacherw -buildvcs=false -trimpath",
+		// The compiler otherwise spends much of its time collecting garbage.
+		"GOGC=400", "GOMEMLIMIT=2GiB",
 	}
 	if err := b.writeModule(ctx, module, env); err != nil {
 		return err

@@ -3,6 +3,7 @@
 package cli_test
 
 import (
+	"fmt"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -13,6 +14,8 @@ import (
 	"slipway/internal/bundle"
 	"slipway/internal/cli"
 	"slipway/internal/config"
+	"slipway/internal/release"
+	"slipway/test/harness"
 )
 
 // releasedKubeadm runs a harmless command of the real binary, with no network.
@@ -31,7 +34,8 @@ func releasedKubeadm(t *testing.T, version string) func(args ...string) (string,
 
 func TestConfigPrintsWhatKubeadmPrints(t *testing.T) {
 	const examples = "../config/testdata/configs/"
-	for _, version := range []string{"v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"} {
+	for _, number := range harness.Versions() {
+		version := "v" + number
 		kubeadm := releasedKubeadm(t, version)
 		t.Setenv(config.KubeadmVersionEnv, version)
 		images := "config images list --kubernetes-version " + version
@@ -42,10 +46,12 @@ func TestConfigPrintsWhatKubeadmPrints(t *testing.T) {
 			images, images + " --image-repository example.com/k8s", images + " -o json", images + " -o yaml",
 			images + " -o jsonpath={.images[*]}", images + " -o jsonpath-as-json={.images[0]}", images + " -o go-template={{.kind}}{{.none}}",
 		}
-		if version == "v1.34.3" {
-			commands = append(commands, "config images list --kubernetes-version v1.33.4",
-				"config images list --config "+examples+"ok-external-etcd-v1beta3.yaml",
+		if release.MinorsBetween("1.34", version) >= 0 {
+			commands = append(commands, fmt.Sprintf("config images list --kubernetes-version v1.%d.1", release.MinorsBetween("1.1", version)),
 				"config migrate --old-config "+examples+"ok-join-token.yaml")
+		}
+		if version == "v1.34.3" {
+			commands = append(commands, "config images list --config "+examples+"ok-external-etcd-v1beta3.yaml")
 		}
 		for _, command := range commands {
 			want, err := kubeadm(strings.Fields(command)...)

@@ -140,7 +140,7 @@ func TestRestoredDataOpens(t *testing.T) {
 	for name, c := range map[string]struct {
 		version    string
 		ownLogDisk bool
-	}{"etcd 3.5": {"1.33.4", false}, "etcd 3.6": {"1.34.3", false}, "wal-dir": {"1.34.3", true}} {
+	}{"etcd 3.5": {"1.33.4", false}, "etcd 3.6": {"1.34.3", false}, "etcd 3.7": {"1.37.2", false}, "wal-dir": {"1.37.2", true}} {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 			defer cancel()

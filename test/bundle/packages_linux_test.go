@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"slipway/internal/bundle"
+	"slipway/internal/release"
+	"slipway/test/harness"
 )
 
 func ensure(t testing.TB, version string) *bundle.Bundle {
@@ -38,7 +40,7 @@ func offline(t *testing.T, program string, args ...string) string {
 }
 
 func TestBundlesHoldTheImagesThatKubeadmWants(t *testing.T) {
-	versions := []string{"v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"}
+	versions := harness.Versions()
 	for i, version := range versions {
 		t.Run(version, func(t *testing.T) {
 			b := ensure(t, version)
@@ -51,6 +53,9 @@ func TestBundlesHoldTheImagesThatKubeadmWants(t *testing.T) {
 			}
 			// Its own kubeadm, and that of the next minor.
 			for _, kubeadm := range versions[i:min(i+2, len(versions))] {
+				if release.MinorsBetween(version, kubeadm) > 1 {
+					continue
+				}
 				wanted := strings.Fields(offline(t, ensure(t, kubeadm).Binary("kubeadm"), "config", "images", "list", "--kubernetes-version", version))
 				if len(wanted) != 7 {
 					t.Errorf("kubeadm %s lists %q", kubeadm, wanted)

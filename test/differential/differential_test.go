@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"slipway/internal/bundle"
 	"slipway/internal/release"
 	"slipway/test/harness"
@@ -34,18 +36,37 @@ var (
 func TestSameMeaning(t *testing.T) {
 	slipway := harness.Binary(t) // before t.Parallel, so that it is built once
 	t.Parallel()
-	reference := scenarios()
-	for i := range *randoms {
-		reference = append(reference, randomScenario(*seed+i))
-	}
-	older := slices.DeleteFunc(scenarios(), func(s scenario) bool { return !s.everyVersion })
 	// The runs mostly wait on kubeadm's request limit, so more go at once than t.Parallel would allow.
-	var versions sync.WaitGroup
-	versions.Go(func() { compareAll(t, slipway, release.Reference, reference, 3) })
-	for _, version := range []string{"v1.33.4", "v1.32.3", "v1.31.4"} {
-		versions.Go(func() { compareAll(t, slipway, version, older, 1) })
+	var versions errgroup.Group
+	versions.SetLimit(3)
+	for _, number := range slices.Backward(harness.Versions()) {
+		version := "v" + number
+		versions.Go(func() error {
+			all, servers := scenariosFor(t, version), 1
+			if version == release.Reference || harness.Long && release.MinorsBetween("1.34", version) >= 0 {
+				servers = 3
+			} else {
+				all = slices.DeleteFunc(all, func(s scenario) bool { return !s.everyVersion })
+			}
+			compareAll(t, slipway, version, all, servers)
+			return nil
+		})
 	}
-	versions.Wait()
+	must(t, versions.Wait())
+}
+
+// scenariosFor leaves out those that this kubeadm would refuse. TestGates holds the gates to the binary.
+func scenariosFor(t *testing.T, version string) []scenario {
+	r, err := release.For(release.Keys{Kubeadm: version})
+	if err != nil {
+		t.Error(err)
+		return nil
+	}
+	all := slices.DeleteFunc(scenarios(), func(s scenario) bool { return s.needs != nil && !s.needs(r) })
+	for i := range *randoms {
+		all = append(all, randomScenario(*seed+i, r))
+	}
+	return all
 }
 
 func compareAll(t *testing.T, slipway, version string, all []scenario, servers int) {

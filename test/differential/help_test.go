@@ -67,10 +67,20 @@ func readHelp(t *testing.T, m *machine, path []string) help {
 func TestEveryCommandAndFlagExists(t *testing.T) {
 	binary := harness.Binary(t) // before t.Parallel, so that it is built once
 	t.Parallel()
-	b, err := bundle.Ensure(t.Context(), bundle.Options{Version: release.Reference, Source: bundle.Packages})
-	must(t, err)
-	kubeadm, slipway := newMachine(t, b.Binary("kubeadm"), "kubeadm"), newMachine(t, binary, "kubeadm")
+	for _, version := range harness.Versions() {
+		if release.MinorsBetween("1.34", version) >= 0 {
+			t.Run(version, func(t *testing.T) { compareHelp(t, releasedKubeadm(t, version), newMachine(t, binary, "kubeadm")) })
+		}
+	}
+}
 
+func releasedKubeadm(t *testing.T, version string) *machine {
+	b, err := bundle.Ensure(t.Context(), bundle.Options{Version: version, Source: bundle.Packages})
+	must(t, err)
+	return newMachine(t, b.Binary("kubeadm"), "kubeadm")
+}
+
+func compareHelp(t *testing.T, kubeadm, slipway *machine) {
 	commands, flags := 0, 0
 	var walk func(path ...string)
 	walk = func(path ...string) {

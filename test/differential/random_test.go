@@ -10,11 +10,13 @@ import (
 	"strings"
 
 	"pgregory.net/rapid"
+
+	"slipway/internal/release"
 )
 
 // randomScenario is the same for a seed on every run. For more: go test -tags e2e ./test/differential -seed 100 -randoms 200
-func randomScenario(seed int) scenario {
-	s := rapid.Custom(drawScenario).Example(seed)
+func randomScenario(seed int, r release.Release) scenario {
+	s := rapid.Custom(func(t *rapid.T) scenario { return drawScenario(t, r) }).Example(seed)
 	s.name = fmt.Sprint("random-", seed)
 	return s
 }
@@ -93,7 +95,17 @@ func drawNetwork(t *rapid.T) (networking, endpoint fields) {
 		fields{"advertiseAddress": address}.maybe(t, "bindPort", 443, 7443)
 }
 
-func drawScenario(t *rapid.T) scenario {
+func drawGates(t *rapid.T, r release.Release) fields {
+	gates := fields{}
+	for _, name := range []string{release.NodeLocalCRISocket, release.ControlPlaneKubeletLocalMode, release.RootlessControlPlane} {
+		if settable(name)(r) {
+			gates.maybe(t, name, true, false)
+		}
+	}
+	return gates
+}
+
+func drawScenario(t *rapid.T, r release.Release) scenario {
 	type flags = map[string]*rapid.Generator[string]
 	level, bind := oneOf("0", "2", "10"), oneOf("0.0.0.0", "::", "127.0.0.1", nodeIPv4)
 	networking, endpoint := drawNetwork(t)
@@ -108,7 +120,7 @@ func drawScenario(t *rapid.T) scenario {
 		"scheduler":         component(t, flags{"v": level, "bind-address": bind}),
 		"etcd":              fields{"local": etcd.maybe(t, "dataDir", "/data/etcd").maybe(t, "peerCertSANs", []string{domain(t)})},
 		"dns":               fields{}.maybe(t, "imageTag", "v1.11.4").maybe(t, "disabled", false, true),
-		"featureGates":      fields{}.maybe(t, "NodeLocalCRISocket", true, false).maybe(t, "ControlPlaneKubeletLocalMode", true, false).maybe(t, "RootlessControlPlane", false, true),
+		"featureGates":      drawGates(t, r),
 	}
 	cluster.maybe(t, "controlPlaneEndpoint", "api.example.com", "api.example.com:443", balancerIP, "["+nodeIPv6+"]:7443").
 		maybe(t, "clusterName", label().Draw(t, "cluster")).maybe(t, "imageRepository", domain(t)).

@@ -5,7 +5,10 @@ package differential
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
+
+	"slipway/internal/release"
 )
 
 const initAll = "init --config /config.yaml --upload-certs " + noKubelet
@@ -13,8 +16,10 @@ const initAll = "init --config /config.yaml --upload-certs " + noKubelet
 // scenario is one input that both tools get.
 type scenario struct {
 	name string
-	// everyVersion also runs it on the releases before the reference.
+	// everyVersion also runs it on the releases that get only a few scenarios.
 	everyVersion bool
+	// needs, if set, picks the releases that accept it.
+	needs func(release.Release) bool
 	// init, cluster and registration are YAML for the InitConfiguration, the ClusterConfiguration
 	// and, on one line, the nodeRegistration. more holds further documents.
 	init, cluster, registration, more string
@@ -30,6 +35,16 @@ type scenario struct {
 	differences []difference
 }
 
+// settable reports whether a config may turn each of the gates on and off.
+func settable(gates ...string) func(release.Release) bool {
+	return func(r release.Release) bool {
+		return !slices.ContainsFunc(gates, func(name string) bool {
+			gate, known := r.FeatureGates()[name]
+			return !known || gate.Locked
+		})
+	}
+}
+
 func (s scenario) config(version string) string {
 	apiVersion, cluster := "v1beta4", s.cluster
 	if s.v1beta3 {
@@ -40,6 +55,7 @@ func (s scenario) config(version string) string {
 	if !strings.Contains(cluster, "kubernetesVersion") {
 		cluster += "\nkubernetesVersion: " + version
 	}
+	cluster = strings.ReplaceAll(cluster, "$PREVIOUS", fmt.Sprintf("v1.%d.1", release.MinorsBetween("1.1", version)))
 	registration := s.registration
 	if !strings.Contains(registration, "criSocket") {
 		registration = "criSocket: 'unix:///run/containerd/containerd.sock', " + registration
@@ -62,11 +78,14 @@ func (s scenario) landmarks() []string {
 	if s.files["/join.yaml"] != "" {
 		keys = []string{"/var/lib/kubelet/config.yaml: containerRuntimeEndpoint"}
 	}
+	if strings.Contains(s.registration, "name: node-labels") {
+		keys = append(keys, "/var/lib/kubelet/kubeadm-flags.env: --node-labels")
+	}
 	if s.steps == nil {
 		keys = append(keys,
 			"/etc/kubernetes/admin.conf: users[0] user client-certificate-data subject",
 			"/etc/kubernetes/manifests/kube-scheduler.yaml: spec containers[0] --leader-elect",
-			"/var/lib/kubelet/kubeadm-flags.env: --pod-infra-container-image",
+			"/var/lib/kubelet/kubeadm-flags.env: mode",
 			"configmaps/kube-system/kubelet-config: data kubelet clusterDomain",
 			"secrets/kube-system/kubeadm-certs: data ca.crt subject")
 	}

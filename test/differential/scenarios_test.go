@@ -2,7 +2,11 @@
 
 package differential
 
-import "slices"
+import (
+	"slices"
+
+	"slipway/internal/release"
+)
 
 const (
 	kubeletDoc   = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
@@ -81,6 +85,8 @@ etcd:
     certFile: /srv/etcd/tls/client.crt
     keyFile: /srv/etcd/client.key`,
 		},
+		{name: "external-etcd-over-http", needs: release.Release.EtcdHTTPEndpoints,
+			cluster: `etcd: {external: {endpoints: ["http://192.0.2.21:2379"], httpEndpoints: ["http://192.0.2.21:2382"]}}`},
 		{name: "external-etcd-without-tls", cluster: `etcd: {external: {endpoints: ["http://192.0.2.21:2379"]}}`},
 	}
 }
@@ -91,7 +97,7 @@ func componentScenarios() []scenario {
 imageRepository: mirror.example.com/k8s
 dns: {imageTag: v1.11.4}
 etcd: {local: {imageRepository: etcd.example.com/coreos}}`},
-		{name: "previous-minor", cluster: "kubernetesVersion: v1.33.1\ndns: {imageRepository: dns.example.com}"},
+		{name: "previous-minor", cluster: "kubernetesVersion: $PREVIOUS\ndns: {imageRepository: dns.example.com}"},
 		{name: "extra-args", everyVersion: true, cluster: `
 apiServer:
   extraArgs:
@@ -123,11 +129,13 @@ etcd: {local: {extraEnvs: [{name: GOMAXPROCS, value: "2"}]}}`},
 			differences: []difference{differs("`secure-port`", `kube-scheduler.yaml: .*containerPort: kubeadm <10259>, slipway <11259>`)},
 		},
 		{
-			name: "v1beta3-timeout", v1beta3: true, cluster: "featureGates: {PublicKeysECDSA: true}\napiServer: {timeoutForControlPlane: 10m}",
+			name: "v1beta3-timeout", v1beta3: true, needs: release.Release.KubeadmReadsV1beta3, cluster: "featureGates: {PublicKeysECDSA: true}\napiServer: {timeoutForControlPlane: 10m}",
 			differences: []difference{differs("`timeoutForControlPlane`", `startupProbe failureThreshold: kubeadm <24>, slipway <60>`)},
 		},
 		{name: "no-addons", cluster: "dns: {disabled: true}\nproxy: {disabled: true}", registration: "taints: []"},
-		{name: "socket-in-flags", cluster: "featureGates: {NodeLocalCRISocket: false, ControlPlaneKubeletLocalMode: false}\ncontrolPlaneEndpoint: api.example.com",
+		{name: "kubelet-through-the-endpoint", needs: settable(release.ControlPlaneKubeletLocalMode),
+			cluster: "featureGates: {ControlPlaneKubeletLocalMode: false}\ncontrolPlaneEndpoint: api.example.com"},
+		{name: "socket-in-flags", needs: settable(release.NodeLocalCRISocket), cluster: "featureGates: {NodeLocalCRISocket: false}",
 			registration: "criSocket: 'unix:///var/run/crio/crio.sock', taints: [{key: dedicated, value: api, effect: NoExecute}]"},
 		{name: "kubelet-args", registration: `kubeletExtraArgs: [{name: node-labels, value: "z=1"}, {name: node-labels, value: "a=2"},` +
 			` {name: eviction-hard, value: "memory.available<5%"}, {name: resolv-conf, value: '""'}, {name: provider-id, value: "'a b'"},` +
@@ -160,7 +168,7 @@ authentication: {anonymous: {enabled: true}}
 ` + kubeProxyDoc + `
 bindAddress: 192.0.2.10
 clusterCIDR: 10.0.0.0/8`},
-		{name: "v1beta3", everyVersion: true, v1beta3: true, registration: "kubeletExtraArgs: {v: '2'}", cluster: `
+		{name: "v1beta3", everyVersion: true, v1beta3: true, needs: release.Release.KubeadmReadsV1beta3, registration: "kubeletExtraArgs: {v: '2'}", cluster: `
 featureGates: {PublicKeysECDSA: true}
 apiServer: {extraArgs: {event-ttl: 2h, audit-log-maxage: "3"}}
 controllerManager: {extraArgs: {node-cidr-mask-size: "25"}}
@@ -180,6 +188,9 @@ func patchScenarios() []scenario {
 			"/patches/etcd+json.json":                   `[{"op": "add", "path": "/spec/containers/0/volumeMounts/0/subPath", "value": "data"}]`,
 			"/patches/corednsdeployment+strategic.yaml": "spec: {replicas: 3, template: {spec: {containers: [{name: coredns, resources: {limits: {memory: 300Mi}}}]}}}",
 			"/patches/kubeletconfiguration.yaml":        "maxPods: 42\nauthentication: {webhook: {cacheTTL: 1m}}",
+		}},
+		{name: "patch-kube-proxy", everyVersion: true, init: withPatches, files: map[string]string{
+			"/patches/kubeproxydaemonset.yaml": "spec: {template: {spec: {containers: [{name: kube-proxy, resources: {limits: {memory: 300Mi}}}]}}}",
 		}},
 		{name: "patch-order", init: withPatches, files: map[string]string{
 			"/patches/etcd10.yaml":      "metadata: {annotations: {file: ten, ten: first}}\n---\n---\nmetadata: {annotations: {ten: second}}",
@@ -206,7 +217,7 @@ func commandScenarios() []scenario {
 			"init " + noKubelet + " --kubernetes-version $VERSION --node-name cp1 --cert-dir /srv/pki --cri-socket unix:///run/x.sock" +
 				" --apiserver-advertise-address " + balancerIP + " --apiserver-bind-port 7443 --apiserver-cert-extra-sans a.example.com,203.0.113.9" +
 				" --control-plane-endpoint api.example.com:443 --pod-network-cidr 10.244.0.0/16 --service-cidr 10.104.0.0/16" +
-				" --service-dns-domain corp.internal --image-repository mirror.example.com --feature-gates PublicKeysECDSA=true" +
+				" --service-dns-domain corp.internal --image-repository mirror.example.com --feature-gates RootlessControlPlane=true" +
 				" --token abcdef.0123456789abcdef --token-ttl 1h --upload-certs --certificate-key " + certificateKey + " --patches /patches",
 		}},
 		{name: "phase-by-phase", cluster: "controlPlaneEndpoint: api.example.com", steps: []string{

@@ -36,7 +36,7 @@ const (
 func kubeadmCluster(cp, worker *harness.Host, joiner string) changeConfig {
 	c := changeConfig{version: "kubernetesVersion: v" + cp.Version + "\n", kubelet: "nodeStatusUpdateFrequency: 5000ms\n"}
 	cp.WriteFile(clusterFile, c.String())
-	cp.Run("kubeadm", "init", "--config", clusterFile)
+	cp.Run("kubeadm", "init", "--config", clusterFile, anyCgroupVersion)
 	worker.Run(joinArgs(cp, "kubeadm", joiner)...)
 	return c
 }

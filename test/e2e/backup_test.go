@@ -43,7 +43,7 @@ func encrypting(cp *harness.Host) string {
 func clusterWorthSaving(t *testing.T, lab *harness.Lab, cp, worker *harness.Host) {
 	cp.WriteFile(clusterFile, strings.Replace(cp.ClusterConfig(), cp.IP+":6443", harness.Endpoint, 1)+harness.ComponentConfigs+
 		"\n---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\npatches: {directory: "+encrypting(cp)+"}\n")
-	cp.Run("kubeadm", "init", "--config", clusterFile)
+	cp.Run("kubeadm", "init", "--config", clusterFile, anyCgroupVersion)
 	worker.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
 	lab.PodNetwork(cp)
 	cp.Kubectl("create", "secret", "generic", "precious", "--from-literal=word="+secretValue)

@@ -154,7 +154,7 @@ func TestBalancerAddedLater(t *testing.T) {
 		}
 		lab.PodNetwork(cp)
 		lab.WaitReady(cp, w2)
-		if err := cp.Try("kubeadm", "upgrade", "plan", "v"+cp.Version).Err(); err != nil {
+		if err := cp.Try("kubeadm", "upgrade", "plan", "v"+cp.Version, anyCgroupVersion).Err(); err != nil {
 			t.Error(err, cp.Kubectl("-n", "kube-system", "get", "events"))
 		}
 		w2.Run("kubeadm", "reset", "--force")

@@ -25,9 +25,9 @@ func TestCertificateRenewal(t *testing.T) {
 	hosts := lab.Hosts([]string{"cp1", "w1"})
 	cp, worker := hosts[0], hosts[1]
 	cp.WriteFile("/root/cluster.yaml", cp.ClusterConfig()+harness.ComponentConfigs)
-	cp.Run("kubeadm", "init", "--config", "/root/cluster.yaml", "--skip-phases", "addon")
+	cp.Run("kubeadm", "init", "--config", "/root/cluster.yaml", "--skip-phases", "addon", anyCgroupVersion)
 	join := cp.Run("slipway", "token", "create", "--print-join-command")
-	worker.Shell(strings.Replace(join, "slipway", "kubeadm", 1))
+	worker.Shell(strings.Replace(join, "slipway join", "kubeadm join "+anyCgroupVersion, 1))
 	authority := func() pki.Authority {
 		ca, err := pki.ReadFile(func(path string) ([]byte, error) { return []byte(cp.ReadFile(path)), nil }).
 			Authority(layout.Layout{}.PKIDir(), pki.ClusterCA)

@@ -36,7 +36,7 @@ func TestFaultsOfJoin(t *testing.T) {
 		t.Errorf("doctor on a bare host: %s", result)
 	}
 	const good, expired, late = "abcdef.0123456789abcdef", "expire.0123456789abcdef", "notyet.0123456789abcdef"
-	initCluster(cp, "kubeadm", "", "--ignore-preflight-errors=SystemVerification")
+	initCluster(cp, "kubeadm", "")
 	cp.Run("kubeadm", "token", "create", expired, "--ttl=1ms")
 	pin := wordAfter(t, cp.Run("kubeadm", "token", "create", good, "--print-join-command"), "--discovery-token-ca-cert-hash")
 	join := func(port int, token string, more ...string) []string {

@@ -14,16 +14,27 @@ import (
 
 const clusterFile = "/root/cluster.yaml"
 
+// anyCgroupVersion is what kubeadm needs from 1.35, beside failCgroupV1: false, where the machine has cgroup v1.
+const anyCgroupVersion = "--ignore-preflight-errors=SystemVerification"
+
+// needsOf returns the flags without which a tool would refuse a sandbox host.
+func needsOf(tool string) []string {
+	if tool == "kubeadm" {
+		return []string{anyCgroupVersion}
+	}
+	return nil
+}
+
 // initCluster runs a tool's init with the usual config and any more documents, and returns its output.
 func initCluster(cp *harness.Host, tool, more string, flags ...string) string {
 	cp.WriteFile(clusterFile, cp.ClusterConfig()+more+harness.ComponentConfigs)
-	return cp.Run(append([]string{tool, "init", "--config", clusterFile}, flags...)...)
+	return cp.Run(slices.Concat([]string{tool, "init", "--config", clusterFile}, flags, needsOf(tool))...)
 }
 
 // joinArgs is the join command that issuer prints on cp, with tool in place of its first word.
 func joinArgs(cp *harness.Host, issuer, tool string, flags ...string) []string {
 	printed := strings.Fields(cp.Run(issuer, "token", "create", "--print-join-command"))
-	return slices.Concat([]string{tool}, printed[1:], flags)
+	return slices.Concat([]string{tool}, printed[1:], flags, needsOf(tool))
 }
 
 // controlPlaneFlags uploads the certificates with a tool, and returns the flags that join with them.

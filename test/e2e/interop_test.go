@@ -10,8 +10,10 @@ import (
 )
 
 // Each tool joins the other's cluster with the other's token and uploaded certificates, and resets the other's nodes.
-func TestEitherToolTakesOverFromTheOther(t *testing.T) {
-	hosts := harness.New(t).Hosts([]string{"cp1", "cp2", "w1"})
+func TestEitherToolTakesOverFromTheOther(t *testing.T) { testTakingOver(t) }
+
+func testTakingOver(t *testing.T, options ...harness.Option) {
+	hosts := harness.New(t).Hosts([]string{"cp1", "cp2", "w1"}, options...)
 	for _, tools := range [][2]string{{"slipway", "kubeadm"}, {"kubeadm", "slipway"}} {
 		builder, joiner := tools[0], tools[1]
 		if !t.Run(joiner+" joins "+builder, func(t *testing.T) {
@@ -21,6 +23,7 @@ func TestEitherToolTakesOverFromTheOther(t *testing.T) {
 				joiner, "join", cp1.IP + ":6443", "--token", wordAfter(t, output, "--token "),
 				"--discovery-token-ca-cert-hash", wordAfter(t, output, "--discovery-token-ca-cert-hash "),
 			}
+			join = append(join, needsOf(joiner)...)
 			if builder == "kubeadm" {
 				wantRefusal(t, cp1.Try("slipway", "init", "--config", clusterFile),
 					"[Port-6443]", "[FileAvailable--etc-kubernetes-manifests-kube-apiserver.yaml]", "[DirAvailable--var-lib-etcd]")

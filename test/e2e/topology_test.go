@@ -52,28 +52,35 @@ func TestThreeControlPlanesSurviveTheLossOfOne(t *testing.T) {
 	wantKubectl(t, cp3, "configmap/before", "get", "configmap", "before", "-o", "name")
 }
 
-func TestExternalEtcd(t *testing.T) {
-	lab := harness.New(t)
-	hosts := lab.Hosts([]string{"cp1", "cp2", "store"})
-	cp1, cp2, store := hosts[0], hosts[1], hosts[2]
+const externalEtcdFiles = "etcd/ca.crt apiserver-etcd-client.crt apiserver-etcd-client.key"
 
+// startExternalEtcd returns the part of a ClusterConfiguration that uses it, with externalEtcdFiles in /etc/store.
+func startExternalEtcd(t *testing.T, lab *harness.Lab, store *harness.Host) string {
 	store.Upload(lab.Bundle(store.Version).Binary("etcd"), "/usr/bin/etcd")
 	store.Shell(`for name in etcd-ca etcd-server apiserver-etcd-client; do slipway init phase certs $name; done`)
 	store.Start("etcd", "--data-dir=/var/lib/outside", "--listen-client-urls=https://0.0.0.0:2379", "--advertise-client-urls=https://"+store.IP+":2379",
 		"--cert-file=/etc/kubernetes/pki/etcd/server.crt", "--key-file=/etc/kubernetes/pki/etcd/server.key",
 		"--client-cert-auth", "--trusted-ca-file=/etc/kubernetes/pki/etcd/ca.crt")
-	external := fmt.Sprintf(`etcd:
+	harness.Eventually(t, time.Minute, func() error { return store.Try("bash", "-c", "</dev/tcp/127.0.0.1/2379").Err() })
+	return fmt.Sprintf(`etcd:
   external:
     endpoints: [https://%s:2379]
     caFile: /etc/store/etcd/ca.crt
     certFile: /etc/store/apiserver-etcd-client.crt
     keyFile: /etc/store/apiserver-etcd-client.key
 `, store.IP)
+}
+
+func TestExternalEtcd(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "cp2", "store"})
+	cp1, cp2, store := hosts[0], hosts[1], hosts[2]
+
+	external := startExternalEtcd(t, lab, store)
 	cp1.WriteFile(clusterFile, cp1.ClusterConfig()+external+harness.ComponentConfigs)
 	wantRefusal(t, cp1.Try("slipway", "init", "--config", clusterFile), "[ExternalEtcdClientCertificates]")
 
-	copyFiles(store, "/etc/kubernetes/pki", cp1, "/etc/store", "etcd/ca.crt apiserver-etcd-client.crt apiserver-etcd-client.key")
-	harness.Eventually(t, time.Minute, func() error { return store.Try("bash", "-c", "</dev/tcp/127.0.0.1/2379").Err() })
+	copyFiles(store, "/etc/kubernetes/pki", cp1, "/etc/store", externalEtcdFiles)
 	cp1.Run("slipway", "init", "--config", clusterFile)
 	cp2.Run(joinArgs(cp1, "slipway", "slipway", controlPlaneFlags(cp1, "slipway")...)...)
 	cp1.Kubectl("create", "configmap", "shared")
@@ -132,14 +139,15 @@ func TestExternalCA(t *testing.T) {
 	wantContains(t, cp.ReadFile("/etc/kubernetes/manifests/kube-controller-manager.yaml"), "--cluster-signing-key-file=\n")
 }
 
-// Each minor gets a cluster with working pods, and each cluster tries another kind of network, discovery or service manager.
+// Each cluster gets working pods on another minor, and tries another kind of network, discovery or service manager.
 func TestClusterOnEachMinor(t *testing.T) {
-	t.Run("1.31 with file discovery", func(t *testing.T) {
-		lab, cp, worker := twoHosts(t, harness.Version("1.31.4"))
+	t.Run("1.31 on containerd 1.6 with file discovery", func(t *testing.T) {
+		lab, cp, worker := twoHosts(t, harness.Version("1.31.4"), harness.DebianRuntime())
 		initCluster(cp, "slipway", "")
 		worker.WriteFile("/root/discovery.conf", clusterInfo(cp))
 		worker.Run("slipway", "join", "--discovery-file", "/root/discovery.conf", "--tls-bootstrap-token", newToken(cp))
 		wantWorkingCluster(t, lab, cp, worker)
+		wantContains(t, cp.Kubectl("get", "node", "w1", "-o", "jsonpath={.status.nodeInfo.containerRuntimeVersion}"), "containerd://1.6.")
 		wantKubectl(t, cp, "unix:///var/run/containerd/containerd.sock",
 			"get", "node", "w1", "-o", `jsonpath={.metadata.annotations.kubeadm\.alpha\.kubernetes\.io/cri-socket}`)
 	})
@@ -157,10 +165,11 @@ func TestClusterOnEachMinor(t *testing.T) {
 		wantWorkingCluster(t, lab, cp, worker)
 		wantKubectl(t, cp, "fd00:96::a", "-n", "kube-system", "get", "service", "kube-dns", "-o", "jsonpath={.spec.clusterIP}")
 	})
-	t.Run("1.34 with dual stack", func(t *testing.T) {
-		lab, cp, worker := twoHosts(t, harness.Version("1.34.3"))
+	t.Run("the newest with dual stack", func(t *testing.T) {
+		lab, cp, worker := twoHosts(t)
 		addressedCluster(cp, worker, "10.244.0.0/16,fd00:244::/56", "10.96.0.0/16,fd00:96::/112", func(h *harness.Host) string { return h.IP + "," + h.IPv6 })
 		wantWorkingCluster(t, lab, cp, worker)
+		wantContains(t, cp.Kubectl("get", "node", "w1", "-o", "jsonpath={.status.nodeInfo.containerRuntimeVersion}"), "containerd://2.")
 		cp.Apply(`{apiVersion: v1, kind: Service, metadata: {name: both, namespace: kube-system},
 			spec: {ipFamilyPolicy: RequireDualStack, clusterIPs: [10.96.0.53, "fd00:96::53"], clusterIP: 10.96.0.53, selector: {k8s-app: kube-dns}, ports: [{port: 8181}]}}`)
 		for _, address := range []string{"10.96.0.53", "[fd00:96::53]"} {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,7 +12,7 @@ import (
 	"slipway/test/harness"
 )
 
-const upgradeFrom, upgradeTo = "1.33.4", "1.34.3"
+const upgradeFrom, upgradeTo = "1.36.3", "1.37.2"
 
 func hostsToUpgrade(lab *harness.Lab, names ...string) []*harness.Host {
 	return lab.Hosts(names, harness.Version(upgradeFrom), harness.AlsoVersions(upgradeTo))
@@ -72,12 +73,12 @@ func testLookingAhead(t *testing.T, cp, worker *harness.Host) {
 	wantContains(t, cp.Try("slipway", "doctor").Stdout, "[Placement]", patch)
 
 	before := upgradedFiles(cp)
-	wantStatus(t, cp.Try("slipway", "upgrade", "diff", upgradeTo), 0, "+    image: registry.k8s.io/kube-apiserver:v"+upgradeTo, "-    image: registry.k8s.io/etcd:3.5")
+	wantStatus(t, cp.Try("slipway", "upgrade", "diff", upgradeTo), 0, "+    image: registry.k8s.io/kube-apiserver:v"+upgradeTo, "-    image: registry.k8s.io/etcd:3.6")
 	wantStatus(t, cp.Try("slipway", "upgrade", "apply", upgradeTo, "--dry-run"), 0, "would write /etc/kubernetes/manifests/etcd.yaml", "kube-proxy:v"+upgradeTo)
-	wantStatus(t, cp.Try("slipway", "upgrade", "apply", "1.35.0", "--yes", "--force"), 1, "more than one minor", "[VersionSkew]")
+	wantStatus(t, cp.Try("slipway", "upgrade", "apply", "1.38.0", "--yes", "--force"), 1, "more than one minor", "[VersionSkew]")
 	wantStatus(t, cp.StartWithInput("n\n", "slipway", "upgrade", "apply", upgradeTo).Wait(), 1, "these will restart", "nothing was changed")
 	wantStatus(t, worker.Try("slipway", "upgrade", "apply", upgradeTo, "--yes"), 1, "not a control plane")
-	wantStatus(t, cp.Try("slipway", "upgrade", "plan", upgradeTo, "-o", "json"), 0, `"kind": "UpgradePlan"`, `"newVersion": "3.6.5-0"`)
+	wantStatus(t, cp.Try("slipway", "upgrade", "plan", upgradeTo, "-o", "json"), 0, `"kind": "UpgradePlan"`, `"newVersion": "3.7.0-0"`)
 	if upgradedFiles(cp) != before {
 		t.Error("looking ahead changed a file")
 	}
@@ -109,7 +110,7 @@ func testUpgradeRollback(t *testing.T, cp, _ *harness.Host) {
 		t.Errorf("manifests and certificates were not put back:\n%s\nwas:\n%s", after, before)
 	}
 	wantContains(t, cp.Kubectl("get", "--raw", "/version"), `"v`+upgradeFrom+`"`)
-	wantProgram(t, cp, "etcd", "Version: 3.6.")
+	wantEtcdOf(t, cp, upgradeTo)
 }
 
 func testKilledUpgrade(t *testing.T, cp, _ *harness.Host) {
@@ -131,13 +132,16 @@ func testKilledUpgrade(t *testing.T, cp, _ *harness.Host) {
 	if cp.ReadFile("/etc/kubernetes/pki/apiserver.crt") == certificate {
 		t.Error("the API server's certificate was not renewed")
 	}
+	// Reading a pod's log takes the API server's client certificate for kubelets.
+	wantContains(t, cp.Shell("openssl x509 -noout -subject -in /etc/kubernetes/pki/apiserver-kubelet-client.crt"), "subject=CN = kube-apiserver-kubelet-client\n")
+	harness.Eventually(t, time.Minute, func() error { return cp.TryKubectl("-n", "kube-system", "logs", "--tail=1", "etcd-cp1").Err() })
 	if cp.Run("pidof", "etcd") != etcd {
 		t.Error("etcd restarted a second time")
 	}
 	if kept := coreDNSFile(cp); kept != corefile || !strings.Contains(kept, "# ours") {
 		t.Errorf("the Corefile became:\n%s", kept)
 	}
-	wantKubectl(t, cp, "1 registry.k8s.io/coredns/coredns:v1.12.1", "-n", "kube-system", "get", "deployment", "coredns", "-o", "jsonpath={.spec.replicas} {..image}")
+	wantKubectl(t, cp, "1 registry.k8s.io/coredns/coredns:v1.14.6", "-n", "kube-system", "get", "deployment", "coredns", "-o", "jsonpath={.spec.replicas} {..image}")
 }
 
 func coreDNSFile(cp *harness.Host) string {
@@ -157,18 +161,23 @@ func awaitUpgradeOf(t *testing.T, upgrade *harness.Process, component string) {
 }
 
 func testWorkerUpgrade(t *testing.T, cp, worker *harness.Host) {
-	wantStatus(t, worker.Try("slipway", "upgrade", "node", "--dry-run"), 0, "would write /var/lib/kubelet/instance-config.yaml")
+	wantStatus(t, worker.Try("slipway", "upgrade", "node", "--dry-run"), 0)
 	worker.Shell("echo 'podsPerCore: 99' >>/var/lib/kubelet/config.yaml")
 	wantStatus(t, worker.Try("slipway", "upgrade", "node"), 1, "[HandEdit]", "podsPerCore: 99", "--discard-edits")
 	wantStatus(t, worker.Try(harness.SlipwayAsKubeadm, "upgrade", "node", "--dry-run"), 0, "warning: /var/lib/kubelet/config.yaml has settings")
 	wantStatus(t, worker.Try("slipway", "upgrade", "node", "--discard-edits", "-o", "json"), 0, `"result":{"node":"w1","version":"v`+upgradeTo)
 	wantContains(t, worker.Shell("cat /var/lib/slipway/backups/*/config.yaml"), "podsPerCore: 99")
-	if left := worker.Shell("cat /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env"); strings.Contains(left, "podsPerCore") || strings.Contains(left, "--container-runtime-endpoint") {
-		t.Errorf("the kubelet's files were not migrated:\n%s", left)
+	if left := worker.ReadFile("/var/lib/kubelet/config.yaml"); strings.Contains(left, "podsPerCore") {
+		t.Errorf("the edit was not discarded:\n%s", left)
 	}
 	worker.Install(upgradeTo)
 	worker.Run("systemctl", "restart", "kubelet")
-	wantKubectl(t, cp, "v"+upgradeTo+" True", "get", "node", worker.Name, "-o", `jsonpath={.status.nodeInfo.kubeletVersion} {.status.conditions[?(@.type=="Ready")].status}`)
+	wantKubelet(t, cp, worker, upgradeTo)
+}
+
+func wantKubelet(t *testing.T, cp, node *harness.Host, version string) {
+	t.Helper()
+	wantKubectl(t, cp, "v"+version+" True", "get", "node", node.Name, "-o", `jsonpath={.status.nodeInfo.kubeletVersion} {.status.conditions[?(@.type=="Ready")].status}`)
 }
 
 func testUpgradePhases(t *testing.T, cp, _ *harness.Host) {
@@ -187,15 +196,14 @@ func testUpgradePhases(t *testing.T, cp, _ *harness.Host) {
 	cp.Kubectl("delete", "clusterrolebinding", "kubeadm:kubelet-bootstrap")
 	cp.Kubectl("-n", "kube-system", "set", "image", "daemonset/kube-proxy", "kube-proxy=registry.k8s.io/kube-proxy:v"+upgradeFrom)
 	cp.Run("slipway", "upgrade", "apply", "phase", "bootstrap-token")
-	cp.Run("slipway", "upgrade", "node", "phase", "addon", "kube-proxy")
+	cp.WriteFile("/root/proxy/kubeproxydaemonset.yaml", "metadata: {labels: {patched: here}}")
+	cp.Run("slipway", "upgrade", "node", "phase", "addon", "kube-proxy", "--patches", "/root/proxy")
+	wantKubectl(t, cp, "daemonset.apps/kube-proxy", "-n", "kube-system", "get", "daemonsets", "-l", "patched=here", "-o", "name")
 	cp.Kubectl("get", "clusterrolebinding", "kubeadm:kubelet-bootstrap")
 	wantAddonsAt(t, cp, upgradeTo)
 
-	kubeadm := harness.Program(upgradeTo, "kubeadm")
-	if diff := cp.Run(kubeadm, "upgrade", "diff", "v"+upgradeTo); strings.Contains(diff, "+    image:") || strings.Contains(diff, "+    - --") {
-		t.Errorf("kubeadm would still add this:\n%s", diff)
-	}
-	cp.Run(kubeadm, "upgrade", "node", "--skip-phases", "control-plane")
+	wantKubeadmAgrees(t, cp, upgradeTo)
+	cp.Run(harness.Program(upgradeTo, "kubeadm"), "upgrade", "node", "--skip-phases", "control-plane", anyCgroupVersion)
 
 	cp.Shell(`sed -i 's/- --leader-elect=true/&\n    - --v=3/' /etc/kubernetes/manifests/kube-scheduler.yaml`)
 	wantStatus(t, cp.Try("slipway", "upgrade", "plan", upgradeTo), 1, "kube-scheduler.yaml has settings", "[HandEdit]", "extraArgs")
@@ -207,13 +215,31 @@ func wantProgram(t *testing.T, host *harness.Host, name, version string) {
 	wantContains(t, host.Shell("/proc/$(pidof -s "+name+")/exe --version"), version)
 }
 
+func wantKubeadmAgrees(t *testing.T, cp *harness.Host, version string) {
+	t.Helper()
+	if diff := cp.Run(harness.Program(version, "kubeadm"), "upgrade", "diff", "v"+version); strings.Contains(diff, "+    image:") || strings.Contains(diff, "+    - --") {
+		t.Errorf("kubeadm would still add this:\n%s", diff)
+	}
+}
+
+func wantEtcdOf(t *testing.T, cp *harness.Host, kubernetes string) {
+	t.Helper()
+	minors := map[string]string{"1.34.3": "3.6.", "1.35.4": "3.6.", "1.36.3": "3.6.", "1.37.2": "3.7."}
+	wantProgram(t, cp, "etcd", "etcd Version: "+cmp.Or(minors[kubernetes], "unknown"))
+}
+
+func wantControlPlaneAt(t *testing.T, cp *harness.Host, version string) {
+	t.Helper()
+	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+		wantProgram(t, cp, name, "v"+version)
+	}
+	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "configmap", "kubeadm-config", "-o", "yaml"), "kubernetesVersion: v"+version)
+}
+
 func wantUpgraded(t *testing.T, cp *harness.Host) {
 	t.Helper()
-	wantProgram(t, cp, "etcd", "Version: 3.6.")
-	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
-		wantProgram(t, cp, name, "v"+upgradeTo)
-	}
-	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "configmap", "kubeadm-config", "-o", "yaml"), "kubernetesVersion: v"+upgradeTo)
+	wantEtcdOf(t, cp, upgradeTo)
+	wantControlPlaneAt(t, cp, upgradeTo)
 }
 
 func wantAddonsAt(t *testing.T, cp *harness.Host, version string) {

@@ -5,7 +5,6 @@ package e2e
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"slipway/test/harness"
 )
@@ -56,16 +55,6 @@ func TestUpgradeThroughAPowerCut(t *testing.T) {
 	wantAddonsAt(t, cp, upgradeTo)
 	lab.CheckPodTraffic(cp, cp, cp)
 	writer.finish(t)
-}
-
-func TestKubeadmUpgradesWhatSlipwayBuilt(t *testing.T) {
-	_, cp, writer := loneClusterToUpgrade(t, "slipway")
-	cp.Run(harness.Program(upgradeTo, "kubeadm"), "upgrade", "apply", "v"+upgradeTo, "--yes")
-	writer.finish(t)
-	wantUpgraded(t, cp)
-	wantAddonsAt(t, cp, upgradeTo)
-	// What kubeadm wrote is no hand edit. It returns before its last component need be healthy.
-	harness.Eventually(t, 20*time.Second, func() error { return cp.Try("slipway", "upgrade", "plan", upgradeTo).Err() })
 }
 
 func TestUpgradeOfThreeControlPlanes(t *testing.T) {

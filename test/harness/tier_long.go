@@ -1,0 +1,6 @@
+//go:build long
+
+package harness
+
+// Long reports that the long tier is running.
+const Long = true
