@@ -5,13 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"reflect"
-	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"slipway/internal/jsonfield"
 	"slipway/internal/plan"
 )
 
@@ -118,29 +117,8 @@ func overlaid(old []byte, object runtime.Object) ([]byte, error) {
 	if err := json.Unmarshal(wanted, &want); err != nil {
 		return nil, err
 	}
-	if covers(have, want) {
+	if jsonfield.Covers(have, want) {
 		return old, nil
 	}
 	return jsonpatch.MergePatch(old, wanted)
-}
-
-// covers reports whether have holds all of want. The server's defaults come on top, inside lists too.
-func covers(have, want any) bool {
-	switch want := want.(type) {
-	case nil:
-		return true
-	case map[string]any:
-		fields, _ := have.(map[string]any)
-		for name, value := range want {
-			if !covers(fields[name], value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		items, _ := have.([]any)
-		return slices.EqualFunc(items, want, covers)
-	default:
-		return have == want || have == nil && reflect.ValueOf(want).IsZero()
-	}
 }

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -99,5 +100,17 @@ func TestListFollowsPages(t *testing.T) {
 	nodes, err := List[corev1.Node](t.Context(), client, Nodes.Labelled("a=b&c"))
 	if err != nil || len(nodes) != 2 || nodes[0].Name != "a=b&c" || nodes[1].Name != "second" {
 		t.Errorf("got %v, %v", nodes, err)
+	}
+}
+
+func TestADeleteHitsOnlyTheVersionThatWasRead(t *testing.T) {
+	var options metav1.DeleteOptions
+	client := serving(t, func(w http.ResponseWriter, r *http.Request) {
+		_ = json.NewDecoder(r.Body).Decode(&options)
+		refuse(w, http.StatusConflict, metav1.StatusReasonConflict)
+	})
+	err := client.Store(time.Minute).Save(t.Context(), string(Secrets.System().Named("a")), []byte(`{"metadata":{"resourceVersion":"7"}}`), nil)
+	if !errors.Is(err, plan.ErrStale) || options.Preconditions == nil || *options.Preconditions.ResourceVersion != "7" {
+		t.Errorf("got %v for %+v", err, options)
 	}
 }

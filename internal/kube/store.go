@@ -48,7 +48,7 @@ func (s Store) Load(ctx context.Context, key string) (object []byte, err error) 
 	return object, nil
 }
 
-// Save implements plan.Store. An update sends only what differs, and only to the version that was read.
+// Save implements plan.Store. It changes or deletes only the version that was read, and an update sends only what differs.
 func (s Store) Save(ctx context.Context, key string, old, next []byte) error {
 	client, err := s.Connect()
 	if err != nil {
@@ -57,7 +57,7 @@ func (s Store) Save(ctx context.Context, key string, old, next []byte) error {
 	err = Retry(ctx, s.Timeout, func(ctx context.Context) error {
 		switch {
 		case next == nil:
-			if err := client.Delete(ctx, Path(key)); !apierrors.IsNotFound(err) {
+			if err := client.deleteFrom(ctx, Path(key), old); !apierrors.IsNotFound(err) {
 				return err
 			}
 			return nil
@@ -82,6 +82,16 @@ func (c *Client) createFrom(ctx context.Context, object Path, content []byte) er
 	if apierrors.IsNotFound(err) { // the API server makes its namespaces just after it starts
 		return fmt.Errorf("%w: %w", errNotYet, err)
 	}
+	return err
+}
+
+func (c *Client) deleteFrom(ctx context.Context, object Path, old []byte) error {
+	_, version, err := withoutServerFields(old)
+	if err != nil {
+		return err
+	}
+	options := fmt.Appendf(nil, `{"propagationPolicy":"Background","preconditions":{"resourceVersion":%q}}`, version)
+	_, err = c.do(ctx, http.MethodDelete, object, "application/json", options)
 	return err
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aymanbagabas/go-udiff"
 	appsv1 "k8s.io/api/apps/v1"
 
 	"slipway/internal/check"
@@ -17,6 +16,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
+	"slipway/internal/redact"
 	"slipway/internal/release"
 	"slipway/internal/render"
 )
@@ -216,12 +216,7 @@ func DiffUpgrade(ctx context.Context, options UpgradeOptions, contextLines int) 
 			continue
 		}
 		now, _ := v.ReadFile(file.Path) // a missing manifest shows as added
-		before, after := string(now), string(file.Content)
-		diff, err := udiff.ToUnified(file.Path, "new manifest", before, udiff.Lines(before, after), contextLines)
-		if err != nil {
-			return "", err
-		}
-		all += diff
+		all += redact.Diff(file.Path, "new manifest", string(now), string(file.Content), contextLines)
 	}
 	return all, nil
 }

@@ -12,12 +12,14 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/aymanbagabas/go-udiff"
 	"sigs.k8s.io/yaml"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
+	"slipway/internal/redact"
 )
+
+const diffContext = 3
 
 func (r *Runner) applyFile(view View, file File) error {
 	old, err := view.file(file.Path)
@@ -39,7 +41,7 @@ func (r *Runner) applyFile(view View, file File) error {
 	if r.DryRun {
 		r.overlay.files.Store(file.Path, next)
 		if !file.Secret {
-			event.Diff = udiff.Unified(file.Path, file.Path, string(old.Content), string(next.Content))
+			event.Diff = redact.Diff(file.Path, file.Path, string(old.Content), string(next.Content), diffContext)
 		}
 	} else if err := putFile(file, next); err != nil {
 		return err
@@ -62,7 +64,7 @@ func (r *Runner) applyObject(ctx context.Context, view View, object Object) erro
 	if r.DryRun {
 		r.overlay.objects.Store(object.Key, object.New)
 		if !object.Secret {
-			event.Diff = udiff.Unified(object.Label, object.Label, asYAML(object.Old), asYAML(object.New))
+			event.Diff = redact.Diff(object.Label, object.Label, asYAML(object.Old), asYAML(object.New), diffContext)
 		}
 		r.report(event)
 		return nil

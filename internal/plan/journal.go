@@ -55,6 +55,13 @@ type undo struct {
 	Key    string `json:"key,omitempty"`
 	Label  string `json:"label,omitempty"`
 	Object []byte `json:"object,omitempty"`
+	// Wrote is nil in journals from before it was recorded.
+	Wrote *writtenObject `json:"wrote,omitempty"`
+}
+
+type writtenObject struct {
+	// Object is nil for one that was deleted.
+	Object []byte `json:"object,omitempty"`
 }
 
 func newRecord() record {
@@ -163,7 +170,7 @@ func (r *record) owe(restarts []string) {
 
 func (j *Journal) beforeObject(object Object) error {
 	return j.update(func(r *record) {
-		r.Undo = append(r.Undo, undo{Key: object.Key, Label: object.Label, Object: object.Old})
+		r.Undo = append(r.Undo, undo{Key: object.Key, Label: object.Label, Object: object.Old, Wrote: &writtenObject{object.New}})
 	})
 }
 

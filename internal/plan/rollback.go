@@ -1,12 +1,14 @@
 package plan
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"slipway/internal/finding"
+	"slipway/internal/jsonfield"
 )
 
 // RollbackStep is the step name on a rollback's events.
@@ -47,23 +49,46 @@ func (r *Runner) RollbackFiles() error {
 	})
 }
 
-// RollbackObjects puts back, newest first, the objects changed since the last irreversible action.
+// RollbackObjects takes back, newest first, what was written to objects since the last irreversible action.
+// Whatever others have written to them meanwhile stays.
 func (r *Runner) RollbackObjects(ctx context.Context) error {
-	view := r.View(RollbackStep)
 	return r.Journal.unwind(func(entry undo) bool { return entry.Key != "" }, func(entry undo) error {
 		err := ErrStale
 		for tries := 0; errors.Is(err, ErrStale) && tries < staleLimit; tries++ {
-			var now []byte
-			if now, err = view.Object(ctx, entry.Key); err == nil && (now != nil || entry.Object != nil) {
-				err = r.Store.Save(ctx, entry.Key, now, entry.Object)
-			}
+			err = r.revertObject(ctx, entry)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot put back %s: %w", entry.Label, err)
 		}
-		r.report(Event{Kind: Changed, Step: RollbackStep, Text: "put back " + entry.Label})
 		return nil
 	})
+}
+
+func (r *Runner) revertObject(ctx context.Context, entry undo) error {
+	view := r.View(RollbackStep)
+	if entry.Wrote == nil {
+		view.Warn(finding.Warnf("", "%s stays as it is: the earlier slipway that changed it did not record which fields", entry.Label).
+			Next("see `slipway diff` for what differs"))
+		return nil
+	}
+	now, err := view.Object(ctx, entry.Key)
+	if err != nil {
+		return err
+	}
+	reverted, whole, err := jsonfield.Revert(entry.Object, entry.Wrote.Object, now)
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(reverted, now) {
+		if err := r.Store.Save(ctx, entry.Key, now, reverted); err != nil {
+			return err
+		}
+		r.report(Event{Kind: Changed, Step: RollbackStep, Text: "put back " + entry.Label})
+	}
+	if !whole {
+		view.Warn(finding.Warnf("", "%s was changed by someone else in the meantime, and keeps their change", entry.Label))
+	}
+	return nil
 }
 
 // unwind drops each entry once it is restored, so that a rollback that is cut short can go on.

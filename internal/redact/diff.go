@@ -1,0 +1,59 @@
+package redact
+
+import (
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+	"sigs.k8s.io/yaml"
+
+	"slipway/internal/config"
+)
+
+// Diff is the unified diff of two texts without their secrets. Every diff that slipway prints is made here.
+func Diff(oldName, newName, old, next string, contextLines int) string {
+	r := New()
+	r.meetText(old)
+	r.meetText(next)
+	diff, _ := udiff.ToUnified(oldName, newName, old, udiff.Lines(old, next), contextLines) // it fails only on edits of another text
+	return r.Scrub(diff)
+}
+
+// meetText meets the secrets of a YAML document, and of those that it holds as text, as a ConfigMap does.
+func (r *Redactor) meetText(text string) {
+	var document map[string]any
+	if yaml.Unmarshal([]byte(text), &document) == nil {
+		r.meetValue("", document)
+	}
+}
+
+func (r *Redactor) meetValue(field string, value any) {
+	switch value := value.(type) {
+	case string:
+		if name, setting, isFlag := strings.Cut(value, "="); isFlag && secretFlag.MatchString(name) {
+			r.Meet(setting)
+		} else if field == "staticPodURLHeader" {
+			r.Meet(value)
+		} else if strings.Contains(value, "\n") || strings.HasPrefix(value, "{") {
+			r.meetText(value)
+		}
+	case []any:
+		for _, item := range value {
+			r.meetValue(field, item)
+		}
+	case map[string]any:
+		name, _ := value["name"].(string)
+		setting, _ := value["value"].(string)
+		switch {
+		case field == "httpHeaders", (field == "env" || field == "extraEnvs") && !harmlessVariable.MatchString(name):
+			r.Meet(setting)
+		case strings.HasSuffix(field, "Args"):
+			r.StripKubeletFlag(config.Arg{Name: name, Value: setting})
+		}
+		for key, inner := range value {
+			if field == "staticPodURLHeader" {
+				key = field
+			}
+			r.meetValue(key, inner)
+		}
+	}
+}
