@@ -105,8 +105,18 @@ func Ignored(names []string, check string) bool {
 	})
 }
 
-// From returns the findings inside an error; a plain error becomes one finding with no name.
+// From returns the findings inside an error, those of joined errors too; a plain error becomes one finding with no name.
 func From(err error) List {
+	_, holdsList := errors.AsType[List](err)
+	_, holdsOne := errors.AsType[Finding](err)
+	var joined interface{ Unwrap() []error }
+	if (holdsList || holdsOne) && errors.As(err, &joined) {
+		var all List
+		for _, inner := range joined.Unwrap() {
+			all = append(all, From(inner)...)
+		}
+		return all
+	}
 	if list, ok := errors.AsType[List](err); ok {
 		return list
 	}
