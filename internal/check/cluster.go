@@ -37,6 +37,9 @@ func (m *machine) nodeName(n *subject, name string, client *kube.Client) probe {
 			return nil
 		case ready:
 			return finding.List{finding.Errorf(check, "the cluster already has a Ready node named %s%s", name, whereabouts(node)).Next("%s", remedy)}
+		// A joining host may not read Leases. The controller manager does, and makes a silent node's state Unknown.
+		case render.Readiness(node).Status == corev1.ConditionFalse:
+			return finding.List{finding.Errorf(check, "the cluster already has a node named %s%s, which is not Ready but still reports", name, whereabouts(node)).Next("%s", remedy)}
 		}
 		return finding.List{finding.Warnf(check, "this host takes over the Node %s%s, which is not Ready, with its labels, taints and pods", name, whereabouts(node)).
 			Next("unless that is meant, %s", remedy)}

@@ -77,6 +77,7 @@ func TestJoinCluster(t *testing.T) {
 		"joined by someone":     {node: node("mine", "True"), spoil: kubeletCertificate("cp1"), want: []string{"error NodeName"}},
 		"ours by certificate":   {node: node("mine", "True"), own: started, spoil: kubeletCertificate("cp1")},
 		"ours by boot":          {node: node("mine", "True"), own: started, spoil: writing("/proc/sys/kernel/random/boot_id", "b")},
+		"alive and not Ready":   {node: node("other", "False"), want: []string{"error NodeName ... still reports"}},
 		"a dead node's name":    {node: node("other", "Unknown"), want: []string{"warning NodeName ... takes over"}},
 		"clock behind":          {join: controlPlane, spoil: clockOff(-time.Hour), want: []string{"warning ClockSkew ... behind"}},
 		"worker's clock ahead":  {spoil: clockOff(time.Hour), want: []string{"warning ClockSkew ... ahead"}},
