@@ -24,6 +24,10 @@ type MemberHealth struct {
 	// Alarms are those raised for this member, such as NOSPACE and CORRUPT.
 	Alarms []string `json:"alarms,omitempty"`
 
+	// Cluster and Revision identify the data that it serves. They are zero when it does not answer.
+	Cluster  uint64 `json:"-"`
+	Revision int64  `json:"-"`
+
 	// endpoint is where it answered; empty when it did not.
 	endpoint string
 }
@@ -79,6 +83,7 @@ func (c *Client) examine(ctx context.Context, member Member) MemberHealth {
 		result.Problem = from + ": another etcd answers there"
 	default:
 		result.endpoint, result.Version, result.DBBytes = from, status.Version, status.DbSize
+		result.Cluster, result.Revision = status.GetHeader().GetClusterId(), status.GetHeader().GetRevision()
 		result.Leader = ID(status.Leader) == member.ID
 		if status.Leader == 0 {
 			result.Problem = from + ": it has no leader"
@@ -135,6 +140,20 @@ func (h Health) quorum(without ID) bool {
 
 // HasQuorum reports whether most voting members work.
 func (h Health) HasQuorum() bool { return h.quorum(nobody) }
+
+// NeededBecauseOf names the members that are down, when for that reason the quorum would not outlast a restart of this one.
+// With all members up it is nil, since one or two cannot restart without a pause.
+func (h Health) NeededBecauseOf(id ID) (down []string) {
+	if !h.HasQuorum() || len(h.workingVoters(id)) == len(h.workingVoters(nobody)) || len(h.workingVoters(id)) > len(h.voters(nobody))/2 {
+		return nil
+	}
+	for _, member := range h.voters(nobody) {
+		if member.Problem != "" {
+			down = append(down, member.Label()+": "+member.Problem)
+		}
+	}
+	return down
+}
 
 // CanRemove says why a member must stay, or returns nil.
 func (h Health) CanRemove(id ID) error {

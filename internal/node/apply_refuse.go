@@ -11,7 +11,6 @@ import (
 
 	"slipway/internal/check"
 	"slipway/internal/config"
-	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
@@ -211,52 +210,22 @@ func (c *change) checkAddresses(v plan.View) finding.List {
 const (
 	endpointCheck = "ControlPlaneEndpoint"
 	endpointInUse = "EndpointInUse"
-
-	encryptionFlag = "encryption-provider-config"
-	issuerFlag     = "service-account-issuer"
 )
 
-// refuseFlags looks at the manifests, so that it makes no difference whether a flag came from extraArgs, a patch or a hand edit.
+// refuseFlags adds to the roll's own refusals the ranges that a flag or a patch would change.
 func (c *change) refuseFlags(v plan.View) finding.List {
-	var refused finding.List
-	for _, component := range componentsOf(c.wanted) {
-		old := readManifest(v, c.wanted.Layout, component)
-		if old == nil || v.Wrote(c.wanted.Layout.Manifest(component)) && component != layout.APIServer {
+	pods := &roll{spec: c.wanted}
+	refused := pods.losses(v)
+	for _, fixed := range []struct{ component, flag, why string }{
+		{layout.APIServer, "service-cluster-ip-range", servicesKeep}, {layout.ControllerManager, "cluster-cidr", podsKeep},
+	} {
+		old := readManifest(v, c.wanted.Layout, fixed.component)
+		if old == nil || !c.wanted.ControlPlane || v.Wrote(c.wanted.Layout.Manifest(fixed.component)) && fixed.component != layout.APIServer {
 			continue
 		}
-		if next, err := render.StaticPod(c.wanted, component); err == nil { // check.Config has reported the others
-			refused = append(refused, unsafeChanges(old, next)...)
-		}
-	}
-	return refused
-}
-
-func unsafeChanges(old, next *corev1.Pod) finding.List {
-	var refused finding.List
-	keep := func(name, unset, why string) {
-		if from, to := cmp.Or(flagOf(old, name), unset), cmp.Or(flagOf(next, name), unset); from != to {
-			refused = append(refused, refusal(next.Name+"'s --"+name, from, to, why))
-		}
-	}
-	switch next.Name {
-	case layout.Etcd:
-		if from, to := etcd.LocalOf(old).DataDir, etcd.LocalOf(next).DataDir; from != to {
-			refused = append(refused, refusal("etcd's data folder", from, to, etcdEmpty))
-		}
-	case layout.ControllerManager:
-		keep("cluster-cidr", "", podsKeep)
-	case layout.APIServer:
-		keep("service-cluster-ip-range", "", servicesKeep)
-		keep("etcd-prefix", etcd.DefaultPrefix, etcdEmpty)
-		if from := flagValues(old, encryptionFlag); from != nil && flagValues(next, encryptionFlag) == nil {
-			refused = append(refused, finding.Errorf(cannotChange, "--%s cannot be removed: whatever is stored encrypted could not be read again", encryptionFlag).
-				Next("keep it in apiServer.extraArgs; to stop encrypting, put the identity provider first in %s and rewrite the objects", from[0]))
-		}
-		for _, issuer := range flagValues(old, issuerFlag) {
-			if !slices.Contains(flagValues(next, issuerFlag), issuer) {
-				refused = append(refused, finding.Errorf(cannotChange, "the token issuer %s cannot be removed: pods that hold its tokens would be refused", issuer).
-					Next("keep it in apiServer.extraArgs as a further %s, after the new one: the first signs, and all are accepted", issuerFlag))
-			}
+		// check.Config has reported a pod that does not render.
+		if next, _, err := pods.pod(v, fixed.component); err == nil && flagOf(old, fixed.flag) != flagOf(next, fixed.flag) {
+			refused = append(refused, refusal(fixed.component+"'s --"+fixed.flag, flagOf(old, fixed.flag), flagOf(next, fixed.flag), fixed.why))
 		}
 	}
 	return refused

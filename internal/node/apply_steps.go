@@ -31,7 +31,8 @@ type applyRun struct {
 
 func (c *change) newRun(s *session) *applyRun {
 	return &applyRun{change: c, session: s, restarts: []string{}, roll: &roll{
-		session: s, previous: c.running, spec: c.wanted, settled: settledManifests(s.View(phaseControlPlane), c.wanted),
+		session: s, previous: c.running, spec: c.wanted, moving: c.readdresses() || c.addressGone,
+		settled: settledManifests(s.View(phaseControlPlane), c.wanted),
 	}}
 }
 

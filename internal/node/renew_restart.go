@@ -101,6 +101,11 @@ func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, comp
 			case !v.Owed(component) && r.reloads(ctx, v, component):
 				return nil, nil
 			}
+			if component == layout.Etcd {
+				if err := r.guardEtcd(ctx, v, spec); err != nil {
+					return nil, err
+				}
+			}
 			stopped = running
 			return []plan.Change{restartStaticPod(spec, component)}, nil
 		},
@@ -123,6 +128,17 @@ func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, comp
 			return nil
 		},
 	}
+}
+
+// guardEtcd lets a rescue through: a member that started with a CA which has since expired takes no client, so it cannot be asked.
+func (r Renewal) guardEtcd(ctx context.Context, v plan.View, spec *config.Spec) error {
+	ca, _ := pki.CertificateNamed(pki.EtcdCA)
+	if !r.ExtendCAs && v.Wrote(ca.CertPath(r.dir())) {
+		if _, err := etcdHealth(ctx, v, spec); err != nil {
+			return ctx.Err()
+		}
+	}
+	return guardEtcdStop(ctx, v, spec)
 }
 
 // startedOnNewFiles reports whether a container was made after the last file was put in place, as

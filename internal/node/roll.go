@@ -30,6 +30,8 @@ type roll struct {
 	kubeconfig string
 	// skipEtcd leaves the local etcd as it is.
 	skipEtcd bool
+	// moving is set for a lone control plane that takes another address, at which its etcd cannot be asked yet.
+	moving bool
 	// settled names components whose manifests stay, though this release of slipway would word them otherwise.
 	settled []string
 	// prepare, if set, plans what goes with a component's new manifest, such as its certificates.
@@ -37,6 +39,8 @@ type roll struct {
 
 	// lone is set once this run has stopped the API server of a cluster's only control plane.
 	lone bool
+	// etcdUnasked fails the run only once a new etcd version is kept: it may well have its data, and have changed it.
+	etcdUnasked error
 }
 
 type (
@@ -46,7 +50,8 @@ type (
 
 // steps are all under "control-plane", and follow one another.
 func (r *roll) steps(after ...string) []plan.Step {
-	var steps []plan.Step
+	steps := []plan.Step{{Name: phaseControlPlane + "/refusals", After: after, Plan: r.planRefusals}}
+	after = []string{steps[0].Name}
 	add := func(component, name string, planner componentPlan, wait componentWait) {
 		step := plan.Step{Name: controlPlanePhase(component) + "/" + name, After: after}
 		if planner != nil && slices.Contains(r.components(), component) {
@@ -67,7 +72,8 @@ func (r *roll) steps(after ...string) []plan.Step {
 	add(layout.APIServer, "release-with-etcd", nil, r.waitReleased)
 	add(layout.APIServer, "start-with-etcd", r.planSharedStart, nil)
 	add(layout.Etcd, "health", nil, r.waitHealthy)
-	add(layout.Etcd, "keep", r.planKeepEtcd, nil)
+	add(layout.Etcd, "data", nil, func(ctx context.Context, v plan.View, _ string) error { return r.checkEtcdData(ctx, v) })
+	add(layout.Etcd, "keep", r.planKeepEtcd, func(context.Context, plan.View, string) error { return r.etcdUnasked })
 	for _, component := range apiComponents() {
 		if component != layout.APIServer {
 			add(component, "prepare", r.planPrepare, nil)
@@ -197,6 +203,9 @@ func (r *roll) planStop(ctx context.Context, v plan.View, component string) ([]p
 		if err := r.checkQuorum(ctx, v); err != nil {
 			return nil, err
 		}
+		if err := r.rememberEtcdData(ctx, v); err != nil {
+			return nil, err
+		}
 		if old := readManifest(v, r.spec.Layout, component); old != nil {
 			if _, err := v.Remember(etcdTagBefore, func() (string, error) { return imageTag(old), nil }); err != nil {
 				return nil, err
@@ -267,44 +276,6 @@ func (r *roll) planKeepEtcd(_ context.Context, v plan.View, component string) ([
 		return nil, err
 	}
 	return []plan.Change{plan.Action{Name: "keep etcd at " + imageTag(pod) + " from here on, even if a later step fails", Keeps: []string{path}}}, nil
-}
-
-func etcdHealth(ctx context.Context, v plan.View, spec *config.Spec) (etcd.Health, error) {
-	client, err := etcd.ForNode(ctx, v.ReadFile, spec, nil)
-	if err != nil {
-		return nil, err
-	}
-	return client.Health(ctx)
-}
-
-// checkQuorum refuses to stop a member that the quorum hangs on because others are down.
-func (r *roll) checkQuorum(ctx context.Context, v plan.View) error {
-	health, _ := etcdHealth(ctx, v, r.previous) // an etcd that does not answer has nothing to lose
-	local, _ := etcd.ReadLocal(v.ReadFile, r.spec.Layout)
-	if local == nil || !health.HasQuorum() {
-		return nil
-	}
-	own, _ := health.Members().WithPeerURL(local.PeerURLs...)
-	var down []string
-	voters, left := 0, 0
-	for _, member := range health {
-		switch {
-		case member.Learner:
-			continue
-		case member.ID == own.ID && member.Problem != "":
-			return nil
-		case member.Problem != "":
-			down = append(down, member.Label()+": "+member.Problem)
-		case member.ID != own.ID:
-			left++
-		}
-		voters++
-	}
-	if left > voters/2 || down == nil {
-		return nil
-	}
-	return finding.Errorf("EtcdQuorum", "restarting this node's etcd now would cost the cluster its quorum").Quoting(down...).
-		Next("bring those members back, or remove them with `%s etcd remove-member`; then run the same command again", r.spec.Program)
 }
 
 func (r *roll) adminKubeconfig() string {

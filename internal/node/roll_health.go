@@ -18,7 +18,6 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/diagnose"
-	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
@@ -92,12 +91,7 @@ func (r *roll) runningVersion(ctx context.Context, v plan.View, pod *corev1.Pod)
 	switch pod.Name {
 	case layout.Etcd:
 		health, _ := etcdHealth(ctx, v, r.previous)
-		own, _ := health.Members().WithPeerURL(etcd.LocalOf(pod).PeerURLs...)
-		for _, member := range health {
-			if member.ID == own.ID {
-				return member.Version
-			}
-		}
+		return ownMember(v, r.spec.Layout, health).Version
 	case layout.APIServer:
 		if client, err := r.client(r.spec); err == nil {
 			if info, err := kube.Get[version.Info](ctx, client, "/version"); err == nil {

@@ -51,7 +51,11 @@ func (u *upgradeRun) lookAhead(ctx context.Context, v plan.View, survey check.Su
 			found = slices.Concat(found, check.UpgradeCluster(ctx, u.client, survey, next.Release), checkCorefile(ctx, v, next))
 		}
 	}
-	return append(u.checkSkew(v, survey), found.Ignoring(u.ignoring(u.IgnorePreflightErrors))...)
+	found = append(u.checkSkew(v, survey), found.Ignoring(u.ignoring(u.IgnorePreflightErrors))...)
+	if u.runs(phaseControlPlane) || u.Phase == phasePreflight {
+		found = append(found, u.roll.losses(v)...)
+	}
+	return found
 }
 
 // checkSkew lets `upgrade node` follow wherever `upgrade apply` was allowed to go, one minor at a time.

@@ -151,10 +151,15 @@ func coreDNSFile(cp *harness.Host) string {
 // awaitUpgradeOf returns once an upgrade has written a component's manifest.
 func awaitUpgradeOf(t *testing.T, upgrade *harness.Process, component string) {
 	t.Helper()
-	for !strings.Contains(upgrade.Output(), "] write /etc/kubernetes/manifests/"+component+".yaml") {
+	awaitOutput(t, upgrade, "] write /etc/kubernetes/manifests/"+component+".yaml")
+}
+
+func awaitOutput(t *testing.T, process *harness.Process, text string) {
+	t.Helper()
+	for !strings.Contains(process.Output(), text) {
 		select {
-		case <-upgrade.Done():
-			t.Fatalf("it ended before %s: %s", component, upgrade.Wait())
+		case <-process.Done():
+			t.Fatalf("it ended before %q: %s", text, process.Wait())
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
