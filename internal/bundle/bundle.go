@@ -140,7 +140,9 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	var parts []part
 	switch options.Source {
 	case Upstream:
-		parts, err = upstreamParts(options, images)
+		if images, err = upstreamImages(ctx, c, options); err == nil {
+			parts, err = upstreamParts(options, images)
+		}
 	case Packages:
 		parts, err = packagesParts(c, options, images)
 	default:

@@ -31,7 +31,7 @@ func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 		return nil, finding.Errorf("", "Kubernetes has no Linux release for the architecture %q", options.Arch).
 			Next("use one of %s", strings.Join(known, ", "))
 	}
-	releases, err := serverAt(cmp.Or(options.ReleaseMirror, os.Getenv(release.MirrorVariable), release.Server), "--release-mirror", release.MirrorVariable)
+	releases, err := releaseServer(options)
 	if err != nil {
 		return nil, err
 	}
@@ -40,14 +40,7 @@ func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 		return nil, err
 	}
 	for _, binary := range NodePrograms() {
-		address := releases.base.JoinPath("release", options.Version, "bin", "linux", options.Arch, binary)
-		parts = append(parts, binaryPart(binary, entry{
-			key:   cacheKey(binary+"-"+options.Version, address.Redacted()),
-			doing: "downloading " + address.Redacted(),
-			fill: func(ctx context.Context, dir string) error {
-				return releases.download(ctx, address, address.JoinPath("..", binary+".sha256"), filepath.Join(dir, binary))
-			},
-		}))
+		parts = append(parts, binaryPart(binary, releases.program(binary, options.Version, options.Arch)))
 	}
 	mirror := cmp.Or(options.ImageMirror, os.Getenv(imageMirrorVariable))
 	for _, image := range append(slices.Clone(images), wantedImage{component: haproxy, name: config.DefaultBalancerImage}) {
@@ -85,6 +78,22 @@ func serverAt(address, flag, variable string) (server, error) {
 			Next("give %s or %s a URL such as https://mirror.example.com/kubernetes", flag, variable)
 	}
 	return server{base, flag, variable}, nil
+}
+
+func releaseServer(options Options) (server, error) {
+	return serverAt(cmp.Or(options.ReleaseMirror, os.Getenv(release.MirrorVariable), release.Server), "--release-mirror", release.MirrorVariable)
+}
+
+// program is one of Kubernetes' released binaries for Linux.
+func (s server) program(name, version, arch string) entry {
+	address := s.base.JoinPath("release", version, "bin", "linux", arch, name)
+	return entry{
+		key:   cacheKey(name+"-"+version, address.Redacted()),
+		doing: "downloading " + address.Redacted(),
+		fill: func(ctx context.Context, dir string) error {
+			return s.download(ctx, address, address.JoinPath("..", name+".sha256"), filepath.Join(dir, name))
+		},
+	}
 }
 
 var checksumLine = regexp.MustCompile(`(?m)^([0-9a-fA-F]{64})(?:[ \t]+\*?(\S+))?[ \t\r]*$`)

@@ -28,13 +28,13 @@ func imagesFor(version string) ([]wantedImage, error) {
 	if err != nil {
 		return nil, err
 	}
-	images := imagesOf(own)
+	images := imagesOf(own, nil)
 	for _, kubeadm := range PackagedVersions() {
 		other, err := release.For(release.Keys{ControlPlane: version, Kubeadm: kubeadm})
 		if err != nil {
 			return nil, err
 		}
-		for i, image := range imagesOf(other) {
+		for i, image := range imagesOf(other, nil) {
 			if wanted := &images[i]; image.name != wanted.name && !slices.Contains(wanted.otherTags, image.name) {
 				wanted.otherTags = append(wanted.otherTags, image.name)
 			}
@@ -43,8 +43,8 @@ func imagesFor(version string) ([]wantedImage, error) {
 	return images, nil
 }
 
-func imagesOf(r release.Release) []wantedImage {
-	spec := config.Spec{Release: r, Cluster: config.ClusterConfiguration{ImageRepository: config.DefaultImageRepository}}
+func imagesOf(r release.Release, tags release.BundledTags) []wantedImage {
+	spec := config.Spec{Release: r, Facts: config.Facts{BundledTags: tags}, Cluster: config.ClusterConfiguration{ImageRepository: config.DefaultImageRepository}}
 	var images []wantedImage
 	for _, component := range []string{layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy, coreDNS, pause, layout.Etcd} {
 		images = append(images, wantedImage{component: component, name: spec.Image(component)})

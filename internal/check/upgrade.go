@@ -65,9 +65,6 @@ func Skew(servers, kubelets map[string]string, target release.Release, allowed A
 	case stability == release.Experimental && !allowed.Experimental:
 		found = append(found, allowed.forceable(finding.Errorf(VersionSkew, "%s is an unstable build", to).Next("pass --allow-experimental-upgrades")))
 	}
-	if target.Untested() {
-		found = append(found, allowed.forceable(finding.Errorf(VersionSkew, "this build knows Kubernetes %s, and not %s", release.Supported(), to).Next("use a newer build")))
-	}
 	for _, kubelet := range slices.Compact(slices.Sorted(maps.Values(kubelets))) {
 		switch with := target.WithKubelet(kubelet); {
 		case with.KubeletTooOld():
@@ -79,6 +76,14 @@ func Skew(servers, kubelets map[string]string, target release.Release, allowed A
 		}
 	}
 	return found
+}
+
+// UpgradeUnknown is Unknown for a target, where --force also goes on.
+func UpgradeUnknown(next *config.Spec, allowed Allowed) finding.List {
+	if allowed.Force {
+		return Unknown(next).Ignoring([]string{kubernetesVersionCheck})
+	}
+	return Unknown(next)
 }
 
 func having(versions map[string]string, version string) string {

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
-	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/release"
@@ -121,28 +120,6 @@ func blockingBudgets(budgets []policyv1.PodDisruptionBudget) finding.List {
 		}
 		found = append(found, f.Next(`add a replica, or loosen it: kubectl -n %s patch poddisruptionbudget %s --type=merge -p '{"spec":{"minAvailable":null,"maxUnavailable":1}}'`,
 			budget.Namespace, budget.Name))
-	}
-	return found
-}
-
-// UpgradeEtcd judges a move of etcd's members to the version in an image tag.
-func UpgradeEtcd(program string, health etcd.Health, tag string) finding.List {
-	var found finding.List
-	versions := map[string]string{}
-	for _, member := range health {
-		versions[member.Label()] = member.Version
-	}
-	for _, from := range slices.Compact(slices.Sorted(maps.Values(versions))) {
-		switch {
-		case release.MinorsBetween(from, tag) > 1:
-			found = append(found, finding.Errorf("EtcdVersion", "etcd on %s is at %s, more than one minor behind %s", having(versions, from), from, tag).
-				Next("set etcd.local.imageTag to a release of the minor between, and run `%s upgrade apply` with the present Kubernetes version", program))
-		case release.LeavesEtcd35Early(from, tag):
-			found = append(found, finding.Warnf("EtcdVersion", "etcd on %s goes from %s to %s; before %s, a member that was once removed can come back in that move",
-				having(versions, from), from, tag, release.SafeEtcd35).
-				Next("if members were ever removed: set etcd.local.imageTag to %s-0, run `%s upgrade apply` with the present Kubernetes version "+
-					"(and `upgrade node` on the other control planes), then remove the tag", release.SafeEtcd35, program))
-		}
 	}
 	return found
 }

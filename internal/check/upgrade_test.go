@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/config"
-	"slipway/internal/etcd"
 	"slipway/internal/release"
 	"slipway/internal/render"
 )
@@ -82,16 +81,6 @@ func TestBlockingBudgets(t *testing.T) {
 	}
 	expect(t, blockingBudgets([]policyv1.PodDisruptionBudget{budget("roomy", 3, 3, 2), budget("empty", 0, 0, 1), budget("tight", 2, 2, 2), budget("sick", 3, 2, 2)}),
 		"warning ... ops/tight ... kubectl -n ops patch poddisruptionbudget tight", "warning ... ops/sick ... mend the pods")
-}
-
-func TestUpgradeEtcd(t *testing.T) {
-	at := func(version string) etcd.Health {
-		return etcd.Health{{Member: etcd.Member{Name: "cp1"}, Version: version}}
-	}
-	expect(t, UpgradeEtcd("slipway", at("3.5.26"), "3.6.5-0"))
-	expect(t, UpgradeEtcd("slipway", at("3.5.21"), "3.5.24-0"))
-	expect(t, UpgradeEtcd("slipway", at("3.5.21"), "3.6.5-0"), "warning ... cp1 ... before 3.5.26")
-	expect(t, UpgradeEtcd("slipway", at("3.5.26"), "3.7.0-0"), "error ... more than one minor")
 }
 
 func TestNodesThatHoldAnUpgradeBack(t *testing.T) {

@@ -3,7 +3,6 @@ package check
 import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/release"
 )
 
 const (
@@ -22,13 +21,8 @@ func kubeletPresent(n *subject, facts config.Facts) finding.List {
 // versions applies the skew rules. kubeadm refuses a kubelet newer than the control plane on init, but lets it join.
 func versions(spec *config.Spec, newerKubelet finding.Severity) finding.List {
 	r, place := spec.Release, spec.Place(config.ClusterKind, "kubernetesVersion")
-	var found finding.List
-	switch {
-	case r.Untested():
-		found = append(found, finding.Errorf(kubernetesVersionCheck, "this build knows Kubernetes %s, and this node would run %s, set up as by kubeadm %s",
-			release.Supported(), r.Kubernetes(), r.Kubeadm()).At(place).
-			Next("use a newer build; to treat it as the newest known minor, pass --ignore-preflight-errors=%s", kubernetesVersionCheck))
-	case r.ControlPlaneNewerThanKubeadm():
+	found := Unknown(spec)
+	if r.ControlPlaneNewerThanKubeadm() && !r.Untested() {
 		found = append(found, finding.Warnf(kubernetesVersionCheck, "Kubernetes %s is newer than kubeadm %s, whose defaults are in use", r.Kubernetes(), r.Kubeadm()).
 			At(place).Next("unset %s and kubeadmVersion, so that the defaults follow the cluster's version", config.KubeadmVersionEnv))
 	}

@@ -8,7 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/bundle"
+	"slipway/internal/check"
+	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/release"
 )
 
 func (a *app) bundleCommand() *cobra.Command {
@@ -53,6 +56,9 @@ Sources:
 				place = output
 			}
 			a.describeBundle(place, made.Manifest)
+			if r, err := release.For(release.Keys{Kubeadm: made.KubernetesVersion}); err == nil {
+				a.ui.Findings(check.UnknownMinor(&config.Spec{Release: r, Facts: config.Facts{BundledTags: made.Tags()}})...)
+			}
 			return nil
 		},
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/atomicfile"
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
@@ -69,6 +70,7 @@ func (a *app) defaultsCommand(command string, kindsToPrint func() ([]string, err
 			if err != nil {
 				return err
 			}
+			a.ui.Findings(check.UnknownMinor(&config.Spec{Release: standIn})...)
 			documents := make([][]byte, len(kinds))
 			for i, kind := range kinds {
 				if documents[i], err = config.Defaults(kind, facts, standIn); err != nil {
@@ -93,14 +95,14 @@ func (a *app) offlineFacts(ctx context.Context, file *config.File) config.Facts 
 
 // checkOffline runs a check with offlineFacts. A v1beta3 file is older than the default release,
 // so where nothing names a version, what an earlier release accepts is only a warning.
-func (a *app) checkOffline(ctx context.Context, file *config.File, check func(*config.File, config.Facts) finding.List) finding.List {
+func (a *app) checkOffline(ctx context.Context, file *config.File, judge func(*config.File, config.Facts) finding.List) finding.List {
 	facts := a.offlineFacts(ctx, file)
-	findings := check(file, facts)
+	findings := judge(file, facts)
 	named := facts.KubeletVersion != "" || facts.KubeadmVersion != "" || file.Cluster != nil && file.Cluster.KubernetesVersion != ""
 	if named || !file.HasV1beta3() || findings.Err() == nil {
 		return findings
 	}
-	if facts.KubeadmVersion = release.ForV1beta3; check(file, facts).Err() != nil {
+	if facts.KubeadmVersion = release.ForV1beta3; judge(file, facts).Err() != nil {
 		return findings
 	}
 	for i, f := range findings {

@@ -9,9 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/node"
 	"slipway/internal/release"
 )
@@ -27,7 +29,7 @@ func (f *imageFlags) declare(cmd *cobra.Command) {
 	flags.StringVar(&f.gates, "feature-gates", "", "kubeadm's own feature gates, as NAME=true,NAME=false")
 }
 
-// imageSpec needs no fact of this host but its kubelet's version, so it works on any machine.
+// imageSpec needs no fact of this host but its kubelet's version and its bundles' tags, so it works on any machine.
 func (a *app) imageSpec(ctx context.Context, f *imageFlags) (*config.Spec, error) {
 	file, err := a.loadConfig(f.config)
 	if err != nil {
@@ -56,10 +58,13 @@ func (a *app) imageSpec(ctx context.Context, f *imageFlags) (*config.Spec, error
 			return nil, err
 		}
 	}
-	spec, findings := file.InitSpec(a.offlineFacts(ctx, file))
-	if spec != nil && spec.Release.Untested() {
-		findings = append(findings, finding.Warnf(config.Invalid, "the etcd, CoreDNS and pause tags are known only for %s, and these are the last of them", release.Supported()).
-			Next("use a newer %s, or set the tags in the config", a.name))
+	facts := a.offlineFacts(ctx, file)
+	if facts.BundledTags, err = host.ReadBundledTags(facts.Layout.BundledTags()); err != nil {
+		return nil, err
+	}
+	spec, findings := file.InitSpec(facts)
+	if spec != nil {
+		findings = append(findings, check.Unknown(spec).Ignoring([]string{"all"})...)
 	}
 	return spec, a.judge(findings)
 }

@@ -13,7 +13,6 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/node"
 	"slipway/internal/patch"
-	"slipway/internal/release"
 )
 
 func (a *app) validateCommand() *cobra.Command {
@@ -89,11 +88,7 @@ func componentFindings(file *config.File, facts config.Facts) finding.List {
 	if spec, _ := file.InitSpec(facts); spec != nil && forInit(file) {
 		all = append(all, check.Config(spec)...)
 		facts.KubeletVersion = spec.Release.Kubelet()
-		if spec.Release.Untested() {
-			all = append(all, finding.Warnf(config.Invalid, "Kubernetes %s is newer than the releases that %s knows (%s), so preflight will refuse it unless told not to",
-				spec.Release.Minor(), facts.Program, release.Supported()).
-				At(file.Place(config.ClusterKind, "kubernetesVersion")).Next("use a newer %s", facts.Program))
-		}
+		all = append(all, check.UnknownMinor(spec)...)
 	}
 	if file.Join == nil {
 		return all

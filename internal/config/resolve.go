@@ -219,6 +219,11 @@ func (s *Spec) findRelease(r report) (release.Release, bool) {
 		return release.Release{}, false
 	}
 	found, err := release.For(keys)
+	if err == nil && keys.Etcd == "" { // a bundle's etcd may be of another minor, with other flags
+		tags, _ := found.Tags(s.Facts.BundledTags)
+		keys.Etcd = tags.Etcd
+		found, err = release.For(keys)
+	}
 	switch {
 	case err != nil && keys.ControlPlane == "":
 		r.fail(path, "is not set, and the kubelet's "+err.Error(), "install a newer kubelet, or set the version")

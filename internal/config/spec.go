@@ -34,7 +34,9 @@ type Facts struct {
 	// KubeletVersion is empty when there is no kubelet.
 	KubeletVersion string
 	// KubeadmVersion is the value of KubeadmVersionEnv.
-	KubeadmVersion           string
+	KubeadmVersion string
+	// BundledTags are those of the bundles that were installed here.
+	BundledTags              release.BundledTags
 	DefaultIPv4, DefaultIPv6 netip.Addr
 	SystemdResolved          bool
 	ProxyEnv                 []corev1.EnvVar
@@ -155,24 +157,28 @@ func (s *Spec) serviceIP(index int) netip.Addr {
 	return addr
 }
 
+// Tags are the default ones on this node. assumed says that they are an earlier release's.
+func (s *Spec) Tags() (tags release.Tags, assumed bool) { return s.Release.Tags(s.Facts.BundledTags) }
+
 // Image is the full name of a static pod's image, or of KubeProxyImage, CoreDNSImage or PauseImage.
 func (s *Spec) Image(component string) string {
 	repository, tag := s.Cluster.ImageRepository, strings.ReplaceAll(s.Release.Kubernetes(), "+", "_")
+	tags, _ := s.Tags()
 	var override ImageMeta
 	switch component {
 	case layout.Etcd:
-		tag = s.Release.EtcdTag()
+		tag = tags.Etcd
 		if local := s.Cluster.Etcd.Local; local != nil {
 			override = local.ImageMeta
 		}
 	case CoreDNSImage:
-		tag, override = s.Release.CoreDNSTag(), s.Cluster.DNS.ImageMeta
+		tag, override = tags.CoreDNS, s.Cluster.DNS.ImageMeta
 		// Only the default registry keeps CoreDNS in a folder of its own.
 		if cmp.Or(override.ImageRepository, repository) == DefaultImageRepository {
 			component = "coredns/coredns"
 		}
 	case PauseImage:
-		tag = s.Release.PauseTag()
+		tag = tags.Pause
 	}
 	return cmp.Or(override.ImageRepository, repository) + "/" + component + ":" + cmp.Or(override.ImageTag, tag)
 }

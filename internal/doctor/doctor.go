@@ -127,6 +127,7 @@ func (n Node) examinations() []examination {
 		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config})
 	}
 	return append(all,
+		examination{"version", func(context.Context) (finding.List, error) { return n.version(time.Now()), nil }},
 		examination{"API", func(context.Context) (finding.List, error) { return n.Known, nil }},
 		examination{"node", n.registration}, examination{"leases", n.leases}, examination{"workloads", n.workloads})
 }
@@ -164,6 +165,10 @@ func (n Node) host(ctx context.Context) (finding.List, error) {
 	return found, nil
 }
 
+func (n Node) version(now time.Time) finding.List {
+	return append(check.EndOfLife(n.Spec.Release, now), check.UnknownMinor(n.Spec)...)
+}
+
 // config is about what the next join or upgrade would make of the stored config, so it only warns.
 func (n Node) config(context.Context) (finding.List, error) {
 	if n.SpecFromDisk {
@@ -189,5 +194,9 @@ func (n Node) etcdCluster(ctx context.Context) (finding.List, error) {
 	if err != nil {
 		return finding.List{etcd.Unreachable(err)}, nil
 	}
-	return health.Findings(n.Spec.Program), nil
+	found := health.Findings(n.Spec.Program)
+	if !n.SpecFromDisk { // only the stored config says whether a tag holds etcd back
+		found = append(found, check.EtcdLeftBehind(n.Spec, health)...)
+	}
+	return found, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"slipway/internal/check"
 	"slipway/internal/config"
@@ -51,7 +52,7 @@ func Examine(ctx context.Context, file *config.File, options Options) (Examinati
 		if h.unreachable != nil {
 			return
 		}
-		own, err := document[doctor.Result](ctx, h, "doctor", "--ignore="+strings.Join(r.Ignored, ","))
+		own, err := document[doctor.Result](ctx, h, "doctor", "--ignore="+strings.Join(append([]string{check.EndOfLifeCheck}, r.Ignored...), ","))
 		if err != nil {
 			ofHosts[i] = finding.List{finding.Errorf(hostFinding, "it cannot be examined").Quoting(err.Error()).At(h.place).
 				Next("if it is not a node yet, `slipway apply -f %s` makes it one", file.Name)}
@@ -76,7 +77,8 @@ func (r *run) examineList(ctx context.Context) finding.List {
 	if r.running() == "" {
 		return nil
 	}
-	found := check.PlacementOn(r.cluster.nodes, r.manifests)
+	// The end of life is the cluster's, so the hosts were told to leave it out.
+	found := append(check.EndOfLife(r.cluster.spec.Release, time.Now()), check.PlacementOn(r.cluster.nodes, r.manifests)...)
 	if !slices.ContainsFunc(r.present(), func(h *host) bool { return h.unreachable != nil }) {
 		found = slices.Concat(r.refuseHosts(), r.refuseNodes(), found)
 	}

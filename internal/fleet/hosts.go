@@ -81,7 +81,7 @@ func (r *run) request(h *host, kind task.Kind) task.Request {
 	request := task.Request{
 		Version: task.Version, Kind: kind, Ignored: r.Ignored, Operator: r.Operator, Edits: r.Edits,
 		FileName: r.file.Name, FileText: r.file.Text(), Host: h.FleetHost,
-		Cluster: r.goal.cluster, Settings: r.goal.settings, Kubernetes: r.goal.version,
+		Cluster: r.goal.cluster, Settings: r.goal.settings, Kubernetes: r.goal.version, BundledTags: h.bundled.tags,
 	}
 	if r.cluster != nil {
 		request.Stored = r.cluster.stored

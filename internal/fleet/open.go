@@ -35,7 +35,7 @@ func newRun(file *config.File, options Options) (*run, error) {
 			bundles[h.Bundle], provisioners[h.Bundle] = loaded, provision.New(loaded)
 		}
 		if h.provisioner = provisioners[h.Bundle]; h.Bundle != "" {
-			h.bundled = bundled{version: bundles[h.Bundle].KubernetesVersion, balancerImage: bundles[h.Bundle].BalancerImage(), place: bundlePlace(file, i)}
+			h.bundled = bundled{version: bundles[h.Bundle].KubernetesVersion, balancerImage: bundles[h.Bundle].BalancerImage(), place: bundlePlace(file, i), tags: bundles[h.Bundle].Tags()}
 		}
 		r.hosts = append(r.hosts, h)
 	}

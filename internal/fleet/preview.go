@@ -42,6 +42,10 @@ func (r *run) preview(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
+	} else if len(upgrades) > 0 {
+		if err := r.judge(r.checkEtcdMove(upgrades[0]).Ignoring(r.Ignored)); err != nil {
+			return err
+		}
 	}
 	return r.previewManifests(ctx)
 }

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/fleet/task"
 	"slipway/internal/kube"
 	"slipway/internal/provision"
+	"slipway/internal/release"
 	"slipway/internal/remote"
 	"slipway/internal/render"
 )
@@ -52,7 +53,10 @@ type host struct {
 }
 
 // bundled is what a host's bundle holds. It is zero without one.
-type bundled struct{ version, balancerImage, place string }
+type bundled struct {
+	version, balancerImage, place string
+	tags                          release.BundledTags
+}
 
 // cluster is the fleet's, as its lead sees it.
 type cluster struct {

@@ -105,6 +105,7 @@ func (i *installer) steps() []plan.Step {
 		}
 	}
 	return append(steps,
+		plan.Step{Name: Images + "/tags", Plan: i.planTags},
 		plan.Step{Name: Kubelet + "/tools", Plan: i.planTools},
 		plan.Step{Name: Kubelet + "/service", After: []string{Runtime}, Plan: i.planKubelet})
 }

@@ -79,3 +79,6 @@ func (l Layout) KubeletClientCert() string { return l.KubeletDir() + "/pki/kubel
 
 // StateDir holds what slipway remembers about this node. kubeadm never reads it.
 func (l Layout) StateDir() string { return l.Path("/var/lib/slipway") }
+
+// BundledTags is where install records the image tags of bundles. A reset leaves it, as it leaves the images.
+func (l Layout) BundledTags() string { return l.StateDir() + "/image-tags.json" }

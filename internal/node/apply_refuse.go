@@ -28,7 +28,7 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	if refused := slices.Concat(c.refuseSettings(), c.refuseVersions(v), c.refuseMove(ctx, v)); len(refused) > 0 {
 		return refused
 	}
-	if err := v.Judge(slices.Concat(check.Config(c.wanted), c.checkAddresses(v)).Ignoring(c.Ignored)); err != nil {
+	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkAddresses(v)).Ignoring(c.Ignored)); err != nil {
 		return err
 	}
 	var err error
@@ -252,6 +252,11 @@ func (c *change) warnOfLimits(v plan.View) {
 	warn(c.readdresses() && !c.addressGone && !next.ExternalEtcd(), "-",
 		"this host keeps its old address "+old.Endpoint.AdvertiseAddress+", and etcd's peers refuse connections that come from there",
 		"before another control plane joins, remove that address, or make "+next.Endpoint.AdvertiseAddress+" the source of the route to it")
+	if running := readManifest(v, next.Layout, layout.Etcd); running != nil && old.Image(layout.Etcd) != next.Image(layout.Etcd) {
+		for _, stays := range check.EtcdStays(next, next.Node.Name, imageTag(running)) {
+			v.Warn(stays)
+		}
+	}
 	_, encrypted := config.ArgValue(old.Cluster.APIServer.ExtraArgs, encryptionFlag)
 	_, encrypts := config.ArgValue(next.Cluster.APIServer.ExtraArgs, encryptionFlag)
 	warn(!encrypted && encrypts && slices.ContainsFunc(c.otherNodes(), render.IsControlPlane), "apiServer.extraArgs["+encryptionFlag+"]",

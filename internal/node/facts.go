@@ -46,6 +46,9 @@ func Facts(ctx context.Context, need Need, criSocket, patchesDir string) (config
 	if facts.Hostname, err = host.Hostname(); err != nil {
 		return facts, err
 	}
+	if facts.BundledTags, err = host.ReadBundledTags(facts.Layout.BundledTags()); err != nil {
+		return facts, err
+	}
 	facts.CRISocket = cri.DefaultSocket(facts.Layout)
 	if need.Runtime && criSocket == "" {
 		if facts.CRISocket, err = cri.Detect(facts.Layout); err != nil {

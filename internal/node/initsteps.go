@@ -46,7 +46,7 @@ func (i *initRun) connectAs(kubeconfig string) (*kube.Client, error) {
 }
 
 func (i *initRun) planPreflight(ctx context.Context, v plan.View) ([]plan.Change, error) {
-	findings := slices.Concat(check.Config(i.spec), check.Init(ctx, i.spec, v)).Ignoring(i.ignoring(i.spec.Node.IgnorePreflightErrors))
+	findings := slices.Concat(check.Config(i.spec), check.Init(ctx, i.spec, v), check.EndOfLife(i.spec.Release, time.Now())).Ignoring(i.ignoring(i.spec.Node.IgnorePreflightErrors))
 	if i.built != nil && findings.Err() != nil {
 		return nil, i.refuseDifferent()
 	}

@@ -40,6 +40,9 @@ type UpgradeOptions struct {
 	ImagePullSerial                       *bool
 	Timeouts                              config.Timeouts
 
+	// ComingTags are those of the target's bundle, which a run that only looks ahead does not find installed yet.
+	ComingTags release.BundledTags
+
 	// Resolved, if set, is shown the target's config before anything is checked.
 	Resolved func(config.ClusterConfiguration)
 	// Confirm, if set, is asked once the checks have passed.
@@ -240,6 +243,9 @@ func (u *upgradeRun) aim(ctx context.Context, version string) (err error) {
 		return err
 	}
 	stored.Cluster = string(text)
+	if u.ComingTags != nil {
+		local.Facts.BundledTags = u.ComingTags
+	}
 	if u.PatchesDir != "" {
 		if local.Facts.Patches, err = ReadPatches(u.PatchesDir); err != nil {
 			return err

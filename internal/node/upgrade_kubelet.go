@@ -79,7 +79,7 @@ func migrateKubeletFlags(spec *config.Spec, text string, socketMoved bool) strin
 		remove(pause)
 	} else if _, chosen := config.ArgValue(spec.Node.KubeletExtraArgs, pause); !chosen {
 		image := spec.Image(config.PauseImage)
-		repository := strings.TrimSuffix(image, spec.Release.PauseTag())
+		repository := strings.TrimSuffix(image, release.TagOf(image))
 		text = flag(pause, regexp.QuoteMeta(repository)+anyValue).ReplaceAllString(text, "${1}--"+pause+"="+image+"${2}")
 	}
 	return text

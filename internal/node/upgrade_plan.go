@@ -29,7 +29,7 @@ type UpgradePlan struct {
 	Restarts       string             `json:"-"`
 	Upgrades       []AvailableUpgrade `json:"availableUpgrades,omitempty"`
 	ConfigVersions []ConfigVersion    `json:"configVersions,omitempty"`
-	// Findings are about the last of the upgrades.
+	// Findings are about the cluster's end of life, and about the last of the upgrades.
 	Findings finding.List `json:"findings,omitempty"`
 }
 
@@ -90,6 +90,7 @@ func PlanUpgrade(ctx context.Context, options UpgradeOptions) (UpgradePlan, erro
 		}
 		result.Upgrades = append(result.Upgrades, target)
 	}
+	result.Findings = check.EndOfLife(u.current.Release, time.Now())
 	if u.roll == nil {
 		return result, nil
 	}
@@ -97,7 +98,7 @@ func PlanUpgrade(ctx context.Context, options UpgradeOptions) (UpgradePlan, erro
 	if err != nil {
 		return result, err
 	}
-	result.Findings = append(u.lookAhead(ctx, v, survey), weighEdits(edits, u.Program, u.DiscardEdits)...)
+	result.Findings = slices.Concat(result.Findings, u.lookAhead(ctx, v, survey), weighEdits(edits, u.Program, u.DiscardEdits))
 	restarts, err := u.roll.restarts(v)
 	if len(restarts) > 0 {
 		result.Restarts = u.describeRestarts(ctx, v, restarts)
@@ -201,6 +202,9 @@ func DiffUpgrade(ctx context.Context, options UpgradeOptions, contextLines int) 
 	}
 	if err := u.aim(ctx, u.Version); err != nil {
 		return "", err
+	}
+	for _, unknown := range check.UpgradeUnknown(u.roll.spec, check.Allowed{Force: true}) {
+		v.Warn(unknown)
 	}
 	var all string
 	for _, component := range u.roll.components() {

@@ -44,7 +44,9 @@ func (u *upgradeRun) planChecks(ctx context.Context, v plan.View) ([]plan.Change
 // expected to be healthy, and the cluster may not answer.
 func (u *upgradeRun) lookAhead(ctx context.Context, v plan.View, survey check.Survey) finding.List {
 	next := u.roll.spec
-	found := slices.Concat(patch.Check(next.Facts.Patches), check.UpgradeConfig(next), check.UpgradeHost(ctx, next))
+	// `upgrade node` follows wherever `upgrade apply` was allowed to go.
+	unknown := check.UpgradeUnknown(next, check.Allowed{Force: u.Allowed.Force || !u.First})
+	found := slices.Concat(unknown, patch.Check(next.Facts.Patches), check.UpgradeConfig(next), check.UpgradeHost(ctx, next))
 	if next.ControlPlane && !u.midway {
 		found = slices.Concat(found, u.checkComponents(ctx, v), u.checkEtcd(ctx, v))
 		if u.First {
@@ -94,12 +96,17 @@ func (u *upgradeRun) checkEtcd(ctx context.Context, v plan.View) finding.List {
 		return nil
 	}
 	health, err := etcdHealth(ctx, v, u.current)
-	if err != nil {
-		return finding.List{etcd.Unreachable(err)}
-	}
 	found := health.Findings(u.Program)
-	if pod, _, err := u.roll.pod(v, layout.Etcd); err == nil { // the roll reports a patch that does not apply
-		found = append(found, check.UpgradeEtcd(u.Program, health, imageTag(pod))...)
+	if err != nil {
+		found = finding.List{etcd.Unreachable(err)}
+	}
+	old := readManifest(v, u.current.Layout, layout.Etcd)
+	if pod, _, err := u.roll.pod(v, layout.Etcd); err == nil && old != nil { // others report a patch that does not apply, and a missing manifest
+		ofMove := check.UpgradeEtcd(u.roll.spec, health, imageTag(old), imageTag(pod))
+		if !u.First { // the warnings are of what to do before the first control plane moves
+			ofMove = ofMove.With(finding.Error)
+		}
+		found = append(found, ofMove...)
 	}
 	return found
 }

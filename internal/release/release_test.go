@@ -84,3 +84,30 @@ func TestTheNextMinorIsAssumedAtItsNewestKnownPatch(t *testing.T) {
 		t.Errorf("the default is %s, and the newest known release %s", Reference, newest)
 	}
 }
+
+func TestEveryMinorHasAnEndOfLife(t *testing.T) {
+	for minor := uint(oldestMinor); minor <= newestMinor; minor++ {
+		if !lastDay(minor).After(lastDay(minor - 1)) {
+			t.Errorf("1.%d ends on %s", minor, lastDay(minor))
+		}
+	}
+}
+
+func TestABundlesTagsServeItsOwnRelease(t *testing.T) {
+	own := Tags{"3.7.9-0", "v1.15.0", "3.11"}
+	bundled := BundledTags{"v1.37.99": own}
+	for keys, want := range map[Keys]struct {
+		tags    Tags
+		assumed bool
+	}{
+		{ControlPlane: "1.37.99"}:                    {own, false},
+		{ControlPlane: "1.36.3", Kubeadm: "1.37.99"}: {Tags{"3.6.8-0", "v1.15.0", "3.11"}, false},
+		{ControlPlane: "1.34.3"}:                     {Tags{"3.6.5-0", "v1.12.1", "3.10.1"}, false},
+		{ControlPlane: "1.34.99"}:                    {Tags{"3.6.5-0", "v1.12.1", "3.10.1"}, true},
+		{ControlPlane: "1.38.0"}:                     {Tags{"3.7.0-0", "v1.14.6", "3.10.2"}, true},
+	} {
+		if tags, assumed := resolved(t, keys).Tags(bundled); tags != want.tags || assumed != want.assumed {
+			t.Errorf("%+v: got %s and %t, want %+v", keys, tags, assumed, want)
+		}
+	}
+}

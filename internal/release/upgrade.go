@@ -78,14 +78,14 @@ func (r Release) Removes(removedIn string) bool {
 	return known && order <= 0
 }
 
-// SafeEtcd35 is the first etcd 3.5 that clears the stale members which 3.6 would bring back to life.
-const SafeEtcd35 = "3.5.26"
-
-// LeavesEtcd35Early reports a move from an etcd below SafeEtcd35 to 3.6 or later.
-func LeavesEtcd35Early(from, to string) bool {
-	before, knownFrom := Compare(from, SafeEtcd35)
-	after, knownTo := Compare(to, "3.6")
-	return knownFrom && knownTo && before < 0 && after >= 0
+// EtcdFirst is the release that etcd's upgrade guide asks for on the way between two versions or tags, or "" when there is none to pass through.
+func EtcdFirst(from, to string) string {
+	for _, first := range []string{"3.5.32", "3.6.11"} {
+		if order, _ := Compare(from, first); order < 0 && MinorsBetween(from, first) == 0 && MinorsBetween(from, to) > 0 {
+			return first
+		}
+	}
+	return ""
 }
 
 // NextMinor is the label of the minor after the control plane's, and the release of it to assume without a lookup.

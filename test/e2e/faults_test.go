@@ -142,7 +142,7 @@ func TestFaultsOfInit(t *testing.T) {
 func faultDoctor(t *testing.T, h *harness.Host, status int, names ...string) {
 	t.Helper()
 	for deadline := time.Now().Add(faultTimeout); ; time.Sleep(time.Second) {
-		run := h.Try("slipway", "doctor", "-o", "json", "--ignore", "SystemVerification") // the machine may have cgroup v1
+		run := h.Try("slipway", "doctor", "-o", "json", "--ignore", "SystemVerification,EndOfLife") // the machine may have cgroup v1, and any date
 		var result doctor.Result
 		if err := json.Unmarshal([]byte(run.Stdout), &result); err != nil {
 			t.Fatalf("%v: %s", err, run)

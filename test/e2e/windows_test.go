@@ -191,7 +191,9 @@ func (w windowsNode) upgrade(cp *harness.Host, sharedConfig string) {
 	wantContains(w.t, w.read("var/lib/kubelet/config.yaml"), "maxPods: 77", "cgroupsPerQOS: false", "C:/etc/kubernetes/pki/ca.crt")
 	w.Run("net", "stop", "kubelet")
 	w.Run("sc", "start", "kubelet")
-	harness.Eventually(w.t, 20*time.Second, func() error { return w.Try("slipway.exe", "doctor", "--ignore", "SystemVerification,Lease").Err() })
+	harness.Eventually(w.t, 20*time.Second, func() error {
+		return w.Try("slipway.exe", "doctor", "--ignore", "SystemVerification,Lease,EndOfLife").Err()
+	})
 }
 
 func (w windowsNode) reset() {

@@ -38,14 +38,14 @@ func (r Request) preflight(ctx context.Context, options node.Options) error {
 		return err
 	}
 	if r.Host.Bundle != "" {
-		facts.KubeletVersion = r.Kubernetes
+		facts.KubeletVersion, facts.BundledTags = r.Kubernetes, r.BundledTags
 	}
 	spec, found := file.InitSpec(facts)
 	if found = node.NeedAddress(found); spec == nil {
 		return found
 	}
 	if spec.ControlPlane = r.Host.ControlPlane(); r.First {
-		found = slices.Concat(found, check.Config(spec), check.Init(ctx, spec, nil))
+		found = slices.Concat(found, check.Config(spec), check.Init(ctx, spec, nil), check.EndOfLife(spec.Release, time.Now()))
 	} else {
 		found = slices.Concat(found.With(finding.Error), check.Config(spec), check.AheadOfJoin(ctx, spec))
 	}

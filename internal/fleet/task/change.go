@@ -47,7 +47,7 @@ func (r Request) upgrade(ctx context.Context, options node.Options) error {
 		options.Phase = "preflight"
 	}
 	_, err := node.Upgrade(ctx, node.UpgradeOptions{
-		Options: options, Version: r.Kubernetes, First: r.First,
+		Options: options, Version: r.Kubernetes, First: r.First, ComingTags: r.BundledTags,
 		Etcd: on(chosen.EtcdUpgrade, true), RenewCertificates: on(chosen.CertificateRenewal, true), DiscardEdits: r.Edits == node.DiscardEdits,
 		Allowed: check.Allowed{
 			Force: on(chosen.ForceUpgrade, false), Candidates: on(chosen.AllowRCUpgrades, false), Experimental: on(chosen.AllowExperimentalUpgrades, false),

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/node"
+	"slipway/internal/release"
 )
 
 // Command is the hidden command that serves a Request.
@@ -57,6 +58,8 @@ type Request struct {
 
 	// Kubernetes is the version that the fleet is to run.
 	Kubernetes string `json:"kubernetes"`
+	// BundledTags are those of the host's bundle, which is not installed yet when the plan is made.
+	BundledTags release.BundledTags `json:"bundledTags,omitempty"`
 	// First marks the host that founds the cluster, or that leads its upgrade.
 	First          bool             `json:"first"`
 	Edits          node.EditPolicy  `json:"edits"`
