@@ -4,7 +4,7 @@ APT_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev iproute2 mm
 LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.48.0
 # The tests make any bundle that they lack. These are made ahead, side by side.
-TEST_VERSIONS := 1.37.2 1.36.3 1.34.3 1.33.4 1.32.3 1.31.4
+TEST_VERSIONS := 1.37.2 1.34.3 1.33.4 1.32.3 1.31.4
 BENCH_VERSIONS := 1.34.3 1.33.4
 NEWEST := $(firstword $(TEST_VERSIONS))
 NEWEST_PREBUILT := 1.34.3

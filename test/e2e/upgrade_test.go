@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,7 +11,19 @@ import (
 	"slipway/test/harness"
 )
 
-const upgradeFrom, upgradeTo = "1.36.3", "1.37.2"
+// releaseFacts are what the kubeadm of a release gives a cluster.
+type releaseFacts struct{ etcd, coreDNS, kubeletClient string }
+
+func factsOf(version string) releaseFacts {
+	const alone, inGroup = "CN = kube-apiserver-kubelet-client", "O = kubeadm:cluster-admins, CN = kube-apiserver-kubelet-client"
+	return map[string]releaseFacts{
+		"1.33.4": {"3.5.21-0", "v1.12.0", inGroup},
+		"1.34.3": {"3.6.5-0", "v1.12.1", inGroup},
+		"1.35.4": {"3.6.6-0", "v1.13.1", inGroup},
+		"1.36.3": {"3.6.8-0", "v1.14.2", alone},
+		"1.37.2": {"3.7.0-0", "v1.14.6", alone},
+	}[version]
+}
 
 func hostsToUpgrade(lab *harness.Lab, names ...string) []*harness.Host {
 	return lab.Hosts(names, harness.Version(upgradeFrom), harness.AlsoVersions(upgradeTo))
@@ -73,12 +84,12 @@ func testLookingAhead(t *testing.T, cp, worker *harness.Host) {
 	wantContains(t, cp.Try("slipway", "doctor").Stdout, "[Placement]", patch)
 
 	before := upgradedFiles(cp)
-	wantStatus(t, cp.Try("slipway", "upgrade", "diff", upgradeTo), 0, "+    image: registry.k8s.io/kube-apiserver:v"+upgradeTo, "-    image: registry.k8s.io/etcd:3.6")
+	wantStatus(t, cp.Try("slipway", "upgrade", "diff", upgradeTo), 0, "+    image: registry.k8s.io/kube-apiserver:v"+upgradeTo, "-    image: registry.k8s.io/etcd:"+factsOf(upgradeFrom).etcd)
 	wantStatus(t, cp.Try("slipway", "upgrade", "apply", upgradeTo, "--dry-run"), 0, "would write /etc/kubernetes/manifests/etcd.yaml", "kube-proxy:v"+upgradeTo)
 	wantStatus(t, cp.Try("slipway", "upgrade", "apply", "1.38.0", "--yes", "--force"), 1, "more than one minor", "[VersionSkew]")
 	wantStatus(t, cp.StartWithInput("n\n", "slipway", "upgrade", "apply", upgradeTo).Wait(), 1, "these will restart", "nothing was changed")
 	wantStatus(t, worker.Try("slipway", "upgrade", "apply", upgradeTo, "--yes"), 1, "not a control plane")
-	wantStatus(t, cp.Try("slipway", "upgrade", "plan", upgradeTo, "-o", "json"), 0, `"kind": "UpgradePlan"`, `"newVersion": "3.7.0-0"`)
+	wantStatus(t, cp.Try("slipway", "upgrade", "plan", upgradeTo, "-o", "json"), 0, `"kind": "UpgradePlan"`, `"newVersion": "`+factsOf(upgradeTo).etcd)
 	if upgradedFiles(cp) != before {
 		t.Error("looking ahead changed a file")
 	}
@@ -132,16 +143,14 @@ func testKilledUpgrade(t *testing.T, cp, _ *harness.Host) {
 	if cp.ReadFile("/etc/kubernetes/pki/apiserver.crt") == certificate {
 		t.Error("the API server's certificate was not renewed")
 	}
-	// Reading a pod's log takes the API server's client certificate for kubelets.
-	wantContains(t, cp.Shell("openssl x509 -noout -subject -in /etc/kubernetes/pki/apiserver-kubelet-client.crt"), "subject=CN = kube-apiserver-kubelet-client\n")
-	harness.Eventually(t, time.Minute, func() error { return cp.TryKubectl("-n", "kube-system", "logs", "--tail=1", "etcd-cp1").Err() })
+	wantKubeletClientOf(t, cp, upgradeTo)
 	if cp.Run("pidof", "etcd") != etcd {
 		t.Error("etcd restarted a second time")
 	}
 	if kept := coreDNSFile(cp); kept != corefile || !strings.Contains(kept, "# ours") {
 		t.Errorf("the Corefile became:\n%s", kept)
 	}
-	wantKubectl(t, cp, "1 registry.k8s.io/coredns/coredns:v1.14.6", "-n", "kube-system", "get", "deployment", "coredns", "-o", "jsonpath={.spec.replicas} {..image}")
+	wantKubectl(t, cp, "1 registry.k8s.io/coredns/coredns:"+factsOf(upgradeTo).coreDNS, "-n", "kube-system", "get", "deployment", "coredns", "-o", "jsonpath={.spec.replicas} {..image}")
 }
 
 func coreDNSFile(cp *harness.Host) string {
@@ -201,9 +210,7 @@ func testUpgradePhases(t *testing.T, cp, _ *harness.Host) {
 	cp.Kubectl("delete", "clusterrolebinding", "kubeadm:kubelet-bootstrap")
 	cp.Kubectl("-n", "kube-system", "set", "image", "daemonset/kube-proxy", "kube-proxy=registry.k8s.io/kube-proxy:v"+upgradeFrom)
 	cp.Run("slipway", "upgrade", "apply", "phase", "bootstrap-token")
-	cp.WriteFile("/root/proxy/kubeproxydaemonset.yaml", "metadata: {labels: {patched: here}}")
-	cp.Run("slipway", "upgrade", "node", "phase", "addon", "kube-proxy", "--patches", "/root/proxy")
-	wantKubectl(t, cp, "daemonset.apps/kube-proxy", "-n", "kube-system", "get", "daemonsets", "-l", "patched=here", "-o", "name")
+	cp.Run("slipway", "upgrade", "node", "phase", "addon", "kube-proxy")
 	cp.Kubectl("get", "clusterrolebinding", "kubeadm:kubelet-bootstrap")
 	wantAddonsAt(t, cp, upgradeTo)
 
@@ -229,8 +236,14 @@ func wantKubeadmAgrees(t *testing.T, cp *harness.Host, version string) {
 
 func wantEtcdOf(t *testing.T, cp *harness.Host, kubernetes string) {
 	t.Helper()
-	minors := map[string]string{"1.34.3": "3.6.", "1.35.4": "3.6.", "1.36.3": "3.6.", "1.37.2": "3.7."}
-	wantProgram(t, cp, "etcd", "etcd Version: "+cmp.Or(minors[kubernetes], "unknown"))
+	wantProgram(t, cp, "etcd", "etcd Version: "+factsOf(kubernetes).etcd[:len("3.6.")])
+}
+
+// wantKubeletClientOf checks the certificate with which the API server calls kubelets, as it does for a pod's log.
+func wantKubeletClientOf(t *testing.T, cp *harness.Host, kubernetes string) {
+	t.Helper()
+	wantContains(t, cp.Shell("openssl x509 -noout -subject -in /etc/kubernetes/pki/apiserver-kubelet-client.crt"), "subject="+factsOf(kubernetes).kubeletClient+"\n")
+	harness.Eventually(t, time.Minute, func() error { return cp.TryKubectl("-n", "kube-system", "logs", "--tail=1", "etcd-"+cp.Name).Err() })
 }
 
 func wantControlPlaneAt(t *testing.T, cp *harness.Host, version string) {

@@ -23,17 +23,17 @@ func hostsForMinors(lab *harness.Lab, versions []string, names ...string) []*har
 
 // The tools take turns, so that on each minor each upgrades what the other wrote.
 func TestToolsTakeTurnsThroughEachMinor(t *testing.T) {
-	for _, from := range []string{"1.33.4", "1.34.3"} {
-		t.Run("slipway builds "+from, func(t *testing.T) {
-			lab, versions := harness.New(t), minorsFrom(from)
+	for _, tools := range [][2]string{{"kubeadm", "slipway"}, {"slipway", "kubeadm"}} {
+		t.Run(tools[0]+" builds", func(t *testing.T) {
+			lab, versions := harness.New(t), minorsFrom("1.34.3")
 			hosts := hostsForMinors(lab, versions, "cp1", "w1")
 			cp, worker := hosts[0], hosts[1]
-			initCluster(cp, "slipway", "")
-			worker.Run(joinArgs(cp, "slipway", "slipway")...)
+			initCluster(cp, tools[0], "")
+			worker.Run(joinArgs(cp, tools[0], tools[0])...)
 			wantWorkingCluster(t, lab, cp, worker)
 			writer := startSteadyWriter(t, lab, cp)
 			for i, version := range versions[1:] {
-				if i%2 == 0 {
+				if tools[(i+1)%2] == "kubeadm" {
 					kubeadm := harness.Program(version, "kubeadm")
 					cp.Run(kubeadm, "upgrade", "apply", "v"+version, "--yes", anyCgroupVersion)
 					worker.Run(kubeadm, "upgrade", "node", anyCgroupVersion)
@@ -46,7 +46,11 @@ func TestToolsTakeTurnsThroughEachMinor(t *testing.T) {
 				}
 				finishUpgrade(t, lab, version, cp, worker)
 				wantEtcdOf(t, cp, version)
+				wantKubeletClientOf(t, cp, version)
 			}
+			cp.WriteFile("/root/proxy/kubeproxydaemonset.yaml", "metadata: {labels: {patched: here}}")
+			cp.Run("slipway", "upgrade", "node", "phase", "addon", "kube-proxy", "--patches", "/root/proxy")
+			wantKubectl(t, cp, "daemonset.apps/kube-proxy", "-n", "kube-system", "get", "daemonsets", "-l", "patched=here", "-o", "name")
 			writer.finish(t)
 		})
 	}
