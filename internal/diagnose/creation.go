@@ -71,7 +71,7 @@ func (s *session) readComplaint(pod staticPod, text string) *trouble {
 		image := pod.container.Image
 		return report(strings.Contains(says, image), finding.Errorf("ImageMissing", "%s has no image to start from", pod.component).
 			At(blameImage(s.Spec, pod.component, image)), says, "load or pull the image, or correct its name,")
-	case strings.Contains(says, "sandbox image"):
+	case strings.Contains(says, "sandbox image"), reason == "CreatePodSandboxError" && strings.Contains(says, "failed to pull image"):
 		return report(true, finding.Errorf("ImageMissing", "the runtime has no sandbox image, so %s cannot start", pod.component),
 			says, "load or pull that image, or name another in the runtime's config,")
 	case strings.Contains(says, "slice:prefix:name"), strings.Contains(says, "systemd slice"), strings.Contains(says, "cgroup_manager"):

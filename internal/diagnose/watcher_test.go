@@ -385,6 +385,7 @@ func TestPodsThatGetNoContainer(t *testing.T) {
 	for name, c := range map[string]struct{ log, want []string }{
 		"image":    {[]string{syncError("StartContainer", "ErrImagePull", `failed to pull image "example.com/kube-apiserver:1": no such host`)}, []string{"[ImageMissing]", `image "example.com/kube-apiserver:1": no such host`, "kubernetesVersion"}},
 		"pause":    {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `failed to get sandbox image "pause:9"`)}, []string{"[ImageMissing]", "pause:9"}},
+		"pause 2":  {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `failed to pull image "pause:9"`)}, []string{"[ImageMissing]", "pause:9"}},
 		"cgroups":  {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `expected cgroupsPath to be of format "slice:prefix:name"`)}, []string{"[CgroupDriver]"}},
 		"hostPath": {[]string{mount, mount}, []string{"[PodCreate]", "is not a file", "cluster.yaml:20  apiServer.extraVolumes[audit]"}},
 		"manifest": {[]string{`E1225 07:17:26.022806 1 file.go:187] "Could not process manifest file" err="invalid pod: hostNetwork" path="PATH"`}, []string{"[ManifestRejected]", "invalid pod"}},
