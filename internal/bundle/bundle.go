@@ -122,6 +122,9 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 		return nil, finding.Errorf("", "mirrors apply only to the %s source, not to %s", Upstream, options.Source).
 			Next("drop the mirror options, or use --source %s", Upstream)
 	}
+	if err := options.Runtime.check(options.Source); err != nil {
+		return nil, err
+	}
 	if strings.HasSuffix(options.Source, ".tar") {
 		return Open(ctx, options.Source, options)
 	}

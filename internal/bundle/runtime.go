@@ -12,10 +12,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"slipway/internal/atomicfile"
+	"slipway/internal/finding"
 	"slipway/internal/release"
 )
 
@@ -37,6 +39,43 @@ func (v RuntimeVersions) orPinned() RuntimeVersions {
 	or := func(asked, pinned string) string { return strings.TrimPrefix(cmp.Or(asked, pinned), "v") }
 	pinned := PinnedRuntime()
 	return RuntimeVersions{or(v.Containerd, pinned.Containerd), or(v.Runc, pinned.Runc), or(v.CNI, pinned.CNI)}
+}
+
+// Versions go into URLs and are compared by their numbers, so pre-releases do not pass.
+var exactRelease = regexp.MustCompile(`^v?(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}$`)
+
+// check judges the versions that were asked for.
+func (v RuntimeVersions) check(source string) error {
+	pinned := PinnedRuntime()
+	for _, asked := range []struct{ flag, version, example string }{
+		{"--containerd-version", v.Containerd, pinned.Containerd}, {"--runc-version", v.Runc, pinned.Runc}, {"--cni-plugins-version", v.CNI, pinned.CNI},
+	} {
+		switch {
+		case asked.version == "":
+		case strings.HasSuffix(source, ".tar"):
+			return finding.Errorf("", "%s cannot change what %s holds", asked.flag, source).Next("drop it, or use --source %s", Upstream)
+		case !exactRelease.MatchString(asked.version):
+			return finding.Errorf("", "%s %q is not a release", asked.flag, asked.version).Next("give three numbers, such as %s", asked.example)
+		}
+	}
+	// 1.6 brought the CRI that the kubelet speaks, and 2.0 the module that Packages compiles.
+	oldest := "1.6"
+	if source == Packages {
+		oldest = "2.0"
+	}
+	if order, known := release.Compare(v.Containerd, oldest); known && order < 0 {
+		return finding.Errorf("", "--containerd-version %s is too old: the %s source takes %s or later", v.Containerd, source, oldest).
+			Next("leave it out, for %s", pinned.Containerd)
+	}
+	return nil
+}
+
+// RuntimeVersions also knows those of the bundles that do not record them: each source then had one set.
+func (m Manifest) RuntimeVersions() RuntimeVersions {
+	return cmp.Or(m.Runtime, map[string]RuntimeVersions{
+		Upstream: {Containerd: "2.1.5", Runc: "1.3.3", CNI: "1.8.0"},
+		Packages: {Containerd: "1.6.20", Runc: "1.1.5", CNI: "1.1.1"}, // Debian 12's
+	}[m.Source])
 }
 
 // ContainerdPrograms are those of containerd's that a node needs.

@@ -36,6 +36,8 @@ func serveRuntime(t *testing.T, routes *http.ServeMux) {
 		}
 		containerd := "containerd/containerd/releases/download/v2.3.7/containerd-static-2.3.7-linux-" + arch + ".tar.gz"
 		serve(containerd+".sha256sum", []byte(serve(containerd, packed("bin/", ContainerdPrograms()))))
+		other := strings.ReplaceAll(containerd, "2.3.7", "2.4.2")
+		serve(other+".sha256sum", []byte(serve(other, packed("bin/", ContainerdPrograms()))))
 		plugins := "containernetworking/plugins/releases/download/v1.10.0/cni-plugins-linux-" + arch + "-v1.10.0.tgz"
 		serve(plugins+".sha256", []byte(serve(plugins, packed("./", releasedPlugins()))))
 		runcSums += serve("opencontainers/runc/releases/download/v1.5.3/runc."+arch, []byte("runc for "+arch))
@@ -48,6 +50,46 @@ func TestRuntimeMirrorWinsOverTheReleaseMirror(t *testing.T) {
 	m.options.RuntimeMirror = m.options.ReleaseMirror + "elsewhere"
 	_, err := Ensure(t.Context(), m.options)
 	wantFinding(t, err, "/files/elsewhere/")
+}
+
+func TestOtherRuntimeVersions(t *testing.T) {
+	m := newMirror(t)
+	m.options.Runtime.Containerd = "v2.4.2"
+	want := PinnedRuntime()
+	want.Containerd = "2.4.2"
+	if got := m.ensure(t).RuntimeVersions(); got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	for _, c := range []struct {
+		source string
+		asked  RuntimeVersions
+		want   string
+	}{
+		{Upstream, RuntimeVersions{Runc: "1.9.9"}, "runc/releases/download/v1.9.9/"},
+		{Upstream, RuntimeVersions{CNI: "1.9.9"}, "plugins/releases/download/v1.9.9/"},
+		{Upstream, RuntimeVersions{Containerd: "2.3"}, `--containerd-version "2.3" is not a release`},
+		{Upstream, RuntimeVersions{Runc: "1.6.0-rc.1"}, `--runc-version "1.6.0-rc.1" is not a release`},
+		{Upstream, RuntimeVersions{CNI: "../1.2.3"}, `--cni-plugins-version "../1.2.3" is not a release`},
+		{Upstream, RuntimeVersions{Containerd: "1.5.18"}, "takes 1.6 or later"},
+		{Packages, RuntimeVersions{Containerd: "1.7.30"}, "takes 2.0 or later"},
+		{"k8s.tar", RuntimeVersions{Runc: "1.5.3"}, "--runc-version cannot change what k8s.tar holds"},
+	} {
+		options := Options{Source: c.source, CacheDir: m.options.CacheDir}
+		if c.source == Upstream {
+			options = m.options
+		}
+		options.Runtime = c.asked
+		_, err := Ensure(t.Context(), options)
+		wantFinding(t, err, c.want)
+	}
+}
+
+func TestAManifestWithoutRuntimeVersions(t *testing.T) {
+	m, err := ParseManifest([]byte(`{"formatVersion": 1, "source": "upstream", "files": [{"path": "bin/runc"}]}`), "old")
+	must(t, err)
+	if got := m.RuntimeVersions(); got != (RuntimeVersions{"2.1.5", "1.3.3", "1.8.0"}) {
+		t.Errorf("got %v", got)
+	}
 }
 
 func TestLoadReadsAnExportedBundleInPlace(t *testing.T) {

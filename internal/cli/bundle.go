@@ -64,6 +64,10 @@ Sources:
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Version, "kubernetes-version", "", "Exact Kubernetes version (default "+bundle.DefaultVersion+")")
+	pinned := bundle.PinnedRuntime()
+	flags.StringVar(&options.Runtime.Containerd, "containerd-version", "", "Exact containerd version (default "+pinned.Containerd+")")
+	flags.StringVar(&options.Runtime.Runc, "runc-version", "", "Exact runc version (default "+pinned.Runc+")")
+	flags.StringVar(&options.Runtime.CNI, "cni-plugins-version", "", "Exact version of the CNI plugins (default "+pinned.CNI+")")
 	flags.StringVar(&options.Source, "source", "", "upstream, packages or FILE.tar (default: packages when micromamba is on PATH and no mirror flag is given, else upstream)")
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
 	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
@@ -118,6 +122,9 @@ func (a *app) bundleVerifyCommand() *cobra.Command {
 
 func (a *app) describeBundle(place string, m bundle.Manifest) {
 	a.ui.Printf("Kubernetes %s for linux/%s from %s, %d MiB, in %s\n", m.KubernetesVersion, m.Arch, m.Source, m.Size()>>20, place)
+	if v := m.RuntimeVersions(); v.Containerd != "" {
+		a.ui.Printf("With containerd %s, runc %s and CNI plugins %s\n", v.Containerd, v.Runc, v.CNI)
+	}
 	for _, file := range m.Files {
 		if len(file.Images) == 0 {
 			a.ui.Printf("  %s\n", file.Path)
