@@ -132,7 +132,7 @@ func TestStatusReadsContainerdsConfig(t *testing.T) {
 		got, err := connect(t, serve(t, &fakeRuntime{config: start + handler + "}}}"})).Status(t.Context())
 		want := Status{
 			Name: "containerd", Version: "1.6.20", Runtime: Condition{Ready: true}, Network: Condition{Message: "no CNI"},
-			CgroupDriver: driver,
+			CgroupDriver: driver, PauseImage: "pause:3.6",
 		}
 		if got != want {
 			t.Errorf("%s: got %+v, %v", handler, got, err)

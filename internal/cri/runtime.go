@@ -75,6 +75,9 @@ type Condition struct {
 	Message string
 }
 
+// Containerd is the Name in containerd's Status.
+const Containerd = "containerd"
+
 // Status describes a runtime. A setting that it does not disclose is empty.
 type Status struct {
 	Name, Version    string
@@ -83,6 +86,8 @@ type Status struct {
 	CgroupDriver string
 	// HasRuntimeConfig says that it answers the RuntimeConfig call, so a kubelet can adopt its cgroup driver.
 	HasRuntimeConfig bool
+	// PauseImage is the one that it starts pods with. containerd 1.x discloses it.
+	PauseImage string
 }
 
 // Status asks the runtime about itself.
@@ -107,7 +112,7 @@ func (r *Runtime) Status(ctx context.Context) (Status, error) {
 			s.Network = condition
 		}
 	}
-	s.CgroupDriver = disclosedDriver(reply.GetInfo()["config"])
+	s.CgroupDriver, s.PauseImage = disclosed(reply.GetInfo()["config"])
 	config, err := r.pods.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
 	if err != nil && status.Code(err) != codes.Unimplemented {
 		return Status{}, plain(err)
@@ -119,9 +124,10 @@ func (r *Runtime) Status(ctx context.Context) (Status, error) {
 	return s, nil
 }
 
-// disclosedDriver reads the free-form config in a verbose status, the only source for containerd 1.x.
-func disclosedDriver(configJSON string) string {
+// disclosed reads the free-form config in a verbose status, the only source for containerd 1.x.
+func disclosed(configJSON string) (driver, pauseImage string) {
 	var config struct {
+		SandboxImage  string
 		SystemdCgroup bool
 		Containerd    struct {
 			DefaultRuntimeName string
@@ -132,12 +138,12 @@ func disclosedDriver(configJSON string) string {
 		}
 	}
 	if json.Unmarshal([]byte(configJSON), &config) != nil {
-		return ""
+		return "", ""
 	}
 	if handler := config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName]; strings.HasPrefix(handler.RuntimeType, "io.containerd.runc.") {
-		return driverName(handler.Options.SystemdCgroup || config.SystemdCgroup)
+		driver = driverName(handler.Options.SystemdCgroup || config.SystemdCgroup)
 	}
-	return ""
+	return driver, config.SandboxImage
 }
 
 func driverName(systemd bool) string {

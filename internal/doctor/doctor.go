@@ -113,7 +113,7 @@ func (n Node) examinations() []examination {
 	program := func(name string) examination {
 		return examination{name, func(ctx context.Context) (finding.List, error) { return watcher.Examine(ctx, name), nil }}
 	}
-	all := []examination{{"host", n.host}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"pod network", n.podNetwork}}
+	all := []examination{{"host", n.host}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"runtime", n.runtime}, {"pod network", n.podNetwork}}
 	if wanted := n.balancerOnDisk(); wanted.Image != "" || n.Spec.Balanced() && !n.Spec.Layout.Windows() {
 		all = append(all, examination{"load balancer", n.balancer})
 	}

@@ -82,10 +82,15 @@ func (e *execution) runStep(ctx context.Context, step Step) error {
 			return err
 		}
 	}
+	if step.runtime {
+		if err := e.install(ctx, step.host, install.Runtime); err != nil {
+			return err
+		}
+	}
 	if err := e.do(ctx, step); err != nil {
 		return err
 	}
-	if step.drains && step.Action != Remove || step.Action == Kubelet || step.Action == Uncordon {
+	if step.drains && step.Action != Remove || step.Action == Kubelet || step.runtime && step.host.runtime.Restarts || step.Action == Uncordon {
 		if err := e.returnToService(ctx, step); err != nil {
 			return err
 		}
@@ -112,6 +117,9 @@ func (e *execution) do(ctx context.Context, step Step) error {
 	case Kubelet:
 		return e.replaceKubelet(ctx, step)
 	case Install:
+		if h.facts.Began(task.Init) || h.facts.Began(task.Join) { // it may run pods already, so its runtime waits for a drain
+			return e.install(ctx, h, install.Images, install.Kubelet)
+		}
 		return e.install(ctx, h)
 	case Init:
 		if err := e.perform(ctx, step, task.Init); err != nil {
@@ -152,9 +160,12 @@ func (e *execution) perform(ctx context.Context, step Step, kind task.Kind) erro
 
 func (e *execution) install(ctx context.Context, h *host, parts ...string) error {
 	output := &events{listen: e.progress(h)}
-	ranges := e.goal.wholeCluster.Networking
-	want := provision.Want{ControlPlane: h.ControlPlane(), Parts: parts, IPv6: strings.Contains(ranges.PodSubnet+ranges.ServiceSubnet+h.facts.Address, ":")}
-	return output.outcome(h.provisioner.Install(ctx, h.conn, want, output))
+	return output.outcome(h.provisioner.Install(ctx, h.conn, e.want(h, parts...), output))
+}
+
+func (s *state) want(h *host, parts ...string) provision.Want {
+	ranges := s.goal.wholeCluster.Networking
+	return provision.Want{ControlPlane: h.ControlPlane(), Parts: parts, IPv6: strings.Contains(ranges.PodSubnet+ranges.ServiceSubnet+h.facts.Address, ":")}
 }
 
 func (e *execution) replaceKubelet(ctx context.Context, step Step) error {

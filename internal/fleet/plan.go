@@ -21,6 +21,7 @@ const (
 	Configure  Action = "configure"
 	Upgrade    Action = "upgrade"
 	Kubelet    Action = "kubelet"
+	Runtime    Action = "runtime"
 	Install    Action = "install"
 	Init       Action = "init"
 	Join       Action = "join"
@@ -42,6 +43,8 @@ type Step struct {
 	host *host
 	// drains takes the node out of service meanwhile.
 	drains, restartsEtcd bool
+	// runtime has the host's runtime upgraded first.
+	runtime bool
 	// first marks the step that also changes what the cluster stores.
 	first bool
 	// balancer has the arguments of a Balance.
@@ -200,16 +203,16 @@ func (s *state) planRoll(p *Plan) {
 		return step.draining(slices.Contains(h.restarts, "kubelet") && s.canDrain())
 	}
 	upgrades := s.toUpgrade()
-	kubelet := func(h *host) Step {
+	kubelet := func(h *host) (step Step) {
 		switch {
 		case s.needsKubelet(h):
-			step := stepf(Kubelet, "move the kubelet from %s to %s", s.nodeNamed(h.facts.Name).Status.NodeInfo.KubeletVersion, s.goal.version)
+			step = stepf(Kubelet, "move the kubelet from %s to %s", s.nodeNamed(h.facts.Name).Status.NodeInfo.KubeletVersion, s.goal.version)
 			step.restartsEtcd = h.ControlPlane() // a new kubelet may make every static pod anew
-			return step.draining(s.canDrain())
+			return withRuntime(h, step).draining(s.canDrain())
 		case !h.ControlPlane() && (len(upgrades) > 0 || h.facts.Began(task.Upgrade)):
-			return stepf(Upgrade, "write the kubelet's files for %s", s.goal.version)
+			step = stepf(Upgrade, "write the kubelet's files for %s", s.goal.version)
 		}
-		return Step{}
+		return withRuntime(h, step).draining(h.runtime.Restarts && s.canDrain())
 	}
 
 	p.add(s.members(), atOnce, func(h *host) Step {
@@ -221,7 +224,7 @@ func (s *state) planRoll(p *Plan) {
 	// Every node runs the new kube-proxy as soon as the control planes are through.
 	newImages := len(upgrades) > 0 || s.newBalancerImage() && !p.Partial
 	p.add(s.members(), atOnce, func(h *host) Step {
-		if h.Bundle == "" || !newImages && !s.needsKubelet(h) {
+		if h.Bundle == "" || !newImages && !s.needsKubelet(h) && !h.runtime.Restarts {
 			return Step{}
 		}
 		return stepf(LoadImages, "load the images of %s", h.Bundle)

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
+	"slipway/internal/install"
 	"slipway/internal/render"
 )
 
@@ -96,6 +97,9 @@ func (s *state) outline() string {
 		var steps []string
 		for _, step := range stage.steps {
 			text := strings.TrimSuffix(string(step.Action)+":"+step.Host, ":")
+			if step.runtime && step.Action != Runtime {
+				text = "runtime+" + text
+			}
 			if step.drains {
 				text = "drain+" + text
 			}
@@ -127,6 +131,11 @@ func TestPlans(t *testing.T) {
 		s.cluster.spec.Cluster.KubernetesVersion = newer
 		for name := range strings.FieldsSeq(names) {
 			s.host(name).facts.APIServer = newer
+		}
+	}
+	newRuntime := func(s *state, names string) {
+		for name := range strings.FieldsSeq(names) {
+			s.host(name).runtime = install.RuntimeResult{Moves: []string{"containerd"}, Restarts: true}
 		}
 	}
 	for _, c := range []struct {
@@ -167,6 +176,16 @@ func TestPlans(t *testing.T) {
 			cordon(s.nodeNamed("w1"))
 			cordon(s.nodeNamed("w3"))
 		}, "uncordon:w1 | images:w2 images:w3 | drain+kubelet:w3 drain+kubelet:w2 | more"},
+		{"a runtime moves alone", built(big), func(s *state) { newRuntime(s, "c1 c3 w1 w2 w3") },
+			"images:c1 images:c3 images:w1 images:w2 images:w3 | drain+runtime:c1 drain+runtime:c3 by 1 | drain+runtime:w1 drain+runtime:w2 drain+runtime:w3 by 2"},
+		{"or in the kubelet's drain", built("c1 w1"), func(s *state) { s.wantVersion(newer); newRuntime(s, "w1") },
+			"images:c1 images:w1 | upgrade:c1! | drain+kubelet:c1 | drain+runtime+kubelet:w1"},
+		{"a restart of containerd that is owed comes first, and stays drained", built("c1 w1 w2"), func(s *state) {
+			newRuntime(s, "w1")
+			s.host("w2").runtime.Restarts = true
+			cordon(s.nodeNamed("w2"))
+		}, "images:w1 images:w2 | drain+runtime:w2 drain+runtime:w1"},
+		{"plugins need no drain", built("c1 c2"), func(s *state) { s.host("c1").runtime.Moves = []string{"plugins"} }, "runtime:c1"},
 		{"without a bundle the kubelets stay", built("c1 w1"), func(s *state) {
 			s.host("c1").Bundle, s.host("w1").Bundle, s.file.Cluster = "", "", &config.ClusterConfiguration{KubernetesVersion: newer}
 		}, "upgrade:c1! | upgrade:w1"},
@@ -208,6 +227,8 @@ func TestPlans(t *testing.T) {
 			"EtcdQuorum c1: while its etcd member restarts only 1 of 3 would work, which is no quorum"},
 		{"an upgrade of the two that remain", built(big), func(s *state) { s.cutOff("c3"); s.etcdDown("c3"); s.wantVersion(newer) },
 			"EtcdQuorum c1: while its etcd member restarts only 1 of 2 would work, which is no quorum"},
+		{"a runtime's restart that could cost the quorum", built(big), func(s *state) { newRuntime(s, "c1"); s.etcdDown("c3") },
+			"EtcdQuorum c1: while its etcd member restarts only 1 of 3 would work, which is no quorum"},
 		{"two minors", built(big), func(s *state) { s.wantVersion("v1.35.0") }, "FleetVersion the cluster cannot go from v1.33.4 to v1.35.0: that skips a minor version"},
 		{"backwards", built(big), func(s *state) { s.wantVersion("v1.32.3") }, "FleetVersion the cluster cannot go from v1.33.4 to v1.32.3: that is an older minor version"},
 		{"an unlisted control plane", built(big), func(s *state) { s.wantVersion(newer); s.hosts = slices.Delete(s.hosts, 2, 3) },
@@ -220,6 +241,15 @@ func TestPlans(t *testing.T) {
 		}
 		if got := c.state.outline(); got != c.want {
 			t.Errorf("%s:\n got %s\nwant %s", c.name, got, c.want)
+		}
+	}
+}
+
+func TestReadyCountsOnlyWithTheNewRuntime(t *testing.T) {
+	h := &host{runtime: install.RuntimeResult{Containerd: "2.3.7"}}
+	for reported, lags := range map[string]bool{"containerd://2.3.6": true, "containerd://Unknown": true, "containerd://2.3.7+unknown": false, "cri-o://1.37.0": false} {
+		if node := (corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{ContainerRuntimeVersion: reported}}}); h.runtimeLags(&node) != lags {
+			t.Errorf("%s lags: %t", reported, !lags)
 		}
 	}
 }

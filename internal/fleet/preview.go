@@ -15,8 +15,8 @@ func (r *run) preview(ctx context.Context) error {
 	for _, h := range r.hosts {
 		h.settings, h.balancer, h.restarts = nil, nil, nil
 	}
-	if r.goal.partial {
-		return nil
+	if err := r.previewRuntimes(ctx); err != nil || r.goal.partial {
+		return err
 	}
 	configured := r.configured()
 	err := r.everywhere(slices.Concat(r.newcomers(), configured), func(h *host, listen listener) error {

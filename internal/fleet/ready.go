@@ -21,7 +21,7 @@ const (
 	steady = 6 * time.Second
 )
 
-// returnToService waits until a node is Ready, with the goal's kubelet if the step brought that, and lifts our cordon.
+// returnToService waits until a node is Ready, with the kubelet and runtime that the step brought, and lifts our cordon.
 // A node that was only waiting for a pod network before is not asked for more.
 func (e *execution) returnToService(ctx context.Context, step Step) error {
 	api, name := e.cluster.api, step.host.facts.Name
@@ -33,6 +33,8 @@ func (e *execution) returnToService(ctx context.Context, step Step) error {
 			return err
 		case step.Action == Kubelet && differ(node.Status.NodeInfo.KubeletVersion, e.goal.version):
 			return fmt.Errorf("its kubelet last reported as %s", node.Status.NodeInfo.KubeletVersion)
+		case step.runtime && step.host.runtimeLags(node):
+			return fmt.Errorf("its runtime last reported as %s", node.Status.NodeInfo.ContainerRuntimeVersion)
 		case render.IsReady(node), !render.IsReady(e.nodeNamed(name)) && strings.Contains(render.Readiness(node).Message, "NetworkPluginNotReady"):
 			return nil
 		}

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/fleet/task"
+	"slipway/internal/install"
 	"slipway/internal/kube"
 	"slipway/internal/provision"
 	"slipway/internal/release"
@@ -50,6 +51,8 @@ type host struct {
 	// settings and restarts are what apply would do on the host, and balancer what would change in its balancer.
 	settings, balancer []Change
 	restarts           []string
+	// runtime is what its bundle would do to a runtime that slipway installed.
+	runtime install.RuntimeResult
 }
 
 // bundled is what a host's bundle holds. It is zero without one.

@@ -4,22 +4,31 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os/exec"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"slipway/internal/bundle"
-	"slipway/internal/cri"
 	"slipway/internal/finding"
-	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/plan"
 )
 
 // runtimePatience covers containerd's CRI side, which starts after its socket and learns of an import by an event.
 const runtimePatience = 30 * time.Second
+
+// imageFiles are those that this host needs.
+func (i *installer) imageFiles() []bundle.File {
+	return slices.DeleteFunc(slices.Clone(i.bundle.Files), func(file bundle.File) bool {
+		return len(file.Images) == 0 || file.ControlPlaneOnly() && !i.ControlPlane
+	})
+}
+
+// runtimeComes reports a dry run in which the runtime that would be installed or started may not be there to ask.
+func (i *installer) runtimeComes(v plan.View) bool {
+	return i.DryRun && i.owns(v, containerd) && i.includes(Runtime)
+}
 
 func (i *installer) imageStep(file bundle.File) plan.Step {
 	return plan.Step{
@@ -29,11 +38,10 @@ func (i *installer) imageStep(file bundle.File) plan.Step {
 }
 
 func (i *installer) planImage(ctx context.Context, v plan.View, file bundle.File) ([]plan.Change, error) {
-	// In a dry run, the runtime that would be installed or started is not there to ask.
-	comes := i.DryRun && i.owns(v, containerd) && (len(i.Parts) == 0 || slices.Contains(i.Parts, Runtime))
+	comes := i.runtimeComes(v)
 	var held bool
 	ask := func(ctx context.Context) (err error) {
-		held, err = hasImages(ctx, file.Images)
+		held, err = i.hasImages(ctx, file.Images)
 		return err
 	}
 	err := ask(ctx)
@@ -65,39 +73,36 @@ func (i *installer) importImage(ctx context.Context, file bundle.File) error {
 		return err
 	}
 	defer archive.Close()
-	cmd := exec.CommandContext(ctx, i.find("ctr"), "--namespace=k8s.io", "images", "import", "-")
-	cmd.Stdin = archive
-	output, err := cmd.CombinedOutput()
-	if err == nil {
-		err = kube.Until(ctx, runtimePatience, func(ctx context.Context) error {
-			held, err := hasImages(ctx, file.Images)
-			if err == nil && !held {
-				err = errors.New("the kubelet's runtime does not list it")
-			}
-			return err
-		})
+	if err = i.runtime.Import(ctx, archive); err == nil {
+		err = i.awaitImages(ctx, file.Images...)
 	}
-	if err != nil && ctx.Err() == nil {
-		return finding.Errorf(installFinding, "cannot import %s: %v", file.Images[0], err).Quoting(strings.TrimSpace(string(output))).
-			Next("see `journalctl -u containerd` and the room in /var/lib/containerd, then run the same command again")
-	}
-	return ctx.Err()
+	return imageFailure("import "+file.Images[0], err)
 }
 
-func hasImages(ctx context.Context, names []string) (bool, error) {
-	socket, err := cri.Detect(host.Layout())
-	if err != nil {
-		return false, err
-	}
-	runtime, err := cri.Dial(socket)
-	if err != nil {
-		return false, err
-	}
-	defer runtime.Close()
+func (i *installer) hasImages(ctx context.Context, names []string) (bool, error) {
 	for _, name := range names {
-		if held, err := runtime.HasImage(ctx, name); !held {
+		if held, err := i.runtime.HasImage(ctx, name); !held {
 			return false, err
 		}
 	}
 	return true, nil
+}
+
+// awaitImages waits for the CRI side, which the kubelet asks.
+func (i *installer) awaitImages(ctx context.Context, names ...string) error {
+	return kube.Until(ctx, runtimePatience, func(ctx context.Context) error {
+		held, err := i.hasImages(ctx, names)
+		if err == nil && !held {
+			err = errors.New("the kubelet's runtime does not list it")
+		}
+		return err
+	})
+}
+
+func imageFailure(what string, cause error) error {
+	if cause == nil || errors.Is(cause, context.Canceled) {
+		return cause
+	}
+	return finding.Errorf(installFinding, "cannot %s", what).Quoting(cause.Error()).
+		Next("see `journalctl -u containerd` and the room in /var/lib/containerd, then run the same command again")
 }

@@ -47,14 +47,27 @@ type Options struct {
 type Result struct {
 	Changes []string `json:"changes"`
 	// Uses are the paths of the bundle's files that those changes read.
-	Uses []string `json:"uses"`
+	Uses    []string      `json:"uses"`
+	Runtime RuntimeResult `json:"runtime,omitzero"`
+}
+
+// RuntimeResult is what the Runtime part does to the programs that slipway installed.
+type RuntimeResult struct {
+	// Moves are such as "runc from 1.3.3 to 1.5.3".
+	Moves []string `json:"moves,omitempty"`
+	// Restarts says that containerd is restarted, and Containerd which version it then has, if that is known.
+	Restarts   bool   `json:"restarts,omitempty"`
+	Containerd string `json:"containerd,omitempty"`
+	// Kept warns of each program that the bundle's does not replace.
+	Kept finding.List `json:"kept,omitempty"`
 }
 
 type installer struct {
 	Options
 	bundle *bundle.Bundle
 	// root is in front of every path that is written. Only tests set it.
-	root string
+	root    string
+	runtime imageStore
 
 	mu     sync.Mutex
 	result Result
@@ -65,7 +78,9 @@ func Run(ctx context.Context, from *bundle.Bundle, options Options) (Result, err
 	if err := check(from, options.Parts); err != nil {
 		return Result{}, err
 	}
-	return (&installer{Options: options, bundle: from}).run(ctx)
+	i := &installer{Options: options, bundle: from}
+	i.runtime = hostRuntime{find: i.find}
+	return i.run(ctx)
 }
 
 func (i *installer) run(ctx context.Context) (Result, error) {
@@ -83,9 +98,7 @@ func (i *installer) run(ctx context.Context) (Result, error) {
 	}
 	i.result = Result{Changes: []string{}, Uses: []string{}}
 	runner := &plan.Runner{DryRun: i.DryRun, Serial: i.DryRun, Journal: journal, Report: i.report}
-	err = runner.Run(ctx, plan.Select(i.steps(), func(step string) bool {
-		return len(i.Parts) == 0 || slices.ContainsFunc(i.Parts, func(part string) bool { return plan.Under(step, part) })
-	}))
+	err = runner.Run(ctx, plan.Select(i.steps(), i.includes))
 	// A restart may still be owed for a part that this run left out.
 	if v := runner.View(""); err == nil && !i.DryRun && !v.Owed(containerd) && !v.Owed(Kubelet) {
 		err = journal.Finish()
@@ -93,21 +106,37 @@ func (i *installer) run(ctx context.Context) (Result, error) {
 	return i.result, err
 }
 
+// includes takes a part or a step.
+func (i *installer) includes(step string) bool {
+	if step == unpinStep {
+		return i.includes(Images) || i.includes(Kubelet)
+	}
+	return len(i.Parts) == 0 || slices.ContainsFunc(i.Parts, func(part string) bool { return plan.Under(step, part) })
+}
+
 func (i *installer) steps() []plan.Step {
 	steps := []plan.Step{
 		{Name: Runtime + "/kernel", Plan: i.planKernel},
 		{Name: Runtime + "/cni", Plan: i.planPlugins},
 		{Name: Runtime + "/containerd", After: []string{Runtime}, Plan: i.planContainerd},
+		{Name: Runtime + "/ready", After: []string{Runtime}, Plan: i.planReady},
 	}
-	for _, file := range i.bundle.Files {
-		if len(file.Images) > 0 && (i.ControlPlane || !file.ControlPlaneOnly()) {
-			steps = append(steps, i.imageStep(file))
-		}
+	for _, file := range i.imageFiles() {
+		steps = append(steps, i.imageStep(file))
 	}
-	return append(steps,
+	if len(i.imageFiles()) > 0 {
+		steps = append(steps, plan.Step{Name: Images + "/pins", After: []string{Images}, Plan: i.planPins})
+	}
+	steps = append(steps,
 		plan.Step{Name: Images + "/tags", Plan: i.planTags},
 		plan.Step{Name: Kubelet + "/tools", Plan: i.planTools},
 		plan.Step{Name: Kubelet + "/service", After: []string{Runtime}, Plan: i.planKubelet})
+	// Last of all: by then the node may have left a release.
+	unpin := plan.Step{Name: unpinStep, Plan: i.planUnpin}
+	for _, step := range steps {
+		unpin.After = append(unpin.After, step.Name)
+	}
+	return append(steps, unpin)
 }
 
 func check(from *bundle.Bundle, parts []string) error {

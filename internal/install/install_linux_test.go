@@ -27,10 +27,11 @@ esac
 type testHost struct {
 	t             *testing.T
 	root, systemd string
+	runtime       *fakeRuntime
 }
 
 func newHost(t *testing.T) testHost {
-	h := testHost{t, t.TempDir(), t.TempDir()}
+	h := testHost{t, t.TempDir(), t.TempDir(), newRuntime()}
 	h.write(h.systemd+"/systemctl", fakeSystemctl)
 	t.Setenv("PATH", h.systemd+":/usr/bin:/bin")
 	h.write(h.root+"/proc/filesystems", "nodev\toverlay\n")
@@ -56,19 +57,29 @@ func (h testHost) want(path, content string) {
 	}
 }
 
-// bundle has programs whose content is their path and the version, and no images.
-func (h testHost) bundle(version string) *bundle.Bundle {
-	b := &bundle.Bundle{Dir: h.t.TempDir()}
-	for _, path := range []string{"bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr", "bin/runc", "bin/kubelet", "bin/kubectl", "cni/bridge", "cni/loopback"} {
-		content := path + " " + version
+// program prints its name and the version 1.MINOR.0.
+func program(path, minor string) string { return "#!/bin/sh\necho " + path + " v1." + minor + ".0\n" }
+
+// bundle has the version 1.MINOR.0 of everything. Each image's archive is its name.
+func (h testHost) bundle(minor string, images ...string) *bundle.Bundle {
+	b, version := &bundle.Bundle{Dir: h.t.TempDir()}, "1."+minor+".0"
+	b.KubernetesVersion, b.Runtime = "v"+version, bundle.RuntimeVersions{Containerd: version, Runc: version, CNI: version}
+	add := func(path, content string, names ...string) {
 		h.write(filepath.Join(b.Dir, path), content)
-		b.Files = append(b.Files, bundle.File{Path: path, Size: int64(len(content)), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(content)))})
+		b.Files = append(b.Files, bundle.File{Path: path, Size: int64(len(content)), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(content))), Images: names})
+	}
+	for _, image := range images {
+		component, _, _ := strings.Cut(image, ":")
+		add("images/"+component+".tar", registry+image, registry+image)
+	}
+	for _, path := range []string{"bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr", "bin/runc", "bin/kubelet", "bin/kubectl", "cni/bridge", "cni/loopback"} {
+		add(path, program(path, minor))
 	}
 	return b
 }
 
 func (h testHost) try(from *bundle.Bundle, options Options) (Result, error) {
-	return (&installer{Options: options, bundle: from, root: h.root}).run(h.t.Context())
+	return (&installer{Options: options, bundle: from, root: h.root, runtime: h.runtime}).run(h.t.Context())
 }
 
 func (h testHost) install(from *bundle.Bundle, options Options) Result {
@@ -88,10 +99,10 @@ func TestBareHost(t *testing.T) {
 	done := h.install(from, Options{})
 	slices.Sort(planned.Changes)
 	if slices.Sort(done.Changes); !slices.Equal(planned.Changes, done.Changes) || len(planned.Uses) != 7 || slices.Contains(planned.Uses, "bin/kubectl") {
-		t.Errorf("planned %q, and did %q", planned, done)
+		t.Errorf("planned %+v, and did %+v", planned, done)
 	}
-	h.want(h.root+"/usr/bin/kubelet", "bin/kubelet 1")
-	h.want(h.root+"/usr/local/bin/runc", "bin/runc 1")
+	h.want(h.root+"/usr/bin/kubelet", program("bin/kubelet", "1"))
+	h.want(h.root+"/usr/local/bin/runc", program("bin/runc", "1"))
 	h.want(h.root+"/proc/sys/net/ipv4/ip_forward", "1\n")
 	h.want(h.root+"/proc/sys/net/ipv6/conf/all/forwarding", "0\n")
 	h.want(h.systemd+"/log", "restart containerd\ntry-restart kubelet\n")
@@ -112,7 +123,7 @@ func TestWhatOthersInstalledStays(t *testing.T) {
 	h.install(h.bundle("1"), Options{})
 	for path, content := range map[string]string{
 		"/usr/local/bin/containerd": "", containerdConfig: "", "/etc/systemd/system/containerd.service": "", "/etc/systemd/system/kubelet.service": "",
-		"/opt/cni/bin/bridge": "theirs", "/opt/cni/bin/loopback": "cni/loopback 1", "/opt/bin/kubelet": "bin/kubelet 1",
+		"/opt/cni/bin/bridge": "theirs", "/opt/cni/bin/loopback": program("cni/loopback", "1"), "/opt/bin/kubelet": program("bin/kubelet", "1"),
 	} {
 		h.want(h.root+path, content)
 	}
@@ -134,10 +145,10 @@ func TestRollKeepsTheRestartThatItOwes(t *testing.T) {
 	}
 	h.install(next, Options{Want: Want{Parts: []string{Images}}})
 	if result := h.install(next, kubelet); len(result.Changes) != 1 || len(result.Uses) > 0 {
-		t.Errorf("the rerun did %q", result)
+		t.Errorf("the rerun did %+v", result)
 	}
 	h.want(h.systemd+"/log", "try-restart kubelet\n")
-	h.want(h.root+"/usr/local/bin/containerd", "bin/containerd 1")
+	h.want(h.root+"/usr/local/bin/containerd", program("bin/containerd", "1"))
 	h.want(h.root+containerdConfig, "mine")
 }
 
@@ -145,10 +156,10 @@ func TestDamagedProgramIsNotInstalled(t *testing.T) {
 	h := newHost(t)
 	h.install(h.bundle("1"), Options{})
 	next := h.bundle("2")
-	h.write(next.Dir+"/bin/kubelet", "bin/kubelet 3")
+	h.write(next.Dir+"/bin/kubelet", program("bin/kubelet", "3"))
 	_, err := h.try(next, Options{Want: Want{Parts: []string{Kubelet}}})
 	if err == nil || !strings.Contains(err.Error(), "bin/kubelet does not match its checksum") {
 		t.Errorf("got %v", err)
 	}
-	h.want(h.root+"/usr/bin/kubelet", "bin/kubelet 1")
+	h.want(h.root+"/usr/bin/kubelet", program("bin/kubelet", "1"))
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 	"os"
-	"path"
-	"strings"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/bundle"
@@ -31,17 +29,6 @@ func (i *installer) copy(file bundle.File, to string, owes ...string) plan.Actio
 	return plan.Action{Name: "install " + to, Owes: owes, Do: func(ctx context.Context) error {
 		return atomicfile.Stream(i.root+to, 0o755, func(w io.Writer) error { return i.bundle.Copy(ctx, w, file) })
 	}}
-}
-
-// planPlugins never replaces a plugin: a pod network may have brought its own.
-func (i *installer) planPlugins(_ context.Context, v plan.View) ([]plan.Change, error) {
-	var changes []plan.Change
-	for _, file := range i.bundle.Files {
-		if to := "/opt/cni/bin/" + path.Base(file.Path); strings.HasPrefix(file.Path, bundle.PluginsFolder) && !v.Exists(i.root+to) {
-			changes = append(changes, i.copy(file, to))
-		}
-	}
-	return changes, nil
 }
 
 // find looks where programs usually are, whatever PATH sudo has left. It is "" when there is none.

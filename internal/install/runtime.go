@@ -5,8 +5,12 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
+	"slices"
 
 	"slipway/internal/bundle"
+	"slipway/internal/cri"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
 	"slipway/internal/plan"
 )
 
@@ -27,6 +31,9 @@ var (
 func (i *installer) unitPath(unit string) string {
 	return i.root + "/etc/systemd/system/" + unit + ".service"
 }
+
+// OwnsRuntime reports whether this host's containerd is one that Run installed.
+func OwnsRuntime() bool { return new(installer).owns(new(plan.Runner).View(""), containerd) }
 
 func (i *installer) owns(v plan.View, unit string) bool {
 	content, _ := v.ReadFile(i.unitPath(unit))
@@ -58,19 +65,46 @@ func (i *installer) planContainerd(ctx context.Context, v plan.View) ([]plan.Cha
 			Path: i.root + containerdConfig, Content: fmt.Appendf(nil, containerdSettings, i.bundle.PauseImage()), Mode: 0o644, Owes: []string{containerd},
 		})
 	}
-	for _, program := range append(bundle.ContainerdPrograms(), "runc") {
-		copied, err := i.planProgram(program, "/usr/local/bin/"+program, containerd)
-		if err != nil {
-			return nil, err
-		}
-		changes = append(changes, copied...)
+	versions := i.bundle.RuntimeVersions()
+	ofRunc, _, err := i.planRelease(ctx, v, "runc", versions.Runc, []string{"runc"})
+	if err != nil {
+		return nil, err
 	}
+	ofContainerd, after, err := i.planRelease(ctx, v, containerd, versions.Containerd, bundle.ContainerdPrograms())
+	if err != nil {
+		return nil, err
+	}
+	changes = slices.Concat(changes, ofRunc, ofContainerd)
 	restarts := len(changes) > 0 || v.Owed(containerd) || unitState(ctx, containerd, "ActiveState") != "active"
 	changes = append(changes, planEnable(ctx, containerd)...)
 	if restarts {
-		changes = append(changes, restart(containerd, "restart"))
+		again := restart(containerd, "restart")
+		again.Settles = "" // planReady does
+		changes = append(changes, again)
 	}
+	i.result.Runtime.Restarts, i.result.Runtime.Containerd = restarts, after
 	return changes, nil
+}
+
+// planReady keeps a restart owed until containerd can start pods. A new one may ask for another pause image.
+func (i *installer) planReady(ctx context.Context, v plan.View) (changes []plan.Change, err error) {
+	if !v.Owed(containerd) {
+		return nil, nil
+	}
+	if !i.DryRun {
+		var status cri.Status
+		if err := kube.Until(ctx, runtimePatience, func(ctx context.Context) (err error) {
+			status, err = i.runtime.Status(ctx)
+			return err
+		}); err != nil {
+			return nil, finding.Errorf(installFinding, "containerd has restarted, and does not answer the kubelet's calls").Quoting(err.Error()).
+				Next("see `journalctl -u containerd`, and that %s does not disable cri; then run the same command again", containerdConfig)
+		}
+		if changes, err = i.planPauseName(ctx, v, status); err != nil {
+			return nil, err
+		}
+	}
+	return append(changes, plan.Action{Settles: containerd}), nil
 }
 
 func (i *installer) planUnit(v plan.View, unit string, content []byte) []plan.Change {

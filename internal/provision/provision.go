@@ -93,15 +93,9 @@ func (p *Provisioner) upload(file bundle.File, mode os.FileMode) remote.File {
 	}
 }
 
-// Plan lists what Install would change. Of the bundle it sends only the manifest.
-func (p *Provisioner) Plan(ctx context.Context, conn *remote.Conn, want Want) ([]string, error) {
-	result, err := p.dryRun(ctx, conn, want)
-	return result.Changes, err
-}
-
 // Install runs `slipway install` on the host, and passes its JSON events on.
 func (p *Provisioner) Install(ctx context.Context, conn *remote.Conn, want Want, events io.Writer) error {
-	planned, err := p.dryRun(ctx, conn, want)
+	planned, err := p.Plan(ctx, conn, want)
 	if err != nil || len(planned.Changes) == 0 {
 		return err
 	}
@@ -127,7 +121,8 @@ func (p *Provisioner) Install(ctx context.Context, conn *remote.Conn, want Want,
 	return err
 }
 
-func (p *Provisioner) dryRun(ctx context.Context, conn *remote.Conn, want Want) (install.Result, error) {
+// Plan says what Install would change. Of the bundle it sends only the manifest.
+func (p *Provisioner) Plan(ctx context.Context, conn *remote.Conn, want Want) (install.Result, error) {
 	if p.bundle == nil {
 		return install.Result{}, errors.New("there is no bundle to install from")
 	}

@@ -35,8 +35,8 @@ func installOverSSH(t *testing.T, lab *harness.Lab, from *bundle.Bundle, control
 			if err := p.Install(t.Context(), conn, want, &events); err != nil {
 				return fmt.Errorf("%w\n%s", err, &events)
 			}
-			if left, err := p.Plan(t.Context(), conn, want); err != nil || len(left) > 0 {
-				return fmt.Errorf("%s: a second run would %q (%w)", host.Name, left, err)
+			if left, err := p.Plan(t.Context(), conn, want); err != nil || len(left.Changes) > 0 {
+				return fmt.Errorf("%s: a second run would %q (%w)", host.Name, left.Changes, err)
 			}
 			return nil
 		})

@@ -186,6 +186,7 @@ func TestFleet(t *testing.T) {
 		wantNodes(t, cp.For(t), "rack=a,zone=z", "worker")
 		wantKubectl(t, cp.For(t), "thing.example.com/one", "-n", "things", "get", "things", "-o", "name")
 		wantNoJoinSecrets(t, cp.For(t))
+		wantContains(t, pinnedImages(worker.For(t)), "kube-proxy:v"+f.version, "coredns", "pause")
 		f.wantWorkingKubeconfig(t, "fleet.kubeconfig.2")
 		if own, _ := os.ReadFile(f.path("fleet.kubeconfig")); string(own) != "the operator's own" {
 			t.Error("a kubeconfig was overwritten")

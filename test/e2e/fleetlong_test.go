@@ -45,9 +45,9 @@ func TestFleetFromBareHosts(t *testing.T) {
 func TestFleetUpgradeAfterALoss(t *testing.T) {
 	lab := harness.New(t)
 	// These have both versions' images already, which saves minutes.
-	stocked := lab.Hosts([]string{"cp1", "cp2", "cp3", "cp4", "w1"}, harness.SSH(), harness.Version("1.33.4"), harness.AlsoVersions("1.34.3"))
+	stocked := lab.Hosts([]string{"cp1", "cp2", "cp3", "cp4", "w1"}, harness.SSH(), harness.Version(upgradeFrom), harness.AlsoVersions(upgradeTo))
 	cp1, cp2, cp3, cp4, w1, w2 := stocked[0], stocked[1], stocked[2], stocked[3], stocked[4], lab.Host("w2", harness.Bare())
-	f := fleetFile{lab: lab, version: "1.33.4", fleet: "manifests: [web.yaml]\n"}
+	f := fleetFile{lab: lab, version: upgradeFrom, fleet: "manifests: [web.yaml]\n"}
 	f.write(t, "web.yaml", fleetWeb)
 	f = bigFleet(t, f, []*harness.Host{cp1, cp2, cp3, w1, w2})
 
@@ -139,18 +139,21 @@ func upgradeFleet(t *testing.T, f fleetFile, servers, workers []*harness.Host) {
 	defer func() { stop(); t.Logf("the Service was asked %d times", <-asked) }()
 
 	// Killed twice: between two API servers' versions, and with a node out of service.
-	f.version = "1.34.3"
+	f.version = upgradeTo
 	for _, moment := range []string{"[cp3] write /etc/kubernetes/manifests", "] default/web"} {
 		run := f.start(t, "apply", "--yes")
 		waitForOutput(t, run, moment)
 		t.Log(outlineOf(run.Kill()))
 	}
 	f.apply(t)
-	wantKubectl(t, cp, strings.TrimSpace(strings.Repeat("v1.34.3 ", 5)), "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
+	wantKubectl(t, cp, strings.TrimSpace(strings.Repeat("v"+upgradeTo+" ", 5)), "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
 	for _, h := range servers {
-		wantContains(t, h.Kubectl("--server=https://"+h.IP+":6443", "get", "--raw=/version"), "v1.34.3")
+		wantContains(t, h.Kubectl("--server=https://"+h.IP+":6443", "get", "--raw=/version"), "v"+upgradeTo)
 	}
-	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "daemonset", "kube-proxy", "-o", "yaml"), "kube-proxy:v1.34.3")
+	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "daemonset", "kube-proxy", "-o", "yaml"), "kube-proxy:v"+upgradeTo)
+	if pinned := pinnedImages(workers[1]); strings.Contains(pinned, "kube-proxy:v"+upgradeFrom) || !strings.Contains(pinned, "kube-proxy:v"+upgradeTo) {
+		t.Errorf("these are pinned:\n%s", pinned)
+	}
 	wantEtcdVoters(t, cp, 3)
 	f.wantSettled(t, append(servers, workers...)...)
 }

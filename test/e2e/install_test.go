@@ -37,12 +37,24 @@ dpkg-deb -Znone --build p kubeadm.deb
 dpkg --install kubeadm.deb
 `
 
+// anotherPause is in no bundle, and no host can pull it.
+const anotherPause = "example.com/their/pause:1"
+
+func askForAnotherPause(h *harness.Host) {
+	h.Shell(`sed -i 's|sandbox_image = .*|sandbox_image = "` + anotherPause + `"|' /etc/containerd/config.toml; systemctl restart containerd`)
+}
+
+func pinnedImages(h *harness.Host) string {
+	return h.Run("ctr", "-n", "k8s.io", "images", "list", "-q", `labels."io.cri-containerd.pinned"==pinned`)
+}
+
 func TestInstalledFromDeb(t *testing.T) {
 	debs := t.TempDir()
 	runIn(t, checkout, "make", "deb", "DEB_DIR="+debs)
 	version := runIn(t, checkout, "bin/slipway", "version", "-o", "short")
 
-	hosts := harness.New(t).Hosts([]string{"cp1", "w1"})
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "w1"})
 	cp, worker := hosts[0], hosts[1]
 	for _, host := range hosts {
 		host.Run("rm", "/usr/bin/slipway")
@@ -68,6 +80,12 @@ func TestInstalledFromDeb(t *testing.T) {
 	cp.Run("dpkg", "--install", "slipway-kubeadm.deb")
 	cp.Run("cmp", "/usr/bin/kubeadm", "/usr/bin/slipway")
 	worker.Shell("systemctl stop kubelet; rm /usr/bin/kubeadm " + sandboxDropIn + "; systemctl daemon-reload; dpkg --install slipway.deb slipway-kubeadm.deb")
+
+	// The control plane has every image, so a bundle's manifest is enough. It starts only if its containerd finds a pause image.
+	askForAnotherPause(cp)
+	cp.Upload(filepath.Join(lab.Bundle(cp.Version).Dir, "manifest.json"), "/root/bundle/manifest.json")
+	wantContains(t, cp.Run("slipway", "install", "--bundle=bundle", "--only=runtime,images", "--control-plane"), "containerd was installed by something else")
+	wantContains(t, pinnedImages(cp), anotherPause, "kube-apiserver:v"+cp.Version)
 
 	initCluster(cp, "slipway", "")
 	worker.Run(joinArgs(cp, "slipway", "kubeadm")...)

@@ -12,6 +12,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/host"
+	"slipway/internal/install"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
@@ -33,6 +34,8 @@ type Facts struct {
 	Unfinished []Kind `json:"unfinished"`
 	// Kubelet is the version that is installed, which need not be the one that runs.
 	Kubelet string `json:"kubelet"`
+	// OwnRuntime reports a containerd that slipway installed.
+	OwnRuntime bool `json:"ownRuntime"`
 
 	// The rest is set on a joined control plane.
 	Endpoint  *config.APIEndpoint `json:"endpoint"`
@@ -49,7 +52,7 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	if err != nil {
 		return Facts{}, err
 	}
-	facts := Facts{Name: cmp.Or(r.Host.Name, hostname), Address: r.address(), CA: trustedCAs(l)}
+	facts := Facts{Name: cmp.Or(r.Host.Name, hostname), Address: r.address(), CA: trustedCAs(l), OwnRuntime: install.OwnsRuntime()}
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none
 	facts.Kubelet, _ = release.Normalize(installed)
 	for kind, operation := range map[Kind]string{Init: "init", Join: "join", Configure: "apply", Upgrade: "upgrade"} {

@@ -1,0 +1,59 @@
+package install
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"slipway/internal/cri"
+	"slipway/internal/finding"
+	"slipway/internal/plan"
+)
+
+// fullName spells an image as containerd stores it. It is "" for a digest, or for what is no name.
+func fullName(image string) string {
+	tag, err := name.NewTag(image)
+	if err != nil || strings.Contains(image, "@") {
+		return ""
+	}
+	if tag.RegistryStr() == name.DefaultRegistry {
+		return "docker.io/" + tag.RepositoryStr() + ":" + tag.TagStr()
+	}
+	return tag.Name()
+}
+
+// planPauseName gives the bundle's pause image the name that containerd asks for, which in an air gap it cannot pull.
+func (i *installer) planPauseName(ctx context.Context, v plan.View, status cri.Status) ([]plan.Change, error) {
+	own, asked := i.bundle.PauseImage(), status.PauseImage
+	if own == "" || status.Name != cri.Containerd {
+		return nil, nil
+	}
+	if asked == "" {
+		v.Warn(finding.Warnf("PauseImage", "containerd does not say which pause image it starts pods with").
+			Next("unless it can pull that image, import it, or name %s in containerd's config", own))
+		return nil, nil
+	}
+	if held, err := i.runtime.HasImage(ctx, asked); held || err != nil {
+		return nil, imageFailure("look for "+asked, err)
+	}
+	wanted := fullName(asked)
+	if wanted == "" {
+		v.Warn(finding.Warnf("PauseImage", "containerd starts pods with %s, which it lacks, and no other image can have that name", asked).
+			Next("unless it can pull that image, import it, or name %s in containerd's config", own))
+		return nil, nil
+	}
+	held, err := i.runtime.HasImage(ctx, own)
+	toBeImported := i.DryRun && i.includes(Images)
+	if err != nil || !held && !toBeImported || slices.Contains(i.imageNames(), wanted) {
+		return nil, imageFailure("look for "+own, err)
+	}
+	return []plan.Change{plan.Action{Name: "give " + own + " the name " + wanted + ", which containerd asks for", Do: func(ctx context.Context) error {
+		err := i.runtime.Tag(ctx, own, wanted)
+		if err == nil {
+			err = i.awaitImages(ctx, wanted)
+		}
+		return imageFailure("name "+wanted, err)
+	}}}, nil
+}
