@@ -27,6 +27,7 @@ func becomeInit(orders bootOrders) error {
 	var m mounter
 	m.mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 	m.disk()
+	m.kernelFileSystems()
 	m.devices()
 	m.kernelSettings()
 	m.cgroups()
@@ -82,6 +83,9 @@ func (m *mounter) disk() {
 	})
 	// containerd's overlays cannot be written on top of another.
 	m.mount(containerdDir, rootDir+"/var/lib/containerd", "", unix.MS_BIND, "")
+}
+
+func (m *mounter) kernelFileSystems() {
 	m.mount("tmpfs", rootDir+"/run", "tmpfs", 0, "mode=755")
 	m.mount("proc", rootDir+"/proc", "proc", 0, "")
 	m.mount("sysfs", rootDir+"/sys", "sysfs", unix.MS_RDONLY, "")

@@ -70,24 +70,27 @@ func cached(ctx context.Context, cacheDir, kind, recipe string, build func(dir s
 // rootFileSystem returns the Debian that all hosts share.
 func (s *Sandbox) rootFileSystem(ctx context.Context) (string, error) {
 	return cached(ctx, s.cacheDir, "debian", debianSuite+" "+debianPackages, func(dir string) error {
-		if err := needProgram("mmdebstrap", "to build the hosts' file system"); err != nil {
-			return err
-		}
 		s.report("Building the hosts' Debian file system (once, a minute or two)")
-		args := []string{
-			"--mode=root", "--variant=minbase", "--format=directory", "--include=" + debianPackages,
-			`--customize-hook=rm -f "$1"/etc/ssh/ssh_host_* "$1"/var/lib/dbus/machine-id`, debianSuite, dir,
-		}
-		cmd := exec.CommandContext(ctx, "mmdebstrap", append(args, debianMirror("/etc")...)...)
-		// In namespaces of its own, its mounts and children end with it however it ends.
-		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-		runtime.LockOSThread() // Pdeathsig watches the thread
-		defer runtime.UnlockOSThread()
-		if err := run(cmd); ctx.Err() == nil {
-			return err
-		}
-		return ctx.Err()
+		return bootstrap(ctx, dir, "--variant=minbase", "--include="+debianPackages,
+			`--customize-hook=rm -f "$1"/etc/ssh/ssh_host_* "$1"/var/lib/dbus/machine-id`)
 	})
+}
+
+// bootstrap fills a folder with Debian's packages, as mmdebstrap's options say.
+func bootstrap(ctx context.Context, dir string, options ...string) error {
+	if err := needProgram("mmdebstrap", "to build the hosts' file system"); err != nil {
+		return err
+	}
+	args := slices.Concat(options, []string{"--mode=root", "--format=directory", debianSuite, dir}, debianMirror("/etc"))
+	cmd := exec.CommandContext(ctx, "mmdebstrap", args...)
+	// In namespaces of its own, its mounts and children end with it however it ends.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	runtime.LockOSThread() // Pdeathsig watches the thread
+	defer runtime.UnlockOSThread()
+	if err := run(cmd); ctx.Err() == nil {
+		return err
+	}
+	return ctx.Err()
 }
 
 var aptAddress = regexp.MustCompile(`(?m)^(?:URIs:|deb(?:\s+\[.*?\])?)\s+(\S+://\S+)`)

@@ -81,7 +81,7 @@ func (s *Sandbox) ConnectPods(ctx context.Context, controlPlane *Host) error {
 			return err
 		}
 		if own := ranges[host.Number]; own != nil {
-			if err := host.WriteFile("/etc/cni/net.d/10-sandbox.conflist", bridgeConfig(own), 0o644); err != nil {
+			if err := host.WriteFile(BridgeConfigFile, BridgeConfig(own), 0o644); err != nil {
 				return err
 			}
 		}
@@ -125,7 +125,11 @@ func assignedRanges(hosts, expected []*Host, nodes []corev1.Node) (podRanges, er
 	return ranges, nil
 }
 
-func bridgeConfig(prefixes []netip.Prefix) []byte {
+// BridgeConfigFile is where a node has its BridgeConfig.
+const BridgeConfigFile = "/etc/cni/net.d/10-sandbox.conflist"
+
+// BridgeConfig is the CNI configuration of a node with these pod CIDRs.
+func BridgeConfig(prefixes []netip.Prefix) []byte {
 	var ranges []string
 	for _, prefix := range prefixes {
 		ranges = append(ranges, fmt.Sprintf(`[{"subnet": %q}]`, prefix))

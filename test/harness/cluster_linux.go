@@ -12,19 +12,31 @@ const clusterPatience = 90 * time.Second
 
 // PodNetwork connects the pods of the nodes that have joined so far; until then no node is Ready.
 // The cluster needs a podSubnet. Call it again after later joins. It lasts through Stop and Boot.
+// The lab's VMs must all have joined, and a VM that is the control plane must be the only node.
 func (l *Lab) PodNetwork(controlPlane *Host) {
 	controlPlane.t.Helper()
-	must(controlPlane.t, l.sandbox.ConnectPods(controlPlane.t.Context(), controlPlane.host))
+	for _, vm := range l.vms {
+		vm.For(controlPlane.t).configureBridge(controlPlane)
+	}
+	if !controlPlane.emulated() {
+		must(controlPlane.t, l.sandbox.ConnectPods(controlPlane.t.Context(), controlPlane.host))
+	}
 }
 
 // WaitReady waits until the control plane and the other hosts have reported Ready since they last booted.
 func (l *Lab) WaitReady(controlPlane *Host, others ...*Host) {
 	controlPlane.t.Helper()
-	hosts := []*sandbox.Host{controlPlane.host}
-	for _, other := range others {
-		hosts = append(hosts, other.host)
+	var hosts []*sandbox.Host
+	for _, node := range append([]*Host{controlPlane}, others...) {
+		if node.emulated() {
+			node.For(controlPlane.t).waitReady(controlPlane)
+		} else {
+			hosts = append(hosts, node.host)
+		}
 	}
-	must(controlPlane.t, sandbox.WaitReady(controlPlane.t.Context(), clusterPatience, controlPlane.host, hosts))
+	if len(hosts) > 0 {
+		must(controlPlane.t, sandbox.WaitReady(controlPlane.t.Context(), clusterPatience, controlPlane.host, hosts))
+	}
 }
 
 // Attach returns a host of a sandbox that `slipway sandbox up` made, and the lab around it.

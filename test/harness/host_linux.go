@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -25,6 +26,24 @@ type Host struct {
 
 	t    testing.TB
 	host *sandbox.Host
+	// body is the host's namespaces, or the VM that takes their place.
+	body body
+}
+
+// body is what differs between a host of namespaces and a VM.
+type body interface {
+	// command returns a program of the host, and the way to start it.
+	command(args []string) (cmd *exec.Cmd, begin func() error)
+	WriteFile(path string, content []byte, mode fs.FileMode) error
+	Boot(context.Context) error
+	Stop() error
+}
+
+type namespaces struct{ *sandbox.Host }
+
+func (n namespaces) command(args []string) (*exec.Cmd, func() error) {
+	cmd := sandbox.Command(context.Background(), args...)
+	return cmd, func() error { return n.Do(cmd.Start) }
 }
 
 // Option changes what a new host holds.
@@ -36,6 +55,9 @@ type hostOptions struct {
 	openRC    bool
 	debian    bool
 	bare, ssh bool
+	vm        bool
+	// carried maps paths on a VM to files and folders of the machine.
+	carried map[string]string
 }
 
 // Version picks the host's Kubernetes, such as "1.33.4".
@@ -70,7 +92,7 @@ func (l *Lab) Host(name string, options ...Option) *Host {
 // Hosts boots new hosts side by side.
 func (l *Lab) Hosts(names []string, options ...Option) []*Host {
 	l.t.Helper()
-	chosen := hostOptions{version: DefaultVersion()}
+	chosen := hostOptions{version: DefaultVersion(), carried: map[string]string{}}
 	for _, option := range options {
 		option(&chosen)
 	}
@@ -86,14 +108,19 @@ func (l *Lab) Hosts(names []string, options ...Option) []*Host {
 		if chosen.ssh {
 			l.trust(host, software.SSH)
 		}
-		hosts, added = append(hosts, l.wrap(host, chosen.version)), append(added, host)
+		wrapped := l.wrap(host, chosen.version)
+		if hosts = append(hosts, wrapped); chosen.vm {
+			l.emulate(wrapped, chosen)
+		} else {
+			added = append(added, host)
+		}
 	}
 	must(l.t, l.sandbox.Boot(l.t.Context(), added))
 	return hosts
 }
 
 func (l *Lab) wrap(host *sandbox.Host, version string) *Host {
-	return &Host{Name: host.Name, IP: host.IP().String(), IPv6: host.IPv6().String(), Version: version, t: l.t, host: host}
+	return &Host{Name: host.Name, IP: host.IP().String(), IPv6: host.IPv6().String(), Version: version, t: l.t, host: host, body: namespaces{host}}
 }
 
 func (l *Lab) software(chosen hostOptions) sandbox.Software {
@@ -134,9 +161,9 @@ func (h *Host) Start(args ...string) *Process {
 // StartWithInput is Start with text on standard input.
 func (h *Host) StartWithInput(input string, args ...string) *Process {
 	h.t.Helper()
-	cmd := sandbox.Command(context.Background(), args...)
+	cmd, begin := h.body.command(args)
 	cmd.Stdin = strings.NewReader(input)
-	return start(h.t, h.Name, args, cmd, func() error { return h.host.Do(cmd.Start) })
+	return start(h.t, h.Name, args, cmd, begin)
 }
 
 // Try runs a program that may fail.
@@ -178,7 +205,7 @@ func (h *Host) Apply(manifest string) {
 // WriteFile replaces a file, with mode 0600, making its folders as needed.
 func (h *Host) WriteFile(path, content string) {
 	h.t.Helper()
-	must(h.t, h.host.WriteFile(path, []byte(content), 0o600))
+	must(h.t, h.body.WriteFile(path, []byte(content), 0o600))
 }
 
 // Upload copies a file of the machine to the host, as an executable.
@@ -186,28 +213,19 @@ func (h *Host) Upload(source, path string) {
 	h.t.Helper()
 	content, err := os.ReadFile(source)
 	must(h.t, err)
-	must(h.t, h.host.WriteFile(path, content, 0o755))
+	must(h.t, h.body.WriteFile(path, content, 0o755))
 }
 
 // ReadFile returns a file that must exist.
 func (h *Host) ReadFile(path string) string {
 	h.t.Helper()
-	content, err := h.host.ReadFile(path)
-	must(h.t, err)
-	return string(content)
+	return h.Run("cat", "--", path)
 }
 
 // Exists reports whether the host has the file or folder.
 func (h *Host) Exists(path string) bool {
 	h.t.Helper()
-	err := h.host.Do(func() error {
-		_, err := os.Lstat(path)
-		return err
-	})
-	if !errors.Is(err, fs.ErrNotExist) {
-		must(h.t, err)
-	}
-	return err == nil
+	return h.Run("sh", "-c", `if [ -e "$0" ] || [ -L "$0" ]; then echo yes; fi`, path) != ""
 }
 
 // Install puts programs of one of AlsoVersions in /usr/bin: those named, or all three. It restarts nothing.
@@ -235,17 +253,17 @@ networking: {podSubnet: 10.244.0.0/16}
 // Stop cuts the host's power. Its disk stays.
 func (h *Host) Stop() {
 	h.t.Helper()
-	must(h.t, h.host.Stop())
+	must(h.t, h.body.Stop())
 }
 
 // Boot restores the host's power.
 func (h *Host) Boot() {
 	h.t.Helper()
-	must(h.t, h.host.Boot(h.t.Context()))
+	must(h.t, h.body.Boot(h.t.Context()))
 }
 
 // Destroy cuts the host's power and removes its disk. The next new host gets its address.
 func (h *Host) Destroy() {
 	h.t.Helper()
-	must(h.t, h.host.Destroy())
+	must(h.t, errors.Join(h.body.Stop(), h.host.Destroy()))
 }

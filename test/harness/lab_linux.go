@@ -39,6 +39,7 @@ type Lab struct {
 	slipway string
 	bundles map[string]*bundle.Bundle
 	ssh     *SSHClient
+	vms     []*Host
 }
 
 // New returns a lab with no hosts. It waits for any other lab on the machine to end.
@@ -165,7 +166,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-const logsScript = `
+const logsScript = `{
 exec 2>&1
 if command -v systemctl >/dev/null; then
   echo '--- kubelet';    journalctl -q -o cat -u kubelet | grep -v '^I[0-9]' | tail -n 12
@@ -177,13 +178,13 @@ for log in /var/log/pods/*/*/*.log; do
   [ -s "$log" ] && echo "--- $log" && tail -n 4 "$log" | cut -d' ' -f4-
 done
 [ ! -e /etc/kubernetes/admin.conf ] || kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 3s get nodes,pods -A -o wide
-`
+} | cut -c1-320`
 
 func logHosts(t testing.TB, box *sandbox.Sandbox) {
 	hosts, _ := box.Hosts()
 	for _, host := range hosts {
 		ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
-		logs, err := host.Output(ctx, nil, "sh", "-c", "("+logsScript+") | cut -c1-320")
+		logs, err := host.Output(ctx, nil, "sh", "-c", logsScript)
 		cancel()
 		if err != nil {
 			logs = err.Error()
