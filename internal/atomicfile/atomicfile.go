@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 )
 
 // Write replaces the file at path, making its folders as needed.
@@ -29,7 +30,7 @@ func Copy(path string, content io.Reader, mode fs.FileMode) error {
 func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err error) {
 	path = behindLink(path) // an operator's link stays a link
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	// The leading dot hides it from the kubelet, which loads every other file in its manifests folder.
@@ -58,7 +59,7 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err erro
 // PrivateDir makes a folder, or takes an existing one, and shuts other users out of it.
 // On Windows that also covers the files that another program writes there later.
 func PrivateDir(dir string) error {
-	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755); err != nil {
+	if err := MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755); err != nil {
 		return err
 	}
 	return privateDir(dir)
@@ -78,6 +79,16 @@ func Unfinished(path string) (files []string) {
 		}
 	}
 	return files
+}
+
+// Sweep removes the unfinished files of path itself. It is for a caller that knows itself to be the only writer.
+func Sweep(path string) {
+	prefix := "." + filepath.Base(behindLink(path)) + "."
+	for _, file := range Unfinished(path) {
+		if rest, own := strings.CutPrefix(filepath.Base(file), prefix); own && strings.Count(rest, ".") == 1 {
+			_ = os.Remove(file) // it only takes space
+		}
+	}
 }
 
 func behindLink(path string) string {

@@ -53,3 +53,12 @@ func TestFailedWriteKeepsTheOldContent(t *testing.T) {
 	}
 	wantOnly(t, path, "old")
 }
+
+func TestSweepLeavesOtherFilesAlone(t *testing.T) {
+	dir := t.TempDir()
+	const other = "/.ca.key.ABCDEFGHIJ.tmp"
+	must(t, Write(dir+"/.ca.ABCDEFGHIJ.tmp", []byte("killed"), 0o600))
+	must(t, Write(dir+other, []byte("at work"), 0o600))
+	Sweep(dir + "/ca")
+	wantOnly(t, dir+other, "at work")
+}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 )
 
@@ -15,7 +14,7 @@ func create(path string, _ fs.FileMode) (*os.File, error) {
 }
 
 func privateDir(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	return os.Chmod(dir, 0o700)
@@ -33,12 +32,12 @@ func takeOver(temp *os.File, replaces string, mode fs.FileMode) error {
 	return temp.Chmod(mode)
 }
 
-// replace flushes the folder too, so that the rename survives a power cut.
-func replace(temp, path string) error {
-	if err := os.Rename(temp, path); err != nil {
-		return err
-	}
-	folder, err := os.Open(filepath.Dir(path))
+func replace(temp, path string) error { return Rename(temp, path) }
+
+const flushAccess = os.O_RDONLY
+
+func flushDir(dir string) error {
+	folder, err := os.Open(dir)
 	if err != nil {
 		return err
 	}

@@ -89,3 +89,9 @@ func replace(temp, path string) error {
 		}
 	}
 }
+
+// Windows flushes only a file that is open for writing.
+const flushAccess = os.O_WRONLY
+
+// flushDir leaves names to NTFS's own journal.
+func flushDir(string) error { return nil }

@@ -58,7 +58,7 @@ func (d Data) Stage(ctx context.Context, a *Archive) error {
 }
 
 func (d Data) stage(ctx context.Context, a *Archive) error {
-	if err := errors.Join(os.RemoveAll(d.workDir()), os.MkdirAll(filepath.Dir(d.Member.DataDir), 0o755), os.MkdirAll(d.workDir(), 0o700)); err != nil {
+	if err := errors.Join(os.RemoveAll(d.workDir()), atomicfile.MkdirAll(filepath.Dir(d.Member.DataDir), 0o755), atomicfile.MkdirAll(d.workDir(), 0o700)); err != nil {
 		return err
 	}
 	snapshot := filepath.Join(d.workDir(), "snapshot.db")
@@ -97,11 +97,11 @@ func (d Data) Swap(suffix string) error {
 		return err
 	}
 	if aside := d.Aside(suffix); aside != "" {
-		if err := os.Rename(d.live(), aside); err != nil {
+		if err := atomicfile.Rename(d.live(), aside); err != nil {
 			return err
 		}
 	}
-	if err := os.Rename(d.staged(), d.live()); err != nil {
+	if err := atomicfile.Rename(d.staged(), d.live()); err != nil {
 		return err
 	}
 	return os.RemoveAll(d.workDir())
@@ -115,7 +115,7 @@ func (d Data) swapLog(suffix string) error {
 	}
 	aside := filepath.Join(dir, "wal"+suffix)
 	err := eachSegment(dir, func(name string) error {
-		return errors.Join(os.MkdirAll(aside, 0o700), os.Rename(filepath.Join(dir, name), filepath.Join(aside, name)))
+		return errors.Join(atomicfile.MkdirAll(aside, 0o700), atomicfile.Rename(filepath.Join(dir, name), filepath.Join(aside, name)))
 	})
 	if err != nil {
 		return err
@@ -135,7 +135,7 @@ func (d Data) swapLog(suffix string) error {
 }
 
 func eachSegment(dir string, do func(name string) error) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(dir)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
@@ -214,7 +215,7 @@ func (j *etcdJoiner) moveDataAside() plan.Action {
 	return plan.Action{
 		Name:         "move the data of a removed etcd member to " + to,
 		Irreversible: true,
-		Do:           func(context.Context) error { return os.Rename(from, to) },
+		Do:           func(context.Context) error { return atomicfile.Rename(from, to) },
 	}
 }
 

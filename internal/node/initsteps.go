@@ -70,7 +70,7 @@ func (i *initRun) planEtcd(ctx context.Context, v plan.View) ([]plan.Change, err
 func (i *initRun) planKubeletFiles(_ context.Context, v plan.View) ([]plan.Change, error) {
 	ca, _ := v.ReadFile(i.spec.Cluster.CertificatesDir + "/ca.crt") // a single phase may run before there is one
 	files, err := planKubeletFiles(i.spec)
-	return append(planForgetIdentity(v, i.spec, ca), files...), err
+	return slices.Concat(planForgetIdentity(v, i.spec, ca), planForgetServingPair(v, i.spec), files), err
 }
 
 func (i *initRun) planKubeletRestart(ctx context.Context, v plan.View) ([]plan.Change, error) {

@@ -153,7 +153,7 @@ func (j *joinRun) planKubeletFiles(_ context.Context, v plan.View, cluster found
 		})
 	}
 	files, err := planKubeletFiles(spec)
-	return append(changes, files...), err
+	return slices.Concat(changes, planForgetServingPair(v, spec), files), err
 }
 
 func (j *joinRun) planKubeletRestart(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
@@ -239,7 +239,8 @@ func (j *joinRun) waitBootstrap(ctx context.Context, v plan.View) error {
 
 func (j *joinRun) planAfterBootstrap(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	changes, err := planSocketAnnotation(ctx, v, cluster.spec)
-	return append(changes, plan.File{Path: cluster.spec.Layout.Kubeconfig(layout.BootstrapKubeletConf), Remove: true, Secret: true}), err
+	bootstrap := cluster.spec.Layout.Kubeconfig(layout.BootstrapKubeletConf)
+	return append(changes, planFlushCredentials(cluster.spec), plan.File{Path: bootstrap, Remove: true, Secret: true}), err
 }
 
 func (j *joinRun) waitControlPlaneRegistered(ctx context.Context, v plan.View) error {

@@ -129,23 +129,23 @@ func rotatingCert(spec *config.Spec) string {
 }
 
 // planForgetIdentity removes the certificate that the kubelet got in our own unfinished run, when it is
-// for another name or from another CA than the corrected config gives. The kubelet would go on using it.
+// for another name or from another CA than the corrected config gives, or a power cut has emptied it or
+// one of the files that go with it. The kubelet would go on using it.
 func planForgetIdentity(v plan.View, spec *config.Spec, caPEM []byte, alsoRemove ...string) []plan.Change {
-	content, err := v.ReadFile(rotatingCert(spec))
-	if err != nil || !v.Wrote(spec.Layout.KubeletFlags()) {
+	if !v.Wrote(spec.Layout.KubeletFlags()) {
 		return nil
 	}
-	chain, chainErr := pki.ParseCerts(content)
+	files := append(alsoRemove, rotatingCert(spec))
+	if slices.ContainsFunc(files, func(file string) bool { return emptied(v, file) }) {
+		return planForget(files...)
+	}
+	chain, chainErr := pki.ReadFile(v.ReadFile).Certs(rotatingCert(spec))
 	bundle, bundleErr := pki.ParseCerts(caPEM)
-	if chainErr != nil || bundleErr != nil ||
+	if chainErr != nil || len(chain) == 0 || bundleErr != nil ||
 		chain[0].Subject.CommonName == pki.NodeClient(spec.Node.Name).CommonName && (pki.Authority{Bundle: bundle}).Signed(chain) {
 		return nil
 	}
-	var changes []plan.Change
-	for _, path := range append(alsoRemove, rotatingCert(spec)) {
-		changes = append(changes, plan.File{Path: path, Remove: true, Secret: true, Owes: []string{owedKubelet}})
-	}
-	return changes
+	return planForget(files...)
 }
 
 // planCertRotation points kubelet.conf at the certificate that the kubelet renews, in place of the one
@@ -172,7 +172,7 @@ func planCertRotation(v plan.View, spec *config.Spec) ([]plan.Change, error) {
 	}
 	user.ClientCertificateData, user.ClientKeyData, user.ClientCertificate, user.ClientKey = nil, nil, cert, cert
 	content, err = clientcmd.Write(*kubeconfig)
-	return []plan.Change{plan.File{Path: path, Content: content, Mode: 0o600, Secret: true}}, err
+	return []plan.Change{planFlushCredentials(spec), plan.File{Path: path, Content: content, Mode: 0o600, Secret: true}}, err
 }
 
 // kubeletComplaints returns the kubelet's last few error lines, for a wait that ran out while it kept running.

@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/backup"
 	"slipway/internal/cri"
 	"slipway/internal/diagnose"
@@ -160,7 +161,7 @@ func (r *restoreRun) planFolders() (changes []plan.Change) {
 				continue
 			}
 			if !slices.ContainsFunc(r.files.Paths(), func(path string) bool { return strings.HasPrefix(path, mount.Path+"/") }) {
-				changes = append(changes, plan.Action{Name: "make " + mount.Path, Do: func(context.Context) error { return os.MkdirAll(mount.Path, 0o755) }})
+				changes = append(changes, plan.Action{Name: "make " + mount.Path, Do: func(context.Context) error { return atomicfile.MkdirAll(mount.Path, 0o755) }})
 			}
 		}
 	}

@@ -2,11 +2,11 @@ package node
 
 import (
 	"context"
-	"os"
 	"slices"
 	"strconv"
 	"time"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/host"
@@ -57,7 +57,7 @@ func planStartOver(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Ch
 			if err := withRuntime(spec.Node.CRISocket, func(runtime *cri.Runtime) error { return runtime.RemovePods(ctx) }); err != nil {
 				return err
 			}
-			return os.Rename(data, aside)
+			return atomicfile.Rename(data, aside)
 		},
 	}}, nil
 }

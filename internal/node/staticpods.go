@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/layout"
@@ -116,7 +117,7 @@ func planEtcdDataDir(spec *config.Spec) []plan.Change {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return []plan.Change{plan.Action{Name: "make " + dir, Do: func(context.Context) error { return os.MkdirAll(dir, 0o700) }}}
+	return []plan.Change{plan.Action{Name: "make " + dir, Do: func(context.Context) error { return atomicfile.MkdirAll(dir, 0o700) }}}
 }
 
 // The kubelet's default for a pod's shutdown.

@@ -143,14 +143,15 @@ func readFile(path string) (fileState, error) {
 
 func putFile(file File, state fileState) error {
 	if !state.Exists {
-		if err := os.Remove(file.Path); !errors.Is(err, fs.ErrNotExist) {
+		if err := atomicfile.Remove(file.Path); !errors.Is(err, fs.ErrNotExist) {
 			return explainWrite(file.Path, err)
 		}
 		return nil
 	}
 	dir := filepath.Dir(file.Path)
-	err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o755), os.MkdirAll(dir, cmp.Or(file.DirMode, 0o755)))
+	err := errors.Join(atomicfile.MkdirAll(filepath.Dir(dir), 0o755), atomicfile.MkdirAll(dir, cmp.Or(file.DirMode, 0o755)))
 	if err == nil {
+		atomicfile.Sweep(file.Path)
 		err = atomicfile.Write(file.Path, state.Content, state.Mode)
 	}
 	if err == nil && file.Owner != nil {

@@ -155,7 +155,8 @@ func (j *Journal) beforeFile(file File, old, next fileState) error {
 		if !known {
 			entry.Before = old.hash()
 		}
-		entry.Hashes, entry.Secret = append(slices.Clip(entry.Hashes), next.hash()), file.Secret
+		// A secret that we removed is for its owner to make again, which is no sign of another tool.
+		entry.Hashes, entry.Secret = append(slices.Clip(entry.Hashes), next.hash()), file.Secret && next.Exists
 		r.Written[file.Path] = entry
 		r.Undo = append(r.Undo, undo{Path: file.Path, File: old, Owes: file.Owes})
 		r.owe(file.Owes)

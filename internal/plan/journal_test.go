@@ -140,3 +140,13 @@ func TestRollbackSkipsOurOwnContentsInBetween(t *testing.T) {
 		t.Errorf("%d writes left %q and %q, restart owed %v", writes, content(ours), content(shared), runner.View("a").Owed("reader"))
 	}
 }
+
+func TestJournalOutlivesTheReturnOfASecretThatItRemoved(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir+"/key", "spoilt")
+	run(t, reopen(t, dir), changing("a", plan.File{Path: dir + "/key", Remove: true, Secret: true}))
+	put(t, dir+"/key", "made again by its owner")
+	if !reopen(t, dir).Journal.Resumed() {
+		t.Error("the journal was dropped")
+	}
+}

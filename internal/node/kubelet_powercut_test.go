@@ -1,0 +1,47 @@
+package node
+
+import (
+	"maps"
+	"path/filepath"
+	"testing"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+)
+
+func TestCredentialsThatAPowerCutEmptiedAreForgotten(t *testing.T) {
+	const client = "kubelet-client-current.pem"
+	for name, c := range map[string]struct {
+		left    map[string]string
+		foreign bool
+		removed string
+	}{
+		"nothing lost":       {},
+		"serving key":        {left: map[string]string{"kubelet.key": ""}, removed: "kubelet.crt kubelet.key"},
+		"zeros":              {left: map[string]string{client: "\x00\x00"}, removed: "kubelet.conf " + client},
+		"kubeconfig":         {left: map[string]string{layout.KubeletConf: ""}, removed: "kubelet.conf " + client},
+		"someone else's run": {left: map[string]string{client: "", "kubelet.crt": ""}, foreign: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newPKINode(t)
+			n.must(n.run(func(plan.View) ([]plan.Change, error) { return planKubeletFiles(n.spec) }))
+			if c.foreign {
+				n.forget()
+			}
+			files := map[string]string{client: "whole", "kubelet.crt": "whole", "kubelet.key": "whole", layout.KubeletConf: "whole"}
+			maps.Copy(files, c.left)
+			conf := n.path(layout.KubeletConf)
+			for file, content := range files {
+				path := filepath.Join(filepath.Dir(rotatingCert(n.spec)), file)
+				if file == layout.KubeletConf {
+					path = conf
+				}
+				n.must(atomicfile.Write(path, []byte(content), 0o600))
+			}
+			n.wantChanged(n.run(func(v plan.View) ([]plan.Change, error) {
+				return append(planForgetIdentity(v, n.spec, nil, conf), planForgetServingPair(v, n.spec)...), nil
+			}), c.removed)
+		})
+	}
+}
