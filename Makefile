@@ -1,6 +1,7 @@
 # Run as root on Debian with Go installed. Each target does its own set-up.
 
 APT_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev iproute2 mmdebstrap nftables slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
+VM_APT_PACKAGES := e2fsprogs kmod openssh-client qemu-system-x86
 LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.48.0
 # The tests make any bundle that they lack. These are made ahead, side by side.
@@ -26,7 +27,7 @@ KUBERNETES ?= $(if $(filter packages,$(SOURCE)),$(NEWEST_PREBUILT),$(NEWEST))
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench apt-packages linter nfpm bundles
+.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench apt-packages vm-apt-packages linter nfpm bundles
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -85,6 +86,7 @@ lint: format linter
 # For one test: make e2e E2E_FLAGS='-run TestName'
 e2e: E2E_TIER := -tags e2e -timeout 60m
 e2e-long: E2E_TIER := -tags e2e,long -timeout 180m
+e2e-long: vm-apt-packages
 e2e e2e-long: apt-packages nfpm bundles
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli
 
@@ -94,6 +96,9 @@ bench: apt-packages $(BENCH_VERSIONS:%=bundle-%)
 
 apt-packages:
 	@scripts/install-packages $(APT_PACKAGES)
+
+vm-apt-packages: apt-packages
+	@scripts/install-packages $(VM_APT_PACKAGES)
 
 linter:
 	@scripts/install-linter $(LINT_VERSION) "$(LINT_DIR)"

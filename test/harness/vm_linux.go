@@ -66,7 +66,7 @@ func (v *vm) Boot(ctx context.Context) error {
 		return err
 	}
 	began := time.Now()
-	qemu := v.lab.Start(exec.Command("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", os.Getenv("VMCPU"), "-smp", "2", "-m", "4096",
+	qemu := v.lab.Start(exec.Command("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4096",
 		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-kernel", v.kernel, "-initrd", v.path(initramfsName), "-append", "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0",
 		// Only QEMU is ever killed, so the machine's page cache is as lasting as a disk.
