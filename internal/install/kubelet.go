@@ -55,6 +55,7 @@ func (i *installer) planTools(context.Context, plan.View) (changes []plan.Change
 			return err
 		}
 		defer self.Close()
+		atomicfile.Sweep(i.root + to)
 		return atomicfile.Copy(i.root+to, self, 0o755)
 	}}), nil
 }

@@ -27,6 +27,7 @@ func (i *installer) planProgram(name, to string, owes ...string) ([]plan.Change,
 func (i *installer) copy(file bundle.File, to string, owes ...string) plan.Action {
 	i.record(&i.result.Uses, file.Path)
 	return plan.Action{Name: "install " + to, Owes: owes, Do: func(ctx context.Context) error {
+		atomicfile.Sweep(i.root + to)
 		return atomicfile.Stream(i.root+to, 0o755, func(w io.Writer) error { return i.bundle.Copy(ctx, w, file) })
 	}}
 }

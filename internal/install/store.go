@@ -104,8 +104,14 @@ func (h hostRuntime) ctr(ctx context.Context, input io.Reader, args ...string) (
 	return string(output), err
 }
 
+// Import has the layers flushed. containerd would record them as whole while a power cut can still empty their files.
 func (h hostRuntime) Import(ctx context.Context, archive io.Reader) error {
+	if help, _ := h.ctr(ctx, nil, "import", "--help"); strings.Contains(help, "--sync-fs") {
+		_, err := h.ctr(ctx, archive, "import", "--local", "--sync-fs", "-")
+		return err
+	}
 	_, err := h.ctr(ctx, archive, "import", "-")
+	_ = exec.CommandContext(ctx, "sync", "-f", "/var/lib/containerd").Run() // the next best, where the folder is the usual one
 	return err
 }
 
