@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"slipway/internal/config"
@@ -28,7 +29,7 @@ func (m *machine) externalEtcd(spec *config.Spec) probe {
 		}
 		client := &http.Client{Transport: &http.Transport{TLSClientConfig: credentials, DisableKeepAlives: true}}
 		field, endpoints := "endpoints", spec.Cluster.Etcd.External.Endpoints
-		if overHTTP := spec.Cluster.Etcd.External.HTTPEndpoints; len(overHTTP) > 0 {
+		if overHTTP := spec.Cluster.Etcd.External.HTTPEndpoints; len(overHTTP) > 0 && !slices.Equal(overHTTP, endpoints) {
 			field, endpoints = "httpEndpoints", overHTTP
 		}
 		var probes []probe

@@ -189,6 +189,11 @@ func (s *Spec) resolve(r report, kubelet, kubeProxy Document) bool {
 		s.Release, _ = release.For(release.Keys{}) // the reference release always resolves
 	}
 	s.Cluster.KubernetesVersion = s.Release.Kubernetes()
+	if external := s.Cluster.Etcd.External; external != nil && external.HTTPEndpoints == nil && s.Release.EtcdHTTPEndpoints() {
+		defaulted := *external
+		defaulted.HTTPEndpoints = external.Endpoints
+		s.Cluster.Etcd.External = &defaulted
+	}
 	s.Kubelet, s.KubeProxy = s.defaultedKubelet(kubelet), s.defaultedKubeProxy(kubeProxy)
 	return ok
 }
