@@ -31,7 +31,7 @@ Sources:
   upstream   the official release binaries, checksums verified, and the registry's images
   packages   stand-ins built from conda-forge, Go modules and Debian; for sandboxes and tests only
   FILE.tar   a bundle that was exported with --output`,
-		Example: "  slipway bundle create --source upstream --kubernetes-version 1.34.3 -o k8s-1.34.3.tar",
+		Example: "  slipway bundle create --source upstream --kubernetes-version 1.37.2 -o k8s-1.37.2.tar",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if output != "" && !strings.HasSuffix(output, ".tar") {

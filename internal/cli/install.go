@@ -19,7 +19,7 @@ func (a *app) installCommand() *cobra.Command {
 		Long: `Prepare a systemd host for init or join, with no network. What the host already has is left out,
 and so is a container runtime that something else installed, or that is newer than the bundle's.
 A containerd or kubelet that is replaced is restarted, so drain a node that is in service first.`,
-		Example: "  slipway install --bundle k8s-1.34.3.tar --control-plane",
+		Example: "  slipway install --bundle k8s-1.37.2.tar --control-plane",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := a.useOutput(output); err != nil {

@@ -55,12 +55,12 @@ func TestThreeControlPlanesSurviveTheLossOfOne(t *testing.T) {
 const externalEtcdFiles = "etcd/ca.crt apiserver-etcd-client.crt apiserver-etcd-client.key"
 
 // startExternalEtcd returns the part of a ClusterConfiguration that uses it, with externalEtcdFiles in /etc/store.
-func startExternalEtcd(t *testing.T, lab *harness.Lab, store *harness.Host) string {
+func startExternalEtcd(t *testing.T, lab *harness.Lab, store *harness.Host, flags ...string) string {
 	store.Upload(lab.Bundle(store.Version).Binary("etcd"), "/usr/bin/etcd")
 	store.Shell(`for name in etcd-ca etcd-server apiserver-etcd-client; do slipway init phase certs $name; done`)
-	store.Start("etcd", "--data-dir=/var/lib/outside", "--listen-client-urls=https://0.0.0.0:2379", "--advertise-client-urls=https://"+store.IP+":2379",
+	store.Start(append([]string{"etcd", "--data-dir=/var/lib/outside", "--listen-client-urls=https://0.0.0.0:2379", "--advertise-client-urls=https://"+store.IP+":2379",
 		"--cert-file=/etc/kubernetes/pki/etcd/server.crt", "--key-file=/etc/kubernetes/pki/etcd/server.key",
-		"--client-cert-auth", "--trusted-ca-file=/etc/kubernetes/pki/etcd/ca.crt")
+		"--client-cert-auth", "--trusted-ca-file=/etc/kubernetes/pki/etcd/ca.crt"}, flags...)...)
 	harness.Eventually(t, time.Minute, func() error { return store.Try("bash", "-c", "</dev/tcp/127.0.0.1/2379").Err() })
 	return fmt.Sprintf(`etcd:
   external:
@@ -76,7 +76,8 @@ func TestExternalEtcd(t *testing.T) {
 	hosts := lab.Hosts([]string{"cp1", "cp2", "store"})
 	cp1, cp2, store := hosts[0], hosts[1], hosts[2]
 
-	external := startExternalEtcd(t, lab, store)
+	// With HTTP on a port of its own, the version check has to use httpEndpoints.
+	external := startExternalEtcd(t, lab, store, "--listen-client-http-urls=https://0.0.0.0:2382") + "    httpEndpoints: [https://" + store.IP + ":2382]\n"
 	cp1.WriteFile(clusterFile, cp1.ClusterConfig()+external+harness.ComponentConfigs)
 	wantRefusal(t, cp1.Try("slipway", "init", "--config", clusterFile), "[ExternalEtcdClientCertificates]")
 

@@ -70,10 +70,10 @@ func finishUpgrade(t *testing.T, lab *harness.Lab, version string, hosts ...*har
 	wantAddonsAt(t, cp, version)
 }
 
-// The cluster starts as people have it on 1.33: without the setting that cgroup v1 needs from 1.35.
+// The cluster starts as people have it on 1.33: on containerd 1.6, and without the setting that cgroup v1 needs from 1.35.
 func TestUpgradeMigratesAnOlderCluster(t *testing.T) {
 	lab, versions := harness.New(t), minorsFrom("1.33.4")[:3]
-	hosts := hostsForMinors(lab, versions, "cp1", "w1")
+	hosts := lab.Hosts([]string{"cp1", "w1"}, harness.Version(versions[0]), harness.AlsoVersions(versions[1:]...), harness.DebianRuntime())
 	cp, worker := hosts[0], hosts[1]
 	cp.WriteFile(clusterFile, cp.ClusterConfig()+strings.Replace(harness.ComponentConfigs, "failCgroupV1: false\n", "", 1))
 	cp.Run("kubeadm", "init", "--config", clusterFile)
@@ -99,6 +99,7 @@ func TestUpgradeMigratesAnOlderCluster(t *testing.T) {
 		cp.WriteFile("/root/optin.yaml", harness.ComponentConfigs)
 		cp.Run("slipway", "apply", "-f", "/root/optin.yaml", "--yes")
 	}
+	wantStatus(t, cp.Try("slipway", "upgrade", "plan", versions[2]), 0, "Kubernetes 1.34 reached its end of life", "[ContainerRuntimeVersion]")
 	upgrade(versions[2], "--pod-infra-container-image")
 }
 
@@ -127,6 +128,8 @@ func TestUpgradeWithExternalCA(t *testing.T) {
 	before := cp.Shell(certificates)
 	upgradeThrough(t, lab, cp, versions[1:])
 	wantEtcdOf(t, cp, upgradeTo)
+	wantStatus(t, cp.Try("slipway", "upgrade", "plan", "1.37.99"), 0, "[ImageTags]")
+	wantStatus(t, cp.Try("slipway", "upgrade", "plan", "1.38.0"), 1, "[KubernetesVersion]")
 	if after := cp.Shell(certificates); after != before {
 		t.Errorf("the upgrades changed certificates that they cannot sign:\n%s\nwas:\n%s", after, before)
 	}
@@ -148,4 +151,19 @@ func TestEitherToolTakesOverOnEarlierMinors(t *testing.T) {
 	for _, version := range []string{"1.35.4", "1.36.3"} {
 		t.Run(version, func(t *testing.T) { testTakingOver(t, harness.Version(version)) })
 	}
+}
+
+// Whoever is told that etcd needs a later patch before its next minor pins that tag, applies it, and lets go of it.
+func TestEtcdTakesALaterPatchBeforeItsNextMinor(t *testing.T) {
+	cp := hostsToUpgrade(harness.New(t), "cp1")[0]
+	initCluster(cp, "slipway", "")
+	const later = "3.6.11-0"
+	cp.Run("ctr", "-n", "k8s.io", "images", "tag", "registry.k8s.io/etcd:"+factsOf(upgradeFrom).etcd, "registry.k8s.io/etcd:"+later)
+	cp.WriteFile("/root/pinned.yaml", cp.ClusterConfig()+"etcd: {local: {imageTag: "+later+"}}\n")
+	cp.Run("slipway", "apply", "-f", "/root/pinned.yaml", "--yes")
+	wantContains(t, cp.Try("slipway", "upgrade", "plan", upgradeTo).Stderr, "holds etcd at "+later)
+	cp.Run("slipway", "apply", "-f", clusterFile, "--yes")
+	wantContains(t, cp.ReadFile(etcdManifest), "etcd:"+later)
+	cp.Run("slipway", "upgrade", "apply", upgradeTo, "--yes", "--ignore-preflight-errors=ControlPlaneNodesReady")
+	wantUpgraded(t, cp)
 }
