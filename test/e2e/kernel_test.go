@@ -108,10 +108,18 @@ func installThroughPowerCuts(t *testing.T, _, vm *harness.Host) {
 // setClock moves a VM's clock until its next boot.
 func setClock(vm *harness.Host, by string) { vm.Run("date", "--set", by) }
 
+// A clock is often set right soon after a boot, so join names the cause and keeps trying.
 func joinADayBehind(t *testing.T, cp, vm *harness.Host) {
 	setClock(vm, "-1 day")
-	faultNamed(t, "clock", vm.Try(joinArgs(cp, "slipway", "slipway")...), "[ClockSkew]", "clock is behind")
+	join := vm.Start(joinArgs(cp, "slipway", "slipway", "--dry-run")...)
+	harness.Eventually(t, faultTimeout, func() error {
+		if said := join.Output(); !strings.Contains(said, "[ClockSkew]") || !strings.Contains(said, "clock is behind") {
+			return fmt.Errorf("join has not named the clock:\n%s", said)
+		}
+		return nil
+	})
 	setClock(vm, "+1 day")
+	join.Succeed()
 }
 
 // joinWithSwap leaves the swap on, also after a boot.
