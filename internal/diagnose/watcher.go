@@ -11,6 +11,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/kube"
 	"slipway/internal/layout"
 )
 
@@ -152,7 +153,7 @@ func (s *session) guard(parent context.Context, pods []string, wait func(context
 	inspected := make(chan struct{})
 	go func() {
 		defer close(inspected)
-		for sleep(ctx, s.pace.inspect) {
+		for sleep(ctx, kube.Relaxed(s.pace.inspect, time.Since(s.began))) {
 			if found := s.inspect(ctx, pods); found != nil && found.sure {
 				cancel(certain{found.Finding})
 			}
@@ -184,7 +185,7 @@ func (s *session) wait(ctx context.Context, name string, timeout *metav1.Duratio
 				s.Warn(finding.Warnf("SlowStart", "%s is not healthy yet; waiting up to %s", subject(name), limit).Quoting(shorten(err.Error())))
 				warned = true
 			}
-			if !sleep(ctx, s.pace.probe) {
+			if !sleep(ctx, kube.Relaxed(s.pace.probe, waited)) {
 				return ctx.Err()
 			}
 		}

@@ -43,11 +43,19 @@ func Until(ctx context.Context, timeout time.Duration, check func(context.Contex
 	return poll(ctx, timeout, check, func(error) bool { return true })
 }
 
+// Relaxed is the pause between the tries of a wait that has lasted so long. It grows once the wait is longer than
+// usual: on a slow machine, many waits at full pace take the processor from the programs that they wait for.
+func Relaxed(pause, waited time.Duration) time.Duration {
+	const usual, step, most, longest = 10 * time.Second, 2 * time.Second, 20, 3 * time.Second
+	times := min((waited-usual)/step, most)
+	return max(pause, min(pause*times, longest))
+}
+
 func poll(parent context.Context, timeout time.Duration, call func(context.Context) error, again func(error) bool) error {
 	ctx, cancel := context.WithTimeout(parent, timeout)
 	defer cancel()
 	var last error
-	for {
+	for began := time.Now(); ; {
 		err := call(ctx)
 		if ctx.Err() == nil && (err == nil || !again(err)) {
 			return err
@@ -59,7 +67,7 @@ func poll(parent context.Context, timeout time.Duration, call func(context.Conte
 			last = err
 		}
 		select {
-		case <-time.After(pollInterval):
+		case <-time.After(Relaxed(pollInterval, time.Since(began))):
 		case <-ctx.Done():
 			if parent.Err() != nil {
 				return parent.Err()

@@ -57,6 +57,10 @@ func (h *Host) emulated() bool {
 
 func (v *vm) path(name string) string { return filepath.Join(v.dir, name) }
 
+// kernelArguments spare the emulator work: a clock that is read from a device, and code that it has to
+// translate again at each new address.
+const kernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0 tsc=reliable norandmaps preempt=none"
+
 func (v *vm) Boot(ctx context.Context) error {
 	if v.qemu != nil {
 		return nil
@@ -68,7 +72,7 @@ func (v *vm) Boot(ctx context.Context) error {
 	began := time.Now()
 	qemu := v.lab.Start(exec.Command("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4096",
 		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-kernel", v.kernel, "-initrd", v.path(initramfsName), "-append", "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0",
+		"-kernel", v.kernel, "-initrd", v.path(initramfsName), "-append", kernelArguments,
 		// Only QEMU is ever killed, so the machine's page cache is as lasting as a disk.
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+v.path(diskName), "-device", "virtio-rng-pci",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=,mac="+address.String()))
