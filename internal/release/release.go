@@ -127,11 +127,11 @@ func rowFor(v *version.Version) row {
 	return found
 }
 
-// EtcdTag is the default etcd image tag. Before 1.34, kubeadm gives every target its own;
-// since then it gives an earlier control plane the last one that it knew for that minor.
+// EtcdTag is the default etcd image tag. kubeadm gives every target its own, except that
+// kubeadm 1.34 gives an earlier control plane the last one that it knew for that minor.
 func (r Release) EtcdTag() string {
 	switch {
-	case r.kubeadm.Minor() <= r.controlPlane.Minor() || !since(r.kubeadm, 34, 0):
+	case r.kubeadm.Minor() <= r.controlPlane.Minor() || r.kubeadm.Minor() != 34:
 		return rowFor(r.kubeadm).etcd
 	case since(r.kubeadm, 34, 2):
 		return rowFor(r.controlPlane.WithPatch(math.MaxUint32)).etcd
