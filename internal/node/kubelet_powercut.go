@@ -14,8 +14,8 @@ import (
 	"slipway/internal/plan"
 )
 
-// The kubelet does not flush the credentials that it writes. A power cut in the next half minute
-// leaves them empty, and it neither starts with such files nor replaces them.
+// The kubelet does not flush all the credentials that it writes. A power cut in the next half minute leaves
+// them empty. It never replaces its serving pair, and replaces the others only while it can still bootstrap.
 
 // servingPair is the certificate and key that the kubelet makes for its own port.
 func servingPair(spec *config.Spec) []string {

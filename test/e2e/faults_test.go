@@ -88,6 +88,8 @@ const (
 	faultControllers = "controllerManager: {extraArgs: [{name: controllers, value: '*,nonesuch'}]}"
 )
 
+var faultCgroupDriver = faultConfig{kubelet: "cgroupDriver: cgroupfs"}
+
 // One host meets one fault after another, and is never reset. The Config check would stop
 // some of the later ones before anything is written, so it is ignored to let them through.
 func TestFaultsOfInit(t *testing.T) {
@@ -111,7 +113,10 @@ func TestFaultsOfInit(t *testing.T) {
 	cp.Shell(`cp containerd.toml /etc/containerd/config.toml; systemctl restart containerd
 		umount /var/lib/etcd /proc/swaps; kill $(cat holder.pid); rm /etc/kubernetes/manifests/*.bak`)
 
-	faultNamed(t, "cgroup driver mismatch", cp.Try(faultConfig{kubelet: "cgroupDriver: cgroupfs"}.write(cp)...), "[CgroupDriver]", "cluster.yaml:")
+	// containerd 2 tells the kubelet its driver, so only an older one can differ.
+	older := lab.Host("older", harness.DebianRuntime())
+	faultNamed(t, "cgroup driver mismatch", older.Try(faultCgroupDriver.write(older)...), "[CgroupDriver]", "cluster.yaml:", "[ContainerRuntimeVersion]")
+	older.Destroy()
 	faultNamed(t, "missing image", cp.Try(faultConfig{cluster: "etcd: {local: {imageRepository: '127.0.0.1:5999'}}"}.write(cp)...), "[ImagePull]", "127.0.0.1:5999/etcd")
 	faultNamedInTime(t, "kubelet flag", cp, faultConfig{init: "nodeRegistration: {kubeletExtraArgs: [{name: nope, value: '1'}]}"}.write(cp, "Config"),
 		"unknown flag: --nope", "[KubeletStart]", "kubeletExtraArgs[nope]")

@@ -13,7 +13,12 @@ import (
 
 // Each host meets its faults one after another, and ends as a control plane without a reset.
 func TestRarerFaultsOfInit(t *testing.T) {
-	hosts := harness.New(t).Hosts([]string{"cp1", "cp2"})
+	lab := harness.New(t)
+	older := lab.Host("older", harness.DebianRuntime())
+	faultNamedInTime(t, "cgroup driver mismatch, ignored", older, faultCgroupDriver.write(older, "CgroupDriver"), "slice:prefix:name", "error: etcd cannot start", "[CgroupDriver]")
+	older.Destroy()
+
+	hosts := lab.Hosts([]string{"cp1", "cp2"})
 	var both sync.WaitGroup
 	both.Go(func() { t.Run("pods", func(t *testing.T) { faultsBeforeAnyPod(t, hosts[0].For(t)) }) })
 	both.Go(func() { t.Run("components", func(t *testing.T) { faultsOfComponents(t, hosts[1].For(t)) }) })
@@ -32,14 +37,13 @@ func faultsBeforeAnyPod(t *testing.T, cp *harness.Host) {
 		says   []string
 	}{
 		{"kubelet setting", faultConfig{kubelet: "systemCgroups: /system.slice"}, "invalid configuration", []string{"[KubeletStart]", "  systemCgroups\n"}},
-		{"cgroup driver mismatch, ignored", faultConfig{kubelet: "cgroupDriver: cgroupfs"}, "slice:prefix:name", []string{"error: etcd cannot start", "[CgroupDriver]"}},
 		{"rejected manifest", faultConfig{patch: "spec: {dnsPolicy: Sometimes}"}, "Sometimes", []string{"[ManifestRejected]", "kube-apiserver.yaml:1"}},
 		{"image in a patch", faultConfig{patch: "spec: {containers: [{name: kube-apiserver, image: '127.0.0.1:5999/none:1'}]}"},
 			"127.0.0.1:5999/none:1", []string{"[ImageMissing]", "kube-apiserver.yaml:1"}},
 		{"missing hostPath", faultConfig{cluster: "apiServer: {extraVolumes: [{name: audit, hostPath: /root/audit.yaml, mountPath: /audit.yaml, pathType: File}]}"},
 			"is not a file", []string{"[PodCreate]", "cluster.yaml:6  apiServer.extraVolumes[audit]"}},
 	} {
-		faultNamedInTime(t, fault.name, cp, fault.config.write(cp, "Config", "CgroupDriver"), fault.words, fault.says...)
+		faultNamedInTime(t, fault.name, cp, fault.config.write(cp, "Config"), fault.words, fault.says...)
 	}
 	cp.WriteFile("/root/audit.yaml", "")
 	cp.Run("slipway", "init", "--config", clusterFile)

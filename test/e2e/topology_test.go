@@ -58,7 +58,7 @@ const externalEtcdFiles = "etcd/ca.crt apiserver-etcd-client.crt apiserver-etcd-
 func startExternalEtcd(t *testing.T, lab *harness.Lab, store *harness.Host, flags ...string) string {
 	store.Upload(lab.Bundle(store.Version).Binary("etcd"), "/usr/bin/etcd")
 	store.Shell(`for name in etcd-ca etcd-server apiserver-etcd-client; do slipway init phase certs $name; done`)
-	store.Start(append([]string{"etcd", "--data-dir=/var/lib/outside", "--listen-client-urls=https://0.0.0.0:2379", "--advertise-client-urls=https://"+store.IP+":2379",
+	store.Start(append([]string{"etcd", "--data-dir=/var/lib/outside", "--listen-client-urls=https://0.0.0.0:2379", "--advertise-client-urls=https://" + store.IP + ":2379",
 		"--cert-file=/etc/kubernetes/pki/etcd/server.crt", "--key-file=/etc/kubernetes/pki/etcd/server.key",
 		"--client-cert-auth", "--trusted-ca-file=/etc/kubernetes/pki/etcd/ca.crt"}, flags...)...)
 	harness.Eventually(t, time.Minute, func() error { return store.Try("bash", "-c", "</dev/tcp/127.0.0.1/2379").Err() })
