@@ -47,6 +47,10 @@ func TestBundlesHoldTheImagesThatKubeadmWants(t *testing.T) {
 			if got := offline(t, b.Binary("kubelet"), "--version"); !strings.Contains(got, version) || !b.SandboxOnly {
 				t.Errorf("the kubelet says %q, and sandboxOnly is %t", got, b.SandboxOnly)
 			}
+			own, err := release.For(release.Keys{ControlPlane: version})
+			if err != nil {
+				t.Fatal(err)
+			}
 			var held []string
 			for _, image := range b.Images() {
 				held = append(append(held, image.Name), image.Aliases...)
@@ -61,7 +65,9 @@ func TestBundlesHoldTheImagesThatKubeadmWants(t *testing.T) {
 					t.Errorf("kubeadm %s lists %q", kubeadm, wanted)
 				}
 				for _, image := range wanted {
-					if !slices.Contains(held, image) {
+					// From 1.35, kubeadm asks for its own etcd whatever the target. One of a later minor comes with its own bundle.
+					laterEtcd := strings.Contains(image, "/etcd:") && release.MinorsBetween(own.EtcdTag(), release.TagOf(image)) > 0
+					if !slices.Contains(held, image) && !laterEtcd {
 						t.Errorf("kubeadm %s wants %s, and the bundle has %q", kubeadm, image, held)
 					}
 				}
