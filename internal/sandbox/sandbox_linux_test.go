@@ -205,7 +205,7 @@ func TestAssignedRanges(t *testing.T) {
 	if diff := cmp.Diff(want, got, cmp.Comparer(func(a, b netip.Prefix) bool { return a == b })); err != nil || diff != "" {
 		t.Errorf("%v\n%s", err, diff)
 	}
-	if config := bridgeConfig(slices.Concat(got[10], got[11])); !json.Valid(config) {
+	if config := BridgeConfig(slices.Concat(got[10], got[11])); !json.Valid(config) {
 		t.Errorf("not JSON:\n%s", config)
 	}
 
