@@ -63,7 +63,7 @@ func (v RuntimeVersions) check(source string) error {
 	if source == Packages {
 		oldest = "2.0"
 	}
-	if order, known := release.Compare(v.Containerd, oldest); known && order < 0 {
+	if release.Older(v.Containerd, oldest) {
 		return finding.Errorf("", "--containerd-version %s is too old: the %s source takes %s or later", v.Containerd, source, oldest).
 			Next("leave it out, for %s", pinned.Containerd)
 	}

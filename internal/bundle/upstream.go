@@ -140,7 +140,7 @@ func (s server) get(ctx context.Context, address *url.URL, read func(io.Reader) 
 	if err != nil {
 		return err
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := (&http.Client{Transport: downloads()}).Do(request)
 	if err != nil {
 		return err
 	}
@@ -172,7 +172,7 @@ func mirrored(image, mirror string) (name.Tag, error) {
 
 // pull saves an image under the given names. The library checks each blob against its digest.
 func pull(ctx context.Context, from name.Tag, arch string, names []string, file string) error {
-	image, err := remote.Image(from, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
+	image, err := remote.Image(from, remote.WithContext(ctx), remote.WithTransport(downloads()), remote.WithAuthFromKeychain(authn.DefaultKeychain),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}))
 	if err != nil {
 		return err

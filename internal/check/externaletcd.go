@@ -13,7 +13,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
+	"slipway/internal/wait"
 )
 
 const etcdFilesCheck = "ExternalEtcdClientCertificates"
@@ -80,7 +80,7 @@ func (m *machine) etcdVersion(spec *config.Spec, client *http.Client, endpoint, 
 	return func(ctx context.Context) finding.List {
 		var version string
 		var tooOld bool
-		err := kube.Until(ctx, m.patience, func(ctx context.Context) (err error) {
+		err := wait.Until(ctx, m.patience, func(ctx context.Context) (err error) {
 			if version, err = askEtcdVersion(ctx, client, endpoint); err == nil {
 				tooOld, err = spec.Release.ExternalEtcdTooOld(version)
 			}

@@ -94,8 +94,5 @@ func askServers(ctx context.Context, servers map[string]string, patience time.Du
 // Behind names the nodes whose API server is not known to run a version.
 func (s Survey) Behind(version string) []string {
 	servers := s.Versions[layout.APIServer]
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(servers)), func(node string) bool {
-		order, known := release.Compare(servers[node], version)
-		return known && order == 0
-	})
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(servers)), func(node string) bool { return release.Same(servers[node], version) })
 }

@@ -51,10 +51,10 @@ func Skew(servers, kubelets map[string]string, target release.Release, allowed A
 	}
 	ahead := finding.Errorf(VersionSkew, "%s is newer than kubeadm %s, whose defaults are in use", to, target.Kubeadm()).
 		Next("unset %s and kubeadmVersion, so that the defaults follow the target", config.KubeadmVersionEnv)
-	switch order, _ := release.Compare(to, target.Kubeadm()); {
+	switch {
 	case target.ControlPlaneNewerThanKubeadm():
 		found = append(found, strict(ahead))
-	case order > 0:
+	case release.Older(target.Kubeadm(), to):
 		found = append(found, allowed.forceable(ahead))
 	case target.ControlPlaneTooOldForKubeadm():
 		found = append(found, finding.Errorf(VersionSkew, "%s is more than one minor behind kubeadm %s", to, target.Kubeadm()).Next("%s", ahead.Remedy))

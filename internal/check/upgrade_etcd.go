@@ -50,7 +50,7 @@ func UpgradeEtcd(next *config.Spec, health etcd.Health, fromTag, toTag string) f
 		}
 	}
 	tags, _ := next.Tags()
-	if order, _ := release.Compare(toTag, tags.Etcd); order < 0 && next.Cluster.Etcd.Local.ImageTag != "" {
+	if release.Older(toTag, tags.Etcd) && next.Cluster.Etcd.Local.ImageTag != "" {
 		found = append(found, finding.Warnf(EtcdBehindCheck, "%s holds etcd at %s, and Kubernetes %s comes with %s", etcdTagField, toTag, next.Release.Kubernetes(), tags.Etcd).
 			At("the cluster's ClusterConfiguration  "+etcdTagField).
 			Next("to have the upgrade move etcd too, first remove the tag with `slipway apply -f FILE`; that alone changes no member"))

@@ -228,7 +228,7 @@ func (a *app) printUpgraded(result node.UpgradeResult, first bool) {
 	if len(result.Behind) > 0 {
 		a.ui.Printf("Next, run `%s upgrade node` on %s, one at a time.\n", a.name, strings.Join(result.Behind, ", "))
 	}
-	if order, _ := release.Compare(result.Kubelet, result.Version); order != 0 {
+	if release.Differ(result.Kubelet, result.Version) {
 		a.ui.Printf("The kubelet here is %s: drain the node, install %s, and restart the kubelet.\n", result.Kubelet, result.Version)
 	} else {
 		a.ui.Printf("Restart the kubelet, if you have not yet, so that it reads its new files.\n")

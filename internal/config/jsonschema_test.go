@@ -33,7 +33,7 @@ func compiledSchema(t *testing.T) *validator.Schema {
 // schemaVerdict checks each document of a file, as an editor does.
 func schemaVerdict(t *testing.T, schema *validator.Schema, data []byte) error {
 	t.Helper()
-	text, _ := decodeText(data)
+	text := decodeText(data)
 	var verdict error
 	for _, c := range split(text) {
 		roots, err := parse(c.text)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -56,12 +57,12 @@ func (l *loader) read(data []byte) (exceeded string) {
 	if len(data) > MaxSize {
 		return tooLarge()
 	}
-	text, wasUTF16 := decodeText(data)
+	text := decodeText(data)
 	if line, problem := unreadableLine(text); line > 0 {
 		l.add(finding.Errorf(Invalid, "%s %s", l.file.Name, problem).At(l.file.at(line, "")).Next("save the file as plain UTF-8 text"))
 		return ""
 	}
-	if wasUTF16 {
+	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
 		l.add(finding.Warnf(Invalid, "%s is UTF-16; all of it was read, but kubeadm and other tools read only its first document", l.file.Name).
 			Next("save it as UTF-8, in PowerShell with `Set-Content -Encoding utf8`"))
 	}

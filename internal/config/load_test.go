@@ -61,18 +61,17 @@ func TestUntidyFilesReadLikeCleanOnes(t *testing.T) {
 	clean := first + "---\n" + second
 	want := mustLoad(t, clean)
 	for name, text := range map[string]string{
-		"BOM and CRLF":       "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
-		"CR":                 strings.ReplaceAll(clean, "\n", "\r"),
-		"joined with BOMs":   "\ufeff" + first + "\ufeff---\n\ufeff" + second,
-		"Ctrl-Z":             clean + "\x1a",
-		"UTF-16LE":           asUTF16(binary.LittleEndian, "\ufeff"+clean),
-		"UTF-16BE":           asUTF16(binary.BigEndian, "\ufeff"+clean),
-		"UTF-16 with no BOM": asUTF16(binary.LittleEndian, clean),
-		"empty documents":    "# a\n---\n---\n" + first + "--- # b\n\n---\nnull\n---\n" + second + "---\n# c",
-		"directives":         "%YAML 1.1\n---\n" + first + "...\n---\n" + second + "...\n",
-		"YAML 1.1":           first + "---\n" + kubeletHead + "failSwapOn: no\nmaxPods: 200.0\n",
-		"merge and nulls":    clusterHead + "<<: {clusterName: other}\nclusterName: lab\netcd:\n---\n" + second + "clusterDNS: ~\n",
-		"JSON":               "{\n\t\"apiVersion\": \"kubeadm.k8s.io/v1beta4\",\n\t\"kind\": \"ClusterConfiguration\",\n\t\"clusterName\": \"lab\"\n}\n---\n" + second,
+		"BOM and CRLF":     "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":               strings.ReplaceAll(clean, "\n", "\r"),
+		"joined with BOMs": "\ufeff" + first + "\ufeff---\n\ufeff" + second,
+		"Ctrl-Z":           clean + "\x1a",
+		"UTF-16LE":         asUTF16(binary.LittleEndian, "\ufeff"+clean),
+		"UTF-16BE":         asUTF16(binary.BigEndian, "\ufeff"+clean),
+		"empty documents":  "# a\n---\n---\n" + first + "--- # b\n\n---\nnull\n---\n" + second + "---\n# c",
+		"directives":       "%YAML 1.1\n---\n" + first + "...\n---\n" + second + "...\n",
+		"YAML 1.1":         first + "---\n" + kubeletHead + "failSwapOn: no\nmaxPods: 200.0\n",
+		"merge and nulls":  clusterHead + "<<: {clusterName: other}\nclusterName: lab\netcd:\n---\n" + second + "clusterDNS: ~\n",
+		"JSON":             "{\n\t\"apiVersion\": \"kubeadm.k8s.io/v1beta4\",\n\t\"kind\": \"ClusterConfiguration\",\n\t\"clusterName\": \"lab\"\n}\n---\n" + second,
 	} {
 		t.Run(name, func(t *testing.T) {
 			if diff := cmp.Diff(want, mustLoad(t, text), cmpopts.IgnoreUnexported(File{})); diff != "" {
@@ -254,4 +253,18 @@ func FuzzStored(f *testing.F) {
 			t.Errorf("spec %v with %v", spec != nil, findings)
 		}
 	})
+}
+
+func TestUTF16ThatCannotBeReadIsNamed(t *testing.T) {
+	const text = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nclusterName: name"
+	marked := asUTF16(binary.LittleEndian, "\ufeff"+text)
+	for data, want := range map[string]string{
+		asUTF16(binary.LittleEndian, text): "UTF-16 without a byte-order mark",
+		asUTF16(binary.BigEndian, text):    "UTF-16 without a byte-order mark",
+		marked[:len(marked)-1]:             "ends in the middle of a character",
+	} {
+		if _, found := Load("cluster.yaml", []byte(data)); found.Err() == nil || !strings.Contains(found.Error(), want) {
+			t.Errorf("got %v, want %q", found, want)
+		}
+	}
 }

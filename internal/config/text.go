@@ -1,8 +1,6 @@
 package config
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"io"
 	"regexp"
@@ -10,36 +8,18 @@ import (
 	"sort"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // decodeText returns the file as UTF-8 with plain line ends.
-func decodeText(data []byte) (text string, wasUTF16 bool) {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	text = string(data)
-	if order != nil {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		text = string(utf16.Decode(units))
-		if len(data)%2 == 1 && data[len(data)-1] != '\n' {
-			text += "\x00" // cut short: refused as a control character
-		}
-	}
+func decodeText(data []byte) string {
+	text, _, _ := transform.String(encoding.BOMOverride(transform.Nop), string(data)) // it replaces what it cannot decode
 	// Files that were joined together have a byte-order mark in the middle too, and DOS tools end a file with Ctrl-Z.
-	text = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text)
-	return strings.TrimSuffix(text, "\x1a"), order != nil
+	return strings.TrimSuffix(strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text), "\x1a")
 }
 
 // chunk is the text from one "---" to the next. Each is parsed alone, so that one syntax error hides no other mistake.
@@ -89,6 +69,10 @@ func unreadableLine(text string) (number int, problem string) {
 	for line := range strings.Lines(text) {
 		number++
 		switch {
+		case strings.Contains(line, "\x00"):
+			return number, "holds a zero byte, as UTF-16 without a byte-order mark does"
+		case strings.HasSuffix(line, string(utf8.RuneError)):
+			return number, "ends in the middle of a character"
 		case !utf8.ValidString(line):
 			return number, "is not UTF-8 text"
 		case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' }):

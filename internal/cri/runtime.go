@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"slipway/internal/wait"
 )
 
 // Causes that callers tell apart with errors.Is.
@@ -175,10 +177,8 @@ func (r *Runtime) retry(ctx context.Context, call func() error) error {
 		if code := status.Code(err); code == codes.OK || code == codes.NotFound || code == codes.Unimplemented || attempt == attempts {
 			return plain(err)
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Sleep(ctx, time.Duration(attempt)*r.retryPause) != nil {
 			return fmt.Errorf("%w; the last error was: %w", context.Cause(ctx), plain(err))
-		case <-time.After(time.Duration(attempt) * r.retryPause):
 		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
 	"slipway/internal/layout"
+	"slipway/internal/wait"
 )
 
 // pace holds the intervals of a wait.
@@ -147,19 +147,19 @@ func plain(err error) error {
 	return err
 }
 
-// guard runs wait while it inspects the kubelet and the pods.
-func (s *session) guard(parent context.Context, pods []string, wait func(context.Context) error) error {
+// guard runs await while it inspects the kubelet and the pods.
+func (s *session) guard(parent context.Context, pods []string, await func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(parent)
 	inspected := make(chan struct{})
 	go func() {
 		defer close(inspected)
-		for sleep(ctx, kube.Relaxed(s.pace.inspect, time.Since(s.began))) {
+		for wait.Sleep(ctx, wait.Relaxed(s.pace.inspect, time.Since(s.began))) == nil {
 			if found := s.inspect(ctx, pods); found != nil && found.sure {
 				cancel(certain{found.Finding})
 			}
 		}
 	}()
-	err := wait(ctx)
+	err := await(ctx)
 	cancel(nil)
 	<-inspected
 	if cause, cutShort := errors.AsType[certain](context.Cause(ctx)); cutShort && err != nil {
@@ -175,20 +175,18 @@ func (s *session) wait(ctx context.Context, name string, timeout *metav1.Duratio
 		limit = timeout.Duration
 	}
 	err := s.guard(ctx, pods, func(ctx context.Context) error {
-		for warned := s.Warn == nil; ; {
-			err := healthy(ctx)
-			waited := time.Since(s.began)
-			if _, hopeless := errors.AsType[certain](err); hopeless || err == nil || waited >= limit {
-				return err
-			}
-			if !warned && waited > s.pace.slow {
+		warned := s.Warn == nil
+		return wait.Every(s.pace.probe).Try(ctx, func(ctx context.Context) error {
+			err, waited := healthy(ctx), time.Since(s.began)
+			switch {
+			case err != nil && waited >= limit:
+				return wait.Stop(err)
+			case err != nil && !warned && waited > s.pace.slow:
 				s.Warn(finding.Warnf("SlowStart", "%s is not healthy yet; waiting up to %s", subject(name), limit).Quoting(shorten(err.Error())))
 				warned = true
 			}
-			if !sleep(ctx, kube.Relaxed(s.pace.probe, waited)) {
-				return ctx.Err()
-			}
-		}
+			return err
+		})
 	})
 	if _, cutShort := errors.AsType[certain](err); cutShort || err == nil {
 		return plain(err)
@@ -237,14 +235,4 @@ func subject(name string) string {
 		return "the kubelet"
 	}
 	return name
-}
-
-// sleep reports false when ctx ends first.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return ctx.Err() == nil
-	}
 }

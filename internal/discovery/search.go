@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"slipway/internal/finding"
+	"slipway/internal/wait"
 )
 
 const (
@@ -66,9 +67,7 @@ func (s *search) persist(ctx context.Context, try func(context.Context) error) e
 			pause = slowPoll
 			s.warnOnce(last.Finding)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if wait.Sleep(ctx, pause) != nil {
 			if !errors.Is(context.Cause(ctx), errTimeout) {
 				return context.Cause(ctx)
 			}

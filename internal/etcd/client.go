@@ -19,11 +19,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-const (
-	// callTimeout bounds one request, so that a host that drops packets cannot use up a whole wait.
-	callTimeout  = 3 * time.Second
-	pollInterval = 100 * time.Millisecond
-)
+// callTimeout bounds one request, so that a host that drops packets cannot use up a whole wait.
+const callTimeout = 3 * time.Second
 
 // Client talks to one etcd cluster. It is safe for concurrent use.
 //
@@ -172,32 +169,4 @@ func askAny[T any](ctx context.Context, c *Client, send request[T]) (answer T, f
 		failures[r.index] = r.err
 	}
 	return answer, "", errors.Join(failures...)
-}
-
-// final marks an error that trying again cannot mend.
-type final struct{ error }
-
-// retry calls try until it succeeds. When ctx ends first it returns the last error that the end did not cause.
-func retry(ctx context.Context, try func() error) error {
-	var last error
-	for {
-		err := try()
-		if err == nil {
-			return nil
-		}
-		if stop, ok := errors.AsType[final](err); ok {
-			return stop.error
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		select {
-		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.Canceled) {
-				return ctx.Err()
-			}
-			return last
-		case <-time.After(pollInterval):
-		}
-	}
 }

@@ -12,6 +12,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+
+	"slipway/internal/wait"
 )
 
 // ID identifies a member. It prints in hexadecimal, as in etcd's logs.
@@ -75,7 +77,7 @@ func (c *Client) Members(ctx context.Context) (Members, error) {
 
 // AwaitMembers is Members, tried until ctx ends.
 func (c *Client) AwaitMembers(ctx context.Context) (members Members, err error) {
-	err = retry(ctx, func() (err error) {
+	err = wait.Often.Try(ctx, func(ctx context.Context) (err error) {
 		members, err = c.Members(ctx)
 		return err
 	})
@@ -111,7 +113,7 @@ func (b Busy) Error() string {
 // AddLearner adds a learner unless a member already has one of its peer URLs. It tries until ctx ends,
 // and calls waiting each time that it finds another learner ahead of it.
 func (c *Client) AddLearner(ctx context.Context, peerURLs []string, waiting func(Busy)) error {
-	return retry(ctx, func() error {
+	return wait.Often.Try(ctx, func(ctx context.Context) error {
 		// Listing first also finds an add whose answer was lost.
 		members, via, err := c.list(ctx, true)
 		if err != nil {
@@ -129,7 +131,7 @@ func (c *Client) AddLearner(ctx context.Context, peerURLs []string, waiting func
 			return pb.NewClusterClient(conn).MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: peerURLs, IsLearner: true})
 		})
 		if refused(err, rpctypes.ErrGRPCMemberBadURLs) {
-			return final{err}
+			return wait.Stop(err)
 		}
 		return err
 	})
@@ -137,7 +139,7 @@ func (c *Client) AddLearner(ctx context.Context, peerURLs []string, waiting func
 
 // AwaitStarted waits until the member at the peer URLs has announced itself to the others.
 func (c *Client) AwaitStarted(ctx context.Context, peerURLs []string) error {
-	return retry(ctx, func() error {
+	return wait.Often.Try(ctx, func(ctx context.Context) error {
 		_, _, err := c.started(ctx, peerURLs)
 		return err
 	})
@@ -151,7 +153,7 @@ func (c *Client) started(ctx context.Context, peerURLs []string) (member Member,
 	member, listed := members.WithPeerURL(peerURLs...)
 	switch {
 	case !listed:
-		err = final{fmt.Errorf("etcd has no member at %v", peerURLs)}
+		err = wait.Stop(fmt.Errorf("etcd has no member at %v", peerURLs))
 	case member.Learner && !member.Started():
 		err = fmt.Errorf("the learner at %v has not reached the other members", peerURLs)
 	}
@@ -160,7 +162,7 @@ func (c *Client) started(ctx context.Context, peerURLs []string) (member Member,
 
 // Promote gives the learner at the peer URLs its vote once it serves clients and has caught up. It tries until ctx ends.
 func (c *Client) Promote(ctx context.Context, peerURLs []string) error {
-	return retry(ctx, func() error {
+	return wait.Often.Try(ctx, func(ctx context.Context) error {
 		member, via, err := c.started(ctx, peerURLs)
 		if err != nil || !member.Learner {
 			return err
@@ -178,7 +180,7 @@ func (c *Client) Promote(ctx context.Context, peerURLs []string) error {
 
 // SetPeerURLs tells the cluster where a member's peers now reach it. It tries until ctx ends.
 func (c *Client) SetPeerURLs(ctx context.Context, id ID, peerURLs []string) error {
-	return retry(ctx, func() error {
+	return wait.Often.Try(ctx, func(ctx context.Context) error {
 		_, via, err := c.list(ctx, true)
 		if err != nil {
 			return err
@@ -205,7 +207,7 @@ func (c *Client) Remove(ctx context.Context, member Member) error {
 }
 
 func (c *Client) remove(ctx context.Context, id ID) error {
-	return retry(ctx, func() error {
+	return wait.Often.Try(ctx, func(ctx context.Context) error {
 		health, err := c.Health(ctx)
 		if err != nil {
 			return err
@@ -215,7 +217,7 @@ func (c *Client) remove(ctx context.Context, id ID) error {
 			return nil
 		}
 		if err := health.CanRemove(id); errors.Is(err, ErrLastMember) {
-			return final{err}
+			return wait.Stop(err)
 		} else if err != nil {
 			return err
 		}

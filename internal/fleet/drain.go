@@ -15,6 +15,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/wait"
 )
 
 const (
@@ -133,10 +134,8 @@ func evict(ctx context.Context, api *kube.Client, node string, pods []corev1.Pod
 				note(podName(pod) + ": " + reason)
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(evictionPause):
+		if err := wait.Sleep(ctx, evictionPause); err != nil {
+			return err
 		}
 		now, err := mustLeave(ctx, api, node)
 		if err != nil {

@@ -14,7 +14,9 @@ import (
 	"slipway/internal/install"
 	"slipway/internal/kube"
 	"slipway/internal/provision"
+	"slipway/internal/release"
 	"slipway/internal/ui"
+	"slipway/internal/wait"
 )
 
 // execution is one plan being carried out.
@@ -175,7 +177,7 @@ func (e *execution) replaceKubelet(ctx context.Context, step Step) error {
 			return err
 		}
 	}
-	if differ(h.facts.Kubelet, e.goal.version) {
+	if release.Differ(h.facts.Kubelet, e.goal.version) {
 		return e.install(ctx, h, install.Kubelet) // which restarts it
 	}
 	return e.perform(ctx, step, task.RestartKubelet)
@@ -189,7 +191,7 @@ func (e *execution) awaitSpareMember(ctx context.Context, h *host) error {
 	if len(e.cluster.etcd) <= 1 || finding.Ignored(e.Ignored, quorumFinding) {
 		return nil
 	}
-	return kube.Until(ctx, etcdPatience, func(ctx context.Context) error {
+	return wait.Until(ctx, etcdPatience, func(ctx context.Context) error {
 		health, err := e.cluster.etcdHealth(ctx)
 		return cmp.Or(err, canRestart(health, h.facts.Name).Err())
 	})

@@ -126,22 +126,18 @@ func (s *state) chooseConfig() {
 
 // toUpgrade are the control planes that do not run the goal's version, those that have begun first.
 func (s *state) toUpgrade() []*host {
-	members := inFront(controlPlanes(s.members()), func(h *host) bool { return h.facts.Began(task.Upgrade) || !differ(h.facts.APIServer, s.goal.version) })
-	return filter(members, func(h *host) bool {
-		return h.facts.Began(task.Upgrade) || differ(h.facts.APIServer, s.goal.version) || h == members[0] && differ(s.running(), s.goal.version)
+	members := inFront(controlPlanes(s.members()), func(h *host) bool {
+		return h.facts.Began(task.Upgrade) || !release.Differ(h.facts.APIServer, s.goal.version)
 	})
-}
-
-// differ passes over what vendors add to a version.
-func differ(a, b string) bool {
-	order, known := release.Compare(a, b)
-	return known && order != 0
+	return filter(members, func(h *host) bool {
+		return h.facts.Began(task.Upgrade) || release.Differ(h.facts.APIServer, s.goal.version) || h == members[0] && release.Differ(s.running(), s.goal.version)
+	})
 }
 
 // needsKubelet reports a node that can be given the goal's kubelet, and does not run it yet.
 func (s *state) needsKubelet(h *host) bool {
-	stale := differ(s.nodeNamed(h.facts.Name).Status.NodeInfo.KubeletVersion, s.goal.version)
-	if differ(h.facts.Kubelet, s.goal.version) {
+	stale := release.Differ(s.nodeNamed(h.facts.Name).Status.NodeInfo.KubeletVersion, s.goal.version)
+	if release.Differ(h.facts.Kubelet, s.goal.version) {
 		return h.Bundle != ""
 	}
 	return stale
@@ -150,7 +146,7 @@ func (s *state) needsKubelet(h *host) bool {
 // upgradeUnderway reports nodes between two versions, whose files cannot be compared with any config.
 func (s *state) upgradeUnderway() bool {
 	return slices.ContainsFunc(s.members(), func(h *host) bool {
-		return h.facts.Began(task.Upgrade) || differ(h.facts.APIServer, s.running()) ||
-			!differ(s.running(), s.goal.version) && s.nodeNamed(h.facts.Name) != nil && s.needsKubelet(h)
+		return h.facts.Began(task.Upgrade) || release.Differ(h.facts.APIServer, s.running()) ||
+			!release.Differ(s.running(), s.goal.version) && s.nodeNamed(h.facts.Name) != nil && s.needsKubelet(h)
 	})
 }

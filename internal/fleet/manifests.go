@@ -20,6 +20,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/wait"
 )
 
 const (
@@ -177,7 +178,7 @@ func (r *run) applyManifests(ctx context.Context, note func(string)) error {
 	for _, manifest := range r.manifests {
 		verb, err := a.apply(ctx, manifest.Object, false)
 		if errors.Is(err, errUnknownKind) {
-			_ = kube.Until(ctx, kindPatience, func(ctx context.Context) error { // the next try reports it
+			_ = wait.Until(ctx, kindPatience, func(ctx context.Context) error { // the next try reports it
 				_, err := a.pathOf(ctx, manifest.Object)
 				return err
 			})

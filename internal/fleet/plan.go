@@ -8,6 +8,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/fleet/task"
 	"slipway/internal/layout"
+	"slipway/internal/release"
 )
 
 // Action is a kind of step.
@@ -236,7 +237,7 @@ func (s *state) planRoll(p *Plan) {
 	s.roll(p, s.configured(), configure)
 	p.add(upgrades, 1, func(h *host) Step {
 		step := stepf(Upgrade, "upgrade the control plane from %s to %s", h.facts.APIServer, s.goal.version)
-		step.first, step.restartsEtcd = h.facts.Began(task.Upgrade) || h == upgrades[0] && differ(s.running(), s.goal.version), true
+		step.first, step.restartsEtcd = h.facts.Began(task.Upgrade) || h == upgrades[0] && release.Differ(s.running(), s.goal.version), true
 		return step
 	})
 	s.roll(p, s.members(), kubelet)

@@ -12,7 +12,9 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/release"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const (
@@ -26,12 +28,12 @@ const (
 func (e *execution) returnToService(ctx context.Context, step Step) error {
 	api, name := e.cluster.api, step.host.facts.Name
 	e.note(step, "waiting until the node is Ready")
-	err := kube.Until(ctx, readyPatience, func(ctx context.Context) error {
+	err := wait.Until(ctx, readyPatience, func(ctx context.Context) error {
 		node, err := kube.Get[corev1.Node](ctx, api, kube.Nodes.Named(name))
 		switch {
 		case err != nil:
 			return err
-		case step.Action == Kubelet && differ(node.Status.NodeInfo.KubeletVersion, e.goal.version):
+		case step.Action == Kubelet && release.Differ(node.Status.NodeInfo.KubeletVersion, e.goal.version):
 			return fmt.Errorf("its kubelet last reported as %s", node.Status.NodeInfo.KubeletVersion)
 		case step.runtime && step.host.runtimeLags(node):
 			return fmt.Errorf("its runtime last reported as %s", node.Status.NodeInfo.ContainerRuntimeVersion)
@@ -60,7 +62,7 @@ func (e *execution) returnToService(ctx context.Context, step Step) error {
 func (e *execution) awaitSteadyServer(ctx context.Context, step Step) error {
 	e.note(step, "waiting until its API server stays ready")
 	server, since := e.cluster.api.At("https://"+e.endpoint(step.host)), time.Now()
-	return kube.Until(ctx, readyPatience, func(ctx context.Context) error {
+	return wait.Until(ctx, readyPatience, func(ctx context.Context) error {
 		if _, err := server.Raw(ctx, "/readyz"); err != nil {
 			since = time.Now()
 			return err
@@ -77,7 +79,7 @@ func (e *execution) awaitBalancer(ctx context.Context, step Step) error {
 	e.note(step, "waiting until it is heard through its balancer")
 	path, began := kube.Leases.In(corev1.NamespaceNodeLease).Named(step.host.facts.Name), time.Now()
 	var seen string
-	return kube.Until(ctx, readyPatience, func(ctx context.Context) error {
+	return wait.Until(ctx, readyPatience, func(ctx context.Context) error {
 		lease, err := kube.Get[metav1.PartialObjectMetadata](ctx, e.cluster.api, path)
 		switch {
 		case err != nil:

@@ -104,14 +104,14 @@ func (s *state) refuseUpgrade() (found finding.List) {
 		refuse("name the version that it runs; the way back is a restore", "that is an older minor version")
 	case minors > 1:
 		refuse("go one minor version at a time", "that skips a minor version")
-	case !differ(from, to):
+	case !release.Differ(from, to):
 		return nil
 	case slices.ContainsFunc(s.unlisted(), render.IsControlPlane):
 		refuse("list every control plane", "a control plane that is not in the file would stay behind")
 	case slices.ContainsFunc(s.serving(), (*host).absent):
 		refuse("remove it first, and change the version afterwards", "a control plane is to be removed too")
 	}
-	if kept := filter(s.members(), func(h *host) bool { return h.Bundle == "" && differ(h.facts.Kubelet, to) }); len(kept) > 0 && len(found) == 0 {
+	if kept := filter(s.members(), func(h *host) bool { return h.Bundle == "" && release.Differ(h.facts.Kubelet, to) }); len(kept) > 0 && len(found) == 0 {
 		found = append(found, about(finding.Warnf(versionFinding, "there is no bundle, so the kubelet stays at its version").
 			Next("afterwards install kubelet %s there and apply again, which drains each node and restarts it", to), kept...))
 	}

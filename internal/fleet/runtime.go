@@ -52,6 +52,5 @@ func withRuntime(h *host, step Step) Step {
 // runtimeLags reports a Node whose status is from before the restart, and so proves nothing by being Ready.
 func (h *host) runtimeLags(node *corev1.Node) bool {
 	reported, isContainerd := strings.CutPrefix(node.Status.NodeInfo.ContainerRuntimeVersion, "containerd://")
-	order, known := release.Compare(reported, h.runtime.Containerd)
-	return isContainerd && h.runtime.Containerd != "" && (!known || order < 0)
+	return isContainerd && h.runtime.Containerd != "" && !release.AtLeast(reported, h.runtime.Containerd)
 }

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"slipway/internal/finding"
@@ -34,11 +34,11 @@ func UnmountBelow(dir string, flags ...string) error {
 	// One pass uncovers mounts for the next, and MNT_EXPIRE only marks a mount on its first call.
 	refusals := map[string]error{}
 	for idlePasses := 0; ; idlePasses++ {
-		table, err := os.ReadFile("/proc/self/mountinfo")
+		mounts, err := mountinfo.GetMounts(nil)
 		if err != nil {
 			return fmt.Errorf("list the mounts below %s: %w", dir, err)
 		}
-		points := reachableBelow(parseMounts(string(table)), target)
+		points := reachableBelow(mounts, target)
 		if len(points) == 0 {
 			return nil
 		}
@@ -79,32 +79,19 @@ func unmountBits(flags []string) (bits int, err error) {
 	return bits, nil
 }
 
-type mount struct{ id, parent, point string }
-
-func parseMounts(mountinfo string) []mount {
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	var mounts []mount
-	for line := range strings.Lines(mountinfo) {
-		if fields := strings.Split(line, " "); len(fields) > 4 {
-			mounts = append(mounts, mount{id: fields[0], parent: fields[1], point: unescape.Replace(fields[4])})
-		}
-	}
-	return mounts
-}
-
 // reachableBelow lists mount points deepest first. It leaves out those that another mount covers:
 // their paths now lead into that other volume, where a link could point anywhere.
-func reachableBelow(mounts []mount, dir string) []string {
-	byID, children := map[string]mount{}, map[string][]mount{}
+func reachableBelow(mounts []*mountinfo.Info, dir string) []string {
+	byID, children := map[int]*mountinfo.Info{}, map[int][]*mountinfo.Info{}
 	for _, m := range mounts {
-		if m.id != m.parent {
-			byID[m.id] = m
-			children[m.parent] = append(children[m.parent], m)
+		if m.ID != m.Parent {
+			byID[m.ID] = m
+			children[m.Parent] = append(children[m.Parent], m)
 		}
 	}
-	covered := func(m mount) bool {
-		for known := true; known; m, known = byID[m.parent] {
-			if slices.ContainsFunc(children[m.parent], func(sibling mount) bool { return isBelow(m.point, sibling.point) }) {
+	covered := func(m *mountinfo.Info) bool {
+		for known := true; known; m, known = byID[m.Parent] {
+			if slices.ContainsFunc(children[m.Parent], func(sibling *mountinfo.Info) bool { return isBelow(m.Mountpoint, sibling.Mountpoint) }) {
 				return true
 			}
 		}
@@ -112,8 +99,8 @@ func reachableBelow(mounts []mount, dir string) []string {
 	}
 	var points []string
 	for _, m := range mounts {
-		if isBelow(m.point, dir) && !covered(m) {
-			points = append(points, m.point)
+		if isBelow(m.Mountpoint, dir) && !covered(m) {
+			points = append(points, m.Mountpoint)
 		}
 	}
 	slices.SortStableFunc(points, func(a, b string) int { return len(b) - len(a) })

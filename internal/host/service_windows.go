@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/windows/svc/mgr"
 
 	"slipway/internal/finding"
+	"slipway/internal/wait"
 )
 
 // stopLimit is a little over the time that Windows itself allows a service to stop.
@@ -170,10 +171,8 @@ func stopService(ctx context.Context, name string) (dependents []string, err err
 		if err != nil && !changing {
 			return nil, fmt.Errorf("stop the %s service: %w", name, err)
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Sleep(ctx, time.Duration(wait.Often)) != nil {
 			return nil, fmt.Errorf("stop the %s service: %w", name, context.Cause(ctx))
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }

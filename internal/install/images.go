@@ -11,8 +11,8 @@ import (
 
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
 	"slipway/internal/plan"
+	"slipway/internal/wait"
 )
 
 // runtimePatience covers containerd's CRI side, which starts after its socket and learns of an import by an event.
@@ -46,7 +46,7 @@ func (i *installer) planImage(ctx context.Context, v plan.View, file bundle.File
 	}
 	err := ask(ctx)
 	if err != nil && !comes && unitState(ctx, containerd, "ActiveState") == "active" {
-		err = kube.Until(ctx, runtimePatience, ask)
+		err = wait.Until(ctx, runtimePatience, ask)
 	}
 	switch {
 	case held:
@@ -90,7 +90,7 @@ func (i *installer) hasImages(ctx context.Context, names []string) (bool, error)
 
 // awaitImages waits for the CRI side, which the kubelet asks.
 func (i *installer) awaitImages(ctx context.Context, names ...string) error {
-	return kube.Until(ctx, runtimePatience, func(ctx context.Context) error {
+	return wait.Until(ctx, runtimePatience, func(ctx context.Context) error {
 		held, err := i.hasImages(ctx, names)
 		if err == nil && !held {
 			err = errors.New("the kubelet's runtime does not list it")

@@ -12,6 +12,7 @@ import (
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/lock"
 	"slipway/internal/plan"
 )
 
@@ -86,7 +87,7 @@ func Run(ctx context.Context, from *bundle.Bundle, options Options) (Result, err
 func (i *installer) run(ctx context.Context) (Result, error) {
 	state := i.root + host.Layout().StateDir()
 	if !i.DryRun {
-		unlock, err := plan.Lock(state + "/lock")
+		unlock, err := lock.Node(ctx, state)
 		if err != nil {
 			return Result{}, err
 		}

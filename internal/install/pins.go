@@ -31,11 +31,6 @@ func (i *installer) imageNames() (names []string) {
 	return names
 }
 
-func older(a, b string) bool {
-	order, known := release.Compare(a, b)
-	return known && order < 0
-}
-
 // planPins keeps the images that pods need from the kubelet's collection: an air gap cannot get them back.
 func (i *installer) planPins(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	pin := plan.Action{Name: "pin the images of " + i.bundle.KubernetesVersion}
@@ -85,9 +80,9 @@ func (i *installer) pinsLacking(ctx context.Context, names []string) (map[string
 		has, held := images[name]
 		needer := has[releaseLabel]
 		switch {
-		case !held && !i.DryRun, has[pinLabel] == pinned && !older(needer, i.bundle.KubernetesVersion):
+		case !held && !i.DryRun, has[pinLabel] == pinned && !release.Older(needer, i.bundle.KubernetesVersion):
 			continue
-		case !older(i.bundle.KubernetesVersion, needer):
+		case !release.Older(i.bundle.KubernetesVersion, needer):
 			needer = i.bundle.KubernetesVersion
 		}
 		lacking[name] = labels{pinLabel: pinned, releaseLabel: needer}
@@ -119,13 +114,13 @@ func (i *installer) planUnpin(ctx context.Context, v plan.View) (changes []plan.
 	}
 	for _, name := range used {
 		// The API server and kube-proxy are tagged with their release.
-		if needer := images[name][releaseLabel]; needer == release.TagOf(name) && older(needer, oldest) {
+		if needer := images[name][releaseLabel]; needer == release.TagOf(name) && release.Older(needer, oldest) {
 			oldest = needer
 		}
 	}
 	needed := slices.Concat(used, i.imageNames(), []string{fullName(status.PauseImage)})
 	for _, name := range slices.Sorted(maps.Keys(images)) {
-		if older(images[name][releaseLabel], oldest) && !slices.Contains(needed, name) {
+		if release.Older(images[name][releaseLabel], oldest) && !slices.Contains(needed, name) {
 			changes = append(changes, plan.Action{Name: "unpin " + name, Do: func(ctx context.Context) error {
 				return imageFailure("unpin "+name, i.runtime.Label(ctx, name, labels{pinLabel: "", releaseLabel: ""}))
 			}})

@@ -10,8 +10,8 @@ import (
 	"slipway/internal/bundle"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
 	"slipway/internal/plan"
+	"slipway/internal/wait"
 )
 
 const (
@@ -93,7 +93,7 @@ func (i *installer) planReady(ctx context.Context, v plan.View) (changes []plan.
 	}
 	if !i.DryRun {
 		var status cri.Status
-		if err := kube.Until(ctx, runtimePatience, func(ctx context.Context) (err error) {
+		if err := wait.Until(ctx, runtimePatience, func(ctx context.Context) (err error) {
 			status, err = i.runtime.Status(ctx)
 			return err
 		}); err != nil {

@@ -58,13 +58,12 @@ func (i *installer) planRelease(ctx context.Context, v plan.View, main, bundled 
 
 // keeps reports, with a warning, that the bundle's version is not known to be at least the installed one.
 func (i *installer) keeps(v plan.View, what, path, installed, bundled string) bool {
-	order, known := release.Compare(installed, bundled)
 	var kept finding.Finding
 	switch {
-	case !known:
+	case !release.Same(installed, bundled) && !release.Differ(installed, bundled):
 		kept = finding.Warnf("RuntimeKept", "the host's %s cannot be compared with the bundle's, so it stays", what).
 			Next("to have the bundle's anyway, delete %s and run the same command again", path)
-	case order > 0:
+	case release.Older(bundled, installed):
 		kept = finding.Warnf("RuntimeKept", "the bundle has %s %s, so the newer %s stays", what, bundled, installed).
 			Next("use a bundle with %s or later; to go back on purpose, delete %s and run the same command again", installed, path)
 	default:

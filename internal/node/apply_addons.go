@@ -23,6 +23,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const (
@@ -170,7 +171,7 @@ func (a *applyRun) waitKubeProxy(ctx context.Context, v plan.View) error {
 	}
 	var exited cri.Container
 	err = withRuntime(a.wanted.Node.CRISocket, func(runtime *cri.Runtime) error {
-		return kube.Until(ctx, addonPatience, func(ctx context.Context) error {
+		return wait.Until(ctx, addonPatience, func(ctx context.Context) error {
 			pods, err := a.localKubeProxy(ctx, client)
 			at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return fromTemplate(pod, set) && pod.DeletionTimestamp == nil })
 			if at < 0 {
@@ -230,7 +231,7 @@ func (a *applyRun) waitCoreDNS(ctx context.Context, v plan.View) error {
 	if !a.coreDNSServed {
 		return nil
 	}
-	err := kube.Until(ctx, addonPatience, func(ctx context.Context) error {
+	err := wait.Until(ctx, addonPatience, func(ctx context.Context) error {
 		live, err := kube.Read[appsv1.Deployment](ctx, v, kube.Deployments.System().Named(render.CoreDNSName))
 		if err != nil || live == nil {
 			return err

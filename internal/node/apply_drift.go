@@ -9,9 +9,9 @@ import (
 
 	"slipway/internal/cri"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 // planDrift owes a restart to each component that does not run what its files say, and notes all that will restart.
@@ -97,7 +97,7 @@ func sameFlags(running, written []string) error {
 // waitServed checks the result against the processes themselves.
 func (a *applyRun) waitServed(ctx context.Context, v plan.View) error {
 	for _, component := range a.roll.components() {
-		if err := kube.Until(ctx, reloadPatience, func(ctx context.Context) error { return a.runsItsManifest(ctx, v, component) }); err != nil {
+		if err := wait.Until(ctx, reloadPatience, func(ctx context.Context) error { return a.runsItsManifest(ctx, v, component) }); err != nil {
 			return finding.Errorf("NotServed", "%s does not run as its manifest says", component).Quoting(err.Error()).
 				Next("look for a second file in %s that declares this pod, such as a backup copy, and move it away", a.wanted.Layout.ManifestsDir())
 		}

@@ -19,6 +19,7 @@ import (
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const (
@@ -176,7 +177,7 @@ func (a *applyRun) checkLiveKubelet(before plan.View) func(context.Context, plan
 			return err
 		}
 		var unused map[string]string
-		err = kube.Until(ctx, balancerPatience, func(ctx context.Context) (err error) {
+		err = wait.Until(ctx, balancerPatience, func(ctx context.Context) (err error) {
 			unused, err = a.unusedSettings(ctx, v, client)
 			return err
 		})

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
+	"slipway/internal/wait"
 )
 
 // moveSteps put the API server, and etcd before it, at a new address. The kubelet cannot reach the API meanwhile, and
@@ -93,7 +94,7 @@ func (a *applyRun) waitNodeAddress(ctx context.Context, v plan.View) error {
 		return nil
 	}
 	address := a.wanted.Endpoint.AdvertiseAddress
-	err := kube.Until(ctx, nodeAddressPatience, func(ctx context.Context) error {
+	err := wait.Until(ctx, nodeAddressPatience, func(ctx context.Context) error {
 		node, err := kube.Read[corev1.Node](ctx, v, kube.Nodes.Named(a.wanted.Node.Name))
 		if err == nil && (node == nil || !hasAddress(*node, address)) {
 			return errors.New("its kubelet reports another address")

@@ -120,7 +120,7 @@ func (c *change) refuseVersions(v plan.View) finding.List {
 	}
 	server := readManifest(v, c.wanted.Layout, layout.APIServer)
 	if next, err := render.StaticPod(c.wanted, layout.APIServer); server != nil && err == nil {
-		if order, known := release.Compare(imageTag(server), imageTag(next)); known && order != 0 {
+		if release.Differ(imageTag(server), imageTag(next)) {
 			return finding.List{finding.Errorf(cannotChange, "this node's API server is at %s, and the config gives %s", imageTag(server), imageTag(next)).
 				Next("finish the upgrade first, with `%s upgrade node` or `%[1]s upgrade apply`", c.Program)}
 		}
@@ -129,7 +129,7 @@ func (c *change) refuseVersions(v plan.View) finding.List {
 	if running == nil || from == nil || to == nil || to.ImageTag == from.ImageTag {
 		return nil
 	}
-	if order, known := release.Compare(to.ImageTag, imageTag(running)); known && (order < 0 || release.MinorsBetween(imageTag(running), to.ImageTag) != 0) {
+	if release.Older(to.ImageTag, imageTag(running)) || release.MinorsBetween(imageTag(running), to.ImageTag) != 0 {
 		return finding.List{refusal("etcd's version", imageTag(running), to.ImageTag, "its data may not work with both").
 			At(c.file.Place(config.ClusterKind, "etcd.local.imageTag")).Next("go to a later minor version with `%s upgrade apply`, which takes a snapshot first", c.Program)}
 	}

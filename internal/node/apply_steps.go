@@ -16,6 +16,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 // applyRun is one pass over the steps of a change: first dry, then real.
@@ -225,7 +226,7 @@ func (a *applyRun) waitEndpoint(ctx context.Context, v plan.View) error {
 		return nil
 	}
 	// Only the same cluster admits this node's credentials.
-	err = kube.Until(ctx, balancerPatience, client.At(wanted).Admits)
+	err = wait.Until(ctx, balancerPatience, client.At(wanted).Admits)
 	if err == nil {
 		v.Notef("the cluster answers at %s", wanted)
 	}

@@ -17,6 +17,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const (
@@ -68,19 +69,13 @@ func waitBalancer(ctx context.Context, v plan.View, spec *config.Spec) error {
 	if wanted.Image == "" {
 		return nil
 	}
-	var verdict error
-	err := kube.Until(ctx, balancerStart, func(ctx context.Context) error {
+	return wait.Until(ctx, balancerStart, func(ctx context.Context) error {
 		hopeless, err := diagnose.Balancer(ctx, spec.Node.CRISocket, spec.Node.Name, wanted, began)
 		if hopeless {
-			verdict = err
-			return nil
+			return wait.Stop(err)
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return verdict
 }
 
 func backendsPath() kube.Path { return kube.ConfigMaps.System().Named(layout.Balancer) }

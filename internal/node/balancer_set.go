@@ -13,6 +13,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 // BalancerOptions are the choices of `balancer set`.
@@ -139,7 +140,7 @@ func checkBackends(ctx context.Context, v plan.View, spec *config.Spec, backends
 	answers := make(chan error, len(backends))
 	for _, server := range backends {
 		go func() {
-			answers <- kube.Until(ctx, readPatience*2, client.At("https://"+server.String()).Admits)
+			answers <- wait.Until(ctx, readPatience*2, client.At("https://"+server.String()).Admits)
 		}()
 	}
 	silent := finding.Errorf(diagnose.BalancerFinding, "none of %s is an API server of this cluster that answers, so nothing was changed", backends).

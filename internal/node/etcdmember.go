@@ -18,6 +18,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const (
@@ -53,7 +54,7 @@ func newEtcdJoiner(ctx context.Context, v plan.View, spec *config.Spec, api *kub
 			Next("run `%s join phase control-plane-prepare all` first", spec.Program)
 	}
 	var endpoints []string
-	err = kube.Until(ctx, spec.Timeouts.KubernetesAPICall.Duration, func(ctx context.Context) (err error) {
+	err = wait.Until(ctx, spec.Timeouts.KubernetesAPICall.Duration, func(ctx context.Context) (err error) {
 		endpoints, err = etcd.Announced(ctx, api)
 		return err
 	})
@@ -117,7 +118,7 @@ func checkEtcd(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 	if err != nil {
 		return err
 	}
-	return kube.Until(ctx, memberPatience, func(context.Context) error {
+	return wait.Until(ctx, memberPatience, func(context.Context) error {
 		// The outer context, so that a member that drops packets is named rather than cut off.
 		health, err := j.client.Health(ctx)
 		if err != nil {

@@ -21,6 +21,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const stepClusterAdmins = "cluster-admins"
@@ -190,7 +191,7 @@ func (i *initRun) waitEndpoint(ctx context.Context, v plan.View) error {
 	}
 	client = client.At(i.spec.ControlPlaneURL())
 	wait := func(timeout time.Duration) error {
-		return kube.Until(ctx, timeout, func(ctx context.Context) error {
+		return wait.Until(ctx, timeout, func(ctx context.Context) error {
 			_, err := client.Raw(ctx, "/version")
 			return err
 		})

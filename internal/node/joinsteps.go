@@ -18,6 +18,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/release"
+	"slipway/internal/wait"
 )
 
 func (j *joinRun) judge(v plan.View, findings ...finding.List) error {
@@ -177,7 +178,7 @@ func (j *joinRun) waitLocalAPI(ctx context.Context, v plan.View) error {
 		return err
 	}
 	client = client.At(cluster.spec.LocalAPIURL())
-	_ = kube.Until(ctx, 2*cluster.spec.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
+	_ = wait.Until(ctx, 2*cluster.spec.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
 		_, err := client.Raw(ctx, clusterInfoPath())
 		return err
 	})
@@ -215,7 +216,7 @@ func (j *joinRun) waitBootstrap(ctx context.Context, v plan.View) error {
 	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
 	err = watcher.Guard(ctx, func(ctx context.Context) error {
 		// The kubelet writes kubelet.conf first, and the certificate that it names later.
-		err := kube.Until(ctx, spec.Timeouts.TLSBootstrap.Duration, func(context.Context) error {
+		err := wait.Until(ctx, spec.Timeouts.TLSBootstrap.Duration, func(context.Context) error {
 			_, err := kube.FromFile(kubeletConf)
 			return err
 		})

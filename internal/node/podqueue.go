@@ -3,11 +3,13 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"time"
 
 	"slipway/internal/config"
 	"slipway/internal/plan"
+	"slipway/internal/wait"
 )
 
 const (
@@ -42,13 +44,13 @@ func (q *podQueue) add(step plan.Step) plan.Step {
 
 // waitTaken ends when each manifest has a pod folder, which the kubelet makes right after the pod's cgroup.
 func (q *podQueue) waitTaken(ctx context.Context, patience time.Duration) error {
-	for deadline := time.Now().Add(patience); !q.gaveUp && entries(q.podsDir) < entries(q.manifestsDir); {
-		if err := pause(ctx, podQueuePoll); err != nil {
-			return err
+	q.gaveUp = q.gaveUp || wait.Every(podQueuePoll).Until(ctx, patience, func(context.Context) error {
+		if entries(q.podsDir) < entries(q.manifestsDir) {
+			return errors.New("a manifest has no pod yet")
 		}
-		q.gaveUp = time.Now().After(deadline)
-	}
-	return nil
+		return nil
+	}) != nil
+	return ctx.Err()
 }
 
 func entries(dir string) int {

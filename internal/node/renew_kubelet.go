@@ -18,6 +18,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
+	"slipway/internal/wait"
 )
 
 // kubeletSteps leave alone a kubelet that rotates its certificate as it should.
@@ -123,7 +124,7 @@ func (r Renewal) waitForKubeletCert(ctx context.Context) error {
 		return finding.Errorf("BootstrapToken", "the API server cannot be used with the token").Quoting(err.Error()).
 			Next("renew the control planes first, then make a new token there and pass it with --token")
 	}
-	err = kube.Until(ctx, acceptPatience, func(context.Context) error {
+	err = wait.Until(ctx, acceptPatience, func(context.Context) error {
 		cert, err := pki.ReadFile(os.ReadFile).Leaf(r.kubeletCredential())
 		if err != nil || cert == nil {
 			return cmp.Or(err, errors.New("kubelet.conf names no certificate"))

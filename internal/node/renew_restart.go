@@ -22,6 +22,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const (
@@ -216,7 +217,7 @@ func checkKubeletClient(ctx context.Context, v plan.View, spec *config.Spec) {
 	if err != nil || !spec.ControlPlane {
 		return
 	}
-	err = kube.Until(ctx, reloadPatience, func(ctx context.Context) error {
+	err = wait.Until(ctx, reloadPatience, func(ctx context.Context) error {
 		_, err := client.Raw(ctx, kube.Nodes.Named(spec.Node.Name)+"/proxy/healthz")
 		return err
 	})

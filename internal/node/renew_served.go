@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"slipway/internal/finding"
-	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 // The name under which an API server shows the certificate that it makes for itself at each start.
@@ -95,7 +95,7 @@ func (l listener) servesItsFile(ctx context.Context) error {
 
 // await gives a component the time to take up the file.
 func (l listener) await(ctx context.Context, component string) error {
-	if err := kube.Until(ctx, reloadPatience, l.servesItsFile); err != nil {
+	if err := wait.Until(ctx, reloadPatience, l.servesItsFile); err != nil {
 		return finding.Errorf(pki.Finding, "%s does not serve %s", component, l.file).Quoting(err.Error()).
 			Next("check which file its manifest mounts there, and what else listens at %s", l.address)
 	}

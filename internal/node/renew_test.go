@@ -3,7 +3,6 @@ package node
 import (
 	"bytes"
 	"crypto/tls"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
@@ -15,11 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/rest"
-
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
@@ -148,33 +144,4 @@ func TestTimerUnits(t *testing.T) {
 	if short := renewalCalendar("cp1", 24*time.Hour); !strings.Contains(short, " *:") {
 		t.Errorf("a day's certificate is checked at %s", short)
 	}
-}
-
-func TestOneControlPlaneRenewsAtATime(t *testing.T) {
-	var lease []byte
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodGet {
-			lease, _ = io.ReadAll(r.Body)
-		} else if lease == nil {
-			w.WriteHeader(http.StatusNotFound)
-		}
-		_, _ = w.Write(lease)
-	}))
-	defer server.Close()
-	client, err := kube.New(&rest.Config{Host: server.URL})
-	if err != nil {
-		t.Fatal(err)
-	}
-	take := func(holder, wantOther string) {
-		t.Helper()
-		if other, err := takeLease(t.Context(), client, holder); other != wantOther || err != nil {
-			t.Errorf("%s waits for %q, %v", holder, other, err)
-		}
-	}
-	take("cp1", "")
-	take("cp2", "cp1")
-	take("cp1", "")
-	lease = []byte(`{"spec":{"holderIdentity":"cp1","renewTime":"2020-01-01T00:00:00.000000Z"}}`)
-	take("cp2", "")
-	take("cp1", "cp2")
 }

@@ -17,6 +17,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 // RestoreOptions are the choices of restore. An empty one is taken from the backup where that fits this host.
@@ -220,7 +221,7 @@ func (r *restoreRun) warnOfEndpoint(ctx context.Context, v plan.View) error {
 		return err
 	}
 	endpoint := client.At(r.spec.ControlPlaneURL())
-	err = kube.Until(ctx, endpointPatience, func(ctx context.Context) error {
+	err = wait.Until(ctx, endpointPatience, func(ctx context.Context) error {
 		_, err := endpoint.Raw(ctx, "/version")
 		return err
 	})

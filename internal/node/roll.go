@@ -141,7 +141,7 @@ func (r *roll) pod(v plan.View, component string) (pod *corev1.Pod, differs bool
 // notBelow keeps an etcd that is newer than the Spec's: etcd cannot be relied on to read a later version's data.
 func notBelow(spec *config.Spec, running *corev1.Pod) *config.Spec {
 	tag := imageTag(running)
-	if order, known := release.Compare(release.TagOf(spec.Image(layout.Etcd)), tag); !known || order >= 0 {
+	if !release.Older(release.TagOf(spec.Image(layout.Etcd)), tag) {
 		return spec
 	}
 	return withEtcdTag(spec, tag)

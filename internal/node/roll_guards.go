@@ -14,9 +14,9 @@ import (
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
+	"slipway/internal/wait"
 )
 
 const (
@@ -99,7 +99,7 @@ const etcdPatience = 10 * time.Second
 // A member that is not ready has no quorum to lose, so it may always restart.
 func guardEtcdStop(ctx context.Context, v plan.View, spec *config.Spec) error {
 	var health etcd.Health
-	err := kube.Until(ctx, etcdPatience, func(ctx context.Context) (err error) {
+	err := wait.Until(ctx, etcdPatience, func(ctx context.Context) (err error) {
 		if health, err = etcdHealth(ctx, v, spec); err != nil && len(diagnose.Watcher{Spec: spec}.Examine(ctx, layout.Etcd)) > 0 {
 			return nil
 		}
@@ -151,7 +151,7 @@ func (r *roll) checkEtcdData(ctx context.Context, v plan.View) error {
 		return err
 	}
 	var own etcd.MemberHealth
-	err := kube.Until(ctx, etcdPatience, func(ctx context.Context) error {
+	err := wait.Until(ctx, etcdPatience, func(ctx context.Context) error {
 		health, err := etcdHealth(ctx, v, r.spec)
 		if own = ownMember(v, r.spec.Layout, health); err == nil && own.Cluster == 0 {
 			err = fmt.Errorf("this node's member does not answer: %s", own.Problem)

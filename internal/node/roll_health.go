@@ -24,6 +24,7 @@ import (
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 // client reads the kubeconfig anew each time, since the roll may renew it, and dials the node's own API server.
@@ -44,9 +45,8 @@ func (r *roll) waitHealthy(ctx context.Context, v plan.View, component string) e
 		return nil
 	}
 	wanted, running := imageTag(pod), r.runningVersion(ctx, v, pod)
-	order, known := release.Compare(running, wanted)
 	// Vendors rebuild etcd's images with later patches.
-	if known && order != 0 && (component != layout.Etcd || release.MinorsBetween(running, wanted) != 0) {
+	if release.Differ(running, wanted) && (component != layout.Etcd || release.MinorsBetween(running, wanted) != 0) {
 		return finding.Errorf("ComponentVersion", "%s answers as version %s, but its image is %s", component, running, render.MainContainer(pod).Image).
 			Next("put the right image under that name, then run the same command again")
 	}
@@ -74,7 +74,7 @@ func (r *roll) waitServing(ctx context.Context, v plan.View, spec *config.Spec, 
 		return err
 	}
 	return watcher.Guard(ctx, func(ctx context.Context) error {
-		err := kube.Until(ctx, spec.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
+		err := wait.Until(ctx, spec.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
 			_, err := client.Raw(ctx, "/readyz")
 			return err
 		})
@@ -101,7 +101,7 @@ func (r *roll) runningVersion(ctx context.Context, v plan.View, pod *corev1.Pod)
 	default:
 		// A new process refuses everyone until it has read the clients' CA from the cluster.
 		var metrics []byte
-		_ = kube.Until(ctx, 3*time.Second, func(ctx context.Context) (err error) {
+		_ = wait.Until(ctx, 3*time.Second, func(ctx context.Context) (err error) {
 			metrics, err = r.metrics(ctx, pod)
 			return err
 		})

@@ -13,10 +13,10 @@ import (
 	"slipway/internal/cri"
 	"slipway/internal/finding"
 	"slipway/internal/host"
-	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 const (
@@ -86,7 +86,7 @@ func retire(ctx context.Context, v plan.View, spec *config.Spec, component strin
 	}
 	return withRuntime(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
 		defer cutWatches(ctx, spec.Layout, runtime, old)()
-		err := kube.Until(ctx, grace+kubeletPatience, func(ctx context.Context) error {
+		err := wait.Until(ctx, grace+kubeletPatience, func(ctx context.Context) error {
 			containers, err := runtime.Containers(ctx, old.Pod)
 			if slices.ContainsFunc(containers, func(c cri.Container) bool { return c.ID == old.ID && c.State == cri.Running }) {
 				return errors.New("it still runs")
@@ -115,7 +115,7 @@ func cutWatches(ctx context.Context, l layout.Layout, runtime *cri.Runtime, cont
 		if pod := readManifest(diskView(), l, layout.APIServer); pod != nil {
 			_, progress.audits = render.Flag(pod, "audit-policy-file")
 		}
-		err := kube.Until(ctx, time.Hour, func(context.Context) error {
+		err := wait.Until(ctx, time.Hour, func(context.Context) error {
 			lines, _ := container.LogTail(1000) // without its log, the server gets the kubelet's whole grace period
 			if !progress.drained(lines, time.Now()) {
 				return errors.New("requests are still being served")
@@ -168,7 +168,7 @@ func (r *roll) waitReleased(ctx context.Context, v plan.View, component string) 
 		return err
 	}
 	cgroups := podCgroups(old.PodUID)
-	_ = kube.Until(ctx, releaseLimit, func(context.Context) error {
+	_ = wait.Until(ctx, releaseLimit, func(context.Context) error {
 		if slices.ContainsFunc(cgroups, exists) {
 			return errors.New("the old pod is still there")
 		}
@@ -178,7 +178,7 @@ func (r *roll) waitReleased(ctx context.Context, v plan.View, component string) 
 	if old.Finished.After(ended) {
 		ended = old.Finished
 	}
-	return pause(ctx, max(100*time.Millisecond, min(releaseUsual, time.Until(ended.Add(releaseUsual)))))
+	return wait.Sleep(ctx, max(100*time.Millisecond, min(releaseUsual, time.Until(ended.Add(releaseUsual)))))
 }
 
 // podCgroups looks below a controller, a cgroupRoot and a QoS class, each of which may be absent.
@@ -192,18 +192,10 @@ func podCgroups(uid string) (found []string) {
 	return found
 }
 
-func pause(ctx context.Context, length time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(length):
-	}
-	return ctx.Err()
-}
-
 // wakeKubelet restarts a kubelet that does not start a component. One that has not reached the API server
 // since its own start never lets go of an old pod, and one that backs off waits for minutes.
 func wakeKubelet(ctx context.Context, v plan.View, spec *config.Spec, component string) {
-	if pause(ctx, kubeletPatience) != nil {
+	if wait.Sleep(ctx, kubeletPatience) != nil {
 		return
 	}
 	seen, err := look(ctx, spec, component)

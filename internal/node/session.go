@@ -13,6 +13,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
+	"slipway/internal/lock"
 	"slipway/internal/plan"
 )
 
@@ -78,7 +79,7 @@ func (o Options) open(l layout.Layout, operation, anchor string) (*session, erro
 	}
 	var err error
 	if !o.DryRun {
-		if s.unlock, err = plan.Lock(lockPath(l)); err != nil {
+		if s.unlock, err = lock.Node(context.Background(), l.StateDir()); err != nil {
 			return nil, err
 		}
 	}
@@ -90,8 +91,6 @@ func (o Options) open(l layout.Layout, operation, anchor string) (*session, erro
 	}
 	return s, nil
 }
-
-func lockPath(l layout.Layout) string { return l.StateDir() + "/lock" }
 
 func journalPath(l layout.Layout, operation string) string {
 	return l.StateDir() + "/" + operation + ".journal"

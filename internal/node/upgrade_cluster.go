@@ -118,10 +118,7 @@ func readCoreDNS(ctx context.Context, v plan.View, next *config.Spec) (*coreDNSM
 	return &coreDNSMove{number(render.MainContainer(pod).Image), number(next.Image(config.CoreDNSImage)), configMap.Data[render.CoreDNSKey]}, nil
 }
 
-func (m coreDNSMove) backwards() bool {
-	order, _ := release.Compare(m.to, m.from)
-	return order < 0
-}
+func (m coreDNSMove) backwards() bool { return release.Older(m.to, m.from) }
 
 // migrate returns the Corefile for the new version. The library drops comments, so a file that
 // needs no change stays as it is, and so does one that the library cannot follow.

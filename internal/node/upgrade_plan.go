@@ -117,7 +117,7 @@ func (u *upgradeRun) targets(ctx context.Context) []AvailableUpgrade {
 	defer cancel()
 	newer := func(label string) string {
 		version, _ := discovery.KubernetesVersion(ctx, label)
-		if order, _ := release.Compare(version, u.current.Release.Kubernetes()); order > 0 {
+		if release.Older(u.current.Release.Kubernetes(), version) {
 			return version
 		}
 		return ""

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/release"
+	"slipway/internal/wait"
 )
 
 // lateComponentsCheck, when ignored, turns the waits for the controller manager and the scheduler into warnings.
@@ -118,7 +119,7 @@ func waitRegistered(ctx context.Context, watcher diagnose.Watcher, connect func(
 		return nil
 	}
 	return watcher.Guard(ctx, func(ctx context.Context) error {
-		err := kube.Until(ctx, spec.Timeouts.KubeletHealthCheck.Duration, registered)
+		err := wait.Until(ctx, spec.Timeouts.KubeletHealthCheck.Duration, registered)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
@@ -129,7 +130,7 @@ func waitRegistered(ctx context.Context, watcher diagnose.Watcher, connect func(
 }
 
 func waitForFile(ctx context.Context, path string, timeout time.Duration) error {
-	return kube.Until(ctx, timeout, func(context.Context) error {
+	return wait.Until(ctx, timeout, func(context.Context) error {
 		if !exists(path) {
 			return &fs.PathError{Op: "wait for", Path: path, Err: fs.ErrNotExist}
 		}

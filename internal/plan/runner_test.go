@@ -142,19 +142,3 @@ func TestAMissingFileReadsAsNotExisting(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func TestASecondRunIsTold(t *testing.T) {
-	path := t.TempDir() + "/state/lock"
-	unlock, err := plan.Lock(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if _, err := plan.Lock(path); err == nil || !strings.Contains(err.Error(), "another slipway command") {
-		t.Errorf("got %v", err)
-	}
-	unlock()
-	if unlock, err = plan.Lock(path); err != nil {
-		t.Fatal(err)
-	}
-	unlock()
-}

@@ -26,8 +26,8 @@ func TagOf(image string) string {
 	return strings.ReplaceAll(tag, "_", "+")
 }
 
-// Compare orders two versions or image tags by their numbers alone. known is false when one has none.
-func Compare(a, b string) (order int, known bool) {
+// compare passes over what vendors add to a version. known is false when either is none.
+func compare(a, b string) (order int, known bool) {
 	x, errX := version.ParseGeneric(a)
 	y, errY := version.ParseGeneric(b)
 	if errX != nil || errY != nil {
@@ -35,6 +35,18 @@ func Compare(a, b string) (order int, known bool) {
 	}
 	return cmp.Or(cmp.Compare(x.Major(), y.Major()), cmp.Compare(x.Minor(), y.Minor()), cmp.Compare(x.Patch(), y.Patch())), true
 }
+
+// Older reports that a came before b. Like AtLeast, Same and Differ, it is false when either is no version.
+func Older(a, b string) bool { order, _ := compare(a, b); return order < 0 }
+
+// AtLeast reports that a is b or later.
+func AtLeast(a, b string) bool { order, known := compare(a, b); return known && order >= 0 }
+
+// Same reports two names of one version.
+func Same(a, b string) bool { order, known := compare(a, b); return known && order == 0 }
+
+// Differ reports two different versions.
+func Differ(a, b string) bool { order, _ := compare(a, b); return order != 0 }
 
 // MinorsBetween is how many minors to lies ahead of from, or 0 when either is no version.
 func MinorsBetween(from, to string) int {
@@ -74,14 +86,14 @@ func (r Release) Stability() Stability {
 
 // Removes reports whether the control plane no longer has what a release such as "1.32" removes.
 func (r Release) Removes(removedIn string) bool {
-	order, known := Compare(removedIn, r.Minor())
+	order, known := compare(removedIn, r.Minor())
 	return known && order <= 0
 }
 
 // EtcdFirst is the release that etcd's upgrade guide asks for on the way between two versions or tags, or "" when there is none to pass through.
 func EtcdFirst(from, to string) string {
 	for _, first := range []string{"3.5.32", "3.6.11"} {
-		if order, _ := Compare(from, first); order < 0 && MinorsBetween(from, first) == 0 && MinorsBetween(from, to) > 0 {
+		if order, _ := compare(from, first); order < 0 && MinorsBetween(from, first) == 0 && MinorsBetween(from, to) > 0 {
 			return first
 		}
 	}

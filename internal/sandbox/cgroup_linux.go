@@ -17,6 +17,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/wait"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -137,7 +138,7 @@ func favour(dir string) {
 
 func (c cgroups) createScope(ctx context.Context, pid int) error {
 	// The scope of the last boot keeps its name until systemd notices that it is empty.
-	err := poll(ctx, 5*time.Second, func() error {
+	err := wait.Every(20*time.Millisecond).Until(ctx, 5*time.Second, func(context.Context) error {
 		return run(exec.CommandContext(ctx, "busctl", "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
 			"org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))", c.scope, "fail", "4",
 			"PIDs", "au", "1", strconv.Itoa(pid), "Delegate", "b", "true", "Slice", "s", "machine.slice",
@@ -146,7 +147,7 @@ func (c cgroups) createScope(ctx context.Context, pid int) error {
 	if err != nil {
 		return err
 	}
-	return poll(ctx, 30*time.Second, func() error {
+	return wait.Every(20*time.Millisecond).Until(ctx, 30*time.Second, func(context.Context) error {
 		if !slices.Contains(members(c.dirs[0]), pid) {
 			return fmt.Errorf("systemd did not move process %d into %s", pid, c.scope)
 		}

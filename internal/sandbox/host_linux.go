@@ -20,6 +20,7 @@ import (
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
+	"slipway/internal/wait"
 )
 
 // Hosts are numbered upwards from the first, and the number is the end of their addresses.
@@ -164,7 +165,7 @@ func (h *Host) Boot(ctx context.Context) error {
 	const patience = 2 * time.Minute
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	err = poll(ctx, patience, func() error {
+	err = wait.Until(ctx, patience, func(context.Context) error {
 		pid, running := h.initProcess().pid()
 		if !running {
 			return nil

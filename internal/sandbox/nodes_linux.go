@@ -11,6 +11,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
 func (h *Host) nodes(ctx context.Context) ([]corev1.Node, error) {
@@ -32,7 +33,7 @@ func (h *Host) is(node corev1.Node) bool {
 
 // WaitReady waits until a control plane reports each of the hosts as a Ready node, in its present boot.
 func WaitReady(ctx context.Context, timeout time.Duration, controlPlane *Host, hosts []*Host) error {
-	return poll(ctx, timeout, func() error {
+	return wait.Every(300*time.Millisecond).Until(ctx, timeout, func(context.Context) error {
 		nodes, err := controlPlane.nodes(ctx)
 		if err != nil {
 			return err

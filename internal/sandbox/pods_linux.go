@@ -16,6 +16,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/layout"
+	"slipway/internal/wait"
 )
 
 // podRanges maps hosts' numbers to their nodes' pod CIDRs. It is kept so that routes come back at each boot.
@@ -60,7 +61,7 @@ func (s *Sandbox) ConnectPods(ctx context.Context, controlPlane *Host) error {
 	// join returns a moment before its kubelet registers, so the files tell which nodes are still to come.
 	joined := slices.DeleteFunc(slices.Clone(hosts), func(host *Host) bool { return !host.joined(controlPlane) })
 	var ranges podRanges
-	err = poll(ctx, 90*time.Second, func() error {
+	err = wait.Every(300*time.Millisecond).Until(ctx, 90*time.Second, func(context.Context) error {
 		nodes, err := controlPlane.nodes(ctx)
 		if err == nil {
 			ranges, err = assignedRanges(hosts, joined, nodes)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"slipway/internal/finding"
+	"slipway/internal/wait"
 )
 
 // A helper is this same program, started again under one of these names in new namespaces.
@@ -157,7 +158,7 @@ func (p process) end() error {
 	if pid, running := p.pid(); running {
 		_ = syscall.Kill(pid, syscall.SIGKILL)
 	}
-	if err := poll(context.Background(), 2*time.Minute, func() error { return removeCgroups(record.Cgroups) }); err != nil {
+	if err := wait.Every(20*time.Millisecond).Until(context.Background(), 2*time.Minute, func(context.Context) error { return removeCgroups(record.Cgroups) }); err != nil {
 		return fmt.Errorf("ending the processes of %s: %w", p.dir, err)
 	}
 	return os.Remove(p.recordFile())
@@ -171,22 +172,6 @@ func (p process) log() []string {
 func lastLines(output string) []string {
 	lines := strings.Split(strings.TrimSpace(output), "\n")
 	return lines[max(0, len(lines)-15):]
-}
-
-// poll tries until it succeeds, pausing longer each time, and gives up with the last error.
-func poll(ctx context.Context, timeout time.Duration, try func() error) error {
-	deadline := time.Now().Add(timeout)
-	for pause := 10 * time.Millisecond; ; pause = min(pause*5/4, time.Second) {
-		err := try()
-		if err == nil || time.Now().After(deadline) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
-		}
-	}
 }
 
 func needProgram(name, purpose string) error {

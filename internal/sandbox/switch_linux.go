@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway/internal/finding"
+	"slipway/internal/wait"
 )
 
 const (
@@ -144,7 +145,7 @@ func (s *Sandbox) startUplink(ctx context.Context, switchPID int) error {
 		return err
 	}
 	return inNetwork(switchPID, func() error {
-		err := poll(ctx, 10*time.Second, func() error {
+		err := wait.Until(ctx, 10*time.Second, func(context.Context) error {
 			_, err := netlink.RouteGet(net.ParseIP(uplinkNameserver))
 			return err
 		})

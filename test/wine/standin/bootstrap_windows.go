@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"slipway/internal/kube"
+	"slipway/internal/wait"
 )
 
 const (
@@ -77,7 +78,7 @@ func requestIdentity(ctx context.Context, client *kube.Client, node string) ([]b
 		return nil, err
 	}
 	var signed []byte
-	err = kube.Until(ctx, time.Minute, func(ctx context.Context) error {
+	err = wait.Until(ctx, time.Minute, func(ctx context.Context) error {
 		now, err := kube.Get[certificatesv1.CertificateSigningRequest](ctx, client, requests.Named(request.Name))
 		if err != nil {
 			return err
