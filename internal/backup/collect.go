@@ -76,7 +76,7 @@ func (c *collector) addPod(l layout.Layout, manifest string) {
 	if err != nil {
 		return
 	}
-	if own := l.Manifest(pod.Name); own != manifest && slices.Contains(layout.ControlPlanePods(), pod.Name) {
+	if own := l.Manifest(pod.Name); own != manifest && slices.Contains(layout.StaticPods(), pod.Name) {
 		delete(c.files, manifest)
 		c.findings = append(c.findings, finding.Warnf("DuplicateManifest", "%s is left out, since the manifest of %s is %s", manifest, pod.Name, own).
 			Next("move it out of %s; the kubelet loads every file there whose name does not start with a dot", l.ManifestsDir()))
@@ -222,4 +222,30 @@ func (c *collector) add(name string) bool {
 func (c *collector) unreadable(name string, err error) {
 	c.findings = append(c.findings, finding.Errorf(incompleteFinding, "cannot read %s, which a restore would need", name).Quoting(err.Error()).
 		Next("mend it, and run the same command again"))
+}
+
+// Missing names what no restore could do without, while there is still time to mend it.
+func Missing(spec *config.Spec, files Files) (found finding.List) {
+	l := spec.Layout
+	needed := []string{l.KubeletConfig()}
+	for _, component := range spec.Components() {
+		needed = append(needed, l.Manifest(component))
+	}
+	for _, k := range pki.Kubeconfigs() {
+		if k.File != layout.SuperAdminConf {
+			needed = append(needed, l.Kubeconfig(k.File))
+		}
+	}
+	for _, file := range pki.SharedFiles(spec) {
+		if !file.Optional && file.Path != "" {
+			needed = append(needed, file.Path)
+		}
+	}
+	for _, path := range needed {
+		if _, held := files[path]; !held {
+			found = append(found, finding.Errorf("BackupIncomplete", "there is no %s, which a restore would need", path).
+				Next("put it back, or take the backup on another control plane"))
+		}
+	}
+	return found
 }

@@ -2,7 +2,6 @@ package check
 
 import (
 	"path"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,14 +10,6 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/render"
 )
-
-// plannedComponents names the control plane's static pods that the node runs.
-func plannedComponents(spec *config.Spec) []string {
-	if !spec.ControlPlane {
-		return nil
-	}
-	return slices.DeleteFunc(layout.ControlPlanePods(), func(component string) bool { return component == layout.Etcd && spec.ExternalEtcd() })
-}
 
 // plannedArgs falls back on the extraArgs when a patch does not apply, which Config reports.
 func plannedArgs(spec *config.Spec, component string) []config.Arg {

@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -108,4 +109,10 @@ func cloudProvider(spec *config.Spec, kubelet *kubeletSettings) finding.List {
 	}
 	return finding.List{finding.Warnf("CloudProvider", "the controller manager has cloud-provider=external and this kubelet does not, so the cloud's controller will never initialise this node").
 		At(kubelet.place(flag, "")).Next("unless this host is outside the cloud, add cloud-provider: external to nodeRegistration.kubeletExtraArgs")}
+}
+
+// LeftCordoned names the nodes that a fleet's run took out of service, and did not put back.
+func LeftCordoned(nodes []string) finding.Finding {
+	return finding.Warnf("Cordoned", "slipway has left these nodes cordoned, so they get no new pods: %s", strings.Join(nodes, ", ")).
+		Next("unless it is still at work, run the fleet's apply again, which puts them back in service; or run `kubectl uncordon`")
 }

@@ -23,7 +23,7 @@ func Config(spec *config.Spec) finding.List {
 	if _, err := render.KubeletConfig(spec); err != nil {
 		found = append(found, finding.From(err)...)
 	}
-	for _, component := range plannedComponents(spec) {
+	for _, component := range spec.Components() {
 		if pod, err := inspect(spec, component); err != nil {
 			found = append(found, finding.From(err)...)
 		} else {
@@ -40,7 +40,7 @@ func Unsupported(spec *config.Spec, target release.Release) finding.List {
 	at.Release = target
 	spec = &at
 	var found finding.List
-	for _, component := range plannedComponents(spec) {
+	for _, component := range spec.Components() {
 		if pod, err := inspect(spec, component); err == nil && !pod.foreign {
 			found = append(found, options{release: target, component: component}.flags(pod.usersFlags())...)
 		}

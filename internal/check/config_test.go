@@ -146,7 +146,7 @@ func TestDefaultsPassInEveryRelease(t *testing.T) {
 		facts.KubeletVersion = version
 		spec := initSpec(t, initFile("", ""), facts)
 		expect(t, Config(spec))
-		for _, component := range plannedComponents(spec) {
+		for _, component := range spec.Components() {
 			pod, err := inspect(spec, component)
 			if err != nil {
 				t.Fatal(err)

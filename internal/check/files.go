@@ -80,7 +80,7 @@ func (m *machine) secondManifests(n *subject, planned []string) finding.List {
 		}
 		f := finding.Errorf("DuplicateManifest", "the pod %s has more than one manifest, and the kubelet may run either: %s", pod, strings.Join(files[pod], ", ")).
 			Next("move the copy out of %s; the kubelet loads every file there whose name does not start with a dot", n.layout.ManifestsDir())
-		if !slices.Contains(layout.ControlPlanePods(), strings.TrimPrefix(pod, metav1.NamespaceSystem+"/")) {
+		if !slices.Contains(layout.StaticPods(), strings.TrimPrefix(pod, metav1.NamespaceSystem+"/")) {
 			f.Severity = finding.Warning
 		}
 		found = append(found, f)

@@ -201,10 +201,10 @@ func (m *machine) kubeletNeeds(n *subject, kubelet *kubeletSettings) []probe {
 
 func (m *machine) controlPlane(n *subject, spec *config.Spec, kubelet *kubeletSettings) []probe {
 	found := slices.Concat(m.size(), m.advertiseAddress(spec), proxyOf(spec.Facts.ProxyEnv).controlPlane(spec))
-	for _, component := range layout.ControlPlanePods() {
+	for _, component := range layout.StaticPods() {
 		found = append(found, m.fileAvailable(n, n.layout.Manifest(component))...)
 	}
-	found = append(found, m.secondManifests(n, plannedComponents(spec))...)
+	found = append(found, m.secondManifests(n, spec.Components())...)
 	if !spec.ExternalEtcd() {
 		dir := spec.Cluster.Etcd.Local.DataDir
 		found = slices.Concat(found, m.etcdDirAvailable(n, dir), m.etcdSpace(dir))

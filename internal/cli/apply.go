@@ -10,6 +10,8 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/node"
+	"slipway/internal/node/edits"
+	"slipway/internal/op/apply"
 )
 
 // changeFlags are the flags of apply, of which diff takes those that choose what is wanted.
@@ -18,7 +20,7 @@ type changeFlags struct {
 	ignored      []string
 	yes, dryRun  bool
 	acceptKeys   bool
-	edits        node.EditPolicy
+	edits        apply.EditPolicy
 }
 
 func (f *changeFlags) declare(flags *pflag.FlagSet) {
@@ -40,7 +42,7 @@ func (a *app) applyCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if discard {
-				f.edits = node.DiscardEdits
+				f.edits = apply.DiscardEdits
 			}
 			file, err := a.changeFile(&f)
 			if err != nil {
@@ -55,7 +57,7 @@ func (a *app) applyCommand() *cobra.Command {
 	}
 	f.declare(cmd.Flags())
 	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
-	cmd.Flags().BoolVar(&discard, node.DiscardEditsFlag, false, "Overwrite hand edits to the manifests, the kubelet's config and the certificates")
+	cmd.Flags().BoolVar(&discard, edits.DiscardFlag, false, "Overwrite hand edits to the manifests, the kubelet's config and the certificates")
 	declareDryRun(cmd.Flags(), &f.dryRun)
 	return cmd
 }
@@ -77,14 +79,14 @@ func (a *app) applyToNode(ctx context.Context, f *changeFlags, file *config.File
 }
 
 // changeNode shows the differences and, unless it is a dry run, removes them.
-func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File) (node.ApplyResult, error) {
+func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File) (apply.Result, error) {
 	a.warnOfExpiry()
-	options := node.ApplyOptions{
+	options := apply.Options{
 		Options: withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(false)}),
 		Ignored: f.ignored,
 		Edits:   f.edits,
 		Preview: a.reporter(true),
-		Confirm: func(planned node.ApplyResult) error {
+		Confirm: func(planned apply.Result) error {
 			a.printRestarts(planned)
 			if !f.yes && !a.ui.Confirm("Make these changes?") {
 				return finding.Errorf("", "nothing was changed").Next("answer yes, or pass --yes")
@@ -92,10 +94,10 @@ func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File)
 			return nil
 		},
 	}
-	return node.Apply(ctx, file, options)
+	return apply.Run(ctx, file, options)
 }
 
-func (a *app) printRestarts(result node.ApplyResult) {
+func (a *app) printRestarts(result apply.Result) {
 	switch {
 	case a.ui.JSON:
 	case len(result.Restarts) == 0:
@@ -105,7 +107,7 @@ func (a *app) printRestarts(result node.ApplyResult) {
 	}
 }
 
-func (a *app) printChangeResult(result node.ApplyResult) error {
+func (a *app) printChangeResult(result apply.Result) error {
 	switch {
 	case a.ui.JSON:
 		return a.ui.Result(result)

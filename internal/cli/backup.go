@@ -9,6 +9,7 @@ import (
 
 	"slipway/internal/backup"
 	"slipway/internal/node"
+	"slipway/internal/op/save"
 )
 
 const passphraseFlag = "passphrase-file"
@@ -16,7 +17,7 @@ const passphraseFlag = "passphrase-file"
 func (a *app) backupCommand() *cobra.Command {
 	var (
 		keys      backup.Keys
-		options   node.BackupOptions
+		options   save.Options
 		overwrite bool
 		output    string
 	)
@@ -39,7 +40,7 @@ func (a *app) backupCommand() *cobra.Command {
 			a.ui.Findings(backup.Leftovers(args[0])...)
 			a.warnOfExpiry()
 			options.Options = node.Options{Program: a.name, Report: a.reporter(false)}
-			manifest, err := node.Backup(cmd.Context(), args[0], options)
+			manifest, err := save.Run(cmd.Context(), args[0], options)
 			if err != nil {
 				return err
 			}

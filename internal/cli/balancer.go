@@ -6,11 +6,12 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/node"
+	"slipway/internal/op/balance"
 	"slipway/internal/render"
 )
 
 func (a *app) balancerCommand() *cobra.Command {
-	options := node.BalancerOptions{Options: node.Options{Program: a.name}}
+	options := balance.Options{Options: node.Options{Program: a.name}}
 	var backends, output string
 	set := &cobra.Command{
 		Use:   "set",
@@ -32,7 +33,7 @@ controlPlaneEndpoint is ` + config.BalancerEndpoint + `. Run it on each node aft
 				return finding.Errorf("", "--image %q is not an image's name", options.Image).Next("write one such as %s", config.DefaultBalancerImage)
 			}
 			options.Report = a.reporter(options.DryRun)
-			result, err := node.SetBalancer(cmd.Context(), options)
+			result, err := balance.Run(cmd.Context(), options)
 			return a.finishChange(result, result.Changed, options.DryRun, err)
 		},
 	}

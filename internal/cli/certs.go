@@ -14,6 +14,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/creds"
 	"slipway/internal/pki"
 )
 
@@ -29,7 +30,7 @@ func (a *app) certsCommand() *cobra.Command {
 
 // warnOfExpiry is for commands that work on a node which is already in a cluster. It reads only files.
 func (a *app) warnOfExpiry() {
-	a.ui.Findings(node.NewInventory(nil, "").ExpiryWarnings(a.name, time.Now())...)
+	a.ui.Findings(creds.NewInventory(nil, "").ExpiryWarnings(a.name, time.Now())...)
 }
 
 // inventoryFlags say where a node's certificates and their settings are.
@@ -43,7 +44,7 @@ func (f *inventoryFlags) declare(flags *pflag.FlagSet) {
 }
 
 // inventory goes on without the cluster's configuration when that cannot be read.
-func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (node.Inventory, error) {
+func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (creds.Inventory, error) {
 	var cluster *config.ClusterConfiguration
 	if f.config != "" {
 		file, err := a.loadConfig(f.config)
@@ -51,7 +52,7 @@ func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (node.Inventory, 
 			err = file.Require(config.InitKind, config.ClusterKind)
 		}
 		if err != nil {
-			return node.Inventory{}, err
+			return creds.Inventory{}, err
 		}
 		cluster = file.Cluster
 	} else {
@@ -61,9 +62,9 @@ func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (node.Inventory, 
 		}
 	}
 	if !cmd.Flags().Changed("cert-dir") {
-		return node.NewInventory(cluster, ""), nil
+		return creds.NewInventory(cluster, ""), nil
 	}
-	return node.NewInventory(cluster, f.certDir), nil
+	return creds.NewInventory(cluster, f.certDir), nil
 }
 
 func (a *app) generateCSRCommand() *cobra.Command {
@@ -79,7 +80,7 @@ func (a *app) generateCSRCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return node.GenerateRequests(cmd.Context(), spec, cmp.Or(kubeconfigDir, spec.Layout.KubernetesDir()), a.reporter(false))
+			return creds.GenerateRequests(cmd.Context(), spec, cmp.Or(kubeconfigDir, spec.Layout.KubernetesDir()), a.reporter(false))
 		},
 	}
 	cmd.Flags().StringVar(&configPath, "config", "", "Take names and addresses from this config file")

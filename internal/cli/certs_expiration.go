@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"slipway/internal/node"
+	"slipway/internal/node/creds"
 )
 
 type expirationOutput struct {
@@ -63,7 +63,7 @@ func (a *app) checkExpirationCommand() *cobra.Command {
 	return cmd
 }
 
-func certificateOutputs(expiries []node.Expiry, now time.Time) []certificateOutput {
+func certificateOutputs(expiries []creds.Expiry, now time.Time) []certificateOutput {
 	outputs := make([]certificateOutput, len(expiries))
 	for n, e := range expiries {
 		outputs[n] = certificateOutput{Name: e.Name, ExternallyManaged: e.External, CAName: e.Signer, Missing: e.Cert == nil}

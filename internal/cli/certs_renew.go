@@ -12,18 +12,20 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/timer"
+	"slipway/internal/op/renew"
 	"slipway/internal/pki"
 )
 
 type renewFlags struct {
 	inventoryFlags
-	renewal node.Renewal
+	renewal renew.Renewal
 	ifDue   bool
 }
 
 func (a *app) renewCommand() *cobra.Command {
 	command := func(use, short, only string) (*cobra.Command, *renewFlags) {
-		f := &renewFlags{renewal: node.Renewal{Only: only}}
+		f := &renewFlags{renewal: renew.Renewal{Only: only}}
 		cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return a.renew(cmd, f) }}
 		f.declare(cmd.Flags())
 		return cmd, f
@@ -62,7 +64,7 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 			a.ui.Findings(renewal.ExpiryWarnings(a.name, time.Now())...)
 			return nil
 		}
-		release, err := node.TakeRenewalTurn(ctx, f.kubeconfig, func(text string) { a.ui.Progress("renew", text) })
+		release, err := timer.TakeTurn(ctx, f.kubeconfig, func(text string) { a.ui.Progress("renew", text) })
 		if err != nil {
 			return err
 		}
@@ -99,14 +101,14 @@ func (a *app) autoRenewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return node.AutoRenewal{Inventory: inventory, Options: options, Command: command}.Enable(cmd.Context())
+			return timer.Renewal{Inventory: inventory, Options: options, Command: command}.Enable(cmd.Context())
 		},
 	}
 	f.declare(enable.Flags())
 	return group("auto-renew", "Renew this node's certificates on a timer", enable, &cobra.Command{
 		Use: "disable", Short: "Remove the timer", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return node.AutoRenewal{Options: options}.Disable(cmd.Context())
+			return timer.Renewal{Options: options}.Disable(cmd.Context())
 		},
 	})
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway/internal/node"
+	"slipway/internal/op/apply"
 )
 
 // The exit statuses of diff, as those of diff(1).
@@ -15,7 +15,7 @@ const (
 )
 
 func (a *app) diffCommand() *cobra.Command {
-	f := changeFlags{dryRun: true, edits: node.ShowEdits}
+	f := changeFlags{dryRun: true, edits: apply.ShowEdits}
 	cmd := &cobra.Command{
 		Use:   "diff",
 		Short: "Show how this node and its cluster, or a whole fleet, differ from a config file",

@@ -2,45 +2,17 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"slipway/internal/config"
 	"slipway/internal/etcd"
-	"slipway/internal/finding"
-	"slipway/internal/host"
-	"slipway/internal/node"
+	"slipway/internal/op/members"
 )
 
 func (a *app) etcdCommand() *cobra.Command {
 	return group("etcd", "See and mend the membership of the cluster's etcd", a.etcdMembersCommand(), a.etcdRemoveMemberCommand())
-}
-
-// openEtcd needs no API server, which is often down when etcd is unwell.
-func (a *app) openEtcd(ctx context.Context) (*config.Spec, *etcd.Client, etcd.Health, error) {
-	if err := host.Privileged().Err(); err != nil {
-		return nil, nil, nil, err
-	}
-	found, err := node.Inspect(ctx, a.name, "")
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	if !found.Spec.ControlPlane {
-		return nil, nil, nil, finding.Errorf("", "this node is a worker, and has no certificates for etcd").Next("run this on a control plane")
-	}
-	client, err := etcd.ForNode(ctx, os.ReadFile, found.Spec, found.API)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	health, err := client.Health(ctx)
-	if err != nil {
-		return nil, nil, nil, etcd.Unreachable(err)
-	}
-	return found.Spec, client, health, nil
 }
 
 func (a *app) etcdMembersCommand() *cobra.Command {
@@ -50,10 +22,11 @@ func (a *app) etcdMembersCommand() *cobra.Command {
 		Short: "List etcd's members and their health",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, _, health, err := a.openEtcd(cmd.Context())
+			cluster, err := members.Open(cmd.Context(), a.name)
 			if err != nil {
 				return err
 			}
+			health := cluster.Health
 			a.ui.Findings(health.Findings(a.name).Ignoring([]string{"all"})...)
 			if !format.text() {
 				return a.printObject(format, struct {
@@ -99,31 +72,22 @@ func (a *app) etcdRemoveMemberCommand() *cobra.Command {
 			"The last member, and one whose loss would cost the quorum, are refused. One that is already gone is success.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			spec, client, health, err := a.openEtcd(cmd.Context())
+			cluster, err := members.Open(cmd.Context(), a.name)
 			if err != nil {
 				return err
 			}
-			if spec.ExternalEtcd() {
-				return finding.Errorf("", "this cluster's etcd is external").Next("change its members with the tools of whoever runs it")
-			}
-			member, listed := health.Members().Named(args[0])
-			if !listed {
-				a.ui.Printf("etcd has no member %q, so nothing was removed. Its members are:\n%s", args[0], formatMembers(health))
+			member, listed, err := cluster.Removable(args[0])
+			switch {
+			case err != nil:
+				return err
+			case !listed:
+				a.ui.Printf("etcd has no member %q, so nothing was removed. Its members are:\n%s", args[0], formatMembers(cluster.Health))
 				return nil
-			}
-			if err := health.CanRemove(member.ID); err != nil {
-				return finding.Errorf("EtcdQuorum", "the etcd member %s cannot be removed: %v", member.Label(), err).
-					Next("see `%s etcd members`; first start, or remove, the members that are down", a.name)
-			}
-			if dryRun {
+			case dryRun:
 				a.ui.Printf("Would remove the etcd member %s.\n", member.Label())
 				return nil
 			}
-			if health.Works(member.ID) && !force && !a.ui.Confirm("The etcd member "+member.Label()+" is working. Remove it?") {
-				return finding.Errorf("", "the etcd member %s is working, and was not removed", member.Label()).
-					Next("to take its node out of the cluster, run `%s reset` there; to remove the member all the same, add --force", a.name)
-			}
-			if err := client.Remove(cmd.Context(), member); err != nil {
+			if err := cluster.Remove(cmd.Context(), member, func(question string) bool { return force || a.ui.Confirm(question) }); err != nil {
 				return err
 			}
 			a.ui.Printf("Removed the etcd member %s.\n", member.Label())

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/op/initialize"
 	"slipway/internal/plan"
 )
 
@@ -148,12 +149,12 @@ func (a *app) runInit(cmd *cobra.Command, f *initFlags, phase string) error {
 	if f.printManifest {
 		return a.printAddons(spec, phase)
 	}
-	initOptions := node.InitOptions{Options: options, KubeconfigDir: f.kubeconfigDir, UploadCerts: f.uploadCerts}
+	initOptions := initialize.Options{Options: options, KubeconfigDir: f.kubeconfigDir, UploadCerts: f.uploadCerts}
 	if f.kubeconfig != spec.Layout.Kubeconfig(layout.AdminConf) {
 		initOptions.Kubeconfig = f.kubeconfig
 	}
 	defer a.printTimings(&f.runFlags)
-	result, err := node.Init(cmd.Context(), spec, initOptions)
+	result, err := initialize.Run(cmd.Context(), spec, initOptions)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/tokens"
+	"slipway/internal/op/initialize"
 	"slipway/internal/plan"
 	"slipway/internal/render"
 )
@@ -34,7 +36,7 @@ type initOutput struct {
 	ControlPlaneJoinCommand string `json:"controlPlaneJoinCommand,omitempty"`
 }
 
-func (a *app) printInitResult(spec *config.Spec, f *initFlags, options node.Options, result node.InitResult) error {
+func (a *app) printInitResult(spec *config.Spec, f *initFlags, options node.Options, result initialize.Result) error {
 	out := initOutput{
 		NodeName: spec.Node.Name, KubernetesVersion: spec.Release.Kubernetes(), Kubeconfig: spec.Layout.Kubeconfig(layout.AdminConf),
 		AlreadyDone: result.AlreadyDone, DryRun: options.DryRun,
@@ -71,12 +73,12 @@ func (a *app) printInitResult(spec *config.Spec, f *initFlags, options node.Opti
 	return nil
 }
 
-func (a *app) addJoinCommands(out *initOutput, spec *config.Spec, result node.InitResult) error {
+func (a *app) addJoinCommands(out *initOutput, spec *config.Spec, result initialize.Result) error {
 	kubeconfig, err := kube.LoadKubeconfig(out.Kubeconfig)
 	if err != nil {
 		return err
 	}
-	command, err := node.NewJoinCommand(a.name, kubeconfig, cmp.Or(out.Token, withheld))
+	command, err := tokens.NewJoinCommand(a.name, kubeconfig, cmp.Or(out.Token, withheld))
 	out.Endpoint, out.CACertHashes = command.Endpoint, command.CAHashes
 	if err != nil || len(result.Tokens) == 0 {
 		return err

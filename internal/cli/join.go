@@ -8,7 +8,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/node"
+	"slipway/internal/op/join"
 )
 
 func joinPhases() phases {
@@ -97,7 +97,7 @@ func (a *app) runJoin(cmd *cobra.Command, f *joinFlags, phase string, args []str
 		return err
 	}
 	defer a.printTimings(&f.runFlags)
-	result, err := node.Join(cmd.Context(), file, node.JoinOptions{Options: options, FromFile: f.config != "", NoClusterKubeletArgs: f.noClusterKubeArgs})
+	result, err := join.Run(cmd.Context(), file, join.Options{Options: options, FromFile: f.config != "", NoClusterKubeletArgs: f.noClusterKubeArgs})
 	switch {
 	case err != nil || phase != "":
 		return err

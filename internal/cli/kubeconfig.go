@@ -9,7 +9,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
-	"slipway/internal/node"
+	"slipway/internal/node/creds"
 	"slipway/internal/pki"
 )
 
@@ -40,7 +40,7 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			kubeconfig, err := node.UserKubeconfig(spec, pki.Client(name, groups...), token, validity)
+			kubeconfig, err := creds.UserKubeconfig(spec, pki.Client(name, groups...), token, validity)
 			if err != nil {
 				return err
 			}

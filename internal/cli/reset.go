@@ -9,7 +9,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/host"
 	"slipway/internal/layout"
-	"slipway/internal/node"
+	"slipway/internal/op/reset"
 )
 
 func resetPhases() phases {
@@ -57,25 +57,25 @@ func (a *app) runReset(cmd *cobra.Command, f *resetFlags, phase string) error {
 	if file.Reset == nil {
 		file.Reset = &config.ResetConfiguration{}
 	}
-	reset, changed := file.Reset, cmd.Flags().Changed
+	chosen, changed := file.Reset, cmd.Flags().Changed
 	if changed("cert-dir") {
-		reset.CertificatesDir = f.reset.CertificatesDir
+		chosen.CertificatesDir = f.reset.CertificatesDir
 	}
 	if changed("cleanup-tmp-dir") {
-		reset.CleanupTmpDir = f.reset.CleanupTmpDir
+		chosen.CleanupTmpDir = f.reset.CleanupTmpDir
 	}
 	if changed("force") {
-		reset.Force = f.reset.Force
+		chosen.Force = f.reset.Force
 	}
-	reset.CRISocket = cmp.Or(f.reset.CRISocket, reset.CRISocket)
-	reset.IgnorePreflightErrors = append(reset.IgnorePreflightErrors, f.ignored...)
+	chosen.CRISocket = cmp.Or(f.reset.CRISocket, chosen.CRISocket)
+	chosen.IgnorePreflightErrors = append(chosen.IgnorePreflightErrors, f.ignored...)
 
-	options, err := a.options(cmd, &f.runFlags, resetPhases(), phase, reset.DryRun, reset.SkipPhases)
+	options, err := a.options(cmd, &f.runFlags, resetPhases(), phase, chosen.DryRun, chosen.SkipPhases)
 	if err != nil {
 		return err
 	}
 	defer a.printTimings(&f.runFlags)
-	err = node.Reset(cmd.Context(), file, node.ResetOptions{Options: options, Kubeconfig: f.kubeconfig, Confirm: a.ui.Confirm})
+	err = reset.Run(cmd.Context(), file, reset.Options{Options: options, Kubeconfig: f.kubeconfig, Confirm: a.ui.Confirm})
 	switch {
 	case err != nil || phase != "":
 		return err

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/backup"
 	"slipway/internal/finding"
 	"slipway/internal/node"
+	"slipway/internal/op/restore"
 )
 
 type restoreFlags struct {
@@ -60,10 +61,10 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 			return err
 		}
 	}
-	result, err := node.Restore(ctx, archive, node.RestoreOptions{
+	result, err := restore.Run(ctx, archive, restore.Options{
 		Options:  withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(f.dryRun)}),
 		NodeName: f.name, Address: f.address, CRISocket: f.criSocket, Ignored: f.ignored,
-		Confirm: func(planned node.RestoreResult) error {
+		Confirm: func(planned restore.Result) error {
 			if f.yes || a.ui.Confirm(restoreQuestion(planned, time.Since(archive.Created))) {
 				return nil
 			}
@@ -80,7 +81,7 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 	return a.printRestored(result)
 }
 
-func restoreQuestion(planned node.RestoreResult, age time.Duration) string {
+func restoreQuestion(planned restore.Result, age time.Duration) string {
 	question := "This host becomes the control plane " + planned.Node + " at " + planned.Address + ". "
 	switch {
 	case planned.DataDir == "":
@@ -93,7 +94,7 @@ func restoreQuestion(planned node.RestoreResult, age time.Duration) string {
 	return question + " Go on?"
 }
 
-func (a *app) printRestored(result node.RestoreResult) error {
+func (a *app) printRestored(result restore.Result) error {
 	if a.ui.JSON {
 		return a.ui.Result(result)
 	}

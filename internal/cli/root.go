@@ -87,6 +87,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.versionCommand(),
 		a.applyCommand(),
 		a.diffCommand(),
+		a.abandonCommand(),
 		a.backupCommand(),
 		a.restoreCommand(),
 		a.doctorCommand(),

@@ -1,18 +1,12 @@
 package cli
 
 import (
-	"bytes"
-	"context"
-	"fmt"
-	"maps"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
@@ -22,12 +16,10 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
-	"slipway/internal/node"
+	"slipway/internal/node/tokens"
+	"slipway/internal/op/token"
 	"slipway/internal/pki"
 )
-
-// How long list and delete wait for an API server that is restarting.
-const tokenPatience = 10 * time.Second
 
 // tokenFlags are shared by the subcommands of token, and may come before them.
 type tokenFlags struct {
@@ -54,7 +46,7 @@ func (a *app) tokenCommand() *cobra.Command {
 		a.tokenCreateCommand(f), a.tokenDeleteCommand(f), a.tokenListCommand(f), &cobra.Command{
 			Use: "generate", Short: "Print a random token, without storing it in a cluster", Args: cobra.NoArgs,
 			RunE: func(*cobra.Command, []string) error {
-				token, err := node.NewToken()
+				token, err := tokens.New()
 				if err == nil {
 					a.ui.Printf("%s\n", token)
 				}
@@ -117,7 +109,14 @@ func (a *app) createTokens(cmd *cobra.Command, f *tokenCreation) error {
 			return finding.Errorf("", "%v", err).Next("use the key that `%s init phase upload-certs --upload-certs` prints", a.name)
 		}
 	}
-	spec, err := a.tokensToCreate(f)
+	file, err := a.loadConfig(f.config)
+	if err != nil {
+		return err
+	}
+	if file.Init != nil && len(file.Init.BootstrapTokens) > 0 && f.token.Token != "" {
+		a.ui.Findings(finding.Warnf("", "the tokens in %s are created, and the one on the command line is not", f.config))
+	}
+	spec, err := token.Resolve(a.name, file, f.token)
 	if err != nil {
 		return err
 	}
@@ -127,101 +126,27 @@ func (a *app) createTokens(cmd *cobra.Command, f *tokenCreation) error {
 	}
 	result := spec.Tokens[0].Token
 	if f.printJoinCommand {
-		join, err := node.NewJoinCommand(a.name, kubeconfig, result)
+		join, err := tokens.NewJoinCommand(a.name, kubeconfig, result)
 		if err != nil {
 			return err
 		}
 		join.CertificateKey = f.certificateKey
 		result = join.String()
 	}
-	client, err := kube.FromKubeconfig(kubeconfig)
+	cluster, err := a.tokensOf(cmd, f.tokenFlags)
 	if err != nil {
 		return err
 	}
-	a.warnOfExpiry()
-	for _, token := range spec.Tokens {
-		secret := node.TokenSecret(token, time.Now())
+	for _, wanted := range spec.Tokens {
+		secret := tokens.Secret(wanted, time.Now())
 		if f.dryRun {
 			a.ui.Notef("[dry-run] would create secrets/%s in %s", secret.Name, secret.Namespace)
-		} else if err := a.storeToken(cmd.Context(), client, secret, spec.Timeouts.KubernetesAPICall.Duration); err != nil {
+		} else if err := cluster.Create(cmd.Context(), secret, spec.APITimeout()); err != nil {
 			return err
 		}
 	}
 	a.ui.Printf("%s\n", result)
 	return nil
-}
-
-// tokensToCreate gives a Spec of which only the tokens and timeouts count: the rest of a config
-// file is about another machine, and need not suit this one.
-func (a *app) tokensToCreate(f *tokenCreation) (*config.Spec, error) {
-	file, err := a.loadConfig(f.config)
-	if err != nil {
-		return nil, err
-	}
-	wanted := config.InitConfiguration{BootstrapTokens: []config.BootstrapToken{f.token}}
-	if file.Init != nil {
-		wanted.Timeouts = file.Init.Timeouts
-		if len(file.Init.BootstrapTokens) > 0 {
-			if f.token.Token != "" {
-				a.ui.Findings(finding.Warnf("", "the tokens in %s are created, and the one on the command line is not", f.config))
-			}
-			wanted.BootstrapTokens = file.Init.BootstrapTokens
-		}
-	}
-	file.Init, file.Cluster, file.Kubelet, file.KubeProxy, file.Settings = &wanted, nil, nil, nil, nil
-	spec, findings := file.InitSpec(config.Facts{Program: a.name, Offline: true})
-	if err := findings.Err(); err != nil {
-		return nil, err
-	}
-	for n := range spec.Tokens {
-		if spec.Tokens[n].Token == "" {
-			if spec.Tokens[n].Token, err = node.NewToken(); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return spec, nil
-}
-
-func (a *app) storeToken(ctx context.Context, client *kube.Client, secret *corev1.Secret, timeout time.Duration) error {
-	retried := false
-	err := a.callAPI(ctx, client, timeout, func(ctx context.Context) error {
-		_, err := kube.Create(ctx, client, kube.Secrets.System(), secret)
-		if apierrors.IsAlreadyExists(err) && retried { // the try before may have arrived after all
-			if stored, getErr := kube.Get[corev1.Secret](ctx, client, kube.Secrets.System().Named(secret.Name)); getErr == nil &&
-				maps.EqualFunc(stored.Data, secret.Data, bytes.Equal) {
-				return nil
-			}
-		}
-		retried = true
-		return err
-	})
-	if apierrors.IsAlreadyExists(err) {
-		return finding.Errorf("", "a token with this ID already exists").Quoting(err.Error()).
-			Next("remove it with `%s token delete`, or choose another", a.name)
-	}
-	return a.explainAPI(client, "create the token", err)
-}
-
-// callAPI retries a call through a restart of the API server, and says so when it has to wait.
-func (a *app) callAPI(ctx context.Context, client *kube.Client, timeout time.Duration, call func(context.Context) error) error {
-	start, said := time.Now(), false
-	return kube.Retry(ctx, timeout, func(ctx context.Context) error {
-		err := call(ctx)
-		if err != nil && !said && time.Since(start) > 3*time.Second && ctx.Err() == nil {
-			a.ui.Findings(finding.Warnf("", "still trying to reach %s, for up to %s", client.Server(), timeout).Quoting(err.Error()))
-			said = true
-		}
-		return err
-	})
-}
-
-func (a *app) explainAPI(client *kube.Client, action string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return finding.Errorf("", "cannot %s at %s", action, client.Server()).Quoting(err.Error()).
-		Next("check that the kubeconfig is an administrator's for this cluster; `%s doctor` on a control plane shows why its API is down", a.name)
 }
 
 func (a *app) tokenDeleteCommand(f *tokenFlags) *cobra.Command {
@@ -238,29 +163,25 @@ func (a *app) tokenDeleteCommand(f *tokenFlags) *cobra.Command {
 				}
 				ids[n], _, _ = strings.Cut(arg, ".")
 			}
-			client, err := kube.FromFile(f.path(cmd))
+			cluster, err := a.tokensOf(cmd, f)
 			if err != nil {
 				return err
 			}
-			a.warnOfExpiry()
-			// A token that is already gone must not leave those after it alive.
-			var unknown finding.List
-			for _, id := range ids {
-				if f.dryRun {
-					a.ui.Printf("[dry-run] would delete the token %q\n", id)
-					continue
-				}
-				err := a.callAPI(cmd.Context(), client, tokenPatience, func(ctx context.Context) error { return client.Delete(ctx, node.TokenPath(id)) })
-				switch {
-				case apierrors.IsNotFound(err):
-					unknown = append(unknown, finding.Errorf("", "the cluster has no token %q", id).Quoting(err.Error()).Next("see `%s token list`", a.name))
-				case err != nil:
-					return a.explainAPI(client, fmt.Sprintf("delete the token %q", id), err)
-				default:
-					a.ui.Printf("bootstrap token %q deleted\n", id)
-				}
+			if !f.dryRun {
+				return cluster.Delete(cmd.Context(), ids, func(id string) { a.ui.Printf("bootstrap token %q deleted\n", id) })
 			}
-			return unknown.Err()
+			for _, id := range ids {
+				a.ui.Printf("[dry-run] would delete the token %q\n", id)
+			}
+			return nil
 		},
 	}
+}
+
+func (a *app) tokensOf(cmd *cobra.Command, f *tokenFlags) (token.Cluster, error) {
+	client, err := kube.FromFile(f.path(cmd))
+	if err == nil {
+		a.warnOfExpiry()
+	}
+	return token.Cluster{Program: a.name, Client: client, Warn: a.ui.Findings}, err
 }

@@ -2,20 +2,14 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
-	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"slipway/internal/config"
-	"slipway/internal/finding"
-	"slipway/internal/kube"
-	"slipway/internal/node"
 )
 
 type tokenOutput struct {
@@ -28,34 +22,20 @@ func (a *app) tokenListCommand(f *tokenFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List the cluster's tokens", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := kube.FromFile(f.path(cmd))
+			cluster, err := a.tokensOf(cmd, f)
 			if err != nil {
 				return err
 			}
-			a.warnOfExpiry()
-			var secrets []corev1.Secret
-			err = a.callAPI(cmd.Context(), client, tokenPatience, func(ctx context.Context) error {
-				secrets, err = kube.List[corev1.Secret](ctx, client, kube.Secrets.System().Where("type="+string(bootstrapapi.SecretTypeBootstrapToken)))
-				return err
-			})
+			tokens, err := cluster.List(cmd.Context())
 			if err != nil {
-				return a.explainAPI(client, "list the tokens", err)
-			}
-			var tokens []tokenOutput
-			for _, secret := range secrets {
-				token, err := node.TokenFrom(&secret)
-				if err != nil {
-					a.ui.Findings(finding.Warnf("", "%v", err).Next("remove it with kubectl"))
-					continue
-				}
-				tokens = append(tokens, tokenOutput{metav1.TypeMeta{Kind: "BootstrapToken", APIVersion: outputAPIVersion}, token})
+				return err
 			}
 			if format.text() {
 				a.ui.Printf("%s", tokenTable(tokens, time.Now()))
 				return nil
 			}
 			for _, token := range tokens {
-				if err := a.printObject(format, token); err != nil {
+				if err := a.printObject(format, tokenOutput{metav1.TypeMeta{Kind: "BootstrapToken", APIVersion: outputAPIVersion}, token}); err != nil {
 					return err
 				}
 			}
@@ -67,7 +47,7 @@ func (a *app) tokenListCommand(f *tokenFlags) *cobra.Command {
 }
 
 // tokenTable is empty when there are no tokens: scripts count its lines.
-func tokenTable(tokens []tokenOutput, now time.Time) string {
+func tokenTable(tokens []config.BootstrapToken, now time.Time) string {
 	if len(tokens) == 0 {
 		return ""
 	}

@@ -14,6 +14,8 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/edits"
+	"slipway/internal/op/upgrade"
 	"slipway/internal/release"
 )
 
@@ -38,7 +40,7 @@ func (f *upgradeFlags) flagSet() *pflag.FlagSet {
 	declareEventOutput(flags, &f.output)
 	flags.BoolVar(&f.etcd, "etcd-upgrade", true, "Upgrade the local etcd too")
 	flags.BoolVar(&f.renew, "certificate-renewal", true, "Renew the control plane's certificates on the way")
-	flags.BoolVar(&f.discard, node.DiscardEditsFlag, false, "Overwrite hand edits to the manifests and the kubelet's config; the old files are saved")
+	flags.BoolVar(&f.discard, edits.DiscardFlag, false, "Overwrite hand edits to the manifests and the kubelet's config; the old files are saved")
 	flags.BoolVarP(&f.force, "force", "f", false, "Pass over the skew rules that allow it, and do not ask")
 	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask")
 	flags.BoolVar(&f.printConfig, "print-config", false, "Print the ClusterConfiguration that the upgrade uses")
@@ -81,8 +83,8 @@ func (a *app) loadUpgradeConfig(f *upgradeFlags) (config.UpgradeConfiguration, e
 }
 
 // upgradeOptions merges the flags with the file's options for one command, given in the shape of apply's.
-func (a *app) upgradeOptions(cmd *cobra.Command, f *upgradeFlags, file config.UpgradeApplyConfiguration, timeouts *config.Timeouts, args []string) node.UpgradeOptions {
-	options := node.UpgradeOptions{
+func (a *app) upgradeOptions(cmd *cobra.Command, f *upgradeFlags, file config.UpgradeApplyConfiguration, timeouts *config.Timeouts, args []string) upgrade.Options {
+	options := upgrade.Options{
 		Options:           node.Options{Program: a.name},
 		Version:           cmp.Or(strings.Join(args, ""), file.KubernetesVersion),
 		PatchesDir:        cmp.Or(f.patches, file.Patches.Dir()),
@@ -114,7 +116,7 @@ func (a *app) upgradeOptions(cmd *cobra.Command, f *upgradeFlags, file config.Up
 }
 
 func upgradePhases(first bool) phases {
-	const edits = " patches " + node.DiscardEditsFlag
+	const edits = " patches " + edits.DiscardFlag
 	preflight := phase{path: "preflight", summary: "Look ahead, say what will restart, and pull the images", flags: "ignore-preflight-errors" + edits}
 	if first {
 		preflight.flags += " allow-experimental-upgrades allow-release-candidate-upgrades force yes"
@@ -162,7 +164,7 @@ func (a *app) upgradeNodeCommand() *cobra.Command {
 	var f upgradeFlags
 	return phased{
 		phases: upgradePhases(false), everywhere: upgradeEverywhere,
-		flags: f.only(upgradeEverywhere + " skip-phases ignore-preflight-errors timings patches output etcd-upgrade certificate-renewal " + node.DiscardEditsFlag),
+		flags: f.only(upgradeEverywhere + " skip-phases ignore-preflight-errors timings patches output etcd-upgrade certificate-renewal " + edits.DiscardFlag),
 		run: func(cmd *cobra.Command, phase string, args []string) error {
 			return a.runUpgrade(cmd, &f, false, phase, args)
 		},
@@ -178,18 +180,18 @@ func (a *app) runUpgrade(cmd *cobra.Command, f *upgradeFlags, first bool, phase 
 	if err := a.useOutput(f.output); err != nil {
 		return err
 	}
-	upgrade, err := a.loadUpgradeConfig(f)
+	settings, err := a.loadUpgradeConfig(f)
 	if err != nil {
 		return err
 	}
-	file := upgrade.Apply
-	if n := upgrade.Node; !first {
+	file := settings.Apply
+	if n := settings.Node; !first {
 		file = config.UpgradeApplyConfiguration{
 			CertificateRenewal: n.CertificateRenewal, DryRun: n.DryRun, EtcdUpgrade: n.EtcdUpgrade, IgnorePreflightErrors: n.IgnorePreflightErrors,
 			SkipPhases: n.SkipPhases, Patches: n.Patches, ImagePullPolicy: n.ImagePullPolicy, ImagePullSerial: n.ImagePullSerial,
 		}
 	}
-	options := a.upgradeOptions(cmd, f, file, upgrade.Timeouts, args)
+	options := a.upgradeOptions(cmd, f, file, settings.Timeouts, args)
 	if options.Options, err = a.options(cmd, &f.runFlags, upgradePhases(first), phase, file.DryRun != nil && *file.DryRun, file.SkipPhases); err != nil {
 		return err
 	}
@@ -204,7 +206,7 @@ func (a *app) runUpgrade(cmd *cobra.Command, f *upgradeFlags, first bool, phase 
 		}
 	}
 	defer a.printTimings(&f.runFlags)
-	result, err := node.Upgrade(cmd.Context(), options)
+	result, err := upgrade.Run(cmd.Context(), options)
 	a.warnOfExpiry() // afterwards, since an upgrade renews
 	switch {
 	case err != nil:
@@ -219,7 +221,7 @@ func (a *app) runUpgrade(cmd *cobra.Command, f *upgradeFlags, first bool, phase 
 	return nil
 }
 
-func (a *app) printUpgraded(result node.UpgradeResult, first bool) {
+func (a *app) printUpgraded(result upgrade.Result, first bool) {
 	if result.ControlPlane {
 		a.ui.Printf("\nSUCCESS! The control plane of %s runs %s.\n", result.Node, result.Version)
 	} else {

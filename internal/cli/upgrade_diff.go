@@ -8,7 +8,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/node"
+	"slipway/internal/op/upgrade"
 )
 
 func (a *app) upgradeDiffCommand() *cobra.Command {
@@ -21,20 +21,20 @@ func (a *app) upgradeDiffCommand() *cobra.Command {
 		Short: "Show what an upgrade would change in this node's manifests",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			upgrade, err := a.loadUpgradeConfig(&f)
+			settings, err := a.loadUpgradeConfig(&f)
 			if err != nil {
 				return err
 			}
 			if !cmd.Flags().Changed("context-lines") {
-				lines = cmp.Or(upgrade.Diff.DiffContextLines, lines)
+				lines = cmp.Or(settings.Diff.DiffContextLines, lines)
 			}
 			if lines < 0 {
 				return finding.Errorf("", "a diff cannot have %d lines of context", lines).Next("use 0 or more")
 			}
-			diff, err := node.DiffUpgrade(cmd.Context(), a.upgradeOptions(cmd, &f, config.UpgradeApplyConfiguration{
-				KubernetesVersion: cmp.Or(upgrade.Diff.KubernetesVersion, os.Getenv(config.KubeadmVersionEnv)),
-				Patches:           upgrade.Apply.Patches, EtcdUpgrade: upgrade.Apply.EtcdUpgrade,
-			}, upgrade.Timeouts, args), lines)
+			diff, err := upgrade.Diff(cmd.Context(), a.upgradeOptions(cmd, &f, config.UpgradeApplyConfiguration{
+				KubernetesVersion: cmp.Or(settings.Diff.KubernetesVersion, os.Getenv(config.KubeadmVersionEnv)),
+				Patches:           settings.Apply.Patches, EtcdUpgrade: settings.Apply.EtcdUpgrade,
+			}, settings.Timeouts, args), lines)
 			a.ui.Printf("%s", diff)
 			return err
 		},

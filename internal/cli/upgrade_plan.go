@@ -7,7 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/config"
-	"slipway/internal/node"
+	"slipway/internal/node/edits"
+	"slipway/internal/op/upgrade"
 )
 
 func (a *app) upgradePlanCommand() *cobra.Command {
@@ -20,10 +21,10 @@ func (a *app) upgradePlanCommand() *cobra.Command {
 		Args: cobra.MaximumNArgs(1),
 	}
 	cmd.Flags().AddFlagSet(f.only("config kubeconfig ignore-preflight-errors etcd-upgrade print-config patches " +
-		"allow-release-candidate-upgrades allow-experimental-upgrades " + node.DiscardEditsFlag))
+		"allow-release-candidate-upgrades allow-experimental-upgrades " + edits.DiscardFlag))
 	format := addOutputFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		upgrade, err := a.loadUpgradeConfig(&f)
+		settings, err := a.loadUpgradeConfig(&f)
 		if err != nil {
 			return err
 		}
@@ -31,11 +32,11 @@ func (a *app) upgradePlanCommand() *cobra.Command {
 			f.output = format.spec
 		}
 		a.warnOfExpiry()
-		p := upgrade.Plan
-		result, err := node.PlanUpgrade(cmd.Context(), a.upgradeOptions(cmd, &f, config.UpgradeApplyConfiguration{
+		p := settings.Plan
+		result, err := upgrade.Plan(cmd.Context(), a.upgradeOptions(cmd, &f, config.UpgradeApplyConfiguration{
 			KubernetesVersion: p.KubernetesVersion, AllowExperimentalUpgrades: p.AllowExperimentalUpgrades, AllowRCUpgrades: p.AllowRCUpgrades,
-			EtcdUpgrade: p.EtcdUpgrade, IgnorePreflightErrors: p.IgnorePreflightErrors, PrintConfig: p.PrintConfig, Patches: upgrade.Apply.Patches,
-		}, upgrade.Timeouts, args))
+			EtcdUpgrade: p.EtcdUpgrade, IgnorePreflightErrors: p.IgnorePreflightErrors, PrintConfig: p.PrintConfig, Patches: settings.Apply.Patches,
+		}, settings.Timeouts, args))
 		if err != nil {
 			return err
 		}
@@ -47,7 +48,7 @@ func (a *app) upgradePlanCommand() *cobra.Command {
 			a.printUpgradePlan(result, findings.Err() == nil)
 		} else if err := a.printObject(format, struct {
 			metav1.TypeMeta `json:",inline"`
-			node.UpgradePlan
+			upgrade.Outlook
 		}{metav1.TypeMeta{APIVersion: outputAPIVersion, Kind: "UpgradePlan"}, result}); err != nil {
 			return err
 		}
@@ -56,18 +57,18 @@ func (a *app) upgradePlanCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printUpgradePlan(plan node.UpgradePlan, unblocked bool) {
+func (a *app) printUpgradePlan(plan upgrade.Outlook, unblocked bool) {
 	a.ui.Printf("The cluster is at %s.\n", plan.Current)
 	if len(plan.Upgrades) == 0 {
 		a.ui.Printf("No newer release is known. To look ahead to one, name it: %s upgrade plan VERSION\n", a.name)
 		return
 	}
-	for _, upgrade := range plan.Upgrades {
+	for _, target := range plan.Upgrades {
 		rows := []string{"COMPONENT\tNODE\tCURRENT\tTARGET"}
-		for _, c := range upgrade.Components {
+		for _, c := range target.Components {
 			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s", c.Name, c.NodeName, c.CurrentVersion, c.NewVersion))
 		}
-		a.ui.Printf("\nTo %s (%s):\n%s", upgrade.Version, upgrade.Description, alignColumns(rows))
+		a.ui.Printf("\nTo %s (%s):\n%s", target.Version, target.Description, alignColumns(rows))
 	}
 	a.ui.Printf("\nThe kubelets are yours to upgrade, each after its node.\n")
 	if plan.Restarts != "" {

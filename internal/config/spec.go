@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -100,9 +102,7 @@ func (s *Spec) ExternalEtcd() bool { return s.Cluster.Etcd.External != nil }
 func (s *Spec) Place(kind, path string) string { return s.Source.Place(kind, path) }
 
 // LocalAPIURL is the address of this node's API server.
-func (s *Spec) LocalAPIURL() string {
-	return "https://" + net.JoinHostPort(s.Endpoint.AdvertiseAddress, strconv.Itoa(int(s.Endpoint.BindPort)))
-}
+func (s *Spec) LocalAPIURL() string { return s.Endpoint.URL() }
 
 // ControlPlaneURL is the address that the whole cluster uses: controlPlaneEndpoint, else this node's.
 func (s *Spec) ControlPlaneURL() string {
@@ -206,4 +206,40 @@ func (s *Spec) Images() []string {
 func (s *Spec) StoredCluster() []byte {
 	data, _ := Marshal(s.Cluster) // a ClusterConfiguration always encodes
 	return data
+}
+
+// Components lists the static pods that the node cannot do without.
+func (s *Spec) Components() []string {
+	switch {
+	case !s.ControlPlane:
+		return nil
+	case s.ExternalEtcd():
+		return layout.APIComponents()
+	}
+	return layout.StaticPods()
+}
+
+// APITimeout bounds the retries of one call to the API.
+func (s *Spec) APITimeout() time.Duration { return s.Timeouts.KubernetesAPICall.Duration }
+
+// OwnEndpoint is nil on a worker.
+func (s *Spec) OwnEndpoint() *APIEndpoint {
+	if !s.ControlPlane {
+		return nil
+	}
+	return &s.Endpoint
+}
+
+// URL is where the API server listens.
+func (e APIEndpoint) URL() string {
+	return "https://" + net.JoinHostPort(e.AdvertiseAddress, strconv.Itoa(int(e.BindPort)))
+}
+
+// HostOf is the host in a URL, or "".
+func HostOf(server string) string {
+	parsed, err := url.Parse(server)
+	if err != nil {
+		return ""
+	}
+	return parsed.Hostname()
 }

@@ -205,3 +205,13 @@ func plain(err error) error {
 		return errors.New(s.Message())
 	}
 }
+
+// With dials the runtime for one piece of work.
+func With(socket string, use func(*Runtime) error) error {
+	runtime, err := Dial(socket)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	return use(runtime)
+}

@@ -121,7 +121,11 @@ func (s *session) podReady(ctx context.Context, component string) error {
 		return cmp.Or(err, errors.New("the process from before the change has not been replaced"))
 	case running.ID != "" && running.Created.After(pod.written), s.reacted(pod.written):
 		// The first answer may have been the old process's last.
-		return s.answers(ctx, pod)
+		err := s.answers(ctx, pod)
+		if err == nil && running.ID != "" && s.Proofs != nil {
+			s.Proofs.byComponent.Store(component, proof{running, time.Now()})
+		}
+		return err
 	}
 	return cmp.Or(err, errors.New("what answers was started before "+pod.path+" was written"))
 }

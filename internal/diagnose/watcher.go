@@ -40,13 +40,10 @@ type Watcher struct {
 	// Ignore names the static pods that Guard does not watch.
 	Ignore []string
 
+	// Proofs, if set, is told of each container that passes its health check, for Steady.
+	Proofs *Proofs
 	// standIn replaces the real machine in tests.
 	standIn *machine
-}
-
-// StaticPods lists the control plane's programs, each after those that it needs.
-func StaticPods() []string {
-	return []string{layout.Etcd, layout.APIServer, layout.ControllerManager, layout.Scheduler}
 }
 
 // Kubelet waits until the kubelet is healthy.
@@ -86,7 +83,7 @@ func (w Watcher) ContainerID(ctx context.Context, name string) (string, error) {
 func (w Watcher) Guard(ctx context.Context, wait func(context.Context) error) error {
 	s := w.begin()
 	defer s.close()
-	pods := slices.DeleteFunc(StaticPods(), func(name string) bool { return !w.Spec.ControlPlane || slices.Contains(w.Ignore, name) })
+	pods := slices.DeleteFunc(layout.StaticPods(), func(name string) bool { return !w.Spec.ControlPlane || slices.Contains(w.Ignore, name) })
 	err := s.guard(ctx, pods, wait)
 	if _, cutShort := errors.AsType[certain](err); cutShort || err == nil || ctx.Err() != nil {
 		return plain(err)

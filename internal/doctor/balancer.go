@@ -2,27 +2,18 @@ package doctor
 
 import (
 	"context"
-	"os"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
-	"slipway/internal/kube"
-	"slipway/internal/layout"
-	"slipway/internal/render"
+	"slipway/internal/node/balancer"
+	"slipway/internal/plan"
 )
-
-func (n Node) balancerOnDisk() render.Balancer {
-	manifest, _ := os.ReadFile(n.Spec.Layout.Manifest(layout.Balancer))
-	return render.BalancerIn(manifest)
-}
 
 // balancer checks that the node's load balancer runs, and leads to the API servers that the cluster lists.
 func (n Node) balancer(ctx context.Context) (finding.List, error) {
-	own := n.balancerOnDisk()
+	own := balancer.OnDisk(plan.Disk(), n.Spec.Layout)
 	if own.Image == "" {
 		return finding.List{finding.Errorf(diagnose.BalancerFinding, "this node has no load balancer, so its kube-proxy cannot reach the API").
 			Next("run `%s balancer set`", n.Spec.Program)}, nil
@@ -33,11 +24,7 @@ func (n Node) balancer(ctx context.Context) (finding.List, error) {
 	if n.API == nil {
 		return nil, errNoAPI
 	}
-	configMap, err := kube.Get[corev1.ConfigMap](ctx, n.API, kube.ConfigMaps.System().Named(layout.Balancer))
-	if err != nil {
-		return nil, err
-	}
-	stored, err := render.ParseStoredBackends(configMap.Data[render.BackendsKey])
+	stored, err := balancer.StoredBackends(ctx, n.API)
 	if err != nil || slices.Equal(stored, own.Backends) {
 		return nil, err
 	}

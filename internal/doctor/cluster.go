@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"slipway/internal/check"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
@@ -43,11 +44,20 @@ func (n Node) registration(ctx context.Context) (finding.List, error) {
 	}
 	found := conditions(own)
 	all, _ := kube.List[corev1.Node](ctx, n.API, kube.Nodes) // a worker may see only itself
-	var down []string
+	var down, cordoned []string
+	if len(all) == 0 {
+		all = []corev1.Node{*own}
+	}
 	for _, other := range all {
+		if other.Spec.Unschedulable && other.Annotations[render.AnnotationCordoned] != "" {
+			cordoned = append(cordoned, other.Name)
+		}
 		if ready := render.Readiness(&other); other.Name != name && ready.Status != corev1.ConditionTrue {
 			down = append(down, other.Name+": "+ready.Message)
 		}
+	}
+	if len(cordoned) > 0 {
+		found = append(found, check.LeftCordoned(cordoned))
 	}
 	if len(down) > 0 {
 		found = append(found, finding.Warnf("NodeNotReady", "%d of the other nodes are not Ready", len(down)).Quoting(firstFew(down)...).

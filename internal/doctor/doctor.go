@@ -20,6 +20,9 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/balancer"
+	"slipway/internal/plan"
 )
 
 // Node is the machine under examination.
@@ -113,12 +116,12 @@ func (n Node) examinations() []examination {
 	program := func(name string) examination {
 		return examination{name, func(ctx context.Context) (finding.List, error) { return watcher.Examine(ctx, name), nil }}
 	}
-	all := []examination{{"host", n.host}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"runtime", n.runtime}, {"pod network", n.podNetwork}}
-	if wanted := n.balancerOnDisk(); wanted.Image != "" || n.Spec.Balanced() && !n.Spec.Layout.Windows() {
+	all := []examination{{"host", n.host}, {"operations", n.operations}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"runtime", n.runtime}, {"pod network", n.podNetwork}}
+	if wanted := balancer.OnDisk(plan.Disk(), n.Spec.Layout); wanted.Image != "" || balancer.RunsOn(n.Spec) {
 		all = append(all, examination{"load balancer", n.balancer})
 	}
 	if n.Spec.ControlPlane {
-		for _, name := range diagnose.StaticPods() {
+		for _, name := range layout.StaticPods() {
 			// An operator may run their own scheduler or controller manager; the leases show whether anyone does.
 			if _, err := os.Stat(n.Spec.Layout.Manifest(name)); !errors.Is(err, fs.ErrNotExist) || name == layout.APIServer {
 				all = append(all, program(name))
@@ -165,6 +168,10 @@ func (n Node) host(ctx context.Context) (finding.List, error) {
 	return found, nil
 }
 
+func (n Node) operations(context.Context) (finding.List, error) {
+	return node.UnfinishedWork(n.Spec.Layout, n.Spec.Program), nil
+}
+
 func (n Node) version(now time.Time) finding.List {
 	return append(check.EndOfLife(n.Spec.Release, now), check.UnknownMinor(n.Spec)...)
 }
@@ -181,16 +188,8 @@ func (n Node) config(context.Context) (finding.List, error) {
 	return found, nil
 }
 
-func (n Node) etcdHealth(ctx context.Context) (etcd.Health, error) {
-	client, err := etcd.ForNode(ctx, os.ReadFile, n.Spec, n.API)
-	if err != nil {
-		return nil, err
-	}
-	return client.Health(ctx)
-}
-
 func (n Node) etcdCluster(ctx context.Context) (finding.List, error) {
-	health, err := n.etcdHealth(ctx)
+	health, err := etcd.HealthOf(ctx, os.ReadFile, n.Spec, n.API)
 	if err != nil {
 		return finding.List{etcd.Unreachable(err)}, nil
 	}

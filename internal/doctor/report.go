@@ -23,8 +23,10 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/diagnose"
+	"slipway/internal/etcd"
 	"slipway/internal/host"
 	"slipway/internal/kube"
+	"slipway/internal/layout"
 	"slipway/internal/redact"
 	"slipway/internal/render"
 )
@@ -70,7 +72,7 @@ func (r *report) addFiles(n Node) {
 	spec := n.Spec
 	r.add("versions.txt", fmt.Sprintf("platform: %s/%s\nkubernetes: %s\nkubelet: %s\n",
 		runtime.GOOS, runtime.GOARCH, spec.Release.Kubernetes(), spec.Facts.KubeletVersion), nil)
-	for _, component := range diagnose.StaticPods() {
+	for _, component := range layout.StaticPods() {
 		pod, err := n.manifest(component)
 		if err == nil {
 			r.Strip(pod)
@@ -127,7 +129,7 @@ func (r *report) addLogs(ctx context.Context, n Node) {
 	var listed strings.Builder
 	for _, c := range containers {
 		fmt.Fprintf(&listed, "%s/%s %s %s attempt=%d status=%d %s\n", c.Namespace, c.Pod, c.Name, c.State, c.Attempt, c.ExitCode, c.Image)
-		if slices.Contains(diagnose.StaticPods(), c.Name) && c.Pod == c.Name+"-"+n.Spec.Node.Name {
+		if slices.Contains(layout.StaticPods(), c.Name) && c.Pod == c.Name+"-"+n.Spec.Node.Name {
 			lines, err := c.LogTail(reportLogLines)
 			r.addLog(fmt.Sprintf("%s-%s-%d", c.Name, c.Created.UTC().Format("20060102T150405"), c.Attempt), lines, err)
 		}
@@ -137,7 +139,7 @@ func (r *report) addLogs(ctx context.Context, n Node) {
 
 func (r *report) addCluster(ctx context.Context, n Node) {
 	if n.Spec.ControlPlane {
-		health, err := n.etcdHealth(ctx)
+		health, err := etcd.HealthOf(ctx, os.ReadFile, n.Spec, n.API)
 		addYAML(r, "etcd.yaml", health, err)
 	}
 	if n.API == nil {
@@ -165,7 +167,7 @@ func (r *report) addCluster(ctx context.Context, n Node) {
 func (r *report) scrubbed(result Result) Result {
 	result.Findings, result.Areas = slices.Clone(result.Findings), slices.Clone(result.Areas)
 	for i, f := range result.Findings {
-		result.Findings[i] = r.ScrubFinding(f)
+		result.Findings[i] = f.Rewrite(r.Scrub)
 	}
 	for i := range result.Areas {
 		result.Areas[i].Reason = r.Scrub(result.Areas[i].Reason)

@@ -141,18 +141,24 @@ func (h Health) quorum(without ID) bool {
 // HasQuorum reports whether most voting members work.
 func (h Health) HasQuorum() bool { return h.quorum(nobody) }
 
-// NeededBecauseOf names the members that are down, when for that reason the quorum would not outlast a restart of this one.
-// With all members up it is nil, since one or two cannot restart without a pause.
-func (h Health) NeededBecauseOf(id ID) (down []string) {
-	if !h.HasQuorum() || len(h.workingVoters(id)) == len(h.workingVoters(nobody)) || len(h.workingVoters(id)) > len(h.voters(nobody))/2 {
+// CanStop says why a member should not be stopped now, even for a restart. It is an error when other members are down,
+// and a warning for one of two, which can never restart without a pause. A lone member, and one that is down, may always stop.
+func (h Health) CanStop(id ID, program string) finding.List {
+	voters, others := h.voters(nobody), h.workingVoters(id)
+	if len(voters) == 1 || !h.HasQuorum() || len(others) == len(h.workingVoters(nobody)) || len(others) > len(voters)/2 {
 		return nil
 	}
-	for _, member := range h.voters(nobody) {
+	lost := finding.Errorf("EtcdQuorum", "restarting this node's etcd now would cost the cluster its quorum: only %d of %d members would work", len(others), len(voters))
+	for _, member := range voters {
 		if member.Problem != "" {
-			down = append(down, member.Label()+": "+member.Problem)
+			lost = lost.Quoting(member.Label() + ": " + member.Problem)
 		}
 	}
-	return down
+	if lost.Evidence == nil {
+		lost.Severity = finding.Warning
+		return finding.List{lost.Next("with three control planes, one can restart while the others work")}
+	}
+	return finding.List{lost.Next("bring those members back, or remove them with `%s etcd remove-member`; then run the same command again", program)}
 }
 
 // CanRemove says why a member must stay, or returns nil.

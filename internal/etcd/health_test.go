@@ -1,6 +1,10 @@
 package etcd
 
-import "testing"
+import (
+	"testing"
+
+	"slipway/internal/finding"
+)
 
 func TestARestartIsRefusedOnlyWhereDeadMembersMakeItCostTheQuorum(t *testing.T) {
 	for size := 1; size <= 7; size++ {
@@ -16,8 +20,10 @@ func TestARestartIsRefusedOnlyWhereDeadMembersMakeItCostTheQuorum(t *testing.T) 
 			}
 			for _, member := range health {
 				want := !member.Learner && member.Problem == "" && working == size/2+1 && working < size
-				if down := health.NeededBecauseOf(member.ID); (down != nil) != want || want && len(down) != size-working {
-					t.Errorf("member %d of %d, with %b dead: %q", member.ID, size, dead, down)
+				pauses := !member.Learner && size == 2 && working == 2
+				found := health.CanStop(member.ID, "slipway")
+				if (found.Err() != nil) != want || want && len(found[0].Evidence) != size-working || (len(found.With(finding.Warning)) > 0) != pauses {
+					t.Errorf("member %d of %d, with %b dead: %v", member.ID, size, dead, found)
 				}
 			}
 		}

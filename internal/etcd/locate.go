@@ -33,7 +33,7 @@ type Local struct {
 
 // LocalOf reads an etcd pod.
 func LocalOf(pod *corev1.Pod) Local {
-	flag := flagsOf(pod)
+	flag := func(name string) string { return render.FlagValue(pod, name) }
 	onHost := func(inside string) string {
 		return cmp.Or(render.HostPath(pod, render.MainContainer(pod), inside), inside)
 	}
@@ -67,13 +67,6 @@ func ReadLocal(read func(path string) ([]byte, error), l layout.Layout) (*Local,
 	}
 	local := LocalOf(pod)
 	return &local, nil
-}
-
-func flagsOf(pod *corev1.Pod) func(name string) string {
-	return func(name string) string {
-		value, _ := render.Flag(pod, name)
-		return value
-	}
 }
 
 func splitList(list string) []string {
@@ -151,12 +144,21 @@ const DefaultPrefix = "/registry"
 
 // ForAPIServer returns a client that reaches etcd as the API server in a manifest does.
 func ForAPIServer(read func(path string) ([]byte, error), server *corev1.Pod) (*Client, error) {
-	flag := flagsOf(server)
+	flag := func(name string) string { return render.FlagValue(server, name) }
 	credentials, err := Files{CA: flag("etcd-cafile"), Cert: flag("etcd-certfile"), Key: flag("etcd-keyfile")}.Load(read)
 	return New(splitList(flag("etcd-servers")), credentials), err
 }
 
 // PrefixOf is where the API server in a manifest keeps its keys.
 func PrefixOf(server *corev1.Pod) string {
-	return cmp.Or(flagsOf(server)("etcd-prefix"), DefaultPrefix)
+	return cmp.Or(render.FlagValue(server, "etcd-prefix"), DefaultPrefix)
+}
+
+// HealthOf asks the etcd of ForNode about its members.
+func HealthOf(ctx context.Context, read func(path string) ([]byte, error), spec *config.Spec, api *kube.Client) (Health, error) {
+	client, err := ForNode(ctx, read, spec, api)
+	if err != nil {
+		return nil, err
+	}
+	return client.Health(ctx)
 }

@@ -59,6 +59,15 @@ func (f Finding) Next(format string, args ...any) Finding {
 	return f
 }
 
+// Rewrite passes each of its texts through a function.
+func (f Finding) Rewrite(rewrite func(string) string) Finding {
+	next := Finding{Name: f.Name, Severity: f.Severity, Summary: rewrite(f.Summary), SetBy: rewrite(f.SetBy), Remedy: rewrite(f.Remedy)}
+	for _, line := range f.Evidence {
+		next = next.Quoting(rewrite(line))
+	}
+	return next
+}
+
 func (f Finding) Error() string {
 	return strings.Join(slices.Concat([]string{f.Summary}, f.Evidence), ": ")
 }

@@ -52,8 +52,8 @@ func Examine(ctx context.Context, file *config.File, options Options) (Examinati
 		if h.unreachable != nil {
 			return
 		}
-		own, err := document[doctor.Result](ctx, h, "doctor", "--ignore="+strings.Join(append([]string{check.EndOfLifeCheck}, r.Ignored...), ","))
-		if err != nil {
+		var own doctor.Result
+		if err := h.ask(ctx, nil, &own, "doctor", "--output=json", "--ignore="+strings.Join(append([]string{check.EndOfLifeCheck}, r.Ignored...), ",")); err != nil {
 			ofHosts[i] = finding.List{finding.Errorf(hostFinding, "it cannot be examined").Quoting(err.Error()).At(h.place).
 				Next("if it is not a node yet, `slipway apply -f %s` makes it one", file.Name)}
 			return

@@ -13,16 +13,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/internal/check"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/render"
 	"slipway/internal/wait"
 )
 
 const (
-	// annotationCordoned tells our cordon, which the next run lifts, from an operator's, which stays.
-	annotationCordoned = "slipway/cordoned"
-	unmanagedFinding   = "UnmanagedPod"
-	evictionPause      = 500 * time.Millisecond
+	unmanagedFinding = "UnmanagedPod"
+	evictionPause    = 500 * time.Millisecond
 )
 
 // nodeName is that of the Node that a step drains.
@@ -82,9 +82,13 @@ func (r *run) checkDrains(ctx context.Context, plan Plan) (found finding.List) {
 }
 
 // drain puts a node that it could not empty back in service: nothing else was done to it.
-func (e *execution) drain(ctx context.Context, step Step) error {
+func drain(ctx context.Context, e *execution, step Step) error {
 	api, name := e.cluster.api, e.nodeName(step.host)
-	if err := editNode(ctx, api, name, cordon); err != nil {
+	if err := editNode(ctx, api, name, func(node *corev1.Node) {
+		if cordon(node); node.Annotations[render.AnnotationCordoned] != "" {
+			e.outOfService.Store(name, true)
+		}
+	}); err != nil {
 		return err
 	}
 	pods, err := mustLeave(ctx, api, name)
@@ -95,22 +99,42 @@ func (e *execution) drain(ctx context.Context, step Step) error {
 		err = evict(ctx, api, name, pods, e.fleet.Rollout.DrainTimeout.Duration, func(text string) { e.note(step, text) })
 	}
 	if err != nil && ctx.Err() == nil && !e.cordoned(step.host) {
-		return errors.Join(err, editNode(ctx, api, name, uncordon))
+		return errors.Join(err, returnToService(ctx, e, step))
 	}
 	return err
+}
+
+func returnToService(ctx context.Context, e *execution, step Step) error {
+	name := e.nodeName(step.host)
+	if err := editNode(ctx, e.cluster.api, name, uncordon); err != nil {
+		return err
+	}
+	e.outOfService.Delete(name)
+	return nil
+}
+
+func (e *execution) leftCordoned() finding.List {
+	var names []string
+	for name := range e.outOfService.Range {
+		names = append(names, name.(string))
+	}
+	if slices.Sort(names); names == nil {
+		return nil
+	}
+	return finding.List{check.LeftCordoned(names)}
 }
 
 func cordon(node *corev1.Node) {
 	if !node.Spec.Unschedulable {
 		node.Spec.Unschedulable = true
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, annotationCordoned, "true")
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, render.AnnotationCordoned, "true")
 	}
 }
 
 func uncordon(node *corev1.Node) {
-	if node.Annotations[annotationCordoned] != "" {
+	if node.Annotations[render.AnnotationCordoned] != "" {
 		node.Spec.Unschedulable = false
-		delete(node.Annotations, annotationCordoned)
+		delete(node.Annotations, render.AnnotationCordoned)
 	}
 }
 

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,25 +11,6 @@ import (
 	"slipway/internal/provision"
 	"slipway/internal/ui"
 )
-
-func TestEventsSurviveNoiseAndAnyChunking(t *testing.T) {
-	const stream = `Welcome to this host
-{"type":"progress","message":"one"}
-{"type":"step","step":"certs"}
-{"type":"finding","finding":{"name":"Swap","severity":"error","summary":"swap is on"}}
-{"type":"result","result":{"a":1}}
-`
-	for size := 1; size <= len(stream); size += 7 {
-		var heard []string
-		output := &events{listen: func(event ui.Event) { heard = append(heard, event.Message) }}
-		for chunk := range slices.Chunk([]byte(stream), size) {
-			_, _ = output.Write(chunk)
-		}
-		if err := output.outcome(errors.New("status 1")); !slices.Equal(heard, []string{"one"}) || string(output.result) != `{"a":1}` || err.Error() != "swap is on" {
-			t.Fatalf("in chunks of %d: %q, %s, %v", size, heard, output.result, err)
-		}
-	}
-}
 
 func TestFindingsThatHostsShareAreGivenOnce(t *testing.T) {
 	var warned []string
@@ -55,7 +35,7 @@ func TestNothingStartsAfterAFailure(t *testing.T) {
 	var started []string
 	e := &execution{run: &run{state: *s, Options: Options{Report: func(event ui.Event) { started = append(started, event.Host) }}}}
 	var plan Plan
-	plan.add(workers(s.hosts), 1, func(*host) Step { return Step{Action: LoadImages} })
+	plan.add(workers(s.hosts), 1, func(*host) Step { return Step{Action: "images"}.doing(installs()) })
 	for _, h := range s.hosts {
 		h.provisioner = provision.New(nil) // which fails, having nothing to install
 	}

@@ -15,7 +15,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
 	"slipway/internal/kube"
-	"slipway/internal/node"
+	"slipway/internal/node/tokens"
 	"slipway/internal/pki"
 	"slipway/internal/render"
 )
@@ -30,12 +30,13 @@ type invitation struct {
 	made                  time.Time
 }
 
-func (e *execution) join(ctx context.Context, h *host) error {
+func join(ctx context.Context, e *execution, step Step) error {
+	h := step.host
 	request, err := e.invite(ctx, h)
 	if err != nil {
 		return err
 	}
-	if err := h.ask(ctx, request, e.progress(h), nil); err != nil {
+	if err := h.perform(ctx, request, e.progress(h), nil); err != nil {
 		return err
 	}
 	if h.ControlPlane() && e.cluster.lead.absent() { // control planes join one at a time
@@ -59,7 +60,7 @@ func (e *execution) invite(ctx context.Context, h *host) (task.Request, error) {
 	if h.ControlPlane() && in.certificateKey == "" {
 		upload := e.request(c.lead, task.UploadCerts)
 		upload.CertificateKey = pki.NewCertificateKey()
-		if err := c.lead.ask(ctx, upload, collect(new([]Change), e.progress(c.lead)), nil); err != nil {
+		if err := c.lead.perform(ctx, upload, collect(new([]Change), e.progress(c.lead)), nil); err != nil {
 			return request, err
 		}
 		in.certificateKey = upload.CertificateKey
@@ -72,7 +73,7 @@ func (e *execution) invite(ctx context.Context, h *host) (task.Request, error) {
 }
 
 func (c *cluster) createToken(ctx context.Context, withCerts bool) (string, error) {
-	token, err := node.NewToken()
+	token, err := tokens.New()
 	if err != nil {
 		return "", err
 	}
@@ -81,7 +82,7 @@ func (c *cluster) createToken(ctx context.Context, withCerts bool) (string, erro
 	if err != nil {
 		now = time.Now()
 	}
-	secret := node.TokenSecret(config.BootstrapToken{
+	secret := tokens.Secret(config.BootstrapToken{
 		Token: token, Description: task.TokenDescription, TTL: &metav1.Duration{Duration: task.TokenTTL},
 		Usages: bootstrapapi.KnownTokenUsages, Groups: []string{config.DefaultTokenGroup},
 	}, now)

@@ -1,10 +1,8 @@
 package fleet
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"io"
 	"slices"
 	"sync"
@@ -27,11 +25,11 @@ func (r *run) lock(parent context.Context) (ctx context.Context, unlock func(), 
 	hosts := controlPlanes(r.reachable())
 	slices.SortFunc(hosts, func(a, b *host) int { return cmp.Compare(a.Address, b.Address) })
 	for _, h := range hosts {
-		request, _ := json.Marshal(task.Request{Version: task.Version, Kind: task.Hold, Operator: r.Operator}) // text always encodes
+		request := task.Request{Version: task.Version, Kind: task.Hold, Operator: r.Operator}
 		held, ended := make(chan struct{}), make(chan error, 1)
 		granted := sync.OnceFunc(func() { close(held) })
 		holders.Go(func() {
-			_, err := h.command(parent, func(ui.Event) { granted() }, io.MultiReader(bytes.NewReader(request), heartbeats(done)), task.Command)
+			err := h.perform(parent, request, func(ui.Event) { granted() }, nil, heartbeats(done))
 			lost := about(finding.Errorf("FleetLocked", "the fleet's lock is lost, so this run has stopped").Next("run the same command again"), h)
 			if err != nil {
 				lost = lost.Quoting(err.Error())

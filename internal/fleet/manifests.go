@@ -108,7 +108,7 @@ func (a applier) pathOf(ctx context.Context, object *unstructured.Unstructured) 
 }
 
 // apply returns "create", "change", or "" for an object that is as its manifest says.
-func (a applier) apply(ctx context.Context, object *unstructured.Unstructured, dryRun bool) (verb string, err error) {
+func (a applier) apply(ctx context.Context, object *unstructured.Unstructured, dryRun bool) (change string, err error) {
 	content, err := json.Marshal(object.Object)
 	if err != nil {
 		return "", err
@@ -124,13 +124,13 @@ func (a applier) apply(ctx context.Context, object *unstructured.Unstructured, d
 		}
 		next, err := a.api.ServerSideApply(ctx, path, content, dryRun)
 		if old == nil {
-			verb = "create"
+			change = "create"
 		} else if err == nil && !reflect.DeepEqual(meaningOf(old), meaningOf(next)) {
-			verb = "change"
+			change = "change"
 		}
 		return err
 	})
-	return verb, err
+	return change, err
 }
 
 // meaningOf leaves out what changes by itself, and the record of who set which field.
@@ -153,42 +153,42 @@ func refused(manifest check.Manifest, err error) finding.Finding {
 func (r *run) previewManifests(ctx context.Context) error {
 	served := map[string][]metav1.APIResource{}
 	for _, manifest := range r.manifests {
-		verb := "create"
+		change := "create"
 		if r.cluster != nil {
 			var err error
-			switch verb, err = (applier{r.cluster.api, served}).apply(ctx, manifest.Object, true); {
+			switch change, err = (applier{r.cluster.api, served}).apply(ctx, manifest.Object, true); {
 			case ctx.Err() != nil:
 				return ctx.Err()
 			case errors.Is(err, errUnknownKind) || apierrors.IsNotFound(err):
-				verb = "create"
+				change = "create"
 			case err != nil:
-				verb = cmp.Or(verb, "change")
+				change = cmp.Or(change, "change")
 				r.warn(finding.List{refused(manifest, err)}.Ignoring([]string{manifestFinding})[0])
 			}
 		}
-		if verb != "" {
-			r.objectChanges = append(r.objectChanges, Change{Text: verb + " the " + nameOf(manifest.Object)})
+		if change != "" {
+			r.objectChanges = append(r.objectChanges, Change{Text: change + " the " + nameOf(manifest.Object)})
 		}
 	}
 	return nil
 }
 
-func (r *run) applyManifests(ctx context.Context, note func(string)) error {
-	a := applier{r.cluster.api, map[string][]metav1.APIResource{}}
-	for _, manifest := range r.manifests {
-		verb, err := a.apply(ctx, manifest.Object, false)
+func applyManifests(ctx context.Context, e *execution, step Step) error {
+	a := applier{e.cluster.api, map[string][]metav1.APIResource{}}
+	for _, manifest := range e.manifests {
+		change, err := a.apply(ctx, manifest.Object, false)
 		if errors.Is(err, errUnknownKind) {
 			_ = wait.Until(ctx, kindPatience, func(ctx context.Context) error { // the next try reports it
 				_, err := a.pathOf(ctx, manifest.Object)
 				return err
 			})
-			verb, err = a.apply(ctx, manifest.Object, false)
+			change, err = a.apply(ctx, manifest.Object, false)
 		}
 		if err != nil {
 			return refused(manifest, err)
 		}
-		if verb != "" {
-			note(verb + " the " + nameOf(manifest.Object))
+		if change != "" {
+			e.note(step, change+" the "+nameOf(manifest.Object))
 		}
 	}
 	return nil

@@ -79,7 +79,7 @@ func (s *state) markStep(h *host) Step {
 	next := node.DeepCopy()
 	h.setMarks(next)
 	before, after := marksOf(node), marksOf(next)
-	step := stepf(Mark, "set its labels and taints")
+	step := stepf("mark", "set its labels and taints").doing(mark)
 	for _, mark := range slices.Concat(before, after) {
 		if !slices.Contains(after, mark) {
 			step.Changes = append(step.Changes, Change{Text: "remove " + mark})
@@ -93,8 +93,8 @@ func (s *state) markStep(h *host) Step {
 	return step
 }
 
-func (e *execution) mark(ctx context.Context, h *host) error {
-	return editNode(ctx, e.cluster.api, h.facts.Name, h.setMarks)
+func mark(ctx context.Context, e *execution, step Step) error {
+	return editNode(ctx, e.cluster.api, step.host.facts.Name, step.host.setMarks)
 }
 
 // comingNodes are the cluster's once the plan is through, as far as a pod's placement depends on them.

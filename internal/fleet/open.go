@@ -84,8 +84,8 @@ func (r *run) connect(ctx context.Context) finding.List {
 }
 
 func (r *run) sendSlipway(ctx context.Context) error {
-	return r.everywhere(r.reachable(), func(h *host, _ listener) (err error) {
-		h.slipway, err = h.provisioner.Slipway(ctx, h.conn)
+	return r.everywhere(r.reachable(), func(h *host, _ listener) error {
+		_, err := h.provisioner.Slipway(ctx, h.conn)
 		return err
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
 	"slipway/internal/install"
+	"slipway/internal/op/apply"
 	"slipway/internal/render"
 )
 
@@ -97,7 +98,7 @@ func (s *state) outline() string {
 		var steps []string
 		for _, step := range stage.steps {
 			text := strings.TrimSuffix(string(step.Action)+":"+step.Host, ":")
-			if step.runtime && step.Action != Runtime {
+			if strings.Contains(step.Summary, "containerd") && step.Action != "runtime" {
 				text = "runtime+" + text
 			}
 			if step.drains {
@@ -123,7 +124,7 @@ func TestPlans(t *testing.T) {
 	const big = "c1 c2 c3 w1 w2 w3"
 	restarts := func(s *state, names string, what ...string) {
 		for name := range strings.FieldsSeq(names) {
-			s.host(name).settings, s.host(name).restarts = []Change{{Text: "write"}}, what
+			s.host(name).settings, s.host(name).preview = []Change{{Text: "write"}}, &apply.Result{Restarts: what}
 		}
 	}
 	upgraded := func(s *state, names string) {
@@ -222,13 +223,13 @@ func TestPlans(t *testing.T) {
 		{"alive without SSH", built(big), func(s *state) { s.cutOff("c2") }, "FleetHost c2: it cannot be reset over SSH, but its etcd member works"},
 		{"a Ready worker without SSH", built(big), func(s *state) { s.cutOff("w2") }, "FleetHost w2: it cannot be reset over SSH, but its Node is Ready"},
 		{"a removal that costs the quorum", built(big), func(s *state) { s.host("c2").State = config.Absent; s.etcdDown("c3") },
-			"EtcdQuorum c2: its etcd member cannot be removed: only 1 of the 2 voting members that would remain work, which is no quorum"},
+			"EtcdMemberRemoval c2: its etcd member cannot be removed: only 1 of the 2 voting members that would remain work, which is no quorum"},
 		{"a restart that costs the quorum", built(big), func(s *state) { restarts(s, "c1", "etcd"); s.etcdDown("c3") },
-			"EtcdQuorum c1: while its etcd member restarts only 1 of 3 would work, which is no quorum"},
+			"EtcdQuorum c1: restarting this node's etcd now would cost the cluster its quorum: only 1 of 3 members would work"},
 		{"an upgrade of the two that remain", built(big), func(s *state) { s.cutOff("c3"); s.etcdDown("c3"); s.wantVersion(newer) },
-			"EtcdQuorum c1: while its etcd member restarts only 1 of 2 would work, which is no quorum"},
+			"EtcdQuorum c1: restarting this node's etcd now would cost the cluster its quorum: only 1 of 2 members would work"},
 		{"a runtime's restart that could cost the quorum", built(big), func(s *state) { newRuntime(s, "c1"); s.etcdDown("c3") },
-			"EtcdQuorum c1: while its etcd member restarts only 1 of 3 would work, which is no quorum"},
+			"EtcdQuorum c1: restarting this node's etcd now would cost the cluster its quorum: only 1 of 3 members would work"},
 		{"two minors", built(big), func(s *state) { s.wantVersion("v1.35.0") }, "FleetVersion the cluster cannot go from v1.33.4 to v1.35.0: that skips a minor version"},
 		{"backwards", built(big), func(s *state) { s.wantVersion("v1.32.3") }, "FleetVersion the cluster cannot go from v1.33.4 to v1.32.3: that is an older minor version"},
 		{"an unlisted control plane", built(big), func(s *state) { s.wantVersion(newer); s.hosts = slices.Delete(s.hosts, 2, 3) },
@@ -248,7 +249,7 @@ func TestPlans(t *testing.T) {
 func TestReadyCountsOnlyWithTheNewRuntime(t *testing.T) {
 	h := &host{runtime: install.RuntimeResult{Containerd: "2.3.7"}}
 	for reported, lags := range map[string]bool{"containerd://2.3.6": true, "containerd://Unknown": true, "containerd://2.3.7+unknown": false, "cri-o://1.37.0": false} {
-		if node := (corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{ContainerRuntimeVersion: reported}}}); h.runtimeLags(&node) != lags {
+		if node := (corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{ContainerRuntimeVersion: reported}}}); (h.reportsRuntime(&node) != nil) != lags {
 			t.Errorf("%s lags: %t", reported, !lags)
 		}
 	}
@@ -298,5 +299,18 @@ func TestAnOperatorsCordonStays(t *testing.T) {
 	cordon(node)
 	if uncordon(node); !node.Spec.Unschedulable {
 		t.Error("it was lifted")
+	}
+}
+
+func TestAcceptingAPauseDoesNotAcceptARemoval(t *testing.T) {
+	s := built("c1 c2 c3")
+	s.etcdDown("c3")
+	s.host("c2").State = config.Absent
+	s.host("c1").settings, s.host("c1").preview = []Change{{}}, &apply.Result{Restarts: []string{"etcd"}}
+	if found := s.decide(); found.Err() != nil {
+		t.Fatal(found)
+	}
+	if left := s.guardQuorum(s.plan()).Ignoring([]string{restartFinding}).With(finding.Error); len(left) != 1 || left[0].Name != removalFinding {
+		t.Errorf("got %v", left)
 	}
 }

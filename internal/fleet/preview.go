@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"slipway/internal/fleet/task"
-	"slipway/internal/node"
 	"slipway/internal/ui"
 )
 
@@ -13,7 +12,7 @@ import (
 func (r *run) preview(ctx context.Context) error {
 	r.objectChanges = nil
 	for _, h := range r.hosts {
-		h.settings, h.balancer, h.restarts = nil, nil, nil
+		h.settings, h.balancer, h.preview = nil, nil, nil
 	}
 	if err := r.previewRuntimes(ctx); err != nil || r.goal.partial {
 		return err
@@ -28,7 +27,7 @@ func (r *run) preview(ctx context.Context) error {
 		}
 		request := r.request(h, task.Preflight)
 		request.DryRun, request.First, request.Cluster = true, h == r.founder(), &r.goal.wholeCluster
-		return h.ask(ctx, request, listen, nil)
+		return h.perform(ctx, request, listen, nil)
 	})
 	if err != nil {
 		return err
@@ -38,7 +37,7 @@ func (r *run) preview(ctx context.Context) error {
 		if err := r.everywhere(upgrades[:1], func(h *host, listen listener) error {
 			request := r.request(h, task.Upgrade)
 			request.DryRun, request.First = true, true
-			return h.ask(ctx, request, collect(new([]Change), listen), nil)
+			return h.perform(ctx, request, collect(new([]Change), listen), nil)
 		}); err != nil {
 			return err
 		}
@@ -53,17 +52,14 @@ func (r *run) preview(ctx context.Context) error {
 func (r *run) previewMember(ctx context.Context, h *host, listen listener) error {
 	request := r.request(h, task.Configure)
 	request.DryRun = true
-	var result node.ApplyResult
-	if err := h.ask(ctx, request, collect(&h.settings, listen), &result); err != nil {
+	if err := h.perform(ctx, request, collect(&h.settings, listen), &h.preview); err != nil {
 		return err
 	}
-	h.restarts = result.Restarts
 	if !r.goal.balanced || !r.wasBalanced() || h.absent() {
 		return nil
 	}
-	step := r.balancerStep(h, controlPlanes(r.present()))
-	_, err := h.command(ctx, collect(&h.balancer, listen), nil, append(step.balancerArgs(), "--dry-run")...)
-	return err
+	servers := controlPlanes(r.present())
+	return h.ask(ctx, collect(&h.balancer, listen), nil, append(r.balancerArgs(servers, h == servers[0]), "--dry-run")...)
 }
 
 // collect keeps a dry run's changes for the plan, and passes on only its warnings.

@@ -1,59 +1,83 @@
 package fleet
 
 import (
+	"cmp"
+	"context"
 	"slices"
+	"time"
 
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
+	"slipway/internal/wait"
 )
 
+// etcdEffect is what a step does to its host's member.
+type etcdEffect int
+
+const (
+	leavesEtcdAlone etcdEffect = iota
+	restartsMember
+	addsMember
+	removesMember
+)
+
+// Each guard has a name of its own: whoever accepts a pause has not accepted the loss of the quorum for good.
+const restartFinding, removalFinding = "EtcdQuorum", "EtcdMemberRemoval"
+
 // guardQuorum refuses a plan in which etcd would be short of members at any point.
-func (s *state) guardQuorum(p Plan) finding.List {
+func (s *state) guardQuorum(p Plan) (found finding.List) {
 	if s.cluster == nil || s.cluster.etcd == nil {
 		return nil
 	}
+	note := func(step Step, objections ...finding.Finding) {
+		for _, f := range objections {
+			if !slices.ContainsFunc(found, func(earlier finding.Finding) bool { return earlier.Name == f.Name }) {
+				found = append(found, about(f, step.host))
+			}
+		}
+	}
 	health := slices.Clone(s.cluster.etcd)
 	for _, step := range p.Steps() {
-		var found finding.List
-		switch step.Action {
-		case Forget, Remove:
+		switch step.etcd {
+		case leavesEtcdAlone:
+		case restartsMember:
+			note(step, canRestart(health, step.host.facts.Name)...)
+		case addsMember:
+			health = append(health, etcd.MemberHealth{Member: etcd.Member{ID: etcd.ID(len(health) + 1), Name: step.host.facts.Name}})
+		case removesMember:
 			if _, member := s.remains(step.host); member != nil {
-				found = canRemove(health, *member)
+				if err := health.CanRemove(member.ID); err != nil {
+					note(step, finding.Errorf(removalFinding, "its etcd member cannot be removed: %v", err).
+						Next("first start the members that are down; if most have lost their data, restore a backup"))
+				}
 				health = filter(health, func(m etcd.MemberHealth) bool { return m.ID != member.ID })
 			}
-		case Join:
-			if step.host.ControlPlane() {
-				health = append(health, etcd.MemberHealth{Member: etcd.Member{ID: etcd.ID(len(health) + 1), Name: step.host.facts.Name}})
-			}
-		default:
-			if step.restartsEtcd {
-				found = canRestart(health, step.host.facts.Name)
-			}
-		}
-		if len(found) > 0 {
-			return finding.List{about(found[0], step.host)}
 		}
 	}
-	return nil
+	return found
 }
 
-const quorumFinding = "EtcdQuorum"
-
-func canRemove(health etcd.Health, member etcd.MemberHealth) finding.List {
-	if err := health.CanRemove(member.ID); err != nil {
-		return finding.List{finding.Errorf(quorumFinding, "its etcd member cannot be removed: %v", err).
-			Next("first start the members that are down; if most have lost their data, restore a backup")}
-	}
-	return nil
-}
-
-// canRestart passes a lone member, which has no other way, and one that is down already.
+// canRestart also refuses the pause that one of two members means, of which a single node only warns.
 func canRestart(health etcd.Health, name string) finding.List {
-	voters := filter(health, func(m etcd.MemberHealth) bool { return !m.Learner })
-	others := filter(voters, func(m etcd.MemberHealth) bool { return m.Name != name && m.Problem == "" })
-	if down := slices.ContainsFunc(voters, func(m etcd.MemberHealth) bool { return m.Name == name && m.Problem != "" }); down || len(voters) == 1 || len(others) > len(voters)/2 {
+	member, _ := health.Members().Named(name)
+	found := health.CanStop(member.ID, "slipway")
+	if len(found) > 0 && found[0].Severity == finding.Warning {
+		found[0].Severity = finding.Error
+		found[0].Remedy = "first have three working control planes, and make this change afterwards; or accept the outage with --ignore-preflight-errors=" + restartFinding
+	}
+	return found
+}
+
+// etcdPatience lets the member that restarted before this one catch up.
+const etcdPatience = 30 * time.Second
+
+// awaitSpareMember asks again what the plan asked: a member may have failed since.
+func awaitSpareMember(ctx context.Context, e *execution, step Step) error {
+	if len(e.cluster.etcd) <= 1 || finding.Ignored(e.Ignored, restartFinding) {
 		return nil
 	}
-	return finding.List{finding.Errorf(quorumFinding, "while its etcd member restarts only %d of %d would work, which is no quorum", len(others), len(voters)).
-		Next("first have three working control planes, and make this change afterwards; or accept the outage with --ignore-preflight-errors=%s", quorumFinding)}
+	return wait.Until(ctx, etcdPatience, func(ctx context.Context) error {
+		health, err := e.cluster.etcdHealth(ctx)
+		return cmp.Or(err, canRestart(health, step.host.facts.Name).Err())
+	})
 }

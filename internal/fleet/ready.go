@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/kube"
-	"slipway/internal/release"
 	"slipway/internal/render"
 	"slipway/internal/wait"
 )
@@ -23,40 +21,34 @@ const (
 	steady = 6 * time.Second
 )
 
-// returnToService waits until a node is Ready, with the kubelet and runtime that the step brought, and lifts our cordon.
+// isReady waits until a node is Ready, and reports what the step expects.
 // A node that was only waiting for a pod network before is not asked for more.
-func (e *execution) returnToService(ctx context.Context, step Step) error {
-	api, name := e.cluster.api, step.host.facts.Name
+func isReady(ctx context.Context, e *execution, step Step) error {
+	name := step.host.facts.Name
 	e.note(step, "waiting until the node is Ready")
-	err := wait.Until(ctx, readyPatience, func(ctx context.Context) error {
-		node, err := kube.Get[corev1.Node](ctx, api, kube.Nodes.Named(name))
-		switch {
-		case err != nil:
+	return e.notReady(wait.Until(ctx, readyPatience, func(ctx context.Context) error {
+		node, err := kube.Get[corev1.Node](ctx, e.cluster.api, kube.Nodes.Named(name))
+		for i := 0; err == nil && i < len(step.expects); i++ {
+			err = step.expects[i](node)
+		}
+		if err != nil || render.IsReady(node) || !render.IsReady(e.nodeNamed(name)) && strings.Contains(render.Readiness(node).Message, "NetworkPluginNotReady") {
 			return err
-		case step.Action == Kubelet && release.Differ(node.Status.NodeInfo.KubeletVersion, e.goal.version):
-			return fmt.Errorf("its kubelet last reported as %s", node.Status.NodeInfo.KubeletVersion)
-		case step.runtime && step.host.runtimeLags(node):
-			return fmt.Errorf("its runtime last reported as %s", node.Status.NodeInfo.ContainerRuntimeVersion)
-		case render.IsReady(node), !render.IsReady(e.nodeNamed(name)) && strings.Contains(render.Readiness(node).Message, "NetworkPluginNotReady"):
-			return nil
 		}
 		return errors.New(render.Readiness(node).Message)
-	})
-	if err != nil {
-		return e.notReady(err)
-	}
-	// A new kubelet reports Ready first, and may replace the static pods a moment later.
-	switch {
-	case step.Action == Configure:
+	}))
+}
+
+// isSteady is isReady for a new kubelet or runtime, which reports Ready first and may replace the static pods a moment later.
+func isSteady(ctx context.Context, e *execution, step Step) error {
+	switch err := isReady(ctx, e, step); {
+	case err != nil:
+		return err
 	case step.host.ControlPlane():
-		err = e.awaitSteadyServer(ctx, step)
+		return e.notReady(e.awaitSteadyServer(ctx, step))
 	case e.goal.balanced:
-		err = e.awaitBalancer(ctx, step)
+		return e.notReady(e.awaitBalancer(ctx, step))
 	}
-	if err != nil {
-		return e.notReady(err)
-	}
-	return editNode(ctx, api, name, uncordon)
+	return nil
 }
 
 func (e *execution) awaitSteadyServer(ctx context.Context, step Step) error {
@@ -94,6 +86,9 @@ func (e *execution) awaitBalancer(ctx context.Context, step Step) error {
 }
 
 func (e *execution) notReady(cause error) error {
+	if cause == nil {
+		return nil
+	}
 	return finding.Errorf("NodeNotReady", "the node is not Ready after %s", readyPatience).Quoting(cause.Error()).
 		Next("see `slipway doctor -f %s`; then run the same command again", e.file.Name)
 }

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,28 +30,37 @@ func (r *run) previewRuntimes(ctx context.Context) error {
 
 // withRuntime adds the runtime's upgrade to a node's step, so that one drain serves both. step may be empty.
 func withRuntime(h *host, step Step) Step {
-	var work []string
+	var parts []string
 	switch {
 	case len(h.runtime.Moves) > 0:
-		work = []string{"move " + strings.Join(h.runtime.Moves, ", ")}
+		parts = []string{"move " + strings.Join(h.runtime.Moves, ", ")}
 	case h.runtime.Restarts:
-		work = []string{"restart containerd"}
+		parts = []string{"restart containerd"}
 	default:
 		return step
 	}
 	if step.Action == "" {
-		step.Action = Runtime
+		step.Action = "runtime"
 	} else {
-		work = append(work, step.Summary)
+		parts = append(parts, step.Summary)
 	}
-	step.Summary, step.runtime = strings.Join(work, ", and "), true
-	// Containers outlive a restart, but not one that fails.
-	step.restartsEtcd = step.restartsEtcd || h.ControlPlane() && h.runtime.Restarts
+	step.Summary, step.work = strings.Join(parts, ", and "), append([]work{installs(install.Runtime)}, step.work...)
+	step.expects = append(step.expects, h.reportsRuntime)
+	if h.runtime.Restarts {
+		step.proof = isSteady
+		// Containers outlive a restart, but not one that fails.
+		if h.ControlPlane() {
+			step.etcd = restartsMember
+		}
+	}
 	return step
 }
 
-// runtimeLags reports a Node whose status is from before the restart, and so proves nothing by being Ready.
-func (h *host) runtimeLags(node *corev1.Node) bool {
+// reportsRuntime fails a Node whose status is from before the restart, and so proves nothing by being Ready.
+func (h *host) reportsRuntime(node *corev1.Node) error {
 	reported, isContainerd := strings.CutPrefix(node.Status.NodeInfo.ContainerRuntimeVersion, "containerd://")
-	return isContainerd && h.runtime.Containerd != "" && !release.AtLeast(reported, h.runtime.Containerd)
+	if isContainerd && h.runtime.Containerd != "" && !release.AtLeast(reported, h.runtime.Containerd) {
+		return fmt.Errorf("its runtime last reported as %s", node.Status.NodeInfo.ContainerRuntimeVersion)
+	}
+	return nil
 }

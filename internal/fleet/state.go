@@ -3,7 +3,6 @@ package fleet
 import (
 	"cmp"
 	"net"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,10 +15,10 @@ import (
 	"slipway/internal/fleet/task"
 	"slipway/internal/install"
 	"slipway/internal/kube"
+	"slipway/internal/op/apply"
 	"slipway/internal/provision"
 	"slipway/internal/release"
 	"slipway/internal/remote"
-	"slipway/internal/render"
 )
 
 // state is all that a plan is made from.
@@ -44,13 +43,11 @@ type host struct {
 	provisioner *provision.Provisioner
 	conn        *remote.Conn
 	unreachable error
-	// slipway is the path of the binary that was sent there.
-	slipway string
 
 	facts task.Facts
-	// settings and restarts are what apply would do on the host, and balancer what would change in its balancer.
+	// settings and preview are what apply would do on the host, and balancer what would change in its balancer.
 	settings, balancer []Change
-	restarts           []string
+	preview            *apply.Result
 	// runtime is what its bundle would do to a runtime that slipway installed.
 	runtime install.RuntimeResult
 }
@@ -141,15 +138,15 @@ func (s *state) nodeNamed(name string) *corev1.Node {
 	return nil
 }
 
-// claimed reports a node name that a host which stays is using.
-func (s *state) claimed(name string) bool {
+// nameInUse reports a node name that a host which stays is using.
+func (s *state) nameInUse(name string) bool {
 	return slices.ContainsFunc(s.present(), func(h *host) bool { return h.facts.Name == name && (h.facts.Joined || h.facts.Began(task.Join)) })
 }
 
-// goesBy recognises a host that may be past telling its own name.
-func (s *state) goesBy(h *host, name string, addresses ...string) bool {
+// isKnownAs recognises a host that may be past telling its own name.
+func (s *state) isKnownAs(h *host, name string, addresses ...string) bool {
 	switch {
-	case s.claimed(name):
+	case s.nameInUse(name):
 		return false
 	case s.isMember(h):
 		return name == h.facts.Name
@@ -164,12 +161,12 @@ func (s *state) goesBy(h *host, name string, addresses ...string) bool {
 // remains are what the cluster still has of an absent host. Either may be nil.
 func (s *state) remains(h *host) (node *corev1.Node, member *etcd.MemberHealth) {
 	for i, candidate := range s.cluster.nodes {
-		if s.goesBy(h, candidate.Name, addressesOf(&candidate)...) {
+		if s.isKnownAs(h, candidate.Name, addressesOf(&candidate)...) {
 			node = &s.cluster.nodes[i]
 		}
 	}
 	for i, candidate := range s.cluster.etcd {
-		if node != nil && candidate.Name == node.Name || candidate.Started() && s.goesBy(h, candidate.Name, peerHosts(candidate.Member)...) ||
+		if node != nil && candidate.Name == node.Name || candidate.Started() && s.isKnownAs(h, candidate.Name, peerHosts(candidate.Member)...) ||
 			!candidate.Started() && slices.Contains(peerHosts(candidate.Member), cmp.Or(h.facts.Address, h.NodeIP, h.Address)) {
 			member = &s.cluster.etcd[i]
 		}
@@ -181,7 +178,7 @@ func (s *state) remains(h *host) (node *corev1.Node, member *etcd.MemberHealth) 
 func (s *state) unlisted() []corev1.Node {
 	return filter(s.cluster.nodes, func(node corev1.Node) bool {
 		return !slices.ContainsFunc(s.hosts, func(h *host) bool {
-			return !h.absent() && h.facts.Name == node.Name || h.absent() && s.goesBy(h, node.Name, addressesOf(&node)...)
+			return !h.absent() && h.facts.Name == node.Name || h.absent() && s.isKnownAs(h, node.Name, addressesOf(&node)...)
 		})
 	})
 }
@@ -202,33 +199,6 @@ func (s *state) atAPIPort(address string) string {
 	return net.JoinHostPort(address, strconv.Itoa(int(cmp.Or(port, config.DefaultBindPort))))
 }
 
-// backends are the API servers of these hosts, and of the control planes that the file does not list.
-func (s *state) backends(hosts []*host) []string {
-	var backends []string
-	for _, h := range hosts {
-		backends = append(backends, s.endpoint(h))
-	}
-	if s.cluster != nil {
-		for _, node := range filter(s.unlisted(), render.IsControlPlane) {
-			if addresses := addressesOf(&node); len(addresses) > 0 {
-				backends = append(backends, s.atAPIPort(addresses[0]))
-			}
-		}
-	}
-	slices.Sort(backends)
-	return backends
-}
-
-func peerHosts(member etcd.Member) []string {
-	var hosts []string
-	for _, peer := range member.PeerURLs {
-		if parsed, err := url.Parse(peer); err == nil {
-			hosts = append(hosts, parsed.Hostname())
-		}
-	}
-	return hosts
-}
-
 func addressesOf(node *corev1.Node) []string {
 	var addresses []string
 	for _, address := range node.Status.Addresses {
@@ -237,4 +207,11 @@ func addressesOf(node *corev1.Node) []string {
 		}
 	}
 	return addresses
+}
+
+func peerHosts(member etcd.Member) (hosts []string) {
+	for _, peer := range member.PeerURLs {
+		hosts = append(hosts, config.HostOf(peer))
+	}
+	return hosts
 }

@@ -46,7 +46,7 @@ func (r *run) survey(ctx context.Context) error {
 func (r *run) look(ctx context.Context, h *host, listen listener) error {
 	request := task.Request{Version: task.Version, Kind: task.Look, Host: h.FleetHost, DryRun: r.DryRun}
 	h.facts = task.Facts{}
-	return h.ask(ctx, request, listen, &h.facts)
+	return h.perform(ctx, request, listen, &h.facts)
 }
 
 // follow makes a control plane the lead. Its API server is dialled through SSH, which may be the only way in.
@@ -61,11 +61,8 @@ func (r *run) follow(ctx context.Context, h *host, patience time.Duration) error
 	if err != nil {
 		return err
 	}
-	var stored config.Stored
-	if err := kube.Retry(ctx, patience, func(ctx context.Context) (err error) {
-		stored, err = node.Stored(ctx, api)
-		return err
-	}); err != nil {
+	stored, err := node.StoredPatiently(ctx, api, patience)
+	if err != nil {
 		return err
 	}
 	r.cluster.lead, r.cluster.api, r.cluster.stored = h, api, stored
@@ -104,10 +101,10 @@ func (r *run) readCluster(ctx context.Context) (err error) {
 }
 
 func (c *cluster) etcdHealth(ctx context.Context) (etcd.Health, error) {
-	answer, err := document[struct {
+	var answer struct {
 		Members etcd.Health `json:"members"`
-	}](ctx, c.lead, "etcd", "members")
-	if err != nil {
+	}
+	if err := c.lead.ask(ctx, nil, &answer, "etcd", "members", "--output=json"); err != nil {
 		return nil, about(etcd.Unreachable(err), c.lead)
 	}
 	return answer.Members, nil

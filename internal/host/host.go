@@ -4,7 +4,9 @@ package host
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
 	"os"
@@ -108,4 +110,10 @@ func run(ctx context.Context, name string, args ...string) (string, error) {
 		err = fmt.Errorf("%w: %s", err, strings.Join(said, " "))
 	}
 	return out, err
+}
+
+// Exists reports whether something is at path, even if it cannot be read.
+func Exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }

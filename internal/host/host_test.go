@@ -32,11 +32,6 @@ func put(t *testing.T, path, content string) string {
 	return path
 }
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
 func TestEmptyDirKeepsTheFolder(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.Chmod(put(t, dir+"/a/b/read-only", "x"), 0o400))

@@ -60,7 +60,7 @@ func TestUnmountBelowThenEmptyKeepsVolumes(t *testing.T) {
 		must(t, os.Symlink(dir+"-sibling", dir+"/over/covered"))
 
 		must(t, UnmountBelow(link, flags...))
-		if !exists(dir+"/data") || !exists(dir+"-sibling/data") {
+		if !Exists(dir+"/data") || !Exists(dir+"-sibling/data") {
 			t.Errorf("%v: unmounted the folder itself or its sibling", flags)
 		}
 		must(t, EmptyDir(link))
@@ -68,7 +68,7 @@ func TestUnmountBelowThenEmptyKeepsVolumes(t *testing.T) {
 			t.Errorf("%v: left %v", flags, left)
 		}
 		for _, file := range kept {
-			if !exists(file) {
+			if !Exists(file) {
 				t.Errorf("%v: erased a volume", flags)
 			}
 		}
@@ -101,7 +101,7 @@ func TestEmptyDirStopsAtMounts(t *testing.T) {
 	must(t, unix.Mount(data, file, "", unix.MS_BIND, ""))
 	wantError(t, EmptyDir(other), file+" is a mount point")
 	must(t, UnmountBelow(other))
-	if !exists(data) {
+	if !Exists(data) {
 		t.Error("erased a volume")
 	}
 }
@@ -110,7 +110,7 @@ func TestEmptyDirFollowsNoLink(t *testing.T) {
 	dir, outside := t.TempDir(), put(t, t.TempDir()+"/data", "precious")
 	must(t, os.Symlink(filepath.Dir(outside), dir+"/link"))
 	must(t, EmptyDir(dir))
-	if !exists(outside) || exists(dir+"/link") {
+	if !Exists(outside) || Exists(dir+"/link") {
 		t.Error("want the link gone and its target kept")
 	}
 }

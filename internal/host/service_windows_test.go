@@ -30,7 +30,7 @@ type failsOnRequest struct{ file string }
 
 func (s failsOnRequest) Execute(_ []string, requests <-chan svc.ChangeRequest, status chan<- svc.Status) (bool, uint32) {
 	status <- svc.Status{State: svc.Running, Accepts: svc.AcceptStop}
-	for !exists(s.file) {
+	for !Exists(s.file) {
 		select {
 		case request := <-requests:
 			if request.Cmd == svc.Stop {

@@ -93,7 +93,7 @@ func (i *installer) run(ctx context.Context) (Result, error) {
 		}
 		defer unlock()
 	}
-	journal, err := plan.OpenJournal(state+"/install.journal", i.root+"/etc/machine-id")
+	journal, err := plan.OpenJournal(state+"/install.journal", i.root+"/etc/machine-id", plan.ToSecrets)
 	if err != nil {
 		return Result{}, err
 	}

@@ -97,7 +97,7 @@ func (i *installer) planUnpin(ctx context.Context, v plan.View) (changes []plan.
 		return nil, ctx.Err()
 	}
 	l := layout.Layout{Drive: i.root}
-	if mayRollBack, err := node.Unfinished(l, "upgrade"); mayRollBack || err != nil || v.Owed(Kubelet) {
+	if mayRollBack, err := node.Unfinished(l, node.Upgrade); mayRollBack || err != nil || v.Owed(Kubelet) {
 		return nil, nil
 	}
 	images, err := i.runtime.Labels(ctx)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -182,4 +183,24 @@ func decode[T any](body []byte) (*T, error) {
 		return nil, fmt.Errorf("the API's answer is not the expected JSON: %w", err)
 	}
 	return &object, nil
+}
+
+// Lazy opens a client at first use, when the kubeconfig exists, and then keeps it.
+func Lazy(open func() (*Client, error)) func() (*Client, error) {
+	var (
+		mu     sync.Mutex
+		client *Client
+	)
+	return func() (*Client, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if client == nil {
+			opened, err := open()
+			if err != nil {
+				return nil, err
+			}
+			client = opened
+		}
+		return client, nil
+	}
 }

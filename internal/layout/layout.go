@@ -17,9 +17,6 @@ const (
 	Scheduler         = "kube-scheduler"
 )
 
-// ControlPlanePods lists them all.
-func ControlPlanePods() []string { return []string{APIServer, ControllerManager, Scheduler, Etcd} }
-
 // Balancer is the static pod through which a node reaches the API servers, in a cluster that has asked for that.
 const Balancer = "slipway-balancer"
 
@@ -82,3 +79,16 @@ func (l Layout) StateDir() string { return l.Path("/var/lib/slipway") }
 
 // BundledTags is where install records the image tags of bundles. A reset leaves it, as it leaves the images.
 func (l Layout) BundledTags() string { return l.StateDir() + "/image-tags.json" }
+
+// APIComponents are the static pods besides etcd.
+func APIComponents() []string {
+	return []string{APIServer, ControllerManager, Scheduler}
+}
+
+// APIClients are the static pods that need the API server.
+func APIClients() []string { return []string{ControllerManager, Scheduler} }
+
+// StaticPods lists the control plane's programs, each after those that it needs.
+func StaticPods() []string {
+	return []string{Etcd, APIServer, ControllerManager, Scheduler}
+}

@@ -1,4 +1,3 @@
-// Package node holds the step lists that build, change and clear one machine.
 package node
 
 import (

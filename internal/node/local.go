@@ -35,14 +35,14 @@ func ReadLocal(ctx context.Context, program string) (Local, error) {
 		return Local{}, err
 	}
 	if state == nil {
-		state = &State{Node: registrationOnDisk(l), Asked: fingerprint{}}
+		state = &State{Node: Registration(l), Asked: Fingerprint{}}
 	}
 	local := Local{State: *state}
 	if local.Facts, err = Facts(ctx, Need{Program: program, Runtime: true}, state.Node.CRISocket, ""); err != nil {
 		return Local{}, err
 	}
 	local.Facts.Patches = state.Patches
-	local.Endpoint, err = endpointOnDisk(l)
+	local.Endpoint, err = Endpoint(l)
 	return local, err
 }
 
@@ -59,38 +59,39 @@ func (l Local) Spec(stored config.Stored) (*config.Spec, error) {
 	return spec, nil
 }
 
-// registrationOnDisk reads a node's settings back from the files that kubeadm wrote. What is missing gets its default.
-func registrationOnDisk(l layout.Layout) config.NodeRegistrationOptions {
+// Registration reads a node's settings back from the files that kubeadm wrote. What is missing gets its default.
+func Registration(l layout.Layout) config.NodeRegistrationOptions {
 	flags, _ := os.ReadFile(l.KubeletFlags())
 	args := render.ParseKubeletFlagsOn(l, flags)
 	instance, _ := os.ReadFile(l.KubeletInstanceConfig())
 	socket, _ := config.ArgValue(args, "container-runtime-endpoint")
 	override, _ := config.ArgValue(args, "hostname-override")
-	name := cmp.Or(kubeletIdentity(l), override)
+	name := cmp.Or(KubeletName(l), override)
 	return config.NodeRegistrationOptions{
 		Name:      name,
 		CRISocket: cmp.Or(socket, config.ParseDocument(instance).String("containerRuntimeEndpoint")),
 		KubeletExtraArgs: slices.DeleteFunc(args, func(arg config.Arg) bool {
-			return derivedKubeletFlag(arg.Name) || arg.Name == "hostname-override" && arg.Value == name
+			return DerivedKubeletFlag(arg.Name) || arg.Name == "hostname-override" && arg.Value == name
 		}),
 	}
 }
 
-// derivedKubeletFlag reports a flag that some releases of kubeadm add by themselves.
-func derivedKubeletFlag(name string) bool {
+// DerivedKubeletFlag reports a flag that some releases of kubeadm add by themselves.
+func DerivedKubeletFlag(name string) bool {
 	return name == "container-runtime-endpoint" || name == "pod-infra-container-image"
 }
 
-// kubeletIdentity is the node name in the kubelet's credentials, or "".
-func kubeletIdentity(l layout.Layout) string {
-	cert, _ := pki.ReadFile(os.ReadFile).Leaf(Inventory{Layout: l}.kubeletCredential())
+// KubeletName is the node name in the kubelet's credentials, or "".
+func KubeletName(l layout.Layout) string {
+	cert, _ := pki.ReadFile(os.ReadFile).Leaf(pki.KubeletCredential(l))
 	if cert == nil {
 		return ""
 	}
 	return strings.TrimPrefix(cert.Subject.CommonName, "system:node:")
 }
 
-func endpointOnDisk(l layout.Layout) (*config.APIEndpoint, error) {
+// Endpoint is where the node's API server listens, by its manifest. It is nil on a worker.
+func Endpoint(l layout.Layout) (*config.APIEndpoint, error) {
 	path := l.Manifest(layout.APIServer)
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -108,8 +109,4 @@ func endpointOnDisk(l layout.Layout) (*config.APIEndpoint, error) {
 			Next("mend the file; its annotation %s must hold ADDRESS:PORT", render.AnnotationAPIEndpoint)
 	}
 	return &config.APIEndpoint{AdvertiseAddress: endpoint.Addr().String(), BindPort: int32(endpoint.Port())}, nil
-}
-
-func apiURL(endpoint config.APIEndpoint) string {
-	return (&config.Spec{Endpoint: endpoint}).LocalAPIURL()
 }

@@ -13,7 +13,7 @@ import (
 // stateOn gives a node whose files lie in a temporary folder.
 func stateOn(t *testing.T, state string, marked bool) layout.Layout {
 	l := layout.Layout{Drive: t.TempDir()}
-	files := map[string]string{statePath(l): state, l.Kubeconfig(layout.KubeletConf): ""}
+	files := map[string]string{StatePath(l): state, l.Kubeconfig(layout.KubeletConf): ""}
 	if marked {
 		files[stateMarker(l)] = ""
 	}
@@ -44,14 +44,14 @@ func TestStateFormats(t *testing.T) {
 }
 
 func TestFingerprintIgnoresWhatLeavesNoTrace(t *testing.T) {
-	of := func(node config.NodeRegistrationOptions, skipped ...string) fingerprint {
-		return nodeFingerprint(node, config.APIEndpoint{}, nil).skipping(skipped)
+	of := func(node config.NodeRegistrationOptions, skipped ...string) Fingerprint {
+		return nodeFingerprint(node, config.APIEndpoint{}, nil).Skipping(skipped)
 	}
 	built := of(config.NodeRegistrationOptions{Name: "a"})
-	if differences := of(config.NodeRegistrationOptions{Name: "a", IgnorePreflightErrors: []string{"all"}}, phasePreflight).differences(built); len(differences) > 0 {
+	if differences := of(config.NodeRegistrationOptions{Name: "a", IgnorePreflightErrors: []string{"all"}}, Preflight).Differences(built); len(differences) > 0 {
 		t.Errorf("got %v", differences)
 	}
-	if got, want := of(config.NodeRegistrationOptions{Name: "b"}, "addon").differences(built), []string{"nodeRegistration", skippedPart}; !slices.Equal(got, want) {
+	if got, want := of(config.NodeRegistrationOptions{Name: "b"}, "addon").Differences(built), []string{"nodeRegistration", SkippedPart}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -27,14 +27,15 @@ func Stored(ctx context.Context, client *kube.Client) (config.Stored, error) {
 		{render.SlipwayConfigName, render.SlipwayConfigKey, &stored.Settings, true},
 	} {
 		var err error
-		if *part.into, err = storedValue(ctx, client, part.name, part.key, part.optional); err != nil {
+		if *part.into, err = StoredValue(ctx, client, part.name, part.key, part.optional); err != nil {
 			return stored, err
 		}
 	}
 	return stored, nil
 }
 
-func storedValue(ctx context.Context, client *kube.Client, name, key string, optional bool) (string, error) {
+// StoredValue reads one key of a ConfigMap in kube-system.
+func StoredValue(ctx context.Context, client *kube.Client, name, key string, optional bool) (string, error) {
 	configMap, err := kube.Get[corev1.ConfigMap](ctx, client, kube.ConfigMaps.System().Named(name))
 	switch {
 	case err == nil:
@@ -52,12 +53,13 @@ type storedError struct {
 }
 
 func (e storedError) Unwrap() error { return e.err }
+
 func (e storedError) Error() string {
 	return "cannot read the ConfigMap kube-system/" + e.name + " from " + e.server + ": " + e.err.Error()
 }
 
-// storedPatiently is Stored through a restart of the API server.
-func storedPatiently(ctx context.Context, client *kube.Client, timeout time.Duration) (stored config.Stored, err error) {
+// StoredPatiently is Stored through a restart of the API server.
+func StoredPatiently(ctx context.Context, client *kube.Client, timeout time.Duration) (stored config.Stored, err error) {
 	err = kube.Retry(ctx, timeout, func(ctx context.Context) error {
 		stored, err = Stored(ctx, client)
 		return err
@@ -65,15 +67,28 @@ func storedPatiently(ctx context.Context, client *kube.Client, timeout time.Dura
 	return stored, err
 }
 
-// existingSpec describes this node as a part of the cluster that it is in, whichever tool put it there.
-func existingSpec(ctx context.Context, program string, client *kube.Client) (*config.Spec, error) {
-	stored, err := Stored(ctx, client)
+// StoredCluster reads the cluster's ClusterConfiguration, and does not wait long for it.
+func StoredCluster(ctx context.Context, kubeconfig string) (*config.ClusterConfiguration, error) {
+	client, err := kube.FromFile(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	local, err := ReadLocal(ctx, program)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	text, err := StoredValue(ctx, client, render.KubeadmConfigName, render.KubeadmConfigKey, false)
 	if err != nil {
 		return nil, err
 	}
-	return local.Spec(stored)
+	file, findings := config.Load(render.KubeadmConfigName, []byte(text))
+	if err := findings.Ignoring([]string{config.UnknownKey}).Err(); err != nil {
+		return nil, err
+	}
+	return file.Cluster, nil
 }
+
+const (
+	// StoredConfigCheck names the findings about the stored config.
+	StoredConfigCheck = "StoredConfig"
+	// ReadPatience is how long one way to the stored config is tried before the next.
+	ReadPatience = 5 * time.Second
+)

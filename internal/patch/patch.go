@@ -54,7 +54,7 @@ type File struct {
 
 // targets lists what a file's name can start with.
 func targets() []string {
-	return append(layout.ControlPlanePods(), KubeletConfiguration, CoreDNSDeployment, KubeProxyDaemonSet)
+	return append(layout.StaticPods(), KubeletConfiguration, CoreDNSDeployment, KubeProxyDaemonSet)
 }
 
 // Target is what the file patches, or "" when its name makes it no patch.

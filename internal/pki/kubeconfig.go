@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway/internal/layout"
 )
 
 // NewKubeconfig gives a kubeconfig with one cluster, one user and one context.
@@ -41,4 +43,9 @@ func Current(config *clientcmdapi.Config) (*clientcmdapi.Cluster, *clientcmdapi.
 		user = clientcmdapi.NewAuthInfo()
 	}
 	return cluster, user, nil
+}
+
+// KubeletCredential is the client certificate that kubelet.conf holds or names.
+func KubeletCredential(l layout.Layout) Renewable {
+	return Renewable{Name: layout.KubeletConf, Signer: ClusterCA, Reader: Kubelet, Path: l.Kubeconfig(layout.KubeletConf)}
 }

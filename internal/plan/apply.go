@@ -16,7 +16,6 @@ import (
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
-	"slipway/internal/redact"
 )
 
 const diffContext = 3
@@ -31,8 +30,17 @@ func (r *Runner) applyFile(view View, file File) error {
 	if file.Remove {
 		next, verb = fileState{}, "remove"
 	}
+	if r.DryRun && file.Preview != nil {
+		next.Content = file.Preview
+	}
+	if !file.Secret {
+		r.Secrets.MeetText(string(next.Content))
+	}
 	if old.same(next) {
-		return nil
+		if r.DryRun || !next.Exists {
+			return nil
+		}
+		return explainWrite(file.Path, handOver(file))
 	}
 	if err := r.Journal.beforeFile(file, old, next); err != nil {
 		return err
@@ -41,7 +49,7 @@ func (r *Runner) applyFile(view View, file File) error {
 	if r.DryRun {
 		r.overlay.files.Store(file.Path, next)
 		if !file.Secret {
-			event.Diff = redact.Diff(file.Path, file.Path, string(old.Content), string(next.Content), diffContext)
+			event.Diff = r.Secrets.Diff(file.Path, file.Path, string(old.Content), string(next.Content), diffContext)
 		}
 	} else if err := putFile(file, next); err != nil {
 		return err
@@ -64,7 +72,7 @@ func (r *Runner) applyObject(ctx context.Context, view View, object Object) erro
 	if r.DryRun {
 		r.overlay.objects.Store(object.Key, object.New)
 		if !object.Secret {
-			event.Diff = redact.Diff(object.Label, object.Label, asYAML(object.Old), asYAML(object.New), diffContext)
+			event.Diff = r.Secrets.Diff(object.Label, object.Label, asYAML(object.Old), asYAML(object.New), diffContext)
 		}
 		r.report(event)
 		return nil
@@ -154,10 +162,17 @@ func putFile(file File, state fileState) error {
 		atomicfile.Sweep(file.Path)
 		err = atomicfile.Write(file.Path, state.Content, state.Mode)
 	}
-	if err == nil && file.Owner != nil {
-		err = os.Chown(file.Path, file.Owner.UID, file.Owner.GID)
+	if err == nil {
+		err = handOver(file)
 	}
 	return explainWrite(file.Path, err)
+}
+
+func handOver(file File) error {
+	if file.Owner == nil {
+		return nil
+	}
+	return os.Chown(file.Path, file.Owner.UID, file.Owner.GID)
 }
 
 func explainWrite(path string, err error) error {

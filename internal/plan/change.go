@@ -23,6 +23,8 @@ type File struct {
 	Secret bool
 	// Owes names the restarts that this write makes necessary. They are recorded before the write.
 	Owes []string
+	// Preview, if set, is what a dry run takes in place of Content.
+	Preview []byte
 	// Quiet leaves the write unreported. It is for one that only completes another.
 	Quiet bool
 }

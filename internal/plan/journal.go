@@ -19,6 +19,9 @@ const journalVersion = 1
 // Journal is what an unfinished operation must not forget: old contents, generated secrets and
 // restarts still owed. It never proves that a step is done.
 type Journal struct {
+	// EndedBy names the file whose change has ended the journal of an earlier run, if one has.
+	EndedBy string
+
 	mu sync.Mutex
 	// path is empty for a journal that lives in memory only.
 	path    string
@@ -68,10 +71,20 @@ func newRecord() record {
 	return record{Version: journalVersion, Written: map[string]written{}, Values: map[string]string{}, Owed: map[string]bool{}}
 }
 
-// OpenJournal continues the journal at path, or starts one. It is dropped when the anchor file (the CA)
-// or a secret that it wrote has changed since: another tool has reset or rebuilt the node.
+// Binding says which changes by others end a journal, since another tool must have reset or rebuilt the node.
+type Binding int
+
+// The bindings.
+const (
+	// ToAnchor is for a node in service, whose keys others may renew meanwhile.
+	ToAnchor Binding = iota
+	// ToSecrets also ends it when a secret that it wrote has changed.
+	ToSecrets
+)
+
+// OpenJournal continues the journal at path, or starts one. anchor is the file that identifies the cluster, such as its CA.
 // Nothing is written until the first change.
-func OpenJournal(path, anchor string) (*Journal, error) {
+func OpenJournal(path, anchor string, binding Binding) (*Journal, error) {
 	journal := &Journal{path: path, record: newRecord()}
 	content, err := os.ReadFile(path)
 	switch {
@@ -84,7 +97,7 @@ func OpenJournal(path, anchor string) (*Journal, error) {
 			return nil, finding.Errorf("", "the journal %s is damaged, or from a newer slipway", path).
 				Next("finish with the slipway that wrote it, or move the file away to start over")
 		}
-		if saved.describesNode() {
+		if journal.EndedBy = saved.changedByOthers(binding); journal.EndedBy == "" {
 			journal.record, journal.resumed = saved, true
 		}
 	}
@@ -94,16 +107,43 @@ func OpenJournal(path, anchor string) (*Journal, error) {
 	return journal, nil
 }
 
-func (r record) describesNode() bool {
+func (r record) changedByOthers(binding Binding) (path string) {
 	if now := hashAt(r.Anchor); r.AnchorHash != "" && now != r.AnchorHash && !slices.Contains(r.Written[r.Anchor].Hashes, now) {
-		return false
+		return r.Anchor
 	}
 	for path, file := range r.Written {
-		if now := hashAt(path); file.Secret && now != "" && now != file.Before && !slices.Contains(file.Hashes, now) {
-			return false
+		if now := hashAt(path); binding == ToSecrets && file.Secret && now != "" && now != file.Before && !slices.Contains(file.Hashes, now) {
+			return path
 		}
 	}
-	return true
+	return ""
+}
+
+// Standing lists the files that are still as the unfinished operation left them, and the objects that it could put back.
+func (j *Journal) Standing() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	var changed []string
+	for path, file := range j.record.Written {
+		if now := hashAt(path); now != file.Before && slices.Contains(file.Hashes, now) {
+			changed = append(changed, path)
+		}
+	}
+	for _, entry := range j.record.Undo {
+		if entry.Key != "" {
+			changed = append(changed, entry.Label)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(changed)))
+}
+
+func (j *Journal) original(path string) (state fileState, changed bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if i := slices.IndexFunc(j.record.Undo, func(entry undo) bool { return entry.Path == path }); i >= 0 {
+		return j.record.Undo[i].File, true
+	}
+	return state, false
 }
 
 // Resumed reports whether an earlier run left this journal unfinished.

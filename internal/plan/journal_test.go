@@ -12,7 +12,7 @@ import (
 // reopen is a new process that continues the journal in dir.
 func reopen(t *testing.T, dir string) *plan.Runner {
 	t.Helper()
-	journal, err := plan.OpenJournal(dir+"/journal", dir+"/ca")
+	journal, err := plan.OpenJournal(dir+"/journal", dir+"/ca", plan.ToSecrets)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,7 +72,7 @@ func TestJournalFormats(t *testing.T) {
 		t.Error("version 1 does not open")
 	}
 	put(t, dir+"/journal", `{"version":2}`)
-	if _, err := plan.OpenJournal(dir+"/journal", ""); err == nil || !strings.Contains(err.Error(), "newer slipway") {
+	if _, err := plan.OpenJournal(dir+"/journal", "", plan.ToSecrets); err == nil || !strings.Contains(err.Error(), "newer slipway") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"slipway/internal/finding"
+	"slipway/internal/redact"
 )
 
 // Runner carries steps out. The zero value writes files, reports nothing and keeps no journal on disk.
@@ -22,6 +23,9 @@ type Runner struct {
 	Serial bool
 	// Report is called for one event at a time.
 	Report func(Event)
+
+	// Secrets are hidden in every event. It meets those of each file and object that passes through.
+	Secrets *redact.Redactor
 
 	prepare   sync.Once
 	reporting sync.Mutex
@@ -98,9 +102,12 @@ func (r *Runner) View(step string) View {
 	return View{runner: r, step: step}
 }
 
-// journal sets the Journal up at first use. A dry run gets a copy.
+// journal sets the runner up at first use. A dry run gets a copy of the Journal.
 func (r *Runner) journal() *Journal {
 	r.prepare.Do(func() {
+		if r.Secrets == nil {
+			r.Secrets = redact.New()
+		}
 		switch {
 		case r.Journal == nil:
 			r.Journal = &Journal{record: newRecord()}
@@ -162,6 +169,20 @@ func (r *Runner) report(event Event) {
 	if r.Report != nil {
 		r.reporting.Lock()
 		defer r.reporting.Unlock()
+		event.Text, event.Finding = r.Secrets.ScrubKnown(event.Text), event.Finding.Rewrite(r.Secrets.ScrubKnown)
 		r.Report(event)
 	}
+}
+
+// Scrub hides the secrets in an error, which may quote a flag or a component's log.
+func (r *Runner) Scrub(err error) error {
+	if err == nil {
+		return nil
+	}
+	r.journal()
+	var clean finding.List
+	for _, f := range finding.From(err) {
+		clean = append(clean, f.Rewrite(r.Secrets.ScrubKnown))
+	}
+	return clean
 }

@@ -94,7 +94,7 @@ func TestFinishedWorkYieldsNoChange(t *testing.T) {
 
 func TestDryRunWritesOnlyToItsOverlayAndHidesSecrets(t *testing.T) {
 	dir := t.TempDir()
-	journal, err := plan.OpenJournal(dir+"/journal", dir+"/ca")
+	journal, err := plan.OpenJournal(dir+"/journal", dir+"/ca", plan.ToSecrets)
 	if err != nil {
 		t.Fatal(err)
 	}

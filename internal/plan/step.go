@@ -16,7 +16,7 @@ type Step struct {
 	// After orders this step behind others. "certs" means every step under that path.
 	After []string
 	// Plan returns what must change, in order. It runs again when a change turns out stale.
-	Plan func(context.Context, View) ([]Change, error)
+	Plan Planner
 	// Wait is the postcondition. It runs even when nothing changed, but not in a dry run.
 	Wait func(context.Context, View) error
 }
@@ -56,4 +56,43 @@ func predecessors(steps []Step) ([][]int, error) {
 		}
 	}
 	return before, nil
+}
+
+// Planner returns what must change.
+type Planner = func(context.Context, View) ([]Change, error)
+
+// With gives a planner its last argument, which is usually the Spec.
+func With[T any](argument T, planner func(context.Context, View, T) ([]Change, error)) Planner {
+	return func(ctx context.Context, v View) ([]Change, error) { return planner(ctx, v, argument) }
+}
+
+// Then follows a planner's changes with work that has no name, such as a wait that may have to step in. planner may be nil.
+func Then(planner Planner, work func(context.Context, View) error) Planner {
+	return func(ctx context.Context, v View) (changes []Change, err error) {
+		if planner != nil {
+			changes, err = planner(ctx, v)
+		}
+		return append(changes, Action{Do: func(ctx context.Context) error { return work(ctx, v) }}), err
+	}
+}
+
+// Always plans the same changes, whatever it would see.
+func Always(changes ...Change) Planner {
+	return func(context.Context, View) ([]Change, error) { return changes, nil }
+}
+
+// Last adds a step that follows all the others.
+func Last(steps []Step, last Step) []Step {
+	for _, step := range steps {
+		last.After = append(last.After, step.Name)
+	}
+	return append(steps, last)
+}
+
+// InOrder makes each step follow the one before it.
+func InOrder(steps []Step) []Step {
+	for i := 1; i < len(steps); i++ {
+		steps[i].After = []string{steps[i-1].Name}
+	}
+	return steps
 }

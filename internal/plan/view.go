@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"sync"
@@ -13,6 +14,8 @@ import (
 type View struct {
 	runner *Runner
 	step   string
+	// quiet drops notes and warnings.
+	quiet bool
 }
 
 // overlay holds a dry run's changes.
@@ -54,6 +57,21 @@ func (v View) Wrote(path string) bool {
 	return err == nil && v.runner.Journal.wrote(path, state)
 }
 
+// Original is a file as a rollback would leave it. It is nil when there would be none.
+func (v View) Original(path string) []byte {
+	if state, changed := v.runner.Journal.original(path); changed {
+		return state.Content
+	}
+	content, _ := v.ReadFile(path)
+	return content
+}
+
+// Recall is Remember for a value that must not be generated now.
+func (v View) Recall(name string) (value string, known bool) {
+	value, err := v.Remember(name, func() (string, error) { return "", errors.ErrUnsupported })
+	return value, err == nil
+}
+
 // Owed reports whether a write still waits for the named restart.
 func (v View) Owed(restart string) bool { return v.runner.Journal.owed(restart) }
 
@@ -64,13 +82,25 @@ func (v View) Remember(name string, generate func() (string, error)) (string, er
 
 // Notef tells the operator something that is not a change.
 func (v View) Notef(format string, args ...any) {
-	v.runner.report(Event{Kind: Noted, Step: v.step, Text: fmt.Sprintf(format, args...)})
+	v.tell(Event{Kind: Noted, Text: fmt.Sprintf(format, args...)})
 }
 
 // Warn reports a finding that does not stop the run.
 func (v View) Warn(f finding.Finding) {
 	f.Severity = finding.Warning
-	v.runner.report(Event{Kind: Warned, Step: v.step, Finding: f})
+	v.tell(Event{Kind: Warned, Finding: f})
+}
+
+// InPreview is for what only a dry run should say, since the real run follows it.
+func (v View) InPreview() View {
+	v.quiet = !v.runner.DryRun
+	return v
+}
+
+func (v View) tell(event Event) {
+	if event.Step = v.step; !v.quiet {
+		v.runner.report(event)
+	}
 }
 
 // Judge reports the warnings among findings and returns the errors.
@@ -87,3 +117,6 @@ func (v View) file(path string) (fileState, error) {
 	}
 	return readFile(path)
 }
+
+// Disk reads the files as they are, outside any run.
+func Disk() View { return new(Runner).View("") }

@@ -4,7 +4,6 @@ package provision
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,16 +18,24 @@ import (
 	"slipway/internal/install"
 	"slipway/internal/layout"
 	"slipway/internal/remote"
+	"slipway/internal/ui"
 )
 
 // Want says what a host is to get.
 type Want = install.Want
 
+// Conn is a host that is logged in to.
+type Conn interface {
+	Platform() (system, arch string)
+	Run(context.Context, remote.Command) error
+	Upload(context.Context, remote.File) (sent bool, err error)
+}
+
 // Provisioner serves any number of hosts at once.
 type Provisioner struct {
 	bundle *bundle.Bundle
 	self   func() (remote.File, error)
-	// placed maps each *remote.Conn to the path of its host's slipway.
+	// placed maps each Conn to the path of its host's slipway.
 	placed sync.Map
 }
 
@@ -53,18 +60,18 @@ func stagingDir() string { return layout.Layout{}.StateDir() + "/bundle" }
 
 // Slipway gives the host this binary, or the bundle's for another platform, and returns its path there.
 // The name holds the checksum, so that operators with different builds do not replace each other's.
-func (p *Provisioner) Slipway(ctx context.Context, conn *remote.Conn) (string, error) {
+func (p *Provisioner) Slipway(ctx context.Context, conn Conn) (string, error) {
 	if path, done := p.placed.Load(conn); done {
 		return path.(string), nil
 	}
-	file, err := p.slipwayFor(conn.OS, conn.Arch)
+	file, err := p.slipwayFor(conn.Platform())
 	if err != nil {
 		return "", err
 	}
 	file.Path = binDir() + "/slipway-" + file.SHA256[:12]
 	sent, err := conn.Upload(ctx, file)
 	if sent {
-		_, err = conn.Output(ctx, "find", binDir(), "-type", "f", "-mtime", "+7", "-delete")
+		err = conn.Run(ctx, remote.Command{Args: []string{"find", binDir(), "-type", "f", "-mtime", "+7", "-delete"}})
 	}
 	if err != nil {
 		return "", err
@@ -93,8 +100,8 @@ func (p *Provisioner) upload(file bundle.File, mode os.FileMode) remote.File {
 	}
 }
 
-// Install runs `slipway install` on the host, and passes its JSON events on.
-func (p *Provisioner) Install(ctx context.Context, conn *remote.Conn, want Want, events io.Writer) error {
+// Install runs `slipway install` on the host, and passes its events on.
+func (p *Provisioner) Install(ctx context.Context, conn Conn, want Want, listen func(ui.Event)) error {
 	planned, err := p.Plan(ctx, conn, want)
 	if err != nil || len(planned.Changes) == 0 {
 		return err
@@ -114,15 +121,14 @@ func (p *Provisioner) Install(ctx context.Context, conn *remote.Conn, want Want,
 			return err
 		}
 	}
-	if err := p.run(ctx, conn, want, remote.Command{Args: []string{"--bundle", stagingDir()}, Stdout: events}); err != nil {
+	if err := p.Ask(ctx, conn, Question{Args: installArgs(want, "--bundle", stagingDir()), Listen: listen}, nil); err != nil {
 		return err
 	}
-	_, err = conn.Output(ctx, "rm", "-rf", stagingDir())
-	return err
+	return conn.Run(ctx, remote.Command{Args: []string{"rm", "-rf", stagingDir()}})
 }
 
 // Plan says what Install would change. Of the bundle it sends only the manifest.
-func (p *Provisioner) Plan(ctx context.Context, conn *remote.Conn, want Want) (install.Result, error) {
+func (p *Provisioner) Plan(ctx context.Context, conn Conn, want Want) (install.Result, error) {
 	if p.bundle == nil {
 		return install.Result{}, errors.New("there is no bundle to install from")
 	}
@@ -130,39 +136,13 @@ func (p *Provisioner) Plan(ctx context.Context, conn *remote.Conn, want Want) (i
 	if err != nil {
 		return install.Result{}, err
 	}
-	var output bytes.Buffer
-	failed := p.run(ctx, conn, want, remote.Command{Args: []string{"--bundle", "-", "--dry-run"}, Stdin: bytes.NewReader(manifest), Stdout: &output})
-	var found finding.List
-	for line := range bytes.Lines(output.Bytes()) {
-		var event struct {
-			Finding *finding.Finding
-			Result  *install.Result
-		}
-		switch {
-		case json.Unmarshal(line, &event) != nil: // a line from the login shell
-		case event.Finding != nil:
-			found = append(found, *event.Finding)
-		case event.Result != nil && failed == nil:
-			return *event.Result, nil
-		}
-	}
-	if err := found.Err(); err != nil {
-		return install.Result{}, err
-	} else if failed != nil {
-		return install.Result{}, failed
-	}
-	return install.Result{}, fmt.Errorf("slipway install printed no result: %q", output.String())
+	var planned install.Result
+	err = p.Ask(ctx, conn, Question{Args: installArgs(want, "--bundle", "-", "--dry-run"), Input: bytes.NewReader(manifest)}, &planned)
+	return planned, err
 }
 
-// run completes the arguments of the command.
-func (p *Provisioner) run(ctx context.Context, conn *remote.Conn, want Want, command remote.Command) error {
-	slipway, err := p.Slipway(ctx, conn)
-	if err != nil {
-		return err
-	}
-	command.Args = append([]string{
-		slipway, "install", "--output=json", "--only=" + strings.Join(want.Parts, ","),
-		fmt.Sprint("--control-plane=", want.ControlPlane), fmt.Sprint("--ipv6=", want.IPv6),
-	}, command.Args...)
-	return conn.Run(ctx, command)
+func installArgs(want Want, more ...string) []string {
+	return append([]string{
+		"install", "--output=json", "--only=" + strings.Join(want.Parts, ","), fmt.Sprint("--control-plane=", want.ControlPlane), fmt.Sprint("--ipv6=", want.IPv6),
+	}, more...)
 }

@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"encoding/json"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -10,16 +11,15 @@ import (
 )
 
 // Diff is the unified diff of two texts without their secrets. Every diff that slipway prints is made here.
-func Diff(oldName, newName, old, next string, contextLines int) string {
-	r := New()
-	r.meetText(old)
-	r.meetText(next)
+func (r *Redactor) Diff(oldName, newName, old, next string, contextLines int) string {
+	r.MeetText(old)
+	r.MeetText(next)
 	diff, _ := udiff.ToUnified(oldName, newName, old, udiff.Lines(old, next), contextLines) // it fails only on edits of another text
 	return r.Scrub(diff)
 }
 
-// meetText meets the secrets of a YAML document, and of those that it holds as text, as a ConfigMap does.
-func (r *Redactor) meetText(text string) {
+// MeetText meets the secrets of a YAML document, and of those that it holds as text, as a ConfigMap does.
+func (r *Redactor) MeetText(text string) {
 	var document map[string]any
 	if yaml.Unmarshal([]byte(text), &document) == nil {
 		r.meetValue("", document)
@@ -29,12 +29,12 @@ func (r *Redactor) meetText(text string) {
 func (r *Redactor) meetValue(field string, value any) {
 	switch value := value.(type) {
 	case string:
-		if name, setting, isFlag := strings.Cut(value, "="); isFlag && secretFlag.MatchString(name) {
+		if name, setting, isFlag := strings.Cut(value, "="); isFlag && secretFlag(name) {
 			r.Meet(setting)
 		} else if field == "staticPodURLHeader" {
 			r.Meet(value)
 		} else if strings.Contains(value, "\n") || strings.HasPrefix(value, "{") {
-			r.meetText(value)
+			r.MeetText(value)
 		}
 	case []any:
 		for _, item := range value {
@@ -55,5 +55,14 @@ func (r *Redactor) meetValue(field string, value any) {
 			}
 			r.meetValue(key, inner)
 		}
+	}
+}
+
+// MeetSpec meets the secrets in a node's settings.
+func (r *Redactor) MeetSpec(spec *config.Spec) {
+	text, _ := json.Marshal(map[string]any{"cluster": spec.Cluster, "node": spec.Node, "settings": spec.Settings, "kubelet": spec.Kubelet}) // a config always encodes
+	r.MeetText(string(text))
+	for _, patch := range spec.Facts.Patches {
+		r.MeetText(string(patch.Data))
 	}
 }

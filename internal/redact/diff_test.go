@@ -18,7 +18,7 @@ func TestDiffHidesSecretsOnEitherSide(t *testing.T) {
 		"staticPodURLHeader:\n  X-Key:\n  - %s\n",
 	} {
 		text := "kind: Shown\n" + fmt.Sprintf(place, secret)
-		for _, diff := range []string{Diff("a", "b", "", text, 3), Diff("a", "b", text, "", 3)} {
+		for _, diff := range []string{New().Diff("a", "b", "", text, 3), New().Diff("a", "b", text, "", 3)} {
 			if strings.Contains(diff, secret) || !strings.Contains(diff, Hidden) || !strings.Contains(diff, "kind: Shown") {
 				t.Errorf("got:\n%s", diff)
 			}

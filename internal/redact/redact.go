@@ -6,12 +6,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/config"
-	"slipway/internal/finding"
 )
 
 // Hidden stands where a secret was.
@@ -41,9 +41,10 @@ var namedValue = regexp.MustCompile(`(` + secretName + `)(\\?"?(?:=|: ?)\\?["']?
 // harmless reports a value that a setting about secrets often has, and that is none: a path, a switch, a number.
 var harmless = regexp.MustCompile(`^(?:/.*|[A-Za-z]:(?:[/\\].*)?|true|false|null|\[hidden\].*|[\d.hms]{1,8}|[\[{]}?]?|(?:(?:Node|RBAC|Webhook|ABAC|AlwaysAllow),?)+)[,;]?$`)
 
-// Redactor hides secrets by their looks, by the name that they go under, and by having met them before.
+// Redactor hides secrets by their looks, by the name that they go under, and by having met them before. It is safe for concurrent use.
 type Redactor struct {
 	shapes []*regexp.Regexp
+	mu     sync.Mutex
 	met    []string
 }
 
@@ -52,6 +53,8 @@ func New() *Redactor { return &Redactor{shapes: shapes()} }
 
 // Meet has a value hidden wherever it turns up. A short one would hide ordinary words.
 func (r *Redactor) Meet(value string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	// YAML and logs fold a value at its spaces and escape its quotes, so its pieces count too.
 	pieces := strings.FieldsFunc(value, func(c rune) bool { return unicode.IsSpace(c) || strings.ContainsRune(`"'\`, c) })
 	for _, text := range append(pieces, value) {
@@ -62,8 +65,8 @@ func (r *Redactor) Meet(value string) {
 	slices.SortFunc(r.met, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 }
 
-// Scrub hides the secrets in a text.
-func (r *Redactor) Scrub(text string) string {
+// ScrubKnown hides the secrets that it has met or can tell by their looks. It suits a sentence, in which no name marks one.
+func (r *Redactor) ScrubKnown(text string) string {
 	for _, shape := range r.shapes {
 		text = shape.ReplaceAllStringFunc(text, func(match string) string {
 			groups := shape.FindStringSubmatchIndex(match)
@@ -73,10 +76,17 @@ func (r *Redactor) Scrub(text string) string {
 			return match[:groups[2]] + Hidden + match[groups[3]:]
 		})
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for _, value := range r.met {
 		text = strings.ReplaceAll(text, value, Hidden)
 	}
-	return namedValue.ReplaceAllStringFunc(text, func(match string) string {
+	return text
+}
+
+// Scrub also hides the values that go under the name of a secret.
+func (r *Redactor) Scrub(text string) string {
+	return namedValue.ReplaceAllStringFunc(r.ScrubKnown(text), func(match string) string {
 		if parts := namedValue.FindStringSubmatch(match); !harmless.MatchString(parts[3]) {
 			return parts[1] + parts[2] + Hidden
 		}
@@ -86,8 +96,14 @@ func (r *Redactor) Scrub(text string) string {
 
 var (
 	harmlessVariable = regexp.MustCompile(`^(?i:(?:https?|no)_proxy|GO[A-Z]+|TZ|PATH)$`)
-	secretFlag       = regexp.MustCompile(`^--?` + secretName + `$`)
+	aboutSecrets     = regexp.MustCompile(`^--?` + secretName + `$`)
+	// aboutNoSecret keeps a wrong mode or path readable in the error that it causes.
+	aboutNoSecret = regexp.MustCompile(`-(?:mode|file|(?:kube)?config|dir|paths|ttl|expiration|version|syncs)$`)
 )
+
+func secretFlag(name string) bool {
+	return aboutSecrets.MatchString(name) && !aboutNoSecret.MatchString(name)
+}
 
 // Strip hides what a pod may hold under any name: its variables, its probes' headers and others' annotations.
 func (r *Redactor) Strip(pod *corev1.Pod) {
@@ -113,10 +129,10 @@ func (r *Redactor) Strip(pod *corev1.Pod) {
 				for i, word := range words {
 					name, value, joined := strings.Cut(word, "=")
 					switch {
-					case joined && secretFlag.MatchString(name) && !harmless.MatchString(value):
+					case joined && secretFlag(name) && !harmless.MatchString(value):
 						hide(&value)
 						words[i] = name + "=" + value
-					case i > 0 && secretFlag.MatchString(words[i-1]) && !strings.HasPrefix(word, "-") && !harmless.MatchString(word):
+					case i > 0 && secretFlag(words[i-1]) && !strings.HasPrefix(word, "-") && !harmless.MatchString(word):
 						hide(&words[i])
 					}
 				}
@@ -146,18 +162,9 @@ func (r *Redactor) StripKubeletConfig(settings config.Document) {
 
 // StripKubeletFlag returns the flag without a value that may be a secret.
 func (r *Redactor) StripKubeletFlag(flag config.Arg) config.Arg {
-	if flag.Name == "manifest-url-header" || secretFlag.MatchString("--"+flag.Name) && !harmless.MatchString(flag.Value) {
+	if flag.Name == "manifest-url-header" || secretFlag("--"+flag.Name) && !harmless.MatchString(flag.Value) {
 		r.Meet(flag.Value[strings.LastIndex(flag.Value, ":")+1:])
 		flag.Value = Hidden
 	}
 	return flag
-}
-
-// ScrubFinding is Scrub for each text of a finding.
-func (r *Redactor) ScrubFinding(f finding.Finding) finding.Finding {
-	clean := finding.Finding{Name: f.Name, Severity: f.Severity, Summary: r.Scrub(f.Summary), SetBy: r.Scrub(f.SetBy), Remedy: r.Scrub(f.Remedy)}
-	for _, line := range f.Evidence {
-		clean = clean.Quoting(r.Scrub(line))
-	}
-	return clean
 }

@@ -68,7 +68,7 @@ func TestWhatIsStrippedStaysHiddenElsewhere(t *testing.T) {
 	if flag := r.StripKubeletFlag(config.Arg{Name: "manifest-url-header", Value: "X:sixth-one"}); flag.Value != Hidden || settings["staticPodURLHeader"] != Hidden {
 		t.Errorf("got %v and %v", flag, settings)
 	}
-	got := r.ScrubFinding(finding.Errorf("Name", "first-one first-one-longer").Quoting("third-one fourth-one").At("fifth-one").Next("sixth-one at example.test"))
+	got := finding.Errorf("Name", "first-one first-one-longer").Quoting("third-one fourth-one").At("fifth-one").Next("sixth-one at example.test").Rewrite(r.Scrub)
 	if want := finding.Errorf("Name", "[hidden] [hidden]").Quoting("[hidden] [hidden]").At(Hidden).Next("[hidden] at example.test"); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
@@ -78,6 +78,14 @@ func TestAValueStaysHiddenWhenYAMLRespellsIt(t *testing.T) {
 	r := New()
 	r.Meet("first-line\nquoted'secret")
 	if got, want := r.Scrub("+  first-line\n+  quoted''secret"), "+  [hidden]\n+  [hidden]''[hidden]"; got != want {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAWrongModeOrPathStaysReadable(t *testing.T) {
+	r := New()
+	r.MeetText("command: [--authorization-mode=Nonesuch, --token-auth-file=tokens.csv, --client-secret=hunter22]")
+	if got := r.ScrubKnown("Nonesuch tokens.csv hunter22"); got != "Nonesuch tokens.csv "+Hidden {
 		t.Errorf("got %q", got)
 	}
 }

@@ -50,22 +50,25 @@ func (e *ExitError) Error() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s failed on %s with status %d: %s", e.Program, e.Host, e.Status, e.Stderr), ": ")
 }
 
+// Platform is OS and Arch.
+func (c *Conn) Platform() (system, arch string) { return c.OS, c.Arch }
+
 // Close ends the connection, and with it the streams of all that still runs.
 func (c *Conn) Close() error { return c.link.client.Close() }
 
 // greet learns the platform, and whether root is reached through sudo.
 func (c *Conn) greet(ctx context.Context, user string) error {
-	output, err := c.Output(ctx, "sh", "-c", "echo; uname -sm; id -u")
+	output, err := c.Output(ctx, "sh", "-c", "uname -sm; id -u")
 	if _, ran := errors.AsType[*ExitError](err); err != nil && !ran {
 		return err
 	}
-	// A start-up file may have printed something first.
+
 	words := strings.Fields(string(output))
-	if err != nil || len(words) < 3 || words[len(words)-3] != "Linux" {
+	if err != nil || len(words) != 3 || words[0] != "Linux" {
 		return finding.Errorf("SSHPlatform", "%s gives the user %s no Linux shell", c.name, user).Quoting(fmt.Sprint(cmp.Or(err, errors.New(strings.Join(words, " "))))).
 			Next("name a Linux host, and a user who may run commands")
 	}
-	machine, uid := words[len(words)-2], words[len(words)-1]
+	machine, uid := words[1], words[2]
 	c.OS, c.Arch = "linux", cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine], machine)
 	if c.sudo = uid != "0"; !c.sudo {
 		return nil
@@ -89,12 +92,13 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 	}
 	defer session.Close()
 	var stderr tail
-	session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, &stderr
+	stdout := &framed{to: cmp.Or[io.Writer](command.Stdout, io.Discard)}
+	session.Stdin, session.Stdout, session.Stderr = command.Stdin, stdout, &stderr
 	line := shell.Quote(command.Args...)
 	if c.sudo {
 		line = "sudo -n -- " + line
 	}
-	if err := session.Start(line); err != nil {
+	if err := session.Start("echo " + outputMark + "; exec " + line); err != nil {
 		return c.lost(err)
 	}
 	defer context.AfterFunc(ctx, func() {
@@ -146,4 +150,28 @@ func (t *tail) Write(p []byte) (int, error) {
 	*t = append(*t, p...)
 	*t = (*t)[max(0, len(*t)-kept):]
 	return len(p), nil
+}
+
+// outputMark comes before a command's own output. The login shell's start-up files may print anything ahead of it.
+const outputMark = "slipway-output-begins"
+
+// framed passes on what follows the mark.
+type framed struct {
+	to    io.Writer
+	noise tail
+	begun bool
+}
+
+func (f *framed) Write(p []byte) (int, error) {
+	own := p
+	if !f.begun {
+		if _, own, f.begun = bytes.Cut(append(f.noise, p...), []byte(outputMark+"\n")); !f.begun {
+			return f.noise.Write(p)
+		}
+	}
+	if len(own) == 0 {
+		return len(p), nil
+	}
+	_, err := f.to.Write(own)
+	return len(p), err
 }

@@ -283,3 +283,17 @@ func TestDialThrough(t *testing.T) {
 		t.Errorf("got %q", greeting)
 	}
 }
+
+func TestWhatALoginPrintsIsNoOutput(t *testing.T) {
+	stream := strings.Repeat("Welcome {friend}\n", 200) + "no newline" + outputMark + "\n{}\n"
+	for size := 1; size <= len(stream); size = size*2 + 1 {
+		var got bytes.Buffer
+		output := &framed{to: &got}
+		for chunk := range slices.Chunk([]byte(stream), size) {
+			must(output.Write(chunk))
+		}
+		if got.String() != "{}\n" {
+			t.Errorf("in chunks of %d: %q", size, &got)
+		}
+	}
+}

@@ -17,6 +17,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/layout"
+	"slipway/internal/release"
 )
 
 // Manifest is a static pod's file.
@@ -139,4 +140,42 @@ func healthURLFromFlags(pod *corev1.Pod) (string, error) {
 	}
 	h := localHealth(flags, port)
 	return "https://" + net.JoinHostPort(cmp.Or(h.host, "127.0.0.1"), strconv.Itoa(int(h.port))) + h.live, nil
+}
+
+// FlagValue is Flag, with "" for one that is not set.
+func FlagValue(pod *corev1.Pod, name string) string {
+	value, _ := Flag(pod, name)
+	return value
+}
+
+// FlagValues lists every value of a flag that may be repeated.
+func FlagValues(pod *corev1.Pod, name string) []string {
+	var values []string
+	for _, flag := range Flags(pod) {
+		if flag.Name == name && flag.Value != "" {
+			values = append(values, flag.Value)
+		}
+	}
+	return values
+}
+
+// ImageTag is that of the component's own container.
+func ImageTag(pod *corev1.Pod) string { return release.TagOf(MainContainer(pod).Image) }
+
+// Images lists a pod's images, with those that a patch has added.
+func Images(pod *corev1.Pod) (images []string) {
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		images = append(images, container.Image)
+	}
+	return images
+}
+
+// ProxyEnv is the proxy settings of a pod, which may be nil.
+func ProxyEnv(pod *corev1.Pod) []corev1.EnvVar {
+	if pod == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(MainContainer(pod).Env), func(variable corev1.EnvVar) bool {
+		return variable.ValueFrom != nil || !strings.HasSuffix(strings.ToLower(variable.Name), "_proxy")
+	})
 }

@@ -22,3 +22,6 @@ func Readiness(node *corev1.Node) corev1.NodeCondition {
 
 // IsReady reports whether the node last said that it can run pods.
 func IsReady(node *corev1.Node) bool { return Readiness(node).Status == corev1.ConditionTrue }
+
+// AnnotationCordoned tells a fleet's cordon, which its next run lifts, from an operator's, which stays.
+const AnnotationCordoned = "slipway/cordoned"

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"slipway/internal/node"
+	"slipway/internal/op/apply"
 	"slipway/test/harness"
 )
 
@@ -194,7 +194,7 @@ func wantRolledBack(t *testing.T, cp *harness.Host, c changeConfig, says ...stri
 }
 
 // applyConfig applies a config, and checks that a second diff is empty.
-func applyConfig(t *testing.T, host *harness.Host, c changeConfig, flags ...string) node.ApplyResult {
+func applyConfig(t *testing.T, host *harness.Host, c changeConfig, flags ...string) apply.Result {
 	t.Helper()
 	host.WriteFile(clusterFile, c.String())
 	run := host.Try(applyCommand(append(flags, "-o", "json")...)...)
@@ -217,19 +217,19 @@ func applyConfig(t *testing.T, host *harness.Host, c changeConfig, flags ...stri
 	return changeResult(t, run)
 }
 
-func changeResult(t *testing.T, run harness.Result) node.ApplyResult {
+func changeResult(t *testing.T, run harness.Result) apply.Result {
 	t.Helper()
 	lines := strings.Split(strings.TrimSpace(run.Stdout), "\n")
-	var last struct{ Result *node.ApplyResult }
+	var last struct{ Result *apply.Result }
 	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &last); err != nil || last.Result == nil {
 		t.Fatalf("the last line is no result: %s", run)
 	}
 	return *last.Result
 }
 
-func wantBehind(t *testing.T, result node.ApplyResult, names ...string) {
+func wantBehind(t *testing.T, result apply.Result, names ...string) {
 	t.Helper()
-	if !slices.EqualFunc(result.Behind, names, func(other node.NodeBehind, name string) bool { return other.Name == name }) {
+	if !slices.EqualFunc(result.Behind, names, func(other apply.NodeBehind, name string) bool { return other.Name == name }) {
 		t.Errorf("want %v behind, got %+v", names, result.Behind)
 	}
 }

@@ -31,9 +31,8 @@ func installOverSSH(t *testing.T, lab *harness.Lab, from *bundle.Bundle, control
 			}
 			defer conn.Close()
 			p, want := provision.With(from, harness.Binary(t)), provision.Want{ControlPlane: i < len(controlPlanes)}
-			var events strings.Builder
-			if err := p.Install(t.Context(), conn, want, &events); err != nil {
-				return fmt.Errorf("%w\n%s", err, &events)
+			if err := p.Install(t.Context(), conn, want, nil); err != nil {
+				return err
 			}
 			if left, err := p.Plan(t.Context(), conn, want); err != nil || len(left.Changes) > 0 {
 				return fmt.Errorf("%s: a second run would %q (%w)", host.Name, left.Changes, err)

@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -67,17 +66,6 @@ func (f fleetFile) apply(t testing.TB, flags ...string) string {
 // outlineOf keeps a run's plan, what each step took, and its warnings.
 func outlineOf(result harness.Result) string {
 	return "\n" + strings.Join(regexp.MustCompile(`(?m)^(  \S|\S+ done in).*\n`).FindAllString(result.Stdout, -1), "") + result.Stderr
-}
-
-func waitForOutput(t testing.TB, p *harness.Process, text string) {
-	t.Helper()
-	for !strings.Contains(p.Output(), text) {
-		select {
-		case <-p.Done():
-			t.Fatalf("it ended before it said %q: %s", text, p.Wait())
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
 }
 
 // kubeProcesses changes whenever a part of Kubernetes restarts. It leaves out HAProxy, whose old process ends in its own time.
@@ -178,9 +166,9 @@ func TestFleet(t *testing.T) {
 	})
 	if !t.Run("a killed run is finished by the next", func(t *testing.T) {
 		first := f.start(t, "apply", "--yes")
-		waitForOutput(t, first, "[cp] found the cluster")
+		awaitOutput(t, first, "[cp] found the cluster")
 		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "another apply is changing this fleet")
-		waitForOutput(t, first, "[worker] write /var/lib/kubelet")
+		awaitOutput(t, first, "[worker] write /var/lib/kubelet")
 		t.Log(outlineOf(first.Kill()))
 		wantContains(t, f.apply(t), "create the Thing things/one", "fleet.kubeconfig.2")
 		wantNodes(t, cp.For(t), "rack=a,zone=z", "worker")

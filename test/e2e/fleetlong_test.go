@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -142,7 +143,7 @@ func upgradeFleet(t *testing.T, f fleetFile, servers, workers []*harness.Host) {
 	f.version = upgradeTo
 	for _, moment := range []string{"[cp3] write /etc/kubernetes/manifests", "] default/web"} {
 		run := f.start(t, "apply", "--yes")
-		waitForOutput(t, run, moment)
+		awaitOutput(t, run, moment)
 		t.Log(outlineOf(run.Kill()))
 	}
 	f.apply(t)
@@ -163,7 +164,7 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 	hosts := lab.Hosts([]string{"cp", "w1", "cp2"}, harness.SSH())
 	cp, w1, cp2 := hosts[0], hosts[1], hosts[2]
 	cp.WriteFile(clusterFile, strings.Replace(cp.ClusterConfig(), "controlPlaneEndpoint: "+cp.IP+":6443\n", "", 1)+harness.ComponentConfigs)
-	cp.Run("kubeadm", "init", "--config", clusterFile)
+	cp.Run("kubeadm", "init", "--config", clusterFile, anyCgroupVersion)
 	w1.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
 	f := fleetFile{lab: lab, hosts: []string{fleetLine(cp, "control-plane"), fleetLine(w1, "worker")}}
 	f.wantSettled(t, cp, w1)
@@ -181,6 +182,25 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 			t.Error("the kubelet was restarted")
 		}
 	})
+	t.Run("a node that stays cordoned is named", func(t *testing.T) {
+		cp.Apply(noUncordon)
+		harness.Eventually(t, time.Minute, func() error {
+			cp.Kubectl("cordon", "cp")
+			if cp.TryKubectl("uncordon", "cp").Status == 0 {
+				return errors.New("the policy is not in force yet")
+			}
+			return nil
+		})
+		blocked := fleetFile{lab: lab, fleet: "rollout: {drainTimeout: 3s}\n", hosts: []string{f.hosts[0], fleetLine(w1, "worker", "kubeletExtraArgs: [{name: v, value: '1'}]")}}
+		wantRefusal(t, blocked.start(t, "apply", "--yes").Wait(), "have not left within 3s", "no-uncordon", "left these nodes cordoned, so they get no new pods: w1")
+		wantContains(t, cp.Try("slipway", "doctor").Stdout, "no new pods: w1 [Cordoned]")
+
+		cp.Kubectl("delete", "validatingadmissionpolicybinding", "no-uncordon")
+		harness.Eventually(t, time.Minute, func() error { return cp.TryKubectl("uncordon", "cp").Err() })
+		wantContains(t, f.apply(t), "put it back in service")
+		wantKubectl(t, cp, "", "get", "node", "w1", "-o", "jsonpath={.spec.unschedulable}")
+	})
+
 	t.Run("it gets balancers and a second control plane, and keeps kubeadm's tokens", func(t *testing.T) {
 		tokens := cp.Kubectl("-n", "kube-system", "get", "secrets", "-o", "name")
 		f.hosts = append(f.hosts, "{address: "+cp2.IP+", role: control-plane}")
@@ -194,3 +214,16 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 		}
 	})
 }
+
+const noUncordon = `apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: no-uncordon}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]}
+  validations: [{expression: "has(object.spec.unschedulable) || !has(oldObject.spec.unschedulable)"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: no-uncordon}
+spec: {policyName: no-uncordon, validationActions: [Deny]}
+`

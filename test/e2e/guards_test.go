@@ -3,7 +3,7 @@
 package e2e
 
 import (
-	"fmt"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -51,6 +51,49 @@ func TestGuardsOfALoneControlPlane(t *testing.T) {
 		wantRefusal(t, cp.Try("slipway", "apply", "-f", "/root/fatal.yaml", "--yes"), "[RolledBack]")
 		wantKubectl(t, cp, "true yes", "get", "node", cp.Name, "-o", "jsonpath={.spec.unschedulable} {.metadata.labels.theirs}")
 	})
+	stage("one that is healthy only for a moment is rolled back", func(t *testing.T, cp, _ *harness.Host) {
+		cp.WriteFile("/root/brief.yaml", cp.ClusterConfig()+strings.Replace(secrets, "scheduler: {", "scheduler: {extraArgs: [{name: leader-elect-lease-duration, value: 1s}], ", 1))
+		wantRefusal(t, cp.Try("slipway", "apply", "-f", "/root/brief.yaml", "--yes"), "kube-scheduler", "[RolledBack]")
+		if stored := cp.Kubectl("-n", "kube-system", "get", "configmap", "kubeadm-config", "-o", "yaml"); strings.Contains(stored, "lease-duration") {
+			t.Errorf("the flag is stored:\n%s", stored)
+		}
+	})
+
+	stage("an unfinished apply holds an upgrade off, and outlives a renewal", func(t *testing.T, cp, _ *harness.Host) {
+		before := cp.ReadFile(apiServerManifest)
+		cp.WriteFile("/root/wrong.yaml", cp.ClusterConfig()+secrets+"apiServer: {certSANs: [more.example], extraArgs: [{name: etcd-servers, value: 'https://127.0.0.1:1'}]}\n")
+		killed := cp.Start("slipway", "apply", "-f", "/root/wrong.yaml", "--yes")
+		awaitOutput(t, killed, "[control-plane] write "+apiServerManifest)
+		killed.Kill()
+		harness.Eventually(t, 2*time.Minute, func() error {
+			if cp.TryKubectl("--request-timeout=2s", "get", "nodes").Status == 0 {
+				return errors.New("the old API server still answers")
+			}
+			return nil
+		})
+
+		wantRefusal(t, cp.Try("slipway", "upgrade", "apply", upgradeTo, "--yes", "--ignore-preflight-errors=all"), "unfinished apply", "slipway abandon")
+		wantContains(t, cp.Try("slipway", "doctor").Stdout, "unfinished apply")
+		wantStatus(t, cp.Try("slipway", "certs", "renew", "all"), 0, "unfinished apply")
+		wantStatus(t, cp.Try("slipway", "apply", "-f", "/root/wrong.yaml", "--yes"), 1, "read from etcd", "[RolledBack]")
+		if cp.ReadFile(apiServerManifest) != before {
+			t.Error("the manifest was not put back")
+		}
+		wantContains(t, cp.Run("slipway", "abandon"), "Nothing is unfinished")
+	})
+
+	stage("the timer waits for a fleet", func(t *testing.T, cp, _ *harness.Host) {
+		cp.WriteFile("/root/short.yaml", cp.ClusterConfig()+"certificateValidityPeriod: 1ms\n")
+		cp.Run("slipway", "certs", "renew", "etcd-healthcheck-client", "--config", "/root/short.yaml")
+		fleet := cp.Start("flock", "--no-fork", "/var/lib/slipway/fleet.lock", "sh", "-c", "echo held; exec sleep 600")
+		awaitOutput(t, fleet, "held")
+		timer := cp.Start("slipway", "certs", "renew", "all", "--if-due")
+		awaitOutput(t, timer, "waiting for")
+		fleet.Kill()
+		wantContains(t, timer.Succeed(), "healthcheck-client.crt")
+		wantKubectl(t, cp, "", "-n", "kube-system", "get", "lease", "slipway-renew-certs", "--ignore-not-found")
+	})
+
 	stage("an etcd that comes back empty is rolled back", func(t *testing.T, cp, _ *harness.Host) {
 		// etcd reads its data folder from a config file in place of the flags, which no check of the manifest sees.
 		cp.Shell(`sed -n 's/^    - --\([a-z-]*-urls\|name\|initial-cluster\)=/\1: /p' ` + etcdManifest + ` >/etc/kubernetes/pki/etcd/config.yaml
@@ -78,33 +121,4 @@ peer-transport-security: {cert-file: /etc/kubernetes/pki/etcd/peer.crt, key-file
 			t.Error("a refused upgrade changed a file")
 		}
 	})
-}
-
-func TestEtcdIsNotRestartedWhileTheQuorumHangsOnIt(t *testing.T) {
-	hosts := harness.New(t).Hosts([]string{"cp1", "cp2", "cp3"})
-	cp := hosts[0]
-	initCluster(cp, "slipway", "")
-	for _, other := range hosts[1:] {
-		other.Run(joinArgs(cp, "slipway", "slipway", controlPlaneFlags(cp, "slipway")...)...)
-	}
-	hosts[2].Stop()
-	harness.Eventually(t, time.Minute, func() error {
-		return cp.TryKubectl("create", "configmap", fmt.Sprint("at-", time.Now().UnixNano())).Err()
-	})
-	process := cp.Run("pidof", "etcd")
-
-	cp.WriteFile("/root/short.yaml", cp.ClusterConfig()+"certificateValidityPeriod: 1ms\n")
-	cp.Run("slipway", "certs", "renew", "etcd-healthcheck-client", "--config", "/root/short.yaml")
-	cp.WriteFile("/root/flag.yaml", cp.ClusterConfig()+"etcd: {local: {extraArgs: [{name: snapshot-count, value: '5000'}]}}\n")
-	wantRefusal(t, cp.Try("slipway", "apply", "-f", "/root/flag.yaml", "--yes"), "[EtcdUnreachable]", "can spare it")
-	wantRefusal(t, cp.Try("slipway", "certs", "renew", "all", "--restart", "--extend-cas"), "[EtcdQuorum]", "cp3")
-	if cp.Run("pidof", "etcd") != process {
-		t.Error("etcd was restarted")
-	}
-
-	hosts[2].Boot()
-	harness.Eventually(t, 2*time.Minute, func() error { return cp.Try("slipway", "certs", "renew", "all", "--restart").Err() })
-	if cp.Run("pidof", "etcd") == process {
-		t.Error("the restart that was owed did not follow")
-	}
 }

@@ -100,3 +100,14 @@ func wantEtcdVoters(t testing.TB, cp *harness.Host, count int) {
 		t.Errorf("want %d voting members, got %s", count, members)
 	}
 }
+
+func awaitOutput(t testing.TB, process *harness.Process, text string) {
+	t.Helper()
+	for !strings.Contains(process.Output(), text) {
+		select {
+		case <-process.Done():
+			t.Fatalf("it ended before %q: %s", text, process.Wait())
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}

@@ -54,7 +54,7 @@ func TestFleetUpgradesItsRuntime(t *testing.T) {
 			t.Error(diff)
 		}
 		run := f.start(t, "apply", "--yes")
-		waitForOutput(t, run, "[own] install /usr/local/bin/containerd-shim")
+		awaitOutput(t, run, "[own] install /usr/local/bin/containerd-shim")
 		t.Log(outlineOf(run.Kill()))
 		wantKubectl(t, cp.For(t), "true", "get", "node", own.Name, "-o", "jsonpath={.spec.unschedulable}")
 		wantKubectl(t, cp.For(t), "", "get", "pods", "--field-selector=spec.nodeName="+own.Name, "-o", "name")

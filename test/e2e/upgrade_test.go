@@ -163,17 +163,6 @@ func awaitUpgradeOf(t *testing.T, upgrade *harness.Process, component string) {
 	awaitOutput(t, upgrade, "] write /etc/kubernetes/manifests/"+component+".yaml")
 }
 
-func awaitOutput(t *testing.T, process *harness.Process, text string) {
-	t.Helper()
-	for !strings.Contains(process.Output(), text) {
-		select {
-		case <-process.Done():
-			t.Fatalf("it ended before %q: %s", text, process.Wait())
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-}
-
 func testWorkerUpgrade(t *testing.T, cp, worker *harness.Host) {
 	wantStatus(t, worker.Try("slipway", "upgrade", "node", "--dry-run"), 0)
 	worker.Shell("echo 'podsPerCore: 99' >>/var/lib/kubelet/config.yaml")

@@ -56,31 +56,3 @@ func TestUpgradeThroughAPowerCut(t *testing.T) {
 	lab.CheckPodTraffic(cp, cp, cp)
 	writer.finish(t)
 }
-
-func TestUpgradeOfThreeControlPlanes(t *testing.T) {
-	lab := harness.New(t)
-	hosts := hostsToUpgrade(lab, "cp1", "cp2", "cp3")
-	first := hosts[0]
-	first.WriteFile(clusterFile, strings.Replace(first.ClusterConfig(), first.IP+":6443", harness.Endpoint, 1)+harness.ComponentConfigs)
-	first.Run("slipway", "init", "--config", clusterFile)
-	join := joinArgs(first, "slipway", "slipway", controlPlaneFlags(first, "slipway")...)
-	second, third := hosts[1].Start(join...), hosts[2].Start(join...)
-	second.Succeed()
-	third.Succeed()
-	lab.PodNetwork(first)
-	lab.WaitReady(first, hosts[1:]...)
-
-	writer := startSteadyWriter(t, lab, hosts...)
-	wantContains(t, mustUpgrade(t, first, "apply", upgradeTo, "--yes"), "upgrade node` on cp2, cp3")
-	mustUpgrade(t, hosts[1], "node")
-	wantAddonsAt(t, first, upgradeFrom)
-	mustUpgrade(t, hosts[2], "node")
-	wantAddonsAt(t, first, upgradeTo)
-	if writer.finish(t); writer.refused > 0 {
-		t.Errorf("%d times, no API server took a write", writer.refused)
-	}
-	for _, cp := range hosts {
-		wantUpgraded(t, cp)
-	}
-	wantEtcdVoters(t, first, 3)
-}

@@ -15,6 +15,9 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/op/initialize"
+	"slipway/internal/op/join"
+	"slipway/internal/op/reset"
 	"slipway/internal/plan"
 )
 
@@ -75,7 +78,7 @@ func (r Request) init(ctx context.Context, options node.Options) error {
 	if err := judge(options, node.NeedAddress(findings)); err != nil {
 		return err
 	}
-	_, err := node.Init(ctx, spec, node.InitOptions{Options: options})
+	_, err := initialize.Run(ctx, spec, initialize.Options{Options: options})
 	return err
 }
 
@@ -89,22 +92,22 @@ func (r Request) uploadCerts(ctx context.Context, options node.Options) error {
 		return err
 	}
 	spec.CertificateKey, options.Phase = r.CertificateKey, "upload-certs"
-	_, err = node.Init(ctx, spec, node.InitOptions{Options: options, UploadCerts: true, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
+	_, err = initialize.Run(ctx, spec, initialize.Options{Options: options, UploadCerts: true, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
 	return err
 }
 
 func (r Request) join(ctx context.Context, options node.Options) error {
 	file := r.file()
 	document := r.newNode(file)
-	join := asJoin(document)
-	join.Discovery = r.Discovery
+	asked := asJoin(document)
+	asked.Discovery = r.Discovery
 	if r.Host.ControlPlane() {
-		join.ControlPlane = &config.JoinControlPlane{LocalAPIEndpoint: *document.Endpoint, CertificateKey: r.CertificateKey}
+		asked.ControlPlane = &config.JoinControlPlane{LocalAPIEndpoint: *document.Endpoint, CertificateKey: r.CertificateKey}
 	} else if file.Join != nil {
-		join.CACertPath, options.SkipPhases = file.Join.CACertPath, file.Join.SkipPhases
+		asked.CACertPath, options.SkipPhases = file.Join.CACertPath, file.Join.SkipPhases
 	}
 	// The other documents come from the cluster.
-	_, err := node.Join(ctx, &config.File{Name: file.Name, Join: join}, node.JoinOptions{Options: options, FromFile: true})
+	_, err := join.Run(ctx, &config.File{Name: file.Name, Join: asked}, join.Options{Options: options, FromFile: true})
 	return err
 }
 
@@ -112,5 +115,5 @@ func (r Request) reset(ctx context.Context, options node.Options) error {
 	file := r.file()
 	file.Reset = cmp.Or(file.Reset, &config.ResetConfiguration{})
 	file.Reset.Force, options.SkipPhases = true, file.Reset.SkipPhases
-	return node.Reset(ctx, file, node.ResetOptions{Options: options, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
+	return reset.Run(ctx, file, reset.Options{Options: options, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
 }

@@ -17,6 +17,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/pki"
+	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
 )
@@ -55,7 +56,7 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	facts := Facts{Name: cmp.Or(r.Host.Name, hostname), Address: r.address(), CA: trustedCAs(l), OwnRuntime: install.OwnsRuntime()}
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none
 	facts.Kubelet, _ = release.Normalize(installed)
-	for kind, operation := range map[Kind]string{Init: "init", Join: "join", Configure: "apply", Upgrade: "upgrade"} {
+	for kind, operation := range map[Kind]node.Operation{Init: node.Init, Join: node.Join, Configure: node.Apply, Upgrade: node.Upgrade} {
 		if unfinished, err := node.Unfinished(l, operation); err != nil {
 			return facts, err
 		} else if unfinished {
@@ -74,9 +75,7 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 		return facts, nil
 	}
 	facts.Address = local.Endpoint.AdvertiseAddress
-	if facts.APIServer, err = apiServerVersion(l); err != nil {
-		return facts, err
-	}
+	facts.APIServer = render.ImageTag(node.Manifest(plan.Disk(), l, layout.APIServer)) // the endpoint came from it
 	admin, err := kube.LoadKubeconfig(l.Kubeconfig(layout.AdminConf))
 	if err == nil {
 		err = clientcmdapi.FlattenConfig(admin)
@@ -112,16 +111,4 @@ func trustedCAs(l layout.Layout) []string {
 	}
 	certs, _ := pki.ParseCerts(content)
 	return pki.Pins(certs)
-}
-
-func apiServerVersion(l layout.Layout) (string, error) {
-	content, err := os.ReadFile(l.Manifest(layout.APIServer))
-	if err != nil {
-		return "", err
-	}
-	pod, err := render.ParseManifest(content)
-	if err != nil {
-		return "", err
-	}
-	return release.TagOf(render.MainContainer(pod).Image), nil
 }

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/node"
+	"slipway/internal/op/apply"
 	"slipway/internal/release"
 )
 
@@ -23,7 +24,7 @@ const Version = 1
 // Kind says what is asked of a host.
 type Kind string
 
-// The kinds. Look gives Facts, and Configure a node.ApplyResult.
+// The kinds. Look gives Facts, and Configure an apply.Result.
 const (
 	Hold           Kind = "hold"
 	Look           Kind = "look"
@@ -60,9 +61,11 @@ type Request struct {
 	Kubernetes string `json:"kubernetes"`
 	// BundledTags are those of the host's bundle, which is not installed yet when the plan is made.
 	BundledTags release.BundledTags `json:"bundledTags,omitempty"`
+	// Approved is the preview of Configure that the operator agreed to. It is nil when there was none.
+	Approved *apply.Result `json:"approved,omitempty"`
 	// First marks the host that founds the cluster, or that leads its upgrade.
 	First          bool             `json:"first"`
-	Edits          node.EditPolicy  `json:"edits"`
+	Edits          apply.EditPolicy `json:"edits"`
 	Discovery      config.Discovery `json:"discovery"`
 	CertificateKey string           `json:"certificateKey"`
 }

@@ -1,0 +1,66 @@
+package fleet
+
+import (
+	"context"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/fleet/task"
+)
+
+// Apply brings the hosts and their cluster up to a file that has a Fleet.
+func Apply(ctx context.Context, file *config.File, options Options) (Result, error) {
+	return verb{plan: (*run).planApply, finish: func(r *run, result *Result) (err error) {
+		result.Kubeconfig, err = r.writeKubeconfig()
+		return err
+	}}.run(ctx, file, options)
+}
+
+func (r *run) planApply(ctx context.Context) (Plan, error) {
+	if err := r.judge(r.decide()); err != nil {
+		return Plan{}, err
+	}
+	if err := r.preview(ctx); err != nil {
+		return Plan{}, err
+	}
+	if r.goal.partial {
+		return r.plan(), nil
+	}
+	return r.plan(), r.judge(check.PlacementOn(r.comingNodes(), r.manifests).Ignoring(r.Ignored))
+}
+
+// plan is the whole of apply. Dead hosts are taken out first, since etcd accepts no new member while one is down.
+// Live ones that are to leave go last, once their replacements have joined.
+func (s *state) plan() Plan {
+	p := Plan{Partial: s.goal.partial}
+	if s.cluster != nil && s.cluster.lead == nil {
+		p.add(s.interrupted(), 1, s.resumeStep)
+		return p
+	}
+	if s.cluster != nil {
+		s.planForgetting(&p)
+		s.planRollout(&p)
+	}
+	if p.Partial {
+		return p
+	}
+	s.planGrowth(&p)
+	p.add(s.members(), atOnce, s.markStep)
+	if len(s.objectChanges) > 0 {
+		p.addForCluster(Step{Action: "manifests", Summary: "apply the manifests", Changes: s.objectChanges}.doing(applyManifests))
+	}
+	s.planRemoval(&p)
+	if s.cluster != nil && s.cluster.tokens && len(s.newcomers()) == 0 { // after a join they go anyway
+		p.addForCluster(stepf("revoke", "revoke the token that an earlier run left").doing(func(ctx context.Context, e *execution, _ Step) error {
+			return e.cluster.revokeTokens(ctx)
+		}))
+	}
+	return p
+}
+
+func (s *state) resumeStep(h *host) Step {
+	if h.facts.Began(task.Upgrade) {
+		return Step{Action: "upgrade", Summary: "finish the upgrade to " + s.goal.version, first: true}.doing(performs(task.Upgrade))
+	}
+	return stepf("configure", "finish the change of settings").doing(performs(task.Configure))
+}

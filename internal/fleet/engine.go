@@ -1,0 +1,170 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/ui"
+)
+
+// verb is a command that changes a fleet. The engine connects, locks, surveys, guards, asks and carries out.
+type verb struct {
+	// plan changes nothing. It works from a fresh survey, so the run after an interrupted one plans what is left.
+	plan func(*run, context.Context) (Plan, error)
+	// finish, if set, follows the last plan.
+	finish func(*run, *Result) error
+}
+
+// maxPlans allows for a plan that brings the API back, one that finishes an upgrade, and one for the rest.
+const maxPlans = 3
+
+func (v verb) run(ctx context.Context, file *config.File, options Options) (Result, error) {
+	r, err := newRun(file, options)
+	if err != nil {
+		return Result{}, err
+	}
+	defer r.disconnect()
+	result := Result{Steps: []Step{}}
+	if err = r.locked(ctx, func(ctx context.Context) error { return r.converge(ctx, v, &result) }); err != nil && ctx.Err() != nil {
+		err = append(finding.List{finding.Errorf("", "interrupted").Next("run the same command again to carry on")}, finding.From(err).With(finding.Warning)...)
+	}
+	return result, err
+}
+
+// locked does the work once every host has slipway and, unless it is a dry run, the fleet's lock is held.
+func (r *run) locked(ctx context.Context, do func(context.Context) error) error {
+	if err := r.connect(ctx).Err(); err != nil {
+		return err
+	}
+	if err := r.sendSlipway(ctx); err != nil {
+		return err
+	}
+	if r.DryRun {
+		return do(ctx)
+	}
+	ctx, unlock, err := r.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err = do(ctx); err != nil && ctx.Err() != nil { // the lock is lost
+		return append(finding.From(context.Cause(ctx)), finding.From(err).With(finding.Warning)...)
+	}
+	return err
+}
+
+func (r *run) converge(ctx context.Context, v verb, result *Result) error {
+	for range maxPlans {
+		if err := r.survey(ctx); err != nil {
+			return err
+		}
+		plan, err := v.plan(r, ctx)
+		if err == nil {
+			err = r.judge(slices.Concat(r.guardQuorum(plan), r.checkDrains(ctx, plan)).Ignoring(r.Ignored))
+		}
+		if err != nil {
+			return err
+		}
+		result.KubernetesVersion, result.Steps = r.goal.version, append(result.Steps, plan.Steps()...)
+		if len(plan.stages) > 0 {
+			err = r.Review(plan)
+		}
+		if err != nil || r.DryRun {
+			return err
+		}
+		result.Applied = len(result.Steps) > 0
+		switch err := r.carryOut(ctx, plan); {
+		case err != nil:
+			return err
+		case plan.Partial:
+		case v.finish == nil:
+			return nil
+		default:
+			return v.finish(r, result)
+		}
+	}
+	return finding.Errorf("", "the work that an earlier run began is still not finished").Next("see `slipway doctor -f %s`", r.file.Name)
+}
+
+// execution is one plan being carried out.
+type execution struct {
+	*run
+	invitation invitation
+	// outOfService has the names of the Nodes that this run has cordoned, or found so, and not put back.
+	outOfService sync.Map
+}
+
+func (r *run) carryOut(ctx context.Context, plan Plan) error {
+	e := &execution{run: r}
+	if plan.cleanUp != nil {
+		defer plan.cleanUp(e, ctx)
+	}
+	for _, stage := range plan.stages {
+		if err := e.runStage(ctx, stage); err != nil {
+			return append(finding.From(err), e.leftCordoned()...)
+		}
+	}
+	return nil
+}
+
+// runStage starts nothing after a failure, and lets what is under way finish.
+func (e *execution) runStage(ctx context.Context, stage stage) error {
+	var (
+		mu       sync.Mutex
+		failures finding.List
+	)
+	each(stage.steps, stage.atOnce, func(step Step) {
+		mu.Lock()
+		stopped := len(failures) > 0
+		mu.Unlock()
+		if stopped {
+			return
+		}
+		err := e.runStep(ctx, step)
+		if err == nil {
+			return
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for _, f := range finding.From(err) {
+			if step.host != nil {
+				f = about(f, step.host)
+			}
+			failures = append(failures, f)
+		}
+	})
+	if len(failures) > 0 {
+		return failures
+	}
+	return nil
+}
+
+func (e *execution) runStep(ctx context.Context, step Step) error {
+	started := time.Now()
+	e.note(step, step.Summary)
+	var parts []work
+	if step.drains {
+		parts = append(parts, drain)
+	}
+	if step.etcd == restartsMember {
+		parts = append(parts, awaitSpareMember)
+	}
+	if parts = append(parts, step.work...); step.proof != nil {
+		parts = append(parts, step.proof, returnToService)
+	}
+	for _, part := range parts {
+		if err := part(ctx, e, step); err != nil {
+			return err
+		}
+	}
+	e.Report(ui.Event{Type: "step", Host: step.Host, Step: string(step.Action), Message: step.Summary, Seconds: time.Since(started).Seconds()})
+	return nil
+}
+
+func (e *execution) note(step Step, message string) {
+	e.Report(ui.Event{Type: "progress", Host: step.Host, Step: string(step.Action), Message: message})
+}

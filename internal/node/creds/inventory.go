@@ -1,0 +1,149 @@
+package creds
+
+import (
+	"cmp"
+	"crypto/x509"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/pki"
+)
+
+// Inventory is a node's certificates. It needs neither an API server nor a whole Spec, since
+// expired certificates take the first away and nothing may stand in the way of their renewal.
+type Inventory struct {
+	Layout layout.Layout
+	// Cluster may have nothing set but CertificatesDir.
+	Cluster config.ClusterConfiguration
+}
+
+// NewInventory completes what is known of the cluster's config, which may be nil, from the node's files.
+// certDir, when it is set, wins.
+func NewInventory(cluster *config.ClusterConfiguration, certDir string) Inventory {
+	inventory := Inventory{Layout: host.Layout()}
+	if cluster != nil {
+		inventory.Cluster = *cluster
+	}
+	dir := cmp.Or(certDir, inventory.Cluster.CertificatesDir, node.CertificatesDir(inventory.Layout))
+	inventory.Cluster.CertificatesDir = dir
+	return inventory
+}
+
+// Dir is the folder of the certificates.
+func (i Inventory) Dir() string { return i.Cluster.CertificatesDir }
+
+// Renewables leaves out etcd's certificates where etcd is external.
+func (i Inventory) Renewables() []pki.Renewable {
+	return slices.DeleteFunc(pki.Renewables(i.Dir(), i.Layout.KubernetesDir()), func(r pki.Renewable) bool {
+		return r.Signer == pki.EtcdCA && i.Cluster.Etcd.External != nil
+	})
+}
+
+// Authorities leaves out etcd's CA where etcd is external.
+func (i Inventory) Authorities() []pki.Certificate {
+	all := slices.DeleteFunc(pki.Certificates(), func(c pki.Certificate) bool {
+		return !c.IsCA() || c.ForEtcd() && i.Cluster.Etcd.External != nil
+	})
+	slices.SortFunc(all, func(a, b pki.Certificate) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+// Expiry is the state of one certificate.
+type Expiry struct {
+	Name string
+	// Signer is empty for a CA.
+	Signer string
+	// Cert is nil when it is missing.
+	Cert *x509.Certificate
+	// External reports that the key of the CA is not on this node.
+	External bool
+}
+
+// Expiries reads the renewable certificates and the CAs. One that cannot be read is among them
+// as missing, and among the findings.
+func (i Inventory) Expiries() (leaves, authorities []Expiry, findings finding.List) {
+	read := pki.ReadFile(os.ReadFile)
+	external := map[string]bool{}
+	for _, c := range i.Authorities() {
+		expiry := Expiry{Name: c.Name}
+		if bundle, err := read.Certs(c.CertPath(i.Dir())); err != nil {
+			findings = append(findings, finding.From(err)...)
+		} else if bundle != nil {
+			expiry.Cert, expiry.External = bundle[0], !host.Exists(c.KeyPath(i.Dir()))
+		}
+		external[c.Name] = expiry.External
+		authorities = append(authorities, expiry)
+	}
+	for _, r := range i.Renewables() {
+		expiry := Expiry{Name: r.Name}
+		if cert, err := read.Leaf(r); err != nil {
+			findings = append(findings, finding.From(err)...)
+		} else if cert != nil {
+			expiry.Cert, expiry.Signer, expiry.External = cert, r.Signer, external[r.Signer]
+		}
+		leaves = append(leaves, expiry)
+	}
+	return leaves, authorities, findings
+}
+
+// ExpiryWarnings names what expires within 30 days, in one finding for each remedy.
+func (i Inventory) ExpiryWarnings(program string, now time.Time) finding.List {
+	leaves, authorities, _ := i.Expiries()
+	// A kubelet's certificate is in danger only once its rotation has failed.
+	if cert, _ := pki.ReadFile(os.ReadFile).Leaf(pki.KubeletCredential(i.Layout)); cert != nil && pki.RotationOverdue(cert, now) {
+		leaves = append(leaves, Expiry{Name: "the kubelet's client certificate", Cert: cert})
+	}
+	var own, ownAuthorities, external []Expiry
+	for n, expiry := range slices.Concat(leaves, authorities) {
+		switch {
+		case expiry.Cert == nil || expiry.Cert.NotAfter.Sub(now) > pki.ExpiryNotice:
+		case expiry.External:
+			external = append(external, expiry)
+		case n >= len(leaves):
+			ownAuthorities = append(ownAuthorities, expiry)
+		default:
+			own = append(own, expiry)
+		}
+	}
+	return slices.Concat(
+		expiryWarning(own, now, "run `"+program+" certs renew all --restart` on this node; `certs auto-renew enable` does that in time from now on"),
+		expiryWarning(ownAuthorities, now, "run `"+program+" certs renew all --restart --extend-cas` on each control plane, and copy the new "+
+			filepath.Join(i.Dir(), "ca.crt")+" to the workers"),
+		expiryWarning(external, now, "have them signed again where the CA's key is, and put them in place"))
+}
+
+func expiryWarning(expiring []Expiry, now time.Time, remedy string) finding.List {
+	if len(expiring) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(expiring, func(a, b Expiry) int { return a.Cert.NotAfter.Compare(b.Cert.NotAfter) }).Cert.NotAfter
+	when := "expires in " + duration.HumanDuration(first.Sub(now))
+	if first.Before(now) {
+		when = "expired " + duration.HumanDuration(now.Sub(first)) + " ago"
+	}
+	names := make([]string, len(expiring))
+	for n, expiry := range expiring {
+		names[n] = expiry.Name
+	}
+	subject := names[0]
+	if len(names) > 1 {
+		subject = "certificates need renewal (" + strings.Join(names, ", ") + "): the first"
+	}
+	return finding.List{finding.Warnf("CertificateExpiry", "%s %s", subject, when).Next("%s", remedy)}
+}
+
+// OwnLeaves are the certificates that this node can renew.
+func (i Inventory) OwnLeaves() []Expiry {
+	leaves, _, _ := i.Expiries()
+	return slices.DeleteFunc(leaves, func(e Expiry) bool { return e.Cert == nil || e.External })
+}

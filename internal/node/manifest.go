@@ -1,0 +1,38 @@
+package node
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+)
+
+// Manifest returns nil for a manifest that is missing or broken.
+func Manifest(v plan.View, l layout.Layout, component string) *corev1.Pod {
+	content, err := v.ReadFile(l.Manifest(component))
+	if err != nil {
+		return nil
+	}
+	pod, _ := render.ParseManifest(content)
+	return pod
+}
+
+// MountedFolder is the host's path behind a volume in a component's manifest, or "".
+func MountedFolder(v plan.View, l layout.Layout, component, name string) string {
+	if pod := Manifest(v, l, component); pod != nil {
+		for _, volume := range pod.Spec.Volumes {
+			if volume.Name == name && volume.HostPath != nil {
+				return volume.HostPath.Path
+			}
+		}
+	}
+	return ""
+}
+
+// CertificatesDir is the folder that the API server mounts, or else the usual one.
+func CertificatesDir(l layout.Layout) string {
+	return cmp.Or(MountedFolder(plan.Disk(), l, layout.APIServer, "k8s-certs"), l.PKIDir())
+}

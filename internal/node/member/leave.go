@@ -1,0 +1,64 @@
+package member
+
+import (
+	"context"
+	"errors"
+
+	"slipway/internal/config"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/plan"
+)
+
+func removeMember(client *etcd.Client, member etcd.Member) plan.Action {
+	return plan.Action{
+		Name:         "remove the etcd member " + member.Label(),
+		Irreversible: true,
+		Do:           func(ctx context.Context) error { return client.Remove(ctx, member) },
+	}
+}
+
+// PlanLeave takes this node out of etcd for a reset. api may be nil. A broken node must
+// still be resettable, so an etcd that is in no state to remove the member is a warning.
+func PlanLeave(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) ([]plan.Change, error) {
+	local, err := etcd.ReadLocal(v.ReadFile, spec.Layout)
+	if err == nil && local == nil {
+		return nil, nil
+	}
+	stays := func(member etcd.Member, cause error) {
+		v.Warn(finding.Warnf("EtcdMemberStays", "this node's etcd member was not removed").Quoting(cause.Error()).
+			Next("if the cluster has other control planes, run `%s` on one of them", etcd.RemoveCommand(spec.Program, member)))
+	}
+	var client *etcd.Client
+	var health etcd.Health
+	if err == nil {
+		client, err = etcd.ForNode(ctx, v.ReadFile, spec, api)
+	}
+	if err == nil {
+		health, err = client.Health(ctx)
+	}
+	if err != nil {
+		stays(etcd.Member{Name: spec.Node.Name}, err)
+		return nil, nil
+	}
+	own, listed := health.Members().WithPeerURL(local.PeerURLs...)
+	if !listed {
+		return nil, nil
+	}
+	if err := health.CanRemove(own.ID); errors.Is(err, etcd.ErrLastMember) {
+		return nil, nil
+	} else if err != nil {
+		stays(own, err)
+		return nil, nil
+	}
+	leave := removeMember(client, own)
+	leave.Do = func(ctx context.Context) error {
+		if err := client.Remove(ctx, own); err != nil && ctx.Err() == nil {
+			return finding.Errorf("EtcdMemberStays", "reset stopped before it deleted anything").Quoting(err.Error()).
+				Next("run it again; or run `%s` on another control plane first", etcd.RemoveCommand(spec.Program, own))
+		}
+		return ctx.Err()
+	}
+	return []plan.Change{leave}, nil
+}

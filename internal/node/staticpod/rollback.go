@@ -1,0 +1,128 @@
+package staticpod
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"slipway/internal/diagnose"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/node/kubelet"
+	"slipway/internal/plan"
+)
+
+const (
+	rolledBack = "RolledBack"
+	// RollbackFailed names the finding of a node that is unwell after a rollback.
+	RollbackFailed = "RollbackFailed"
+)
+
+// Attempt carries out steps, the rollout's among them, and on a failure puts back what they changed.
+// An interruption leaves the journal for the next run. So does success: end with session.run or Journal.Finish.
+func (r *Rollout) Attempt(ctx context.Context, steps []plan.Step) error {
+	err := r.Node.Run(ctx, steps)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return node.Interrupted()
+	case r.Node.DryRun || !r.Node.CanRollBack():
+		return err
+	}
+	cause := finding.From(err)
+	r.Node.View(plan.RollbackStep).Notef("%s; going back", cause[0].Summary)
+	if err := r.rollBack(ctx); err != nil {
+		if ctx.Err() != nil {
+			return append(cause, node.Interrupted())
+		}
+		return slices.Concat(cause, finding.From(err), finding.List{finding.Errorf(RollbackFailed, "going back did not bring the node back to health").
+			Next("see `slipway doctor`; once the cause is mended, the same command carries on")})
+	}
+	if err := r.Node.Journal.Finish(); err != nil {
+		return append(cause, finding.From(err)...)
+	}
+	return append(cause, finding.Warnf(rolledBack, "the change was rolled back, and the node is healthy again"))
+}
+
+func (r *Rollout) rollBack(ctx context.Context) error {
+	v, spec := r.Node.View(plan.RollbackStep), r.Previous
+	_ = r.Node.Run(ctx, r.makeWaySteps()) // it only saves time
+	before := map[string][]byte{}
+	for _, component := range r.Components() {
+		before[component], _ = v.ReadFile(spec.Layout.Manifest(component))
+	}
+	if err := r.Node.RollbackFiles(); err != nil {
+		return err
+	}
+	// The kubelet ends the pods of all restored manifests at once. etcd ends sooner without its API server.
+	var stops, waits []plan.Step
+	for _, component := range r.Components() {
+		now, _ := v.ReadFile(spec.Layout.Manifest(component))
+		restored := !bytes.Equal(now, before[component])
+		if restored {
+			stops = append(stops, plan.Step{
+				Name: plan.RollbackStep + "/stop/" + component,
+				Plan: plan.Then(plan.Always(plan.Action{Settles: component}), func(ctx context.Context, v plan.View) error { return retire(ctx, v, spec, component) }),
+			})
+		}
+		waits = append(waits, plan.Step{
+			Name: plan.RollbackStep + "/" + component,
+			Plan: plan.Then(func(_ context.Context, v plan.View) ([]plan.Change, error) {
+				if !v.Owed(component) {
+					return nil, nil
+				}
+				return []plan.Change{restart(spec, component)}, nil
+			}, func(ctx context.Context, v plan.View) error {
+				err := r.waitServing(ctx, v, spec, component)
+				if err == nil {
+					v.Notef("%s is healthy", component)
+				}
+				return err
+			}),
+		})
+	}
+	if err := r.Node.Run(ctx, stops); err != nil {
+		return err
+	}
+	if v.Owed(kubelet.Owed) {
+		waits = slices.Insert(waits, 0, plan.Step{
+			Name: plan.RollbackStep + "/" + diagnose.Kubelet,
+			Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+				return kubelet.PlanRestart(ctx, v, spec, true)
+			},
+			Wait: func(ctx context.Context, v plan.View) error {
+				return r.Node.Watcher(v, spec).Kubelet(ctx)
+			},
+		})
+	}
+	if err := r.Node.Run(ctx, plan.InOrder(waits)); err != nil {
+		return err
+	}
+	return r.Node.RollbackObjects(ctx)
+}
+
+// makeWaySteps end the new pods through their twins, so that the kubelet starts the old ones the moment they are back.
+func (r *Rollout) makeWaySteps() (steps []plan.Step) {
+	for _, component := range r.Components() {
+		if !r.Node.WouldPutBack(r.Spec.Layout.Manifest(component)) {
+			continue
+		}
+		steps = append(steps, plan.Step{
+			Name: plan.RollbackStep + "/make-way/" + component,
+			Plan: plan.Then(func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+				pod := node.Manifest(v, r.Spec.Layout, component)
+				if seen, err := Look(ctx, r.Spec, component); err != nil || pod == nil || !seen.started() || !v.Wrote(r.Spec.Layout.Manifest(component)) {
+					return nil, err
+				}
+				file, err := File(r.Spec.Layout, twinOf(pod))
+				file.Quiet = true
+				return []plan.Change{file}, err
+			}, func(ctx context.Context, v plan.View) error {
+				return errors.Join(r.waitStopped(ctx, v, component), r.waitReleased(ctx, v, component))
+			}),
+		})
+	}
+	return steps
+}

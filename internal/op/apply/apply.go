@@ -1,0 +1,181 @@
+// Package apply is `apply` and `diff` on one node.
+package apply
+
+import (
+	"context"
+	"strings"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/edits"
+	"slipway/internal/plan"
+)
+
+// EditPolicy says what becomes of hand edits that a change would lose.
+type EditPolicy int
+
+// The policies.
+const (
+	StopAtEdits EditPolicy = iota
+	// ShowEdits warns of them, and is for a dry run.
+	ShowEdits
+	DiscardEdits
+)
+
+// Options are the choices of apply. With DryRun it is diff.
+type Options struct {
+	node.Options
+	// Ignored names the checks whose errors count as warnings.
+	Ignored []string
+	Edits   EditPolicy
+	// Preview is told of the dry run that comes first.
+	Preview func(plan.Event)
+	// Confirm is asked between the dry run and the first change. An error stops the run.
+	Confirm func(Result) error
+}
+
+// Result says what differed from the config.
+type Result struct {
+	Node         string `json:"node"`
+	ControlPlane bool   `json:"controlPlane"`
+	// Differences are the changes that the node and the cluster need, or with Applied those that they got.
+	Differences []Difference `json:"differences"`
+	// Restarts names static pods, "kubelet", "kube-proxy" and "coredns", in the order of their restarts.
+	Restarts []string `json:"restarts"`
+	Applied  bool     `json:"applied"`
+	// Behind is worked out only on a control plane.
+	Behind []NodeBehind `json:"behind"`
+}
+
+// Difference is one change.
+type Difference struct {
+	Step   string `json:"step"`
+	Change string `json:"change"`
+}
+
+// NodeBehind is another node that does not run the config yet.
+type NodeBehind struct {
+	Name         string   `json:"name"`
+	ControlPlane bool     `json:"controlPlane"`
+	Reasons      []string `json:"reasons"`
+}
+
+// Run brings this node, and on a control plane the cluster's objects, up to a file. A document that it leaves out stays as stored.
+func Run(ctx context.Context, file *config.File, options Options) (result Result, err error) {
+	if err := file.Require(config.ClusterKind, config.InitKind, config.JoinKind, config.KubeletKind, config.KubeProxyKind, config.SettingsKind); err != nil {
+		return result, err
+	}
+	live, err := node.Open(ctx, options.Options, node.Apply)
+	if err != nil {
+		return result, err
+	}
+	defer live.Close(&err)
+
+	c, dry := &change{Options: options, file: file, local: live.Local, resumed: live.Resumed()}, live.Preview(options.Preview)
+	if err := c.resolve(ctx, dry); err != nil {
+		return result, err
+	}
+	if result, err = c.preview(ctx, dry); err != nil || options.DryRun {
+		return result, err
+	}
+	if len(result.Differences) > 0 {
+		if err := options.Confirm(result); err != nil {
+			return result, err
+		}
+	}
+	result.Applied = len(result.Differences) > 0
+	return result, c.carryOut(ctx, live, result.Applied || c.resumed)
+}
+
+// preview checks the change and runs its steps dry.
+func (c *change) preview(ctx context.Context, dry *node.Node) (Result, error) {
+	result := Result{Node: c.wanted.Node.Name, ControlPlane: c.wanted.ControlPlane, Differences: []Difference{}, Behind: c.behind()}
+	report := dry.Report
+	dry.Report = func(event plan.Event) {
+		if event.Kind == plan.Changed {
+			result.Differences = append(result.Differences, Difference{event.Step, event.Text})
+		}
+		if strings.HasSuffix(event.Text, ".crt") {
+			event.Diff = "" // a note says what differs, which PEM does not show
+		}
+		if event.Kind != plan.Finished {
+			report(event)
+		}
+	}
+	if err := c.judge(ctx, dry.View(node.Preflight)); err != nil {
+		return result, err
+	}
+	run := c.newPass(dry)
+	err := dry.Run(ctx, plan.Select(run.steps(), func(step string) bool { return step != stepHistory }))
+	result.Restarts = run.restarts
+	return result, err
+}
+
+// carryOut makes the change, when there is work, and records that the node runs this config.
+func (c *change) carryOut(ctx context.Context, live *node.Node, work bool) error {
+	live.Store = kube.Store{Connect: c.connect, Timeout: c.wanted.APITimeout()}
+	if work {
+		run := c.newPass(live)
+		steps := plan.InOrder(append([]plan.Step{{Name: "backup", Plan: c.planBackup}}, run.steps()...))
+		if !c.addressGone {
+			if err := run.rollout.Attempt(ctx, steps); err != nil {
+				return err
+			}
+		} else if err := live.Run(ctx, steps); ctx.Err() != nil {
+			return node.Interrupted()
+		} else if err != nil {
+			return append(finding.From(err), finding.Warnf("NotRolledBack", "nothing was put back, since the old address %s is gone", c.running.Endpoint.AdvertiseAddress).
+				Next("mend the cause, and run the same command again"))
+		}
+	}
+	live.Report = nil // bookkeeping is no news
+	return live.Complete(ctx, plan.InOrder([]plan.Step{{Name: "record", Plan: c.planNodeRecord}, {Name: node.Finish, Plan: c.planState}}))
+}
+
+// planBackup keeps what a rerun or the operator may need from before the change.
+func (c *change) planBackup(_ context.Context, v plan.View) ([]plan.Change, error) {
+	if _, err := endpointBefore(v, c.running.Endpoint); err != nil || len(c.edits) == 0 {
+		return nil, err
+	}
+	return edits.SaveFiles(v, c.wanted.Layout)
+}
+
+func (c *change) planState(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	state := c.local.State
+	state.Node, state.PatchesDir, state.Patches = c.wanted.Node, c.wanted.PatchesDir, c.wanted.Facts.Patches
+	state.NoClusterKubeletArgs, state.Asked = c.optedOut, c.asked(ctx)
+	return state.Plan(v, c.wanted.Layout)
+}
+
+// asked makes an init or a join with this file count as done, and one with the file from before as different.
+func (c *change) asked(ctx context.Context) node.Fingerprint {
+	asked := node.Fingerprint{}
+	before, after := node.InitFingerprint(c.stored), node.InitFingerprint(c.shared)
+	for part, hash := range c.local.State.Asked {
+		if asked[part] = hash; before[part] != after[part] {
+			asked[part] = after[part]
+		}
+	}
+	// These commands take what the file leaves out from the host, not from the node as it is.
+	facts, err := node.Facts(ctx, node.Need{Program: c.Program, Runtime: true}, c.document.Registration.CRISocket, c.document.Patches.Dir())
+	switch {
+	case err != nil:
+	case c.document.Kind == config.JoinKind && c.file.Join.Discovery != (config.Discovery{}):
+		join, _ := c.file.JoinConfig(facts)
+		return node.JoinFingerprint(join, facts.Patches).Skipping(join.SkipPhases)
+	case c.founder() && c.file.Cluster != nil:
+		if spec, _ := c.file.InitSpec(facts); spec != nil {
+			return node.InitFingerprint(spec).Skipping(spec.SkipPhases)
+		}
+	}
+	return asked
+}
+
+// founder reports the node that init made: no other has this file.
+func (c *change) founder() bool {
+	return host.Exists(c.local.Facts.Layout.Kubeconfig(layout.SuperAdminConf))
+}

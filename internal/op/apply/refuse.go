@@ -1,0 +1,262 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/edits"
+	"slipway/internal/node/ready"
+	"slipway/internal/node/staticpod"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+	"slipway/internal/render"
+)
+
+// judge reports everything that stands in the way of the change.
+func (c *change) judge(ctx context.Context, v plan.View) error {
+	if refused := slices.Concat(c.refuseSettings(), c.refuseVersions(v), c.refuseMove(ctx, v)); len(refused) > 0 {
+		return refused
+	}
+	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkAddresses(v)).Ignoring(c.Ignored)); err != nil {
+		return err
+	}
+	var err error
+	if c.edits, err = c.findEdits(v); err != nil {
+		return err
+	}
+	if refused := c.refuseFlags(v); len(refused) > 0 {
+		return append(refused, c.edits...)
+	}
+	c.warnOfLimits(v)
+	if c.Edits == ShowEdits {
+		return v.Judge(c.edits.Ignoring([]string{edits.Finding}))
+	}
+	return edits.Judge(v, c.edits, c.Program, c.Edits == DiscardEdits)
+}
+
+const (
+	servicesKeep = "every Service keeps the address that it has"
+	podsKeep     = "every node keeps the range that it was given"
+	domainKept   = "running pods and their tokens keep the old domain"
+)
+
+func (c *change) refuseSettings() finding.List {
+	old, next := c.stored, c.shared
+	etcdPlace := func(spec *config.Spec) string {
+		if spec.ExternalEtcd() {
+			return "external"
+		}
+		return "local"
+	}
+	type fixed struct{ kind, path, from, to, why string }
+	settings := []fixed{
+		{config.ClusterKind, "networking.serviceSubnet", old.Cluster.Networking.ServiceSubnet, next.Cluster.Networking.ServiceSubnet, servicesKeep},
+		{config.ClusterKind, "networking.podSubnet", old.Cluster.Networking.PodSubnet, next.Cluster.Networking.PodSubnet, podsKeep},
+		{config.ClusterKind, "networking.dnsDomain", old.Cluster.Networking.DNSDomain, next.Cluster.Networking.DNSDomain, domainKept},
+		{config.ClusterKind, "certificatesDir", old.Cluster.CertificatesDir, next.Cluster.CertificatesDir, "every node has its CA there"},
+		{config.ClusterKind, "etcd", etcdPlace(old), etcdPlace(next), "the data would not come along"},
+		{c.document.Kind, "nodeRegistration.name", old.Node.Name, next.Node.Name, "a node gets another name only by a reset and a new join"},
+		{c.document.Kind, "nodeRegistration.criSocket", socketFile(old), socketFile(next), "the pods would stay behind in the old runtime"},
+	}
+	if old.Cluster.Networking.DNSDomain == next.Cluster.Networking.DNSDomain {
+		settings = append(settings, fixed{config.KubeletKind, "clusterDomain", old.Kubelet.String("clusterDomain"), next.Kubelet.String("clusterDomain"), domainKept})
+	}
+	if from, to := old.Cluster.Etcd.Local, next.Cluster.Etcd.Local; from != nil && to != nil {
+		settings = append(settings, fixed{config.ClusterKind, "etcd.local.dataDir", from.DataDir, to.DataDir, staticpod.EtcdEmpty})
+	}
+	if from, to := old.Cluster.Etcd.External, next.Cluster.Etcd.External; from != nil && to != nil &&
+		!slices.ContainsFunc(from.Endpoints, func(endpoint string) bool { return slices.Contains(to.Endpoints, endpoint) }) {
+		settings = append(settings, fixed{
+			config.ClusterKind, "etcd.external.endpoints", strings.Join(from.Endpoints, ", "), strings.Join(to.Endpoints, ", "), "in one step, nothing shows that it is the same etcd; add the new ones first",
+		})
+	}
+	override := func(spec *config.Spec) string {
+		name, _ := config.ArgValue(render.KubeletArgs(spec, false), "hostname-override")
+		return strings.ToLower(cmp.Or(name, spec.Facts.Hostname))
+	}
+	if old.Node.Name == next.Node.Name {
+		settings = append(settings, fixed{c.document.Kind, "nodeRegistration.kubeletExtraArgs[hostname-override]", override(old), override(next), "it would rename the node"})
+	}
+	var refused finding.List
+	for _, s := range settings {
+		if s.from != s.to {
+			refused = append(refused, staticpod.Refusal(s.path, s.from, s.to, s.why).At(c.file.Place(s.kind, s.path)))
+		}
+	}
+	if changed := c.sharedChanges(); !next.ControlPlane && !c.DryRun && len(refused) == 0 && len(changed) > 0 {
+		refused = append(refused, finding.Errorf(staticpod.CannotChange, "a worker cannot change the cluster's %s", strings.Join(changed, ", ")).
+			Next("apply the file on a control plane first"))
+	}
+	return refused
+}
+
+// socketFile is the same for both names of /run.
+func socketFile(spec *config.Spec) string {
+	return strings.Replace(spec.Node.CRISocket, "unix:///var/run/", "unix:///run/", 1)
+}
+
+func (c *change) refuseVersions(v plan.View) finding.List {
+	stored, wanted := c.stored.Cluster.KubernetesVersion, c.shared.Cluster.KubernetesVersion
+	if stored != wanted {
+		return finding.List{finding.Errorf(staticpod.CannotChange, "the cluster runs Kubernetes %s, and the file asks for %s", stored, wanted).
+			At(c.file.Place(config.ClusterKind, "kubernetesVersion")).
+			Next("change the version with `%s upgrade apply`; or leave kubernetesVersion out, which means the running one", c.Program)}
+	}
+	server := node.Manifest(v, c.wanted.Layout, layout.APIServer)
+	if next, err := render.StaticPod(c.wanted, layout.APIServer); server != nil && err == nil {
+		if release.Differ(render.ImageTag(server), render.ImageTag(next)) {
+			return finding.List{finding.Errorf(staticpod.CannotChange, "this node's API server is at %s, and the config gives %s", render.ImageTag(server), render.ImageTag(next)).
+				Next("finish the upgrade first, with `%s upgrade node` or `%[1]s upgrade apply`", c.Program)}
+		}
+	}
+	running, from, to := node.Manifest(v, c.wanted.Layout, layout.Etcd), c.stored.Cluster.Etcd.Local, c.shared.Cluster.Etcd.Local
+	if running == nil || from == nil || to == nil || to.ImageTag == from.ImageTag {
+		return nil
+	}
+	if release.Older(to.ImageTag, render.ImageTag(running)) || release.MinorsBetween(render.ImageTag(running), to.ImageTag) != 0 {
+		return finding.List{staticpod.Refusal("etcd's version", render.ImageTag(running), to.ImageTag, "its data may not work with both").
+			At(c.file.Place(config.ClusterKind, "etcd.local.imageTag")).Next("go to a later minor version with `%s upgrade apply`, which takes a snapshot first", c.Program)}
+	}
+	return nil
+}
+
+// refuseMove keeps to a lone control plane what would part several.
+func (c *change) refuseMove(ctx context.Context, v plan.View) finding.List {
+	dropsEndpoint := c.stored.Cluster.ControlPlaneEndpoint != "" && c.shared.Cluster.ControlPlaneEndpoint == ""
+	if !c.readdresses() && !dropsEndpoint {
+		return nil
+	}
+	var others []string
+	for _, node := range c.otherNodes() {
+		if render.IsControlPlane(node) {
+			others = append(others, node.Name)
+		}
+	}
+	// A member outlives its Node.
+	if others == nil && !c.addressGone && !c.stored.ExternalEtcd() && c.stored.ControlPlane {
+		health, _ := etcd.HealthOf(ctx, v.ReadFile, c.running, nil)
+		for _, member := range health {
+			if len(health) > 1 && member.Name != c.stored.Node.Name {
+				others = append(others, member.Label())
+			}
+		}
+	}
+	switch {
+	case others == nil:
+		return nil
+	case dropsEndpoint:
+		return finding.List{staticpod.Refusal("controlPlaneEndpoint", c.stored.Cluster.ControlPlaneEndpoint, "", "the cluster has other control planes: "+strings.Join(others, ", "))}
+	}
+	return finding.List{staticpod.Refusal("this node's address", c.stored.Endpoint.AdvertiseAddress, c.shared.Endpoint.AdvertiseAddress, "the cluster has other control planes: "+strings.Join(others, ", ")).
+		At(c.file.Place(c.document.Kind, c.document.EndpointPath()+".advertiseAddress")).Next("run `%s reset` here, and join again with the new address", c.Program)}
+}
+
+// checkAddresses finds the ways in which a new address would leave somebody without the API.
+func (c *change) checkAddresses(v plan.View) finding.List {
+	old, next := c.stored.Endpoint.AdvertiseAddress, c.shared.Endpoint.AdvertiseAddress
+	place := c.file.Place(c.document.Kind, c.document.EndpointPath()+".advertiseAddress")
+	shared, _ := config.SplitEndpoint(c.shared.Cluster.ControlPlaneEndpoint)
+	switch {
+	case (c.readdresses() || c.addressGone) && !host.HasAddress(next):
+		return finding.List{finding.Errorf("AdvertiseAddress", "this host does not have the address %s", next).At(place).
+			Next("give it that address, or set localAPIEndpoint.advertiseAddress to one that it has and run `%s apply -f FILE`", c.Program)}
+	case c.readdresses() && c.addressGone && shared == old:
+		return finding.List{finding.Errorf(ready.EndpointCheck, "controlPlaneEndpoint still names %s, which this host no longer has", old).
+			At(c.file.Place(config.ClusterKind, "controlPlaneEndpoint")).Next("change it too, in the file's ClusterConfiguration")}
+	}
+	serving, _ := pki.CertificateNamed(pki.APIServer)
+	chain, _ := pki.ReadFile(v.ReadFile).Certs(serving.CertPath(c.wanted.Cluster.CertificatesDir))
+	if chain == nil {
+		return nil
+	}
+	profile := serving.Profile(c.wanted)
+	coming := x509.Certificate{DNSNames: profile.DNSNames, IPAddresses: profile.IPs}
+	var lost string
+	var stranded []string
+	for _, node := range c.otherNodes() {
+		dialled := config.HostOf(c.nextHistory().taken(node, nodeNeeds{}).Server)
+		if chain[0].VerifyHostname(dialled) == nil && coming.VerifyHostname(dialled) != nil {
+			lost, stranded = dialled, append(stranded, node.Name)
+		}
+	}
+	switch {
+	case stranded == nil:
+		return nil
+	case c.readdresses() && lost == old:
+		return finding.List{finding.Warnf(endpointInUse, "these nodes dial %s, and will not reach the API there: %s", lost, strings.Join(stranded, ", ")).
+			Next("afterwards, run `%s apply -f FILE` with this same file on each", c.Program)}
+	}
+	return finding.List{finding.Errorf(endpointInUse, "the API server's certificate would lose %s, which these nodes dial: %s", lost, strings.Join(stranded, ", ")).
+		At(c.file.Place(config.ClusterKind, "controlPlaneEndpoint")).
+		Next("keep it in apiServer.certSANs until `%s apply` has run on each of them", c.Program)}
+}
+
+const endpointInUse = "EndpointInUse"
+
+// refuseFlags adds to the rollout's own refusals the ranges that a flag or a patch would change.
+func (c *change) refuseFlags(v plan.View) finding.List {
+	pods := &staticpod.Rollout{Spec: c.wanted}
+	refused := pods.Losses(v)
+	for _, fixed := range []struct{ component, flag, why string }{
+		{layout.APIServer, "service-cluster-ip-range", servicesKeep}, {layout.ControllerManager, "cluster-cidr", podsKeep},
+	} {
+		old := node.Manifest(v, c.wanted.Layout, fixed.component)
+		if old == nil || !c.wanted.ControlPlane || v.Wrote(c.wanted.Layout.Manifest(fixed.component)) && fixed.component != layout.APIServer {
+			continue
+		}
+		// check.Config has reported a pod that does not render.
+		if next, _, err := pods.Pod(v, fixed.component); err == nil && render.FlagValue(old, fixed.flag) != render.FlagValue(next, fixed.flag) {
+			refused = append(refused, staticpod.Refusal(fixed.component+"'s --"+fixed.flag, render.FlagValue(old, fixed.flag), render.FlagValue(next, fixed.flag), fixed.why))
+		}
+	}
+	return refused
+}
+
+// warnOfLimits names what the file changes in the stored config alone, or in part.
+func (c *change) warnOfLimits(v plan.View) {
+	old, next := c.stored, c.shared
+	warn := func(applies bool, path, summary, remedy string) {
+		if applies {
+			v.Warn(finding.Warnf("PartlyApplied", "%s", summary).At(c.file.Place(config.ClusterKind, path)).Next("%s", remedy))
+		}
+	}
+	warn(old.KeyAlgorithm() != next.KeyAlgorithm(), "encryptionAlgorithm", "the new key algorithm is stored, and existing keys stay as they are",
+		"`"+c.Program+" certs renew all --restart` replaces those of the certificates")
+	warn(*old.Cluster.CertificateValidityPeriod != *next.Cluster.CertificateValidityPeriod, "certificateValidityPeriod",
+		"the new validity is stored, and existing certificates keep theirs", "`"+c.Program+" certs renew all --restart` replaces them")
+	warn(!old.Cluster.DNS.Disabled && next.Cluster.DNS.Disabled, "dns.disabled", "CoreDNS is no longer managed, but keeps running",
+		"once something else serves DNS: kubectl -n kube-system delete deployment coredns")
+	warn(!old.Cluster.Proxy.Disabled && next.Cluster.Proxy.Disabled, "proxy.disabled", "kube-proxy is no longer managed, but keeps running",
+		"once something else serves Services: kubectl -n kube-system delete daemonset kube-proxy")
+	warn(!next.ControlPlane && c.knowsTaints() && node.Hash(append([]corev1.Taint{}, old.Node.Taints...)) != node.Hash(append([]corev1.Taint{}, next.Node.Taints...)), "-",
+		"a worker may set its taints only when it first registers", "change them with `kubectl taint node "+next.Node.Name+"`")
+	warn(c.readdresses() && !c.addressGone && !next.ExternalEtcd(), "-",
+		"this host keeps its old address "+old.Endpoint.AdvertiseAddress+", and etcd's peers refuse connections that come from there",
+		"before another control plane joins, remove that address, or make "+next.Endpoint.AdvertiseAddress+" the source of the route to it")
+	if running := node.Manifest(v, next.Layout, layout.Etcd); running != nil && old.Image(layout.Etcd) != next.Image(layout.Etcd) {
+		for _, stays := range check.EtcdStays(next, next.Node.Name, render.ImageTag(running)) {
+			v.Warn(stays)
+		}
+	}
+	_, encrypted := config.ArgValue(old.Cluster.APIServer.ExtraArgs, staticpod.EncryptionFlag)
+	_, encrypts := config.ArgValue(next.Cluster.APIServer.ExtraArgs, staticpod.EncryptionFlag)
+	warn(!encrypted && encrypts && slices.ContainsFunc(c.otherNodes(), render.IsControlPlane), "apiServer.extraArgs["+staticpod.EncryptionFlag+"]",
+		"the other API servers cannot read what this one encrypts until they have the same config",
+		"keep the identity provider first in it until every control plane has run `"+c.Program+" apply`")
+}
+
+// knowsTaints reports a node whose configured taints slipway has recorded.
+func (c *change) knowsTaints() bool { return c.local.State.Version != 0 }

@@ -1,0 +1,230 @@
+package join
+
+import (
+	"context"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/balancer"
+	"slipway/internal/node/creds"
+	"slipway/internal/node/kubelet"
+	"slipway/internal/node/objects"
+	"slipway/internal/node/ready"
+	"slipway/internal/node/staticpod"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+	"slipway/internal/wait"
+)
+
+// oldStaticPodPlanner corrects a manifest that is there already, so that the waits before its turn do not trip over it.
+func oldStaticPodPlanner(component string) node.Planner {
+	return func(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+		if !v.Exists(spec.Layout.Manifest(component)) {
+			return nil, nil
+		}
+		return staticpod.Plan(ctx, v, spec, component)
+	}
+}
+
+func (j *run) judge(v plan.View, findings ...finding.List) error {
+	return v.Judge(slices.Concat(findings...).Ignoring(j.Ignoring(j.join.NodeRegistration.IgnorePreflightErrors)))
+}
+
+func (j *run) planHostChecks(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	err := j.judge(v, check.JoinConfig(j.file, j.join, j.facts.KubeletVersion), check.Join(ctx, j.facts, j.join, v))
+	if err != nil && j.built != nil {
+		return nil, finding.Errorf("AlreadyInitialized", "this node is already in a cluster, and this join differs in: %s", strings.Join(j.differences(), ", ")).
+			Next("change it in place with `slipway apply -f FILE`, or run `%s reset` and join anew", j.Program)
+	}
+	return nil, err
+}
+
+func (j *run) planClusterChecks(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	return nil, j.judge(v, check.Config(cluster.spec), check.JoinCluster(ctx, cluster.spec, cluster.client, v))
+}
+
+func (j *run) planDownloadCerts(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	return objects.PlanDownloadCerts(ctx, v, spec, j.found.client)
+}
+
+func planSharedCerts(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	return nil, objects.CheckSharedCerts(v, spec)
+}
+
+// credentialSteps make a joining control plane's own keys. It never makes a CA.
+func (j *run) credentialSteps(after string) []plan.Step {
+	var steps []plan.Step
+	add := func(name string, planner node.Planner) {
+		steps = append(steps, plan.Step{Name: phasePrepare + "/" + name, After: []string{after}, Plan: j.onControlPlane(planner)})
+	}
+	for _, cert := range pki.Certificates() {
+		if !cert.IsCA() {
+			add("certs/"+cert.Name, func(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+				return creds.PlanCertificate(v, spec, cert.Name)
+			})
+		}
+	}
+	for _, file := range []string{layout.AdminConf, layout.ControllerManagerConf, layout.SchedulerConf} {
+		add("kubeconfig/"+node.KubeconfigPhase(file), func(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+			return creds.PlanKubeconfig(v, spec, spec.Layout.KubernetesDir(), file)
+		})
+	}
+	return steps
+}
+
+func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	spec, bootstrap := cluster.spec, cluster.bootstrap.DeepCopy()
+	server, _, err := pki.Current(bootstrap)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case spec.ControlPlane && spec.Gate(release.ControlPlaneKubeletLocalMode):
+		server.Server = spec.LocalAPIURL()
+	case balancer.RunsOn(spec):
+		server.Server = balancer.URL
+	case spec.Balanced():
+		server.Server = cluster.client.Server()
+	}
+	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
+	changes := kubelet.PlanForgetIdentity(v, spec, server.CertificateAuthorityData, kubeletConf)
+	if bootstrapped := changes == nil && v.Exists(kubeletConf) && v.Wrote(spec.Layout.KubeletFlags()); !bootstrapped {
+		content, err := clientcmd.Write(*bootstrap)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, plan.File{
+			Path: spec.Layout.Kubeconfig(layout.BootstrapKubeletConf), Content: content, Mode: 0o600, Secret: true, Owes: []string{kubelet.Owed},
+		})
+	}
+	if !v.Exists(j.join.CACertPath) || !spec.ControlPlane && v.Wrote(j.join.CACertPath) {
+		changes = append(changes, plan.File{Path: j.join.CACertPath, Content: server.CertificateAuthorityData, Mode: 0o644, Owes: []string{kubelet.Owed}})
+	}
+	changes = append(changes, kubelet.PlanManifestsDir(spec)...)
+	// Windows ignores the mode that the kubelet gives its keys: they get their folder's ACL.
+	if dir := path.Dir(spec.Layout.KubeletClientCert()); spec.Layout.Windows() && !v.Exists(kubeletConf) {
+		changes = append(changes, plan.Action{
+			Name: "keep " + dir + " to SYSTEM and Administrators", Do: func(context.Context) error { return atomicfile.PrivateDir(dir) },
+		})
+	}
+	files, err := kubelet.PlanFiles(spec)
+	return slices.Concat(changes, kubelet.PlanForgetServingPair(v, spec), files), err
+}
+
+func (j *run) planKubeletRestart(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	return kubelet.PlanRestart(ctx, v, cluster.spec, kubelet.StartsAfresh(j.Phase, j.node.Resumed()))
+}
+
+const stepAPIServing = "wait-control-plane/serving"
+
+// waitLocalAPI ends when this node's API server takes requests, which is over a second before it is healthy.
+// It never fails for that server: the wait for its health runs beside it, ends first and knows the cause.
+func (j *run) waitLocalAPI(ctx context.Context, v plan.View) error {
+	if !j.controlPlane() || j.Phase != "" || j.waits().Skipped(layout.APIServer) {
+		return nil
+	}
+	cluster, err := j.cluster(ctx, v)
+	if err != nil {
+		return err
+	}
+	client, err := j.api()
+	if err != nil {
+		return err
+	}
+	client = client.At(cluster.spec.LocalAPIURL())
+	_ = wait.Until(ctx, 2*cluster.spec.Timeouts.ControlPlaneComponentHealthCheck.Duration, func(ctx context.Context) error {
+		_, err := client.Raw(ctx, objects.ClusterInfoPath())
+		return err
+	})
+	return ctx.Err()
+}
+
+// planBootstrapRetry restarts a kubelet that has been asking this node's API server for its certificate
+// since before that was up. By now it waits many seconds between tries.
+func planBootstrapRetry(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	if !spec.Gate(release.ControlPlaneKubeletLocalMode) || v.Exists(kubelet.RotatingCert(spec)) {
+		return nil, nil
+	}
+	service, err := host.Kubelet()
+	if err != nil {
+		return nil, nil // kubelet-start has said so
+	}
+	status, err := service.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A kubelet that started after the manifest was written has not waited long.
+	if up, err := os.Stat(spec.Layout.Manifest(layout.APIServer)); err != nil || !status.Active || status.Since.After(up.ModTime()) {
+		return nil, nil
+	}
+	return []plan.Change{plan.Action{Name: "restart the kubelet, now that its API server is up", Do: service.Restart}}, nil
+}
+
+// waitBootstrap waits until the kubelet has traded the token for a certificate, and registered with it.
+func (j *run) waitBootstrap(ctx context.Context, v plan.View) error {
+	cluster, err := j.cluster(ctx, v)
+	if err != nil {
+		return err
+	}
+	spec, watcher := cluster.spec, j.waits().Watcher(v, cluster.spec)
+	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
+	err = watcher.Guard(ctx, func(ctx context.Context) error {
+		// The kubelet writes kubelet.conf first, and the certificate that it names later.
+		err := wait.Until(ctx, spec.Timeouts.TLSBootstrap.Duration, func(context.Context) error {
+			_, err := kube.FromFile(kubeletConf)
+			return err
+		})
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		return finding.Errorf("TLSBootstrap", "the kubelet got no certificate from the cluster").Quoting(kubelet.Complaints(ctx, watcher.Since)...).
+			Next("see on a control plane whether `kubectl get csr` shows its request approved and issued, then run the same command again")
+	})
+	if err != nil {
+		return err
+	}
+	if registers, set := spec.Kubelet.Bool("registerNode"); set && !registers {
+		return nil
+	}
+	if registers, _ := config.ArgValue(spec.Node.KubeletExtraArgs, "register-node"); registers == "false" {
+		return nil
+	}
+	return ready.Registered(ctx, watcher, j.api)
+}
+
+func (j *run) planAfterBootstrap(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	changes, err := objects.PlanSocketAnnotation(ctx, v, cluster.spec)
+	bootstrap := cluster.spec.Layout.Kubeconfig(layout.BootstrapKubeletConf)
+	return append(changes, kubelet.PlanFlushCredentials(cluster.spec), plan.File{Path: bootstrap, Remove: true, Secret: true}), err
+}
+
+func (j *run) waitControlPlaneRegistered(ctx context.Context, v plan.View) error {
+	if !j.controlPlane() {
+		return nil
+	}
+	cluster, err := j.cluster(ctx, v)
+	if err != nil {
+		return err
+	}
+	return ready.Registered(ctx, j.waits().Watcher(v, cluster.spec), j.api)
+}
+
+func (j *run) planFinish(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	return node.State{
+		Node: cluster.spec.Node, PatchesDir: cluster.spec.PatchesDir, Patches: j.facts.Patches,
+		NoClusterKubeletArgs: j.NoClusterKubeletArgs, Asked: j.asked(),
+	}.Plan(v, j.facts.Layout)
+}

@@ -1,0 +1,160 @@
+package upgrade
+
+import (
+	"context"
+	"slices"
+
+	"slipway/internal/check"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/creds"
+	"slipway/internal/node/edits"
+	"slipway/internal/node/staticpod"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+)
+
+const (
+	stepBackup    = "backup"
+	snapshotCheck = "EtcdSnapshot"
+)
+
+// planBackup saves the files that are about to change. A run that changes none must not push older backups out.
+func (u *run) planBackup(_ context.Context, v plan.View) ([]plan.Change, error) {
+	next := u.rollout.Spec
+	restarts, err := u.rollout.Restarts(v)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := render.KubeletConfig(next)
+	if err != nil {
+		return nil, err
+	}
+	if now, _ := v.ReadFile(next.Layout.KubeletConfig()); len(restarts) == 0 && slices.Equal(now, settings) {
+		return nil, nil
+	}
+	if err := node.RememberConfig(v, u.stored); err != nil {
+		return nil, err
+	}
+	return edits.SaveFiles(v, next.Layout)
+}
+
+func snapshotPath(v plan.View, l layout.Layout) (string, error) {
+	dir, err := edits.BackupDir(v, l)
+	return dir + "/etcd-snapshot.db", err
+}
+
+func (u *run) planSnapshot(_ context.Context, v plan.View) ([]plan.Change, error) {
+	restarts, err := u.rollout.Restarts(v)
+	if err != nil || len(restarts) == 0 {
+		return nil, err
+	}
+	path, err := snapshotPath(v, u.current.Layout)
+	if err != nil || host.Exists(path) {
+		return nil, err
+	}
+	return []plan.Change{plan.Action{Do: func(ctx context.Context) error {
+		failure := u.takeSnapshot(ctx, v, path)
+		if failure == nil || ctx.Err() != nil {
+			return failure
+		}
+		found := finding.Errorf(snapshotCheck, "cannot take an etcd snapshot").Quoting(failure.Error()).
+			Next("mend that; or take one yourself, and pass --ignore-preflight-errors=%s", snapshotCheck)
+		// The upgrade does not touch an external etcd, whose owner may not allow snapshots.
+		if u.current.ExternalEtcd() {
+			found.Severity = finding.Warning
+		}
+		return v.Judge(finding.List{found}.Ignoring(u.IgnorePreflightErrors))
+	}}}, nil
+}
+
+func (u *run) takeSnapshot(ctx context.Context, v plan.View, path string) error {
+	client, err := etcd.ForNode(ctx, v.ReadFile, u.current, nil)
+	if err != nil {
+		return err
+	}
+	health, err := client.Health(ctx)
+	if err != nil {
+		return err
+	}
+	for _, member := range health {
+		if err := check.Room(path, member.DBBytes).Err(); err != nil {
+			return err
+		}
+	}
+	snapshot, err := client.SaveSnapshot(ctx, path)
+	if err == nil {
+		v.Notef("saved and verified an etcd snapshot: %s (%d KiB, revision %d)", path, snapshot.Bytes>>10, snapshot.Revision)
+	}
+	return err
+}
+
+// planKubeletClientBinding comes before the certificate that depends on it.
+func (u *run) planKubeletClientBinding(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	// An earlier run that got as far as a manifest is past this step, and may have left no API server.
+	if next := u.rollout.Spec; next.ControlPlane && !slices.ContainsFunc(node.RenderedFiles(next.Layout), v.Wrote) {
+		return kube.Apply(ctx, v, render.KubeletClientBinding(next)...)
+	}
+	return nil, nil
+}
+
+// planCertificates renews what a component reads. etcd and the API server take new certificates while they run,
+// so theirs and the administrators' are all renewed before the first of the two goes down.
+func (u *run) planCertificates(_ context.Context, v plan.View, component string) ([]plan.Change, error) {
+	if !u.RenewCertificates {
+		return nil, nil
+	}
+	next, read := u.rollout.Spec, pki.ReadFile(v.ReadFile)
+	inventory := creds.Inventory{Layout: next.Layout, Cluster: next.Cluster}
+	late := func(reader string) bool { return reader == layout.ControllerManager || reader == layout.Scheduler }
+	var changes []plan.Change
+	for _, renewable := range inventory.Renewables() {
+		if renewable.Reader != component && (late(renewable.Reader) || late(component)) || v.Wrote(renewable.Path) {
+			continue
+		}
+		old, err := read.Leaf(renewable)
+		if err != nil {
+			return nil, err
+		}
+		if old == nil {
+			continue
+		}
+		ca, err := read.Authority(inventory.Dir(), renewable.Signer)
+		if err != nil {
+			return nil, err
+		}
+		if ca.External() {
+			v.Notef("%s is not renewed: the key of its CA is not on this node", renewable.Name)
+			continue
+		}
+		if renewable.Name == "apiserver-kubelet-client" && next.Release.KubeletClientBinding() {
+			if old, err = pki.WithoutGroups(old); err != nil { // its rights come from the binding now
+				return nil, err
+			}
+		}
+		renewed, err := inventory.PlanRenewable(v, renewable, ca, old)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, renewed...)
+	}
+	return changes, nil
+}
+
+// explainFailure points to the snapshot when the node did not recover.
+func (u *run) explainFailure(err error) error {
+	found := finding.From(err)
+	at := slices.IndexFunc(found, func(f finding.Finding) bool { return f.Name == staticpod.RollbackFailed })
+	if at < 0 {
+		return err
+	}
+	if path, _ := snapshotPath(u.node.View(plan.RollbackStep), u.current.Layout); host.Exists(path) {
+		found[at].Remedy += "; etcd's data from before the upgrade is in " + path + ", and is never restored unasked"
+	}
+	return found
+}
