@@ -50,26 +50,6 @@ type Support struct {
 	TableOf string
 }
 
-// removal is an option that the release notes say is gone, in a minor that has no table.
-type removal struct {
-	kind      OptionKind
-	component string // empty for all of Kubernetes'
-	minor     uint
-	names     string
-}
-
-func removals() []removal {
-	return []removal{
-		{Flag, Kubelet, 35, "pod-infra-container-image"},
-		{Flag, layout.ControllerManager, 37, "concurrent-service-syncs"},
-		{Flag, Kubelet, 37, `application-metrics-count-limit boot-id-file container-hints containerd containerd-namespace
-			enable-load-reader event-storage-age-limit event-storage-event-limit global-housekeeping-interval log-cadvisor-usage
-			machine-id-file storage-driver-buffer-duration storage-driver-db storage-driver-host storage-driver-password
-			storage-driver-secure storage-driver-table storage-driver-user`},
-		{FeatureGate, "", 37, "SidecarContainers APIServerTracing"},
-	}
-}
-
 // table is one component's view of a generated file.
 type table struct {
 	text    string
@@ -122,16 +102,24 @@ func (r Release) Supports(component string, kind OptionKind, name string) Suppor
 		name = strings.ReplaceAll(name, "_", "-") // Kubernetes takes either
 	}
 	t := r.table(component)
-	rows := t.rows(string(kind) + "\t" + name + "\t")
-	if t.column < 0 {
-		return t.announced(component, kind, name, len(rows) > 0)
+	if t.column >= 0 {
+		return t.supports(component, kind, name)
 	}
+	// Of a later minor it is known only that what was removed stays removed.
+	t.column = len(t.columns) - 1
+	if s := t.supports(component, kind, name); s.RemovedIn != "" && t.version.GreaterThan(t.columns[t.column]) {
+		return Support{Lacks: true, RemovedIn: s.RemovedIn}
+	}
+	return Support{}
+}
+
+func (t table) supports(component string, kind OptionKind, name string) Support {
 	s := Support{Lacks: true}
 	if built := t.columns[t.column]; t.version.Patch() > built.Patch() {
 		s.TableOf = built.String()
 	}
 	present := func(cell string) bool { return cell != "-" }
-	for _, row := range rows {
+	for _, row := range t.rows(string(kind) + "\t" + name + "\t") {
 		cell := row.cells[t.column]
 		switch {
 		case !slices.Contains(row.components, component):
@@ -156,23 +144,6 @@ func (r Release) Supports(component string, kind OptionKind, name string) Suppor
 	}
 	slices.Sort(s.Others)
 	return s
-}
-
-// announced knows only the removals in the release notes.
-func (t table) announced(component string, kind OptionKind, name string, onceKnown bool) Support {
-	if component == layout.Etcd {
-		if onceKnown && strings.HasPrefix(name, "experimental-") && t.version.Minor() >= 7 {
-			return Support{Lacks: true, RemovedIn: "3.7"}
-		}
-		return Support{}
-	}
-	for _, gone := range removals() {
-		if gone.kind == kind && (gone.component == "" || gone.component == component) &&
-			since(t.version, gone.minor, 0) && slices.Contains(strings.Fields(gone.names), name) {
-			return Support{Lacks: true, RemovedIn: minorOf(version.MajorMinor(1, gone.minor))}
-		}
-	}
-	return Support{}
 }
 
 // Options lists a component's flags or gates. It is empty where there is no table.

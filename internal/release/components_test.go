@@ -30,13 +30,14 @@ func TestSupports(t *testing.T) {
 		{"v1.33.4", layout.Etcd, Flag, "feature-gates", Support{Lacks: true, AddedIn: "3.6"}},
 		{"v1.34.3", layout.Etcd, Flag, "enable-v2", Support{Lacks: true, RemovedIn: "3.6"}},
 		{"v1.34.3", layout.Etcd, Flag, "snapshot_count", Support{Lacks: true}},
-		{"v1.35.0", layout.APIServer, Flag, "event", Support{}},
+		{"v1.35.0", layout.APIServer, Flag, "event", Support{Lacks: true}},
 		{"v1.35.0", Kubelet, Flag, "pod-infra-container-image", Support{Lacks: true, RemovedIn: "1.35"}},
-		{"v1.36.0", Kubelet, Flag, "containerd", Support{}},
+		{"v1.36.0", Kubelet, Flag, "containerd", Support{Has: true, Type: "text"}},
 		{"v1.37.0", Kubelet, Flag, "containerd", Support{Lacks: true, RemovedIn: "1.37"}},
-		{"v1.37.0", Kubelet, Flag, "housekeeping-interval", Support{}},
 		{"v1.37.0", layout.Scheduler, FeatureGate, "SidecarContainers", Support{Lacks: true, RemovedIn: "1.37"}},
 		{"v1.37.0", layout.Etcd, Flag, "experimental-initial-corrupt-check", Support{Lacks: true, RemovedIn: "3.7"}},
+		{"v1.38.0", layout.APIServer, Flag, "event", Support{}},
+		{"v1.38.0", Kubelet, Flag, "register-schedulable", Support{Lacks: true, RemovedIn: "1.34"}},
 	} {
 		r, err := For(Keys{ControlPlane: c.version})
 		if err != nil {
