@@ -33,7 +33,9 @@ func TestFollowingTheAdviceKeepsAManifestsEdits(t *testing.T) {
 		container := &edited.Spec.Containers[0]
 		for _, edit := range []func(){
 			func() { container.Command = append(container.Command, fmt.Sprint("--added=", seed)) },
-			func() { container.Command[len(container.Command)/2] += "-changed" },
+			func() {
+				container.Command[slices.IndexFunc(container.Command, func(word string) bool { return strings.Contains(word, "=/etc/") })] += "-changed"
+			},
 			func() { container.Env = append(container.Env, corev1.EnvVar{Name: "CLOUD", Value: secret}) },
 			func() {
 				container.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("9Gi")}

@@ -75,6 +75,12 @@ func podSettings(pod *corev1.Pod, component string) (settings, error) {
 			leaves.set(values, flagKey, name)
 		}
 	}
+	pod = pod.DeepCopy()
+	for _, volume := range pod.Spec.Volumes {
+		if volume.HostPath != nil { // a type that is left out means the empty one
+			volume.HostPath.Type = cmp.Or(volume.HostPath.Type, new(corev1.HostPathUnset))
+		}
+	}
 	document, err := runtime.DefaultUnstructuredConverter.ToUnstructured(pod)
 	if err != nil {
 		return nil, err
