@@ -253,3 +253,12 @@ func wantAddonsAt(t *testing.T, cp *harness.Host, version string) {
 	t.Helper()
 	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "daemonset", "kube-proxy", "-o", "jsonpath={.spec..image}"), "kube-proxy:v"+version)
 }
+
+func mustUpgrade(t *testing.T, host *harness.Host, args ...string) string {
+	t.Helper()
+	result := host.Try(append([]string{"slipway", "upgrade"}, append(args, "--timings")...)...)
+	if t.Log(result); result.Status != 0 {
+		t.FailNow()
+	}
+	return result.Stdout
+}

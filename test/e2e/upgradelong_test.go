@@ -19,15 +19,6 @@ func loneClusterToUpgrade(t *testing.T, tool string) (*harness.Lab, *harness.Hos
 	return lab, cp, startSteadyWriter(t, lab, cp)
 }
 
-func mustUpgrade(t *testing.T, host *harness.Host, args ...string) string {
-	t.Helper()
-	result := host.Try(append([]string{"slipway", "upgrade"}, append(args, "--timings")...)...)
-	if t.Log(result); result.Status != 0 {
-		t.FailNow()
-	}
-	return result.Stdout
-}
-
 func TestUpgradeStartsEachComponentOnce(t *testing.T) {
 	_, cp, writer := loneClusterToUpgrade(t, "kubeadm")
 	wantContains(t, mustUpgrade(t, cp, "apply", upgradeTo, "--yes"), "kube-controller-manager v"+upgradeTo+" is healthy", "kube-scheduler v"+upgradeTo+" is healthy")

@@ -40,7 +40,7 @@ func PlanCertificate(v plan.View, spec *config.Spec, name string) ([]plan.Change
 	return newIssuer(v, spec, false).certificate(name)
 }
 
-// ReissueCertificate is planCertificate that also replaces a certificate which differs from the spec.
+// ReissueCertificate is PlanCertificate that also replaces a certificate which differs from the spec.
 func ReissueCertificate(v plan.View, spec *config.Spec, name string) ([]plan.Change, error) {
 	return newIssuer(v, spec, true).certificate(name)
 }

@@ -21,7 +21,7 @@ func PlanKubeconfig(v plan.View, spec *config.Spec, dir, file string) ([]plan.Ch
 	return newIssuer(v, spec, false).kubeconfig(dir, file)
 }
 
-// ReissueKubeconfig is planKubeconfig that also corrects a kubeconfig which differs from the spec.
+// ReissueKubeconfig is PlanKubeconfig that also corrects a kubeconfig which differs from the spec.
 func ReissueKubeconfig(v plan.View, spec *config.Spec, dir, file string) ([]plan.Change, error) {
 	return newIssuer(v, spec, true).kubeconfig(dir, file)
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // Attempt carries out steps, the rollout's among them, and on a failure puts back what they changed.
-// An interruption leaves the journal for the next run. So does success: end with session.run or Journal.Finish.
+// An interruption leaves the journal for the next run. So does success: end with Node.Complete or Journal.Finish.
 func (r *Rollout) Attempt(ctx context.Context, steps []plan.Step) error {
 	err := r.Node.Run(ctx, steps)
 	switch {

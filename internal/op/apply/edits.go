@@ -12,7 +12,7 @@ import (
 	"slipway/internal/render"
 )
 
-// findEdits is that of upgrade, for a node that may be behind the stored config, and for the kubelet's flags and a certificate's names too.
+// findEdits is edits.Find for a node that may be behind the stored config. It also covers the kubelet's flags and the certificates' names.
 func (c *change) findEdits(v plan.View) (finding.List, error) {
 	found, err := edits.Find(v, c.local.State, c.running, c.wanted)
 	earlier := c.earlierSpecs(v)

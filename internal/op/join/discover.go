@@ -22,8 +22,8 @@ type foundCluster struct {
 
 // cluster finds the cluster and reads its configuration, once.
 func (j *run) cluster(ctx context.Context, v plan.View) (foundCluster, error) {
-	j.finding.Lock()
-	defer j.finding.Unlock()
+	j.discovering.Lock()
+	defer j.discovering.Unlock()
 	if j.found == nil {
 		found, err := j.discover(ctx, v)
 		if err != nil {

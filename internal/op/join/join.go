@@ -58,8 +58,8 @@ type run struct {
 	// api has the node's own credentials, which exist only part of the way through.
 	api func() (*kube.Client, error)
 
-	finding sync.Mutex
-	found   *foundCluster
+	discovering sync.Mutex
+	found       *foundCluster
 }
 
 // Run adds this host to a cluster, or runs one phase of that. file.Join must be set.
