@@ -80,7 +80,7 @@ func TestConfig(t *testing.T) {
 		"misspelt flag":    {cluster: flagOf("apiServer", "event-tll", "1h"), want: []string{"error Config ... --event-tll ... c.yaml:3 ... did you mean event-ttl?"}},
 		"removed flag":     {cluster: flagOf("apiServer", "cloud-provider", "external"), want: []string{"error ... removed in 1.33 ... kubelet"}},
 		"not yet removed":  {cluster: "kubernetesVersion: v1.32.3\n" + flagOf("apiServer", "cloud-provider", "external")},
-		"no table":         {cluster: "kubernetesVersion: v1.36.0\n" + flagOf("apiServer", "nonesuch", "1")},
+		"no table":         {cluster: "kubernetesVersion: v1.38.0\n" + flagOf("apiServer", "nonesuch", "1")},
 		"later patch":      {cluster: "kubernetesVersion: v1.34.9\n" + flagOf("apiServer", "nonesuch", "1"), want: []string{"warning ... as of 1.34.3"}},
 		"another's flag":   {cluster: flagOf("scheduler", "max-pods", "1"), want: []string{"error ... belongs to kubelet ... kubeletExtraArgs"}},
 		"etcd flag":        {cluster: "etcd: {" + flagOf("local", "snapshot-cuont", "1") + "}", want: []string{"error ... etcd 3.6 ... snapshot-count"}},

@@ -127,11 +127,16 @@ func rowFor(v *version.Version) row {
 	return found
 }
 
-// EtcdTag is the default etcd image tag. kubeadm gives every target its own, except that
-// kubeadm 1.34 gives an earlier control plane the last one that it knew for that minor.
+// keepsEarlierEtcd reports that kubeadm gives an earlier control plane the last etcd that it knew for that minor.
+// Only 1.34 does. Other releases give every target their own.
+func (r Release) keepsEarlierEtcd() bool {
+	return r.kubeadm.Minor() == 34 && r.controlPlane.Minor() < 34
+}
+
+// EtcdTag is the default etcd image tag.
 func (r Release) EtcdTag() string {
 	switch {
-	case r.kubeadm.Minor() <= r.controlPlane.Minor() || r.kubeadm.Minor() != 34:
+	case !r.keepsEarlierEtcd():
 		return rowFor(r.kubeadm).etcd
 	case since(r.kubeadm, 34, 2):
 		return rowFor(r.controlPlane.WithPatch(math.MaxUint32)).etcd

@@ -102,7 +102,7 @@ func TestABundlesTagsServeItsOwnRelease(t *testing.T) {
 		assumed bool
 	}{
 		{ControlPlane: "1.37.99"}:                    {own, false},
-		{ControlPlane: "1.36.3", Kubeadm: "1.37.99"}: {Tags{"3.6.8-0", "v1.15.0", "3.11"}, false},
+		{ControlPlane: "1.36.3", Kubeadm: "1.37.99"}: {own, false},
 		{ControlPlane: "1.34.3"}:                     {Tags{"3.6.5-0", "v1.12.1", "3.10.1"}, false},
 		{ControlPlane: "1.34.99"}:                    {Tags{"3.6.5-0", "v1.12.1", "3.10.1"}, true},
 		{ControlPlane: "1.38.0"}:                     {Tags{"3.7.0-0", "v1.14.6", "3.10.2"}, true},

@@ -33,7 +33,7 @@ func (r Release) Tags(bundled BundledTags) (tags Tags, assumed bool) {
 	if !held {
 		return Tags{r.EtcdTag(), r.CoreDNSTag(), r.PauseTag()}, since(r.kubeadm, r.knownMinor(), newestPatch(r.knownMinor())+1)
 	}
-	if r.controlPlane.Minor() < r.kubeadm.Minor() { // the bundle's etcd is for a later control plane
+	if r.keepsEarlierEtcd() {
 		tags.Etcd = r.EtcdTag()
 	}
 	return tags, false

@@ -44,13 +44,16 @@ func (q *podQueue) add(step plan.Step) plan.Step {
 
 // waitTaken ends when each manifest has a pod folder, which the kubelet makes right after the pod's cgroup.
 func (q *podQueue) waitTaken(ctx context.Context, patience time.Duration) error {
-	q.gaveUp = q.gaveUp || wait.Every(podQueuePoll).Until(ctx, patience, func(context.Context) error {
-		if entries(q.podsDir) < entries(q.manifestsDir) {
+	err := wait.Every(podQueuePoll).Until(ctx, patience, func(context.Context) error {
+		if !q.gaveUp && entries(q.podsDir) < entries(q.manifestsDir) {
 			return errors.New("a manifest has no pod yet")
 		}
 		return nil
-	}) != nil
-	return ctx.Err()
+	})
+	if err != nil && ctx.Err() == nil {
+		q.gaveUp, err = true, nil
+	}
+	return err
 }
 
 func entries(dir string) int {
