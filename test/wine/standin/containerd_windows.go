@@ -39,6 +39,11 @@ func (runtime) Status(context.Context, *runtimeapi.StatusRequest) (*runtimeapi.S
 	}}}, nil
 }
 
+// RuntimeConfig answers as containerd 2 does where there are no cgroups.
+func (runtime) RuntimeConfig(context.Context, *runtimeapi.RuntimeConfigRequest) (*runtimeapi.RuntimeConfigResponse, error) {
+	return &runtimeapi.RuntimeConfigResponse{}, nil
+}
+
 func (runtime) ListContainers(context.Context, *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
 	return &runtimeapi.ListContainersResponse{}, nil
 }
