@@ -74,7 +74,7 @@ vet: build
 	go vet -tags $(TAGS) ./...
 
 unit: vet apt-packages
-	scripts/go-test --quiet ./cmd/... ./internal/... ./tools/...
+	CGO_ENABLED=1 scripts/go-test --quiet -race ./cmd/... ./internal/... ./tools/... ./test/stored
 
 lint: format linter
 	nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run
