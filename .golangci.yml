@@ -7,12 +7,77 @@ linters:
   default: standard
   enable:
     - copyloopvar
+    - depguard
     - errorlint
     - gocritic
     - misspell
     - nolintlint
     - unconvert
   settings:
+    # The layers of docs/architecture.md.
+    depguard:
+      rules:
+        everywhere:
+          deny: [{pkg: k8s.io/kubernetes, desc: it is never linked}]
+        many-hosts:
+          files: ["**/internal/{fleet,provision,sandbox}/**", "!$test"]
+          deny:
+            - {pkg: slipway/internal/cli, desc: imports point down}
+        operations:
+          files: ["**/internal/{op,install,doctor}/**", "!$test"]
+          deny:
+            - {pkg: slipway/internal/cli, desc: imports point down}
+            - {pkg: slipway/internal/fleet, desc: imports point down}
+            - {pkg: slipway/internal/provision, desc: imports point down}
+            - {pkg: slipway/internal/sandbox, desc: imports point down}
+            - {pkg: slipway/internal/op/, desc: imports point down}
+        node:
+          files: ["**/internal/{node}/**", "!$test"]
+          deny:
+            - {pkg: slipway/internal/cli, desc: imports point down}
+            - {pkg: slipway/internal/fleet, desc: imports point down}
+            - {pkg: slipway/internal/provision, desc: imports point down}
+            - {pkg: slipway/internal/sandbox, desc: imports point down}
+            - {pkg: slipway/internal/op/, desc: imports point down}
+            - {pkg: slipway/internal/install, desc: imports point down}
+            - {pkg: slipway/internal/doctor, desc: imports point down}
+        effects:
+          files: ["**/internal/{check,diagnose,backup,bundle,remote,host,cri,kube,etcd,discovery,lock,ui}/**", "!$test"]
+          deny:
+            - {pkg: slipway/internal/cli, desc: imports point down}
+            - {pkg: slipway/internal/fleet, desc: imports point down}
+            - {pkg: slipway/internal/provision, desc: imports point down}
+            - {pkg: slipway/internal/sandbox, desc: imports point down}
+            - {pkg: slipway/internal/op/, desc: imports point down}
+            - {pkg: slipway/internal/install, desc: imports point down}
+            - {pkg: slipway/internal/doctor, desc: imports point down}
+            - {pkg: slipway/internal/node, desc: imports point down}
+        pure-and-runner:
+          list-mode: lax
+          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,redact,shell,release,layout,finding,plan,atomicfile,wait}/**", "!$test"]
+          deny: [{pkg: slipway/internal, desc: imports point down}]
+          allow:
+            - slipway/internal/render
+            - slipway/internal/pki
+            - slipway/internal/config
+            - slipway/internal/patch
+            - slipway/internal/placement
+            - slipway/internal/handedit
+            - slipway/internal/jsonfield
+            - slipway/internal/redact
+            - slipway/internal/shell
+            - slipway/internal/release
+            - slipway/internal/layout
+            - slipway/internal/finding
+            - slipway/internal/plan
+            - slipway/internal/atomicfile
+            - slipway/internal/wait
+        pure:
+          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,redact,shell,release,layout,finding}/**", "!$test"]
+          deny:
+            - {pkg: slipway/internal/plan, desc: imports point down}
+            - {pkg: slipway/internal/atomicfile, desc: imports point down}
+            - {pkg: slipway/internal/wait, desc: imports point down}
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -28,7 +28,7 @@ func PlanForgetIdentity(v plan.View, spec *config.Spec, caPEM []byte, alsoRemove
 	if !v.Wrote(spec.Layout.KubeletFlags()) {
 		return nil
 	}
-	files := append(alsoRemove, RotatingCert(spec))
+	files := slices.Concat(alsoRemove, []string{RotatingCert(spec)})
 	if slices.ContainsFunc(files, func(file string) bool { return emptied(v, file) }) {
 		return planForget(files...)
 	}
