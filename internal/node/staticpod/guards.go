@@ -43,8 +43,11 @@ func (r *Rollout) planRefusals(_ context.Context, v plan.View) ([]plan.Change, e
 // losses goes by the manifests, so it makes no difference whether a flag came from extraArgs, a patch or a hand edit.
 func losses(v plan.View, l layout.Layout, next *corev1.Pod) finding.List {
 	old := node.Manifest(v, l, next.Name)
-	// A manifest that an unfinished run wrote is not what holds the data, but an API server may have written by it.
-	if old == nil || v.Wrote(l.Manifest(next.Name)) && next.Name != layout.APIServer {
+	// etcd's data is where it was before any unfinished run. An API server may have written by such a run's manifest.
+	if next.Name == layout.Etcd {
+		old, _ = render.ParseManifest(v.Original(l.Manifest(next.Name)))
+	}
+	if old == nil {
 		return nil
 	}
 	var refused finding.List
