@@ -32,6 +32,7 @@ func TestToolsTakeTurnsThroughEachMinor(t *testing.T) {
 			worker.Run(joinArgs(cp, tools[0], tools[0])...)
 			wantWorkingCluster(t, lab, cp, worker)
 			writer := startSteadyWriter(t, lab, cp)
+			subjectFrom := versions[0] // kubeadm's upgrade renews a certificate with the subject that it has
 			for i, version := range versions[1:] {
 				if tools[(i+1)%2] == "kubeadm" {
 					kubeadm := harness.Program(version, "kubeadm")
@@ -43,10 +44,11 @@ func TestToolsTakeTurnsThroughEachMinor(t *testing.T) {
 					mustUpgrade(t, cp, "apply", version, "--yes")
 					mustUpgrade(t, worker, "node")
 					wantKubeadmAgrees(t, cp, version)
+					subjectFrom = version
 				}
 				finishUpgrade(t, lab, version, cp, worker)
 				wantEtcdOf(t, cp, version)
-				wantKubeletClientOf(t, cp, version)
+				wantKubeletClientOf(t, cp, subjectFrom)
 			}
 			cp.WriteFile("/root/proxy/kubeproxydaemonset.yaml", "metadata: {labels: {patched: here}}")
 			cp.Run("slipway", "upgrade", "node", "phase", "addon", "kube-proxy", "--patches", "/root/proxy")
