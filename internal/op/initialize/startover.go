@@ -9,6 +9,7 @@ import (
 	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/cri"
+	"slipway/internal/etcd"
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
@@ -25,7 +26,7 @@ func etcdStartedEmpty(v plan.View, spec *config.Spec) (bool, error) {
 	return empty == "true", err
 }
 
-// planStartOver handles a corrected config that the data of the first attempt would contradict:
+// planStartOver sets aside the first attempt's data when etcd cannot start from it, or when it contradicts a corrected config:
 // etcd remembers its member's name and address, and the API server its Services' range.
 func planStartOver(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
 	if spec.ExternalEtcd() || !v.Wrote(spec.Layout.Manifest(layout.Etcd)) {
@@ -40,12 +41,18 @@ func planStartOver(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Ch
 		next, err := render.StaticPod(spec, component)
 		return old != nil && err == nil && slices.ContainsFunc(flags, func(flag string) bool { return render.FlagValue(old, flag) != render.FlagValue(next, flag) })
 	}
-	if !contradicts(layout.Etcd, "name", "initial-advertise-peer-urls") && !contradicts(layout.APIServer, "service-cluster-ip-range") {
+	var why string
+	switch {
+	case contradicts(layout.Etcd, "name", "initial-advertise-peer-urls") || contradicts(layout.APIServer, "service-cluster-ip-range"):
+		why = "made for another name, address or service range"
+	case etcd.LogIsEmpty(spec.Cluster.Etcd.Local.DataDir):
+		why = "cut off before its first entry"
+	default:
 		return nil, nil
 	}
 	aside := data + ".before-" + time.Now().UTC().Format("20060102T150405")
 	return []plan.Change{plan.Action{
-		Name:         "move the first attempt's etcd data, made for another name, address or service range, to " + aside,
+		Name:         "move the first attempt's etcd data, " + why + ", to " + aside,
 		Irreversible: true,
 		Do: func(ctx context.Context) error {
 			service, err := host.Kubelet()

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package etcd
+
+// LogIsEmpty is false where no member runs.
+func LogIsEmpty(string) bool { return false }
