@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -67,6 +68,17 @@ func finishUpgrade(t *testing.T, lab *harness.Lab, version string, hosts ...*har
 		host.Run("systemctl", "restart", "kubelet")
 		wantKubelet(t, cp, host, version)
 	}
+	// A kubelet of a new minor reports Ready, and may then replace the static pods.
+	readySince := time.Now()
+	harness.Eventually(t, 2*time.Minute, func() error {
+		if cp.TryKubectl("get", "--raw", "/readyz").Status != 0 {
+			readySince = time.Now()
+		}
+		if time.Since(readySince) < 6*time.Second {
+			return errors.New("the API server does not stay ready")
+		}
+		return nil
+	})
 	lab.CheckPodTraffic(cp, cp, hosts[len(hosts)-1])
 	wantControlPlaneAt(t, cp, version)
 	wantAddonsAt(t, cp, version)

@@ -114,7 +114,7 @@ func (u *run) planCertificates(_ context.Context, v plan.View, component string)
 	late := func(reader string) bool { return reader == layout.ControllerManager || reader == layout.Scheduler }
 	var changes []plan.Change
 	for _, renewable := range inventory.Renewables() {
-		if renewable.Reader != component && (late(renewable.Reader) || late(component)) || v.Wrote(renewable.Path) {
+		if renewable.Reader != component && (late(renewable.Reader) || late(component)) || v.Wrote(renewable.Path) || slices.Contains(u.notRenewed, renewable.Name) {
 			continue
 		}
 		old, err := read.Leaf(renewable)
@@ -130,6 +130,7 @@ func (u *run) planCertificates(_ context.Context, v plan.View, component string)
 		}
 		if ca.External() {
 			v.Notef("%s is not renewed: the key of its CA is not on this node", renewable.Name)
+			u.notRenewed = append(u.notRenewed, renewable.Name)
 			continue
 		}
 		if renewable.Name == "apiserver-kubelet-client" && next.Release.KubeletClientBinding() {

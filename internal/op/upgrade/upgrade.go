@@ -72,6 +72,8 @@ type run struct {
 	rollout *staticpod.Rollout
 	// midway is set when an earlier run left the control plane between two versions.
 	midway bool
+	// notRenewed names the certificates that the operator was told stay as they are.
+	notRenewed []string
 }
 
 // Run takes this node to a version, or runs one phase of that.
