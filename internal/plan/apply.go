@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"syscall"
 
 	"sigs.k8s.io/yaml"
@@ -21,6 +22,10 @@ import (
 const diffContext = 3
 
 func (r *Runner) applyFile(view View, file File) error {
+	stored, _ := r.fileLocks.LoadOrStore(file.Path, new(sync.Mutex))
+	lock := stored.(*sync.Mutex)
+	lock.Lock()
+	defer lock.Unlock()
 	old, err := view.file(file.Path)
 	if err != nil {
 		return err

@@ -30,6 +30,8 @@ type Runner struct {
 	prepare   sync.Once
 	reporting sync.Mutex
 	overlay   overlay
+	// fileLocks has a mutex for each path, since steps that run side by side may want the same file.
+	fileLocks sync.Map
 }
 
 // EventKind says what an Event tells.
