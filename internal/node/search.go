@@ -45,7 +45,7 @@ type Search struct {
 	// Patience is how long each server gets to come up. Zero means one try.
 	Patience  time.Duration
 	Fallbacks []Source
-	// Remedy is the advice for when no source has it.
+	// Remedy is the advice for when no source has it. Without one, each obstacle is reported with its own.
 	Remedy string
 }
 
@@ -99,6 +99,9 @@ func (l Local) FindConfig(ctx context.Context, v plan.View, search Search) (Foun
 			found.Stored = StoredOnDisk(l.Facts)
 			return found, nil
 		}
+	}
+	if search.Remedy == "" && found.Obstacles.Err() != nil {
+		return found, found.Obstacles
 	}
 	unreadable := finding.Errorf(StoredConfigCheck, "cannot read the cluster's stored config").Next("%s", search.Remedy)
 	for _, obstacle := range found.Obstacles {

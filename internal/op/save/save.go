@@ -72,9 +72,7 @@ func describe(ctx context.Context, options Options) (_ *backup.Manifest, _ *etcd
 	}
 	defer n.Close(&err)
 	v, local := n.View("backup"), n.Local
-	found, err := local.FindConfig(ctx, v, node.Search{
-		Everywhere: true, Fallbacks: []node.Source{node.FromEtcd}, Remedy: "check that etcd runs on the control planes; see `" + options.Program + " doctor`",
-	})
+	found, err := local.FindConfig(ctx, v, node.Search{Everywhere: true, Fallbacks: []node.Source{node.FromEtcd}})
 	if err != nil {
 		return nil, nil, err
 	}
