@@ -149,6 +149,7 @@ func TestKernelWithAnOldRuntime(t *testing.T) {
 	cp := lab.Host("cp1")
 	initCluster(cp, "slipway", "")
 	vm := lab.Host("w1", harness.VM(), harness.DebianRuntime())
+	vm.Run("sysctl", "net.ipv4.ip_forward=1")
 	setDriver := func(systemd bool) {
 		vm.Shell(fmt.Sprintf("sed -i 's/SystemdCgroup = .*/SystemdCgroup = %t/' /etc/containerd/config.toml; systemctl restart containerd", systemd))
 	}
