@@ -36,7 +36,7 @@ func TestGuardsOfALoneControlPlane(t *testing.T) {
 
 	stage("previews hide secrets", func(t *testing.T, cp, _ *harness.Host) {
 		wantHidden(t, cp.Try("slipway", "upgrade", "diff", upgradeTo, "--context-lines=99"))
-		wantHidden(t, cp.Try(proxy, "NO_PROXY=192.0.2.0/24", "slipway", "upgrade", "apply", upgradeTo, "--dry-run"))
+		wantHidden(t, cp.Try(proxy, "NO_PROXY=192.0.2.0/24", "slipway", "upgrade", "apply", upgradeTo, "--dry-run", "--ignore-preflight-errors=ControlPlaneNodesReady"))
 	})
 	stage("a rollback keeps a cordon", func(t *testing.T, cp, _ *harness.Host) {
 		const registration = "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nnodeRegistration: {taints: [{key: ours, effect: PreferNoSchedule}]}\n"
@@ -59,6 +59,18 @@ func TestGuardsOfALoneControlPlane(t *testing.T) {
 		}
 	})
 
+	stage("an etcd that comes back empty is rolled back", func(t *testing.T, cp, _ *harness.Host) {
+		// etcd reads its data folder from a config file in place of the flags, which no check of the manifest sees.
+		cp.Shell(`sed -n 's/^    - --\([a-z-]*-urls\|name\|initial-cluster\)=/\1: /p' ` + etcdManifest + ` >/etc/kubernetes/pki/etcd/config.yaml
+			echo 'data-dir: /var/lib/etcd/empty
+client-transport-security: {cert-file: /etc/kubernetes/pki/etcd/server.crt, key-file: /etc/kubernetes/pki/etcd/server.key}
+peer-transport-security: {cert-file: /etc/kubernetes/pki/etcd/peer.crt, key-file: /etc/kubernetes/pki/etcd/peer.key}' >>/etc/kubernetes/pki/etcd/config.yaml`)
+		cp.WriteFile("/root/empty.yaml", cp.ClusterConfig()+strings.Replace(secrets, "extraArgs: [", "extraArgs: [{name: config-file, value: /etc/kubernetes/pki/etcd/config.yaml}, ", 1))
+		wantRefusal(t, cp.Try("slipway", "apply", "-f", "/root/empty.yaml", "--yes"), "[EtcdData]", "[RolledBack]")
+		wantKubectl(t, cp, "configmap/precious", "get", "configmap", "precious", "-o", "name")
+	})
+
+	// The renewal keeps the name that the killed run added, so any later apply would stop at it.
 	stage("an unfinished apply holds an upgrade off, and outlives a renewal", func(t *testing.T, cp, _ *harness.Host) {
 		before := cp.ReadFile(apiServerManifest)
 		cp.WriteFile("/root/wrong.yaml", cp.ClusterConfig()+secrets+"apiServer: {certSANs: [more.example], extraArgs: [{name: etcd-servers, value: 'https://127.0.0.1:1'}]}\n")
@@ -94,16 +106,6 @@ func TestGuardsOfALoneControlPlane(t *testing.T) {
 		wantKubectl(t, cp, "", "-n", "kube-system", "get", "lease", "slipway-renew-certs", "--ignore-not-found")
 	})
 
-	stage("an etcd that comes back empty is rolled back", func(t *testing.T, cp, _ *harness.Host) {
-		// etcd reads its data folder from a config file in place of the flags, which no check of the manifest sees.
-		cp.Shell(`sed -n 's/^    - --\([a-z-]*-urls\|name\|initial-cluster\)=/\1: /p' ` + etcdManifest + ` >/etc/kubernetes/pki/etcd/config.yaml
-			echo 'data-dir: /var/lib/etcd/empty
-client-transport-security: {cert-file: /etc/kubernetes/pki/etcd/server.crt, key-file: /etc/kubernetes/pki/etcd/server.key}
-peer-transport-security: {cert-file: /etc/kubernetes/pki/etcd/peer.crt, key-file: /etc/kubernetes/pki/etcd/peer.key}' >>/etc/kubernetes/pki/etcd/config.yaml`)
-		cp.WriteFile("/root/empty.yaml", cp.ClusterConfig()+strings.Replace(secrets, "extraArgs: [", "extraArgs: [{name: config-file, value: /etc/kubernetes/pki/etcd/config.yaml}, ", 1))
-		wantRefusal(t, cp.Try("slipway", "apply", "-f", "/root/empty.yaml", "--yes"), "[EtcdData]", "[RolledBack]")
-		wantKubectl(t, cp, "configmap/precious", "get", "configmap", "precious", "-o", "name")
-	})
 	stage("an upgrade keeps moved data and encryption", func(t *testing.T, cp, _ *harness.Host) {
 		// With the kubelet stopped, the edits restart nothing.
 		cp.Shell(`systemctl stop kubelet
