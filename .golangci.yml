@@ -54,7 +54,7 @@ linters:
             - {pkg: slipway/internal/node, desc: imports point down}
         pure-and-runner:
           list-mode: lax
-          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,redact,shell,release,layout,finding,plan,atomicfile,wait}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,plan,atomicfile,wait}/**", "!$test"]
           deny: [{pkg: slipway/internal, desc: imports point down}]
           allow:
             - slipway/internal/render
@@ -64,6 +64,7 @@ linters:
             - slipway/internal/placement
             - slipway/internal/handedit
             - slipway/internal/jsonfield
+            - slipway/internal/readers
             - slipway/internal/redact
             - slipway/internal/shell
             - slipway/internal/release
@@ -73,7 +74,7 @@ linters:
             - slipway/internal/atomicfile
             - slipway/internal/wait
         pure:
-          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,redact,shell,release,layout,finding}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/plan, desc: imports point down}
             - {pkg: slipway/internal/atomicfile, desc: imports point down}

@@ -9,13 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
-
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
+	"slipway/internal/readers"
 	"slipway/internal/render"
 )
 
@@ -25,19 +24,9 @@ const (
 	largestFile = 8 << 20
 )
 
-func below(file string, dirs ...string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return strings.HasPrefix(file+"/", path.Clean(dir)+"/") })
-}
-
-// volatile reports a path that is of no use after a boot, or on another host.
-func volatile(file string) bool {
-	return below(file, "/proc", "/sys", "/dev", "/run", "/var/run", "/var/log",
-		"/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/localtime", "/etc/machine-id", "/etc/passwd", "/etc/group")
-}
-
 // Shared reports a path at which the host's packages keep files too, so that a restore only fills a gap there.
 func Shared(file string) bool {
-	return below(file, "/usr", "/etc/ssl/certs", "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/ca-certificates")
+	return readers.Below(file, "/usr", "/etc/ssl/certs", "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/ca-certificates")
 }
 
 // collector gathers files from the host whose root folder is root.
@@ -48,21 +37,25 @@ type collector struct {
 }
 
 // Collect reads a control plane's keys, kubeconfigs, static pods and kubelet settings, and the files that those refer to.
-// root is "/" but in tests. The findings may be warnings only.
-func Collect(root string, l layout.Layout, certificatesDir string) (Files, finding.List) {
+// root is "/" but in tests, and more are further files to take. The findings may be warnings only.
+func Collect(root string, l layout.Layout, certificatesDir string, more ...string) (Files, finding.List) {
 	c := &collector{root: root, files: Files{}}
+	open := readers.Open(c.open)
 	c.addTree(certificatesDir)
 	for _, k := range pki.Kubeconfigs() {
-		c.follow(l.Kubeconfig(k.File), onHost)
+		open.File(l.Kubeconfig(k.File))
 	}
 	c.add(l.KubeletInstanceConfig())
-	c.follow(l.KubeletConfig(), onHost)
+	open.File(l.KubeletConfig())
 	c.add(l.KubeletFlags())
-	c.followFlags(render.ParseKubeletFlags(c.files[l.KubeletFlags()].Content), onHost)
+	open.Flags(render.ParseKubeletFlags(c.files[l.KubeletFlags()].Content))
 
 	entries, _ := os.ReadDir(filepath.Join(root, l.ManifestsDir())) // the caller misses the API server's manifest
 	for _, entry := range entries {
 		c.addPod(l, l.ManifestsDir()+"/"+entry.Name())
+	}
+	for _, file := range more {
+		c.open(file)
 	}
 	return c.files, c.findings
 }
@@ -82,92 +75,25 @@ func (c *collector) addPod(l layout.Layout, manifest string) {
 			Next("move it out of %s; the kubelet loads every file there whose name does not start with a dot", l.ManifestsDir()))
 		return
 	}
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		mounted := func(inside string) string { return render.HostPath(pod, container, inside) }
-		flags := render.Flags(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{container}}})
-		c.followFlags(flags, mounted)
-		for _, mount := range container.VolumeMounts {
-			if !slices.ContainsFunc(flags, func(flag config.Arg) bool { return writesTo(flag) && flag.Value == mount.MountPath }) {
-				c.follow(mount.MountPath, mounted)
-			}
-		}
-		for _, variable := range container.Env {
-			c.follow(variable.Value, mounted)
-		}
+	readers.Open(c.open).Pod(pod)
+	if file := render.FlagValue(pod, "encryption-provider-config"); file != "" {
+		c.warnOfKMS(render.HostPath(pod, render.MainContainer(pod), file))
 	}
 }
 
-func writesTo(flag config.Arg) bool {
-	return slices.Contains([]string{"audit-log-path", "log-file", "log-outputs"}, flag.Name)
-}
-
-// resolver gives the host's path for one that a program sees, or "".
-type resolver func(inside string) string
-
-func onHost(inside string) string { return inside }
-
-func (c *collector) followFlags(flags []config.Arg, resolve resolver) {
-	for _, flag := range flags {
-		if writesTo(flag) {
-			continue
-		}
-		// A list, or tls-sni-cert-key's CERT,KEY:NAMES.
-		for word := range strings.FieldsFuncSeq(flag.Value, func(r rune) bool { return r == ',' || r == ':' }) {
-			c.follow(word, resolve)
-		}
-		c.follow(flag.Value, resolve)
-		if flag.Name == "encryption-provider-config" {
-			c.warnOfKMS(resolve(path.Clean(flag.Value)))
-		}
+func (c *collector) open(file string) []byte {
+	if readers.Volatile(file) || !c.add(file) {
+		return nil
 	}
-}
-
-// follow adds a file and, if it is YAML or JSON, those that it names: an admission config leads to a kubeconfig, and that to a key.
-func (c *collector) follow(inside string, resolve resolver) {
-	if !path.IsAbs(inside) {
-		return
-	}
-	file := resolve(path.Clean(inside))
-	if file == "" || volatile(file) || !c.add(file) {
-		return
-	}
-	walkYAML(c.files[file].Content, func(_, text string) {
-		if !path.IsAbs(text) {
-			text = path.Join(path.Dir(inside), text)
-		}
-		c.follow(text, resolve)
-	})
+	return c.files[file].Content
 }
 
 func (c *collector) warnOfKMS(file string) {
 	usesKMS := false
-	walkYAML(c.files[file].Content, func(key, _ string) { usesKMS = usesKMS || key == "endpoint" })
+	readers.WalkYAML(c.files[file].Content, func(key, _ string) { usesKMS = usesKMS || key == "endpoint" })
 	if usesKMS {
 		c.findings = append(c.findings, finding.Warnf(incompleteFinding, "%s uses a KMS plugin, whose keys no backup holds", file).
 			Next("see that the plugin and its keys will be there for a restore; without them Secrets cannot be read"))
-	}
-}
-
-// walkYAML visits each text in a mapping, with the nearest key above it. Other content has none.
-func walkYAML(content []byte, visit func(key, text string)) {
-	var walk func(key string, value any)
-	walk = func(key string, value any) {
-		switch value := value.(type) {
-		case string:
-			visit(key, value)
-		case []any:
-			for _, item := range value {
-				walk(key, item)
-			}
-		case map[string]any:
-			for key, item := range value {
-				walk(key, item)
-			}
-		}
-	}
-	var document map[string]any
-	if yaml.Unmarshal(content, &document) == nil {
-		walk("", document)
 	}
 }
 
@@ -214,7 +140,7 @@ func (c *collector) add(name string) bool {
 		return false
 	}
 	file := File{Mode: info.Mode().Perm(), FolderMode: folder.Mode().Perm(), Content: content}
-	file.UID, file.GID = ownerOf(info)
+	file.UID, file.GID = host.OwnerOf(info)
 	c.files[name] = file
 	return true
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"slipway/internal/atomicfile"
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/release"
 )
@@ -43,17 +44,21 @@ type Options struct {
 	// Arch is a Go architecture name. The default is this machine's.
 	Arch string
 	// Runtime names other releases than PinnedRuntime's.
-	Runtime  RuntimeVersions
-	CacheDir string
+	Runtime RuntimeVersions
+	// PodNetwork is the one whose image is included. The default is flannel, but none with an ImageMirror.
+	PodNetwork config.PodNetwork
+	CacheDir   string
 	// ReleaseMirror is a URL that stands in for https://dl.k8s.io.
 	ReleaseMirror string
 	// RuntimeMirror is a URL that stands in for https://github.com. The default is ReleaseMirror, where that is set.
 	RuntimeMirror string
-	// ImageMirror is a HOST[/PATH] that stands in for registry.k8s.io and docker.io. The images keep their usual names.
+	// ImageMirror is a HOST[/PATH] that stands in for registry.k8s.io, docker.io and ghcr.io. The images keep their usual names.
 	ImageMirror string
 	// Progress gets a line at a time, and none when the bundle is already in the cache.
 	Progress func(string)
 }
+
+func (o Options) withFlannel() bool { return o.PodNetwork != config.NoPodNetwork }
 
 // Bundle is a folder in the cache. Its files are shared with other bundles: never write to them.
 type Bundle struct {
@@ -121,6 +126,9 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	if mirrored && options.Source != Upstream {
 		return nil, finding.Errorf("", "mirrors apply only to the %s source, not to %s", Upstream, options.Source).
 			Next("drop the mirror options, or use --source %s", Upstream)
+	}
+	if !slices.Contains([]config.PodNetwork{"", config.NoPodNetwork, config.Flannel}, options.PodNetwork) {
+		return nil, finding.Errorf("", "there is no pod network %q", options.PodNetwork).Next("use %s or %s", config.Flannel, config.NoPodNetwork)
 	}
 	if err := options.Runtime.check(options.Source); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 )
@@ -62,6 +63,11 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 		}
 		parts = append(parts, s.part(c))
 	}
+	if options.withFlannel() {
+		parts = append(parts, standIn{component: flannel, names: []string{config.DefaultFlannelImage}, program: flannel, alias: "opt/bin/flanneld", from: goBuild{
+			name: flannel, module: "github.com/flannel-io/flannel", version: config.FlannelVersion,
+		}.entry()}.part(c))
+	}
 	return append(parts,
 		standIn{component: "busybox", names: []string{BusyboxImage}, program: pause, from: sleeper}.part(c),
 		standIn{component: haproxy, names: []string{HAProxyImage}, program: haproxy}.part(c),
@@ -83,6 +89,8 @@ type standIn struct {
 	component string
 	names     []string
 	program   string
+	// alias, if set, is where the released image has the program.
+	alias string
 	// from holds the program. Without it, the program is Debian's.
 	from entry
 }
@@ -118,16 +126,19 @@ func (s standIn) build(ctx context.Context, c *cache, debian debianRoot) (v1.Ima
 	} else {
 		err = debian.add(own, programDir+s.program, c.path(s.from, s.program))
 	}
-	if err == nil && s.program == kubeProxy {
+	if s.alias != "" {
+		own[s.alias] = treeNode{linkTo: "/" + programDir + s.program}
+	}
+	if err == nil && (s.program == kubeProxy || s.program == flannel) {
 		err = debian.addPacketFilters(own)
 	}
 	if err != nil {
 		return nil, err
 	}
-	config := v1.Config{Entrypoint: []string{s.program}}
+	start := v1.Config{Entrypoint: []string{s.program}}
 	if s.program != s.component {
 		// The program only keeps the container alive, so a pod's args replace it.
-		config = v1.Config{Cmd: []string{s.program}}
+		start = v1.Config{Cmd: []string{s.program}}
 	}
-	return buildImage(runtime.GOARCH, config, shell, own)
+	return buildImage(runtime.GOARCH, start, shell, own)
 }

@@ -43,7 +43,12 @@ func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 		parts = append(parts, binaryPart(binary, releases.program(binary, options.Version, options.Arch)))
 	}
 	mirror := cmp.Or(options.ImageMirror, os.Getenv(imageMirrorVariable))
-	for _, image := range append(slices.Clone(images), wantedImage{component: haproxy, name: config.DefaultBalancerImage}) {
+	images = append(slices.Clone(images), wantedImage{component: haproxy, name: config.DefaultBalancerImage})
+	// A mirror may well lack it, so there it must be asked for.
+	if options.withFlannel() && (mirror == "" || options.PodNetwork != "") {
+		images = append(images, wantedImage{component: flannel, name: config.DefaultFlannelImage})
+	}
+	for _, image := range images {
 		from, err := mirrored(image.name, mirror)
 		if err != nil {
 			return nil, err

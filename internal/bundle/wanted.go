@@ -14,6 +14,7 @@ const (
 	coreDNS   = config.CoreDNSImage
 	pause     = config.PauseImage
 	haproxy   = "haproxy"
+	flannel   = string(config.Flannel)
 )
 
 // wantedImage is an image that a cluster runs.

@@ -69,6 +69,7 @@ Sources:
 	flags.StringVar(&options.Runtime.Runc, "runc-version", "", "Exact runc version (default "+pinned.Runc+")")
 	flags.StringVar(&options.Runtime.CNI, "cni-plugins-version", "", "Exact version of the CNI plugins (default "+pinned.CNI+")")
 	flags.StringVar(&options.Source, "source", "", "upstream, packages or FILE.tar (default: packages when micromamba is on PATH and no mirror flag is given, else upstream)")
+	flags.StringVar((*string)(&options.PodNetwork), "pod-network", "", "The pod network whose image is included: flannel or none (default flannel, but none with an image mirror)")
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
 	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
 	flags.StringVar(&options.ReleaseMirror, "release-mirror", "", "URL to use in place of https://dl.k8s.io (default $SLIPWAY_RELEASE_MIRROR)")

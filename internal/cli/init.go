@@ -79,6 +79,7 @@ type initFlags struct {
 	settings *pflag.FlagSet
 	cluster  config.ClusterConfiguration
 	gates    string
+	network  string
 	token    string
 	tokenTTL time.Duration
 
@@ -96,6 +97,7 @@ func (f *initFlags) declare() *pflag.FlagSet {
 	f.settings.StringVar(&f.gates, "feature-gates", "", "kubeadm's own feature gates, as NAME=true,NAME=false")
 	f.settings.StringVar(&f.cluster.ImageRepository, "image-repository", config.DefaultImageRepository, "The registry of the control plane's images")
 	f.settings.StringVar(&f.cluster.KubernetesVersion, "kubernetes-version", "", "A version, or a label such as stable-1 to look up; by default the installed kubelet's")
+	f.settings.StringVar(&f.network, "pod-network", "", "Install a pod network, and wait until DNS answers: flannel, or by default none")
 	f.settings.StringVar(&f.cluster.Networking.PodSubnet, "pod-network-cidr", "", "The range from which each node gets its pods' addresses")
 	f.settings.StringVar(&f.cluster.Networking.ServiceSubnet, "service-cidr", config.DefaultServiceSubnet, "The range of Services' addresses")
 	f.settings.StringVar(&f.cluster.Networking.DNSDomain, "service-dns-domain", config.DefaultDNSDomain, "The domain of Services' names")
@@ -184,7 +186,9 @@ func (a *app) initFile(f *initFlags) (file *config.File, read finding.List, err 
 		if f.cluster.FeatureGates, err = parseGates(f.gates); err != nil {
 			return nil, nil, err
 		}
-		file.Cluster = &f.cluster
+		if file.Cluster = &f.cluster; f.network != "" {
+			file.Settings = &config.Settings{PodNetwork: config.PodNetwork(f.network)}
+		}
 		file.Init = &config.InitConfiguration{
 			LocalAPIEndpoint: f.controlPlane.endpoint,
 			CertificateKey:   f.controlPlane.certificateKey,

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"slipway/internal/bundle"
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/sandbox"
 	"slipway/internal/shell"
@@ -48,6 +49,7 @@ func (a *app) sandboxUp() *cobra.Command {
 	flags.StringVar(&shape.Bundle.Version, "kubernetes-version", "", "Version of Kubernetes (default "+bundle.DefaultVersion+")")
 	flags.StringVar(&shape.Bundle.Source, "source", "",
 		"Where binaries and images come from: packages, upstream or an exported FILE.tar (default packages when micromamba is on PATH)")
+	flags.StringVar((*string)(&shape.Bundle.PodNetwork), "pod-network", string(config.NoPodNetwork), "flannel, or none for the sandbox's own bridges and routes")
 	flags.BoolVar(&shape.Bare, "bare", false, "Boot the hosts, and leave init and join to you")
 	flags.BoolVar(&shape.Internet, "internet", false, "Let hosts and pods reach what this machine reaches (needs slirp4netns)")
 	return a.onSandbox(cmd, func(ctx context.Context, box *sandbox.Sandbox, _ []string) error {

@@ -21,6 +21,15 @@ func (s *Spec) BalancerImage() string {
 	return cmp.Or(s.Settings.LoadBalancerImage, DefaultBalancerImage)
 }
 
+// MirroredBalancerImage is what a cluster with an imageRepository of its own stores when it first gets balancers, and else "".
+// It is not BalancerImage's default, since clusters that stored nothing run the image from Docker Hub.
+func (s *Spec) MirroredBalancerImage() string {
+	if image := s.Cluster.Mirrored(DefaultBalancerImage); s.Balanced() && image != DefaultBalancerImage {
+		return image
+	}
+	return ""
+}
+
 // OutsideURL is the address for those who are not nodes of the cluster, or not yet.
 func (s *Spec) OutsideURL() string {
 	if s.Balanced() && s.ControlPlane {

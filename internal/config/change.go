@@ -83,6 +83,9 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 		s.Settings.KubeadmVersion = cmp.Or(s.Settings.KubeadmVersion, running.Settings.KubeadmVersion)
 		s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, running.Settings.LoadBalancerImage)
 	}
+	if s.defaultPodSubnet(); !running.Balanced() {
+		s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, s.MirroredBalancerImage())
+	}
 	if f.Kubelet != nil {
 		s.Kubelet, s.KubeletProvided = f.Kubelet, true
 	}

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
 
 	"slipway/internal/finding"
 )
@@ -102,6 +103,10 @@ func (d *decoder) value(node *yaml.Node, schema reflect.Type, path string) any {
 		return nil
 	case schema == reflect.TypeFor[[]Arg]():
 		return d.args(node, path)
+	case schema == reflect.TypeFor[KubeletFields]():
+		return d.value(node, reflect.TypeFor[kubelet.KubeletConfiguration](), path)
+	case schema == reflect.TypeFor[Verbatim]() && node.Kind == yaml.ScalarNode:
+		return node.Value
 	case parsesItself(schema):
 		return d.parsed(node, schema, path)
 	case kind == reflect.Struct && node.Kind == yaml.MappingNode:

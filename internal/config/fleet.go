@@ -2,7 +2,11 @@ package config
 
 import (
 	"cmp"
+	"io/fs"
+	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +27,12 @@ type Fleet struct {
 	LoadBalancer LoadBalancer `json:"loadBalancer,omitzero"`
 	// Manifests are files and folders of objects to keep in the cluster.
 	Manifests []string `json:"manifests,omitempty"`
+	// Prune deletes the objects that have left Manifests.
+	Prune bool `json:"prune,omitempty"`
+	// Files are put on the hosts.
+	Files []FleetFile `json:"files,omitempty"`
+	// Pools are settings for groups of hosts, by name.
+	Pools map[string]Pool `json:"pools,omitempty"`
 	// Kubeconfig is where the admin kubeconfig goes. The default is the file's own path, ending in .kubeconfig.
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 	// Rollout bounds how a change goes through the running nodes.
@@ -30,6 +40,49 @@ type Fleet struct {
 	// Hosts are the machines. One that is not listed is left alone.
 	Hosts []FleetHost `json:"hosts"`
 }
+
+// FleetFile is a file or a folder of the operator's, and its place on the hosts.
+type FleetFile struct {
+	Source string `json:"source"`
+	Path   string `json:"path"`
+	// Role and Pool narrow the hosts that get it.
+	Role Role   `json:"role,omitempty"`
+	Pool string `json:"pool,omitempty"`
+	// Mode is in octal. Without it a file keeps the mode that it has, and a new one gets 0600.
+	Mode Verbatim `json:"mode,omitempty"`
+	// Owner is USER or USER:GROUP, by name or number.
+	Owner Verbatim `json:"owner,omitempty"`
+}
+
+// Verbatim is a value as it was typed, so that 0644 and 644 are not read as two different numbers.
+type Verbatim string
+
+// Permissions reads Mode. They are zero without one.
+func (f FleetFile) Permissions() (fs.FileMode, error) {
+	if f.Mode == "" {
+		return 0, nil
+	}
+	mode, err := strconv.ParseUint(strings.TrimPrefix(string(f.Mode), "0o"), 8, 9)
+	return fs.FileMode(mode), err
+}
+
+// For reports whether a host gets the file.
+func (f FleetFile) For(h FleetHost) bool {
+	return cmp.Or(f.Role, h.Role) == h.Role && cmp.Or(f.Pool, h.Pool) == h.Pool
+}
+
+// Pool is what its hosts share. A host's own setting wins.
+type Pool struct {
+	Labels           map[string]string `json:"labels,omitempty"`
+	Taints           []corev1.Taint    `json:"taints,omitzero"`
+	Kubelet          KubeletFields     `json:"kubelet,omitempty"`
+	KubeletExtraArgs []Arg             `json:"kubeletExtraArgs,omitzero"`
+	SSH              SSH               `json:"ssh,omitzero"`
+	Bundle           string            `json:"bundle,omitempty"`
+}
+
+// KubeletFields are fields of a KubeletConfiguration, which go over the cluster's.
+type KubeletFields map[string]any
 
 // SSH says how to log in. What it leaves out comes from ~/.ssh/config.
 type SSH struct {
@@ -86,6 +139,8 @@ type FleetHost struct {
 	Role Role `json:"role"`
 	// State is present, the default, or absent to take the host out of the cluster.
 	State HostState `json:"state,omitempty"`
+	// Pool names one of the fleet's.
+	Pool string `json:"pool,omitempty"`
 	// Name is the Node's. The default is the host name.
 	Name string `json:"name,omitempty"`
 	// NodeIP is where the other nodes reach this one. The default is Address if the host has it, else that of the default route.
@@ -110,23 +165,39 @@ func (f *File) defaultedFleet() Fleet {
 	c.Rollout.DrainTimeout = orDuration(c.Rollout.DrainTimeout, 5*time.Minute)
 	for i := range c.Hosts {
 		h := &c.Hosts[i]
-		h.State, h.Bundle = cmp.Or(h.State, Present), cmp.Or(h.Bundle, c.Bundle)
-		h.SSH = SSH{
-			User: cmp.Or(h.SSH.User, c.SSH.User), Port: cmp.Or(h.SSH.Port, c.SSH.Port), KeyPath: cmp.Or(h.SSH.KeyPath, c.SSH.KeyPath),
-			ProxyJump: cmp.Or(h.SSH.ProxyJump, c.SSH.ProxyJump), KnownHostsPath: cmp.Or(h.SSH.KnownHostsPath, c.SSH.KnownHostsPath),
+		pool, shared := c.Pools[h.Pool], f.RoleDocument(h.Role).Registration
+		h.State, h.Bundle, h.SSH = cmp.Or(h.State, Present), cmp.Or(h.Bundle, pool.Bundle, c.Bundle), h.SSH.over(pool.SSH).over(c.SSH)
+		for _, taints := range [][]corev1.Taint{pool.Taints, shared.Taints} {
+			if h.Taints == nil {
+				h.Taints = taints
+			}
 		}
-		shared := f.RoleDocument(h.Role).Registration
-		if h.Taints == nil {
-			h.Taints = shared.Taints
+		if pool.Labels != nil {
+			own := h.Labels
+			h.Labels = maps.Clone(pool.Labels)
+			maps.Copy(h.Labels, own)
 		}
-		if shared.KubeletExtraArgs != nil {
-			h.KubeletExtraArgs = append(slices.DeleteFunc(shared.KubeletExtraArgs, func(arg Arg) bool {
-				_, overridden := ArgValue(h.KubeletExtraArgs, arg.Name)
-				return overridden
-			}), h.KubeletExtraArgs...)
-		}
+		h.KubeletExtraArgs = argsOver(argsOver(h.KubeletExtraArgs, pool.KubeletExtraArgs), shared.KubeletExtraArgs)
 	}
 	return c
+}
+
+func (s SSH) over(base SSH) SSH {
+	return SSH{
+		User: cmp.Or(s.User, base.User), Port: cmp.Or(s.Port, base.Port), KeyPath: cmp.Or(s.KeyPath, base.KeyPath),
+		ProxyJump: cmp.Or(s.ProxyJump, base.ProxyJump), KnownHostsPath: cmp.Or(s.KnownHostsPath, base.KnownHostsPath),
+	}
+}
+
+// argsOver is nil only if both are.
+func argsOver(own, base []Arg) []Arg {
+	if base == nil {
+		return own
+	}
+	return append(slices.DeleteFunc(slices.Clone(base), func(arg Arg) bool {
+		_, overridden := ArgValue(own, arg.Name)
+		return overridden
+	}), own...)
 }
 
 // RoleDocument is what a fleet's file says of every host of a role: its InitConfiguration

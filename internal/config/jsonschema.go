@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
 )
 
 // jsonSchema is the part of JSON Schema, draft 7, that the config's types need.
@@ -107,7 +108,9 @@ func (w schemaWriter) value(schema reflect.Type) *jsonSchema {
 		duration := nullable("string")
 		duration.Pattern = `^[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$`
 		return duration
-	case parsesItself(schema):
+	case schema == reflect.TypeFor[KubeletFields]():
+		return w.value(reflect.TypeFor[kubelet.KubeletConfiguration]())
+	case parsesItself(schema), schema == reflect.TypeFor[Verbatim]():
 		return nullable("string", "number")
 	case kind == reflect.Struct:
 		return w.reference(schema)

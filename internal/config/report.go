@@ -12,6 +12,8 @@ type report struct {
 	file *File
 	kind string
 	list *finding.List
+	// below is the path of a document that lies inside another, with its dot.
+	below string
 }
 
 func newReport(file *File, kind string) report {
@@ -32,7 +34,7 @@ func (r report) fail(path, problem, remedy string) { r.add(finding.Error, path, 
 func (r report) warn(path, problem, remedy string) { r.add(finding.Warning, path, problem, remedy) }
 
 func (r report) add(severity finding.Severity, path, problem, remedy string) {
-	if r.file.unreadable(r.kind, path) || len(*r.list) >= maxFindings {
+	if path = r.below + path; r.file.unreadable(r.kind, path) || len(*r.list) >= maxFindings {
 		return
 	}
 	subject := path

@@ -25,6 +25,8 @@ func (f *File) InitSpec(facts Facts) (*Spec, finding.List) {
 		Timeouts: *init.Timeouts, PatchesDir: init.Patches.Dir(), SkipPhases: init.SkipPhases,
 		KubeletProvided: f.Kubelet != nil, KubeProxyProvided: f.KubeProxy != nil, Settings: settingsOf(f.Settings),
 	}
+	s.defaultPodSubnet()
+	s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, s.MirroredBalancerImage())
 	versioned := s.resolve(r, f.Kubelet, f.KubeProxy)
 
 	r.node(copyOf(f.Init).NodeRegistration, s.Node)
@@ -92,6 +94,9 @@ func (f *File) JoinSpec(facts Facts, stored Stored) (*Spec, finding.List) {
 	if own := f.Settings; own != nil {
 		s.Settings.KubeadmVersion = cmp.Or(own.KubeadmVersion, s.Settings.KubeadmVersion)
 		s.Settings.LoadBalancerImage = cmp.Or(own.LoadBalancerImage, s.Settings.LoadBalancerImage)
+		if own.Registries != nil {
+			s.Settings.Registries = own.Registries
+		}
 		if own.ClusterKubeletArgs != nil {
 			s.Settings.ClusterKubeletArgs = slices.Clone(own.ClusterKubeletArgs)
 		}

@@ -199,6 +199,9 @@ func (s *Spec) Images() []string {
 	if s.Balanced() {
 		images = append(images, s.BalancerImage())
 	}
+	if s.RunsFlannel() {
+		images = append(images, s.FlannelImage())
+	}
 	return images
 }
 

@@ -227,4 +227,8 @@ type Settings struct {
 	ClusterKubeletArgs []Arg `json:"clusterKubeletArgs,omitempty"`
 	// LoadBalancerImage is for a cluster whose controlPlaneEndpoint is BalancerEndpoint.
 	LoadBalancerImage string `json:"loadBalancerImage,omitempty"`
+	// PodNetwork is none, the default, or flannel.
+	PodNetwork PodNetwork `json:"podNetwork,omitempty"`
+	// Registries says how containerd reaches each registry, by its host name. _default stands for all others.
+	Registries map[string]Registry `json:"registries,omitempty"`
 }

@@ -19,6 +19,13 @@ func (r report) kubelet(s *Spec, doc Document) {
 		r.fail("rotateCertificates", "is false, so a joining kubelet would wait for its certificate before it starts the load balancer that it needs for that",
 			"remove it, or give the cluster a controlPlaneEndpoint of your own")
 	}
+	r.kubeletValues(doc)
+	r.kubeletPairs(doc)
+	r.kubeletAgainstCluster(s, doc)
+}
+
+// kubeletValues checks each value by itself.
+func (r report) kubeletValues(doc Document) {
 	r.choice(doc, "cgroupDriver", "systemd", "cgroupfs")
 	r.choice(doc, "authorization.mode", "Webhook", "AlwaysAllow")
 	r.choice(doc, "hairpinMode", "promiscuous-bridge", "hairpin-veth", "none")
@@ -43,8 +50,6 @@ func (r report) kubelet(s *Spec, doc Document) {
 		r.quantity("containerLogMaxSize", size)
 	}
 	r.kubeletResources(doc)
-	r.kubeletPairs(doc)
-	r.kubeletAgainstCluster(s, doc)
 }
 
 func (r report) choice(doc Document, path string, allowed ...string) {

@@ -3,11 +3,15 @@ package config
 import (
 	"fmt"
 	"maps"
+	"path"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway/internal/finding"
@@ -30,8 +34,16 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 			r.fail(item("manifests", i), is(path, "which is not a file or folder"), "download it, and give its path")
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(given.Pools)) {
+		r.pool(item("pools", clipped(name)), given.Pools[name])
+	}
+	for i, file := range given.Files {
+		r.fleetFile(item("files", i), file)
+		r.poolName(item("files", i), file.Pool, given.Pools)
+	}
 	for i, host := range given.Hosts {
 		r.fleetHost(item("hosts", i), host)
+		r.poolName(item("hosts", i), host.Pool, given.Pools)
 	}
 	fleet := f.defaultedFleet()
 	r.hostList(fleet.Hosts)
@@ -63,17 +75,64 @@ func (r report) fleetHost(path string, host FleetHost) {
 	if host.NodeIP != "" && !isIP(host.NodeIP) {
 		r.fail(path+".nodeIP", is(host.NodeIP, "which is not an IP address"), "write one of the host's addresses, without a mask")
 	}
-	for _, key := range slices.Sorted(maps.Keys(host.Labels)) {
-		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(host.Labels[key])); len(problems) > 0 {
-			r.fail(item(path+".labels", clipped(key)), "is not a label that a Node can have", "write a key such as example.com/rack, and a value of up to 63 letters, digits, dashes, underscores and dots")
-		}
-	}
-	for i, taint := range host.Taints {
-		r.taint(item(path+".taints", i), taint)
-	}
+	r.marks(path, host.Labels, host.Taints)
 	r.args(path+".kubeletExtraArgs", host.KubeletExtraArgs)
 	r.nodeIP(item(path+".kubeletExtraArgs", "node-ip"), host.KubeletExtraArgs)
 	r.ssh(path+".ssh", host.SSH)
+}
+
+func (r report) marks(path string, labels map[string]string, taints []corev1.Taint) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(labels[key])); len(problems) > 0 {
+			r.fail(item(path+".labels", clipped(key)), "is not a label that a Node can have", "write a key such as example.com/rack, and a value of up to 63 letters, digits, dashes, underscores and dots")
+		}
+	}
+	for i, taint := range taints {
+		r.taint(item(path+".taints", i), taint)
+	}
+}
+
+func (r report) pool(path string, pool Pool) {
+	r.marks(path, pool.Labels, pool.Taints)
+	r.ssh(path+".ssh", pool.SSH)
+	r.args(path+".kubeletExtraArgs", pool.KubeletExtraArgs)
+	for _, arg := range pool.KubeletExtraArgs {
+		if NodeSpecificFlag(arg.Name) {
+			r.fail(item(path+".kubeletExtraArgs", arg.Name), "differs from node to node", "move it to that host's kubeletExtraArgs")
+		}
+	}
+	text, _ := Marshal(pool.Kubelet) // it was decoded from YAML
+	r.below = path + ".kubelet."
+	r.kubeletValues(ParseDocument(text))
+}
+
+func (r report) poolName(path, name string, pools map[string]Pool) {
+	if _, defined := pools[name]; name == "" || defined {
+		return
+	}
+	remedy := "add it under pools"
+	if near := finding.Closest(name, slices.Sorted(maps.Keys(pools))); near != "" {
+		remedy = fmt.Sprintf("did you mean %q?", near)
+	}
+	r.fail(path+".pool", is(name, "and the fleet has no such pool"), remedy)
+}
+
+var ownerName = regexp.MustCompile(`^\w[\w.-]*(:\w[\w.-]*)?$`)
+
+func (r report) fleetFile(at string, file FleetFile) {
+	if file.Source == "" || strings.Contains(file.Source, "://") {
+		r.fail(at+".source", is(file.Source, "which is not a file or folder"), "give its path on this machine, relative to this file")
+	}
+	if !path.IsAbs(file.Path) || path.Clean(file.Path) == "/" || strings.ContainsFunc(file.Path, unicode.IsControl) {
+		r.fail(at+".path", is(file.Path, "which is not a place on a host"), "write the whole path from /; ~ and variables are not expanded")
+	}
+	oneOf(r, at+".role", file.Role, ControlPlaneRole, WorkerRole)
+	if mode, err := file.Permissions(); err != nil || file.Mode != "" && mode&0o400 == 0 {
+		r.fail(at+".mode", is(string(file.Mode), "which is not a mode that lets the owner read"), "write three octal digits, such as 644")
+	}
+	if file.Owner != "" && !ownerName.MatchString(string(file.Owner)) {
+		r.fail(at+".owner", is(string(file.Owner), "which is not an owner"), "write USER or USER:GROUP, by name or by number")
+	}
 }
 
 func (r report) hostList(hosts []FleetHost) {

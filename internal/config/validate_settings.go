@@ -14,6 +14,8 @@ func (r report) settings(s Settings) {
 		r.fail("kubeadmVersion", "cannot be used: "+err.Error(), "name a kubeadm release, or remove the key to follow kubernetesVersion")
 	}
 	r.balancerImage("loadBalancerImage", s.LoadBalancerImage)
+	oneOf(r, "podNetwork", s.PodNetwork, NoPodNetwork, Flannel)
+	r.registries(s.Registries)
 	r.args("clusterKubeletArgs", s.ClusterKubeletArgs)
 	for _, arg := range s.ClusterKubeletArgs {
 		if NodeSpecificFlag(arg.Name) {

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"slipway/internal/config"
 )
 
 // Edits are the settings of one file that none of its renderings has.
@@ -15,8 +17,12 @@ type Edits struct {
 	Changes []string
 	// Cluster is the part of a ClusterConfiguration that keeps flags and host folders, or "".
 	Cluster string
-	// Patches keep the rest. Each key is a file's name.
+	// Extras are the same flags and host folders, as values.
+	Extras config.ControlPlaneComponent
+	// Patches keep the rest. Each key is a file's name. They are for the screen, and lack the values of environment variables.
 	Patches map[string]string
+	// WholePatches have those values.
+	WholePatches map[string]string
 }
 
 // setting is one value, at a path of keys. In a list of named items, the name is the key.

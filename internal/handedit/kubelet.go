@@ -38,6 +38,7 @@ func Kubelet(l layout.Layout, file []byte, renderings [][]byte) (Edits, error) {
 	}
 	text, err := yaml.Marshal(keep)
 	edits.Patches = map[string]string{patch.KubeletConfiguration + "-kept+merge.yaml": string(text)}
+	edits.WholePatches = edits.Patches
 	return edits, err
 }
 

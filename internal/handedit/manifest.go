@@ -169,21 +169,28 @@ func (k *keeper) keepInPatch(s setting) {
 		if !present {
 			item = tree{"$patch": "delete"}
 		}
-		value = withoutEnvValues(s.path[last-1], item)
+		value = item
 	}
 	put(k.podPatch, s.path, value)
 }
 
 // withoutEnvValues keeps what may be a password off the screen.
-func withoutEnvValues(list string, item tree) tree {
-	if _, literal := item["value"]; literal && list == "env" {
-		item["value"] = "COPY IT FROM THE MANIFEST"
+func withoutEnvValues(list string, fields tree) tree {
+	if _, literal := fields["value"]; literal && list == "env" {
+		fields["value"] = "COPY IT FROM THE MANIFEST"
 	}
-	variables, _ := item["env"].([]any)
-	for _, variable := range variables {
-		withoutEnvValues("env", variable.(tree))
+	for name, value := range fields {
+		items, isList := value.([]any)
+		if !isList {
+			items = []any{value}
+		}
+		for _, item := range items {
+			if below, isMap := item.(tree); isMap {
+				withoutEnvValues(name, below)
+			}
+		}
 	}
-	return item
+	return fields
 }
 
 // withLists turns the maps that stand for named lists back into lists.
@@ -211,13 +218,6 @@ func withLists(fields tree) tree {
 func (k *keeper) finish(edits *Edits) error {
 	component := k.next.Name
 	edits.Patches = map[string]string{}
-	if len(k.podPatch) > 0 {
-		text, err := yaml.Marshal(withLists(k.podPatch))
-		if err != nil {
-			return err
-		}
-		edits.Patches[component+"-kept.yaml"] = string(text)
-	}
 	container := slices.IndexFunc(k.next.Spec.Containers, func(c corev1.Container) bool { return c.Name == component })
 	for _, i := range slices.Backward(slices.Sorted(slices.Values(k.dropped))) {
 		// The test makes the patch fail, not remove another flag, once the flag has moved.
@@ -225,6 +225,16 @@ func (k *keeper) finish(edits *Edits) error {
 		edits.Patches[component+"-dropped+json.yaml"] += fmt.Sprintf("- {op: test, path: %s, value: %q}\n- {op: remove, path: %[1]s}\n",
 			path, render.MainContainer(k.next).Command[i])
 	}
+	edits.WholePatches = maps.Clone(edits.Patches)
+	if len(k.podPatch) > 0 {
+		whole, wholeErr := yaml.Marshal(withLists(k.podPatch))
+		shown, err := yaml.Marshal(withoutEnvValues("", k.podPatch))
+		if err := cmp.Or(wholeErr, err); err != nil {
+			return err
+		}
+		edits.WholePatches[component+"-kept.yaml"], edits.Patches[component+"-kept.yaml"] = string(whole), string(shown)
+	}
+	edits.Extras = config.ControlPlaneComponent{ExtraArgs: k.args, ExtraVolumes: k.volumes}
 	if k.args == nil && k.volumes == nil {
 		return nil
 	}
@@ -232,7 +242,7 @@ func (k *keeper) finish(edits *Edits) error {
 		layout.Etcd: {"etcd", "local"}, layout.APIServer: {"apiServer"}, layout.ControllerManager: {"controllerManager"}, layout.Scheduler: {"scheduler"},
 	}[component]
 	cluster := tree{}
-	put(cluster, section, config.ControlPlaneComponent{ExtraArgs: k.args, ExtraVolumes: k.volumes})
+	put(cluster, section, edits.Extras)
 	text, err := yaml.Marshal(cluster)
 	edits.Cluster = string(text)
 	return err

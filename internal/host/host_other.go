@@ -15,6 +15,9 @@ func notANode(what string) error {
 // Kubelet fails: this system cannot be a node.
 func Kubelet() (Service, error) { return nil, notANode("manage the kubelet") }
 
+// Containerd fails: this system cannot be a node.
+func Containerd() (Service, error) { return nil, notANode("manage containerd") }
+
 // SystemdResolved is false: this system has no systemd.
 func SystemdResolved(context.Context) bool { return false }
 

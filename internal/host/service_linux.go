@@ -7,15 +7,20 @@ import (
 )
 
 // Kubelet returns the kubelet's service under systemd or OpenRC.
-func Kubelet() (Service, error) {
+func Kubelet() (Service, error) { return serviceNamed("kubelet") }
+
+// Containerd returns containerd's service.
+func Containerd() (Service, error) { return serviceNamed("containerd") }
+
+func serviceNamed(name string) (Service, error) {
 	_, noSystemctl := exec.LookPath("systemctl")
 	_, noOpenRC := exec.LookPath("rc-service")
 	// With both installed, the one that booted the machine counts.
 	switch {
 	case noSystemctl == nil && (BootedBySystemd() || noOpenRC != nil):
-		return systemdUnit{name: "kubelet"}, nil
+		return systemdUnit{name: name}, nil
 	case noOpenRC == nil:
-		return openRCService{name: "kubelet", stateDir: "/run/openrc", logDir: "/var/log"}, nil
+		return openRCService{name: name, stateDir: "/run/openrc", logDir: "/var/log"}, nil
 	}
 	return nil, errors.New("found no service manager: neither systemctl nor rc-service is on the PATH")
 }

@@ -22,6 +22,9 @@ const stopLimit = 130 * time.Second
 // Kubelet returns the kubelet's service.
 func Kubelet() (Service, error) { return &windowsService{name: "kubelet"}, nil }
 
+// Containerd returns containerd's service.
+func Containerd() (Service, error) { return &windowsService{name: "containerd"}, nil }
+
 type windowsService struct {
 	name string
 

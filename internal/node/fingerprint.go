@@ -33,7 +33,11 @@ func InitFingerprint(spec *config.Spec) Fingerprint {
 	parts[config.ClusterKind] = Hash(spec.Cluster)
 	parts[config.KubeletKind] = Hash(spec.Kubelet)
 	parts[config.KubeProxyKind] = Hash(spec.KubeProxy)
-	parts[config.SettingsKind] = Hash(spec.Settings)
+	settings := spec.Settings
+	if settings.LoadBalancerImage == spec.MirroredBalancerImage() { // a default, which earlier releases did not store
+		settings.LoadBalancerImage = ""
+	}
+	parts[config.SettingsKind] = Hash(settings)
 	return parts
 }
 

@@ -2,6 +2,7 @@ package redact
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -31,7 +32,7 @@ func (r *Redactor) meetValue(field string, value any) {
 	case string:
 		if name, setting, isFlag := strings.Cut(value, "="); isFlag && secretFlag(name) {
 			r.Meet(setting)
-		} else if field == "staticPodURLHeader" {
+		} else if slices.Contains([]string{"staticPodURLHeader", "secret", "password", "token", "client-key-data"}, field) {
 			r.Meet(value)
 		} else if strings.Contains(value, "\n") || strings.HasPrefix(value, "{") {
 			r.MeetText(value)

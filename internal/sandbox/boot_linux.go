@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 // bootOrders tell a host's first process what to become.
@@ -110,7 +111,7 @@ func (m *mounter) devices() {
 }
 
 // kernelSettings leaves only the network's settings writable, as only those are the host's own.
-// The kubelet insists on six machine-wide ones, so it is shown private files that hold what it wants.
+// The kubelet insists on six machine-wide ones, so it is shown private files that hold what it wants. Each boot has an ID of its own.
 func (m *mounter) kernelSettings() {
 	const sys = rootDir + "/proc/sys/"
 	m.mount(sys+"net", sys+"net", "", unix.MS_BIND, "")
@@ -118,7 +119,7 @@ func (m *mounter) kernelSettings() {
 	m.mount("", sys, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
 	for setting, value := range map[string]string{
 		"vm/overcommit_memory": "1", "vm/panic_on_oom": "0", "kernel/panic": "10", "kernel/panic_on_oops": "1",
-		"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000",
+		"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000", "kernel/random/boot_id": string(uuid.NewUUID()),
 	} {
 		standIn := filepath.Join(rootDir, "run/sysctl", setting)
 		m.do(func() error { return writeFile(standIn, value+"\n", 0o644) })

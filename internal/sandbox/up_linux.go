@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"slipway/internal/bundle"
+	"slipway/internal/config"
 	"slipway/internal/finding"
 )
 
@@ -59,7 +60,7 @@ func (s *Sandbox) Up(ctx context.Context, shape Shape) error {
 	defer s.Unlock()
 	hosts, err := s.bootNewHosts(ctx, names, shape)
 	if err == nil && !shape.Bare {
-		err = s.formCluster(ctx, hosts[:shape.ControlPlanes], hosts[shape.ControlPlanes:])
+		err = s.formCluster(ctx, hosts[:shape.ControlPlanes], hosts[shape.ControlPlanes:], shape.Bundle.PodNetwork)
 		if err != nil && ctx.Err() == nil {
 			s.report("The hosts are still up; `slipway sandbox down --name %s` removes them", s.Name)
 			return err
@@ -101,7 +102,7 @@ func (s *Sandbox) bootNewHosts(ctx context.Context, names []string, shape Shape)
 	if err := s.Boot(ctx, hosts); err != nil {
 		return nil, err
 	}
-	return hosts, hosts[0].WriteFile(configFile, []byte(clusterConfig(kubernetes.KubernetesVersion)), 0o600)
+	return hosts, hosts[0].WriteFile(configFile, []byte(clusterConfig(kubernetes.KubernetesVersion, shape.Bundle.PodNetwork)), 0o600)
 }
 
 // Boot gives hosts power, side by side.
@@ -116,17 +117,21 @@ func (s *Sandbox) Boot(ctx context.Context, hosts []*Host) error {
 	return boots.Wait()
 }
 
-func clusterConfig(version string) string {
+func clusterConfig(version string, network config.PodNetwork) string {
+	var settings string
+	if network == config.Flannel {
+		settings = fmt.Sprintf("---\napiVersion: %s\nkind: %s\npodNetwork: %s\n", config.SettingsAPIVersion, config.SettingsKind, network)
+	}
 	return fmt.Sprintf(`apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: %s
 controlPlaneEndpoint: %s
 networking:
   podSubnet: 10.244.0.0/16,fd00:10:244::/56
-  serviceSubnet: 10.96.0.0/16,fd00:10:96::/112`, version, Endpoint) + ComponentConfigs
+  serviceSubnet: 10.96.0.0/16,fd00:10:96::/112`, version, Endpoint) + ComponentConfigs + settings
 }
 
-func (s *Sandbox) formCluster(ctx context.Context, controlPlanes, workers []*Host) error {
+func (s *Sandbox) formCluster(ctx context.Context, controlPlanes, workers []*Host, network config.PodNetwork) error {
 	first := controlPlanes[0]
 	s.report("Running `slipway init` on %s", first.Name)
 	if _, err := first.Output(ctx, nil, "slipway", "init", "--config", configFile); err != nil {
@@ -141,9 +146,11 @@ func (s *Sandbox) formCluster(ctx context.Context, controlPlanes, workers []*Hos
 			return err
 		}
 	}
-	s.report("Connecting the pod network, and waiting for the nodes to be Ready")
-	if err := s.ConnectPods(ctx, first); err != nil {
-		return err
+	if network != config.Flannel {
+		s.report("Connecting the pod network, and waiting for the nodes to be Ready")
+		if err := s.ConnectPods(ctx, first); err != nil {
+			return err
+		}
 	}
 	if err := WaitReady(ctx, 4*time.Minute, first, slices.Concat(controlPlanes, workers)); err != nil {
 		return err

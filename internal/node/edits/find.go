@@ -32,8 +32,20 @@ const (
 
 // Find returns an error named HandEdit for each file with a setting that next would lose, and that no
 // release of kubeadm or slipway would have written for current. Each one's SetBy is the file's path.
-func Find(v plan.View, state node.State, current, next *config.Spec) (finding.List, error) {
-	var found finding.List
+func Find(v plan.View, state node.State, current, next *config.Spec) (found finding.List, err error) {
+	edited, err := Describe(v, state, current, next)
+	for _, path := range node.RenderedFiles(next.Layout) {
+		if edits, has := edited[path]; has {
+			found = append(found, finding.Errorf(Finding, "%s has settings that the config does not give", path).
+				Quoting(edits.Changes...).At(path).Next("%s", keepAdvice(edits)))
+		}
+	}
+	return found, err
+}
+
+// Describe is Find's result as values, by the path of each edited file.
+func Describe(v plan.View, state node.State, current, next *config.Spec) (map[string]handedit.Edits, error) {
+	found := map[string]handedit.Edits{}
 	for i, path := range node.RenderedFiles(next.Layout) {
 		content, err := v.ReadFile(path)
 		isKubelet := path == next.Layout.KubeletConfig()
@@ -55,8 +67,7 @@ func Find(v plan.View, state node.State, current, next *config.Spec) (finding.Li
 			return nil, err
 		}
 		if len(edits.Changes) > 0 {
-			found = append(found, finding.Errorf(Finding, "%s has settings that the config does not give", path).
-				Quoting(edits.Changes...).At(path).Next("%s", keepAdvice(edits)))
+			found[path] = edits
 		}
 	}
 	return found, nil

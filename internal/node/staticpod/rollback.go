@@ -9,6 +9,7 @@ import (
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/node"
+	"slipway/internal/node/containerd"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/plan"
 )
@@ -82,6 +83,10 @@ func (r *Rollout) rollBack(ctx context.Context) error {
 				return err
 			}),
 		})
+	}
+	// The runtime goes first: nothing else can be stopped or seen without it.
+	if err := r.Node.Run(ctx, []plan.Step{{Name: plan.RollbackStep + "/" + containerd.Owed, Plan: plan.With(spec, containerd.PlanRestart)}}); err != nil {
+		return err
 	}
 	if err := r.Node.Run(ctx, stops); err != nil {
 		return err

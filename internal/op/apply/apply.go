@@ -12,6 +12,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/edits"
+	"slipway/internal/node/files"
 	"slipway/internal/plan"
 )
 
@@ -32,6 +33,8 @@ type Options struct {
 	// Ignored names the checks whose errors count as warnings.
 	Ignored []string
 	Edits   EditPolicy
+	// Files are a fleet's for this node. Nil leaves all files as they are.
+	Files *files.Set
 	// Preview is told of the dry run that comes first.
 	Preview func(plan.Event)
 	// Confirm is asked between the dry run and the first change. An error stops the run.
@@ -47,6 +50,10 @@ type Result struct {
 	// Restarts names static pods, "kubelet", "kube-proxy" and "coredns", in the order of their restarts.
 	Restarts []string `json:"restarts"`
 	Applied  bool     `json:"applied"`
+	// HandEdits reports edits that the change would lose, and at which apply therefore stops.
+	HandEdits bool `json:"handEdits,omitempty"`
+	// RecordsEdits reports a change that does nothing but write down hand edits with which the node already runs.
+	RecordsEdits bool `json:"recordsEdits,omitempty"`
 	// Behind is worked out only on a control plane.
 	Behind []NodeBehind `json:"behind"`
 }
@@ -66,7 +73,7 @@ type NodeBehind struct {
 
 // Run brings this node, and on a control plane the cluster's objects, up to a file. A document that it leaves out stays as stored.
 func Run(ctx context.Context, file *config.File, options Options) (result Result, err error) {
-	if err := file.Require(config.ClusterKind, config.InitKind, config.JoinKind, config.KubeletKind, config.KubeProxyKind, config.SettingsKind); err != nil {
+	if err := file.Require(config.ClusterKind, config.InitKind, config.JoinKind, config.KubeletKind, config.KubeProxyKind, config.SettingsKind); err != nil && file.Fleet == nil {
 		return result, err
 	}
 	live, err := node.Open(ctx, options.Options, node.Apply)
@@ -111,7 +118,8 @@ func (c *change) preview(ctx context.Context, dry *node.Node) (Result, error) {
 	}
 	run := c.newPass(dry)
 	err := dry.Run(ctx, plan.Select(run.steps(), func(step string) bool { return step != stepHistory }))
-	result.Restarts = run.restarts
+	result.Restarts, result.HandEdits = run.restarts, c.Edits == ShowEdits && len(c.edits) > 0
+	result.RecordsEdits = c.onlyRecordsEdits(result)
 	return result, err
 }
 
@@ -133,7 +141,7 @@ func (c *change) carryOut(ctx context.Context, live *node.Node, work bool) error
 		}
 	}
 	live.Report = nil // bookkeeping is no news
-	return live.Complete(ctx, plan.InOrder([]plan.Step{{Name: "record", Plan: c.planNodeRecord}, {Name: node.Finish, Plan: c.planState}}))
+	return live.Complete(ctx, plan.InOrder([]plan.Step{{Name: "record", Plan: c.planNodeRecord}, {Name: "files", Plan: c.planFilesRecord}, {Name: node.Finish, Plan: c.planState}}))
 }
 
 // planBackup keeps what a rerun or the operator may need from before the change.

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"slices"
+	"strings"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -90,4 +91,32 @@ func addedNames(v plan.View, name string, specs []*config.Spec) finding.List {
 	field := map[string]string{pki.APIServer: "apiServer.certSANs", pki.EtcdServer: "etcd.local.serverCertSANs", pki.EtcdPeer: "etcd.local.peerCertSANs"}[name]
 	return finding.List{finding.Errorf(edits.Finding, "%s has names that the config does not give", path).Quoting(added...).At(path).
 		Next("to keep them, add them to %s\nto lose them, pass --%s", field, edits.DiscardFlag)}
+}
+
+func (c *change) differsFromStored(v plan.View) bool {
+	if c.Files == nil { // only a fleet asks
+		return false
+	}
+	found, _ := edits.Find(v, c.local.State, c.running, c.running) // findEdits has reported any error
+	return len(found) > 0
+}
+
+// onlyRecordsEdits reports a change that restarts nothing, and only moves hand edits into patches and the stored flags and volumes.
+func (c *change) onlyRecordsEdits(result Result) bool {
+	withoutExtras := func(spec *config.Spec) string {
+		cluster := spec.Cluster
+		for _, component := range []*config.ControlPlaneComponent{&cluster.APIServer.ControlPlaneComponent, &cluster.ControllerManager, &cluster.Scheduler} {
+			component.ExtraArgs, component.ExtraVolumes = nil, nil
+		}
+		if cluster.Etcd.Local != nil {
+			local := *cluster.Etcd.Local
+			local.ExtraArgs, cluster.Etcd.Local = nil, &local
+		}
+		return node.Hash(cluster)
+	}
+	return c.handEdited && len(c.edits)+len(result.Restarts) == 0 && withoutExtras(c.stored) == withoutExtras(c.shared) &&
+		!slices.ContainsFunc(c.sharedChanges(), func(kind string) bool { return kind != config.ClusterKind }) &&
+		!slices.ContainsFunc(result.Differences, func(d Difference) bool {
+			return d.Step != "upload-config" && (d.Step != stepFiles || !strings.HasPrefix(d.Change, "write "+c.wanted.PatchesDir+"/") || c.wanted.PatchesDir == "")
+		})
 }

@@ -50,13 +50,19 @@ type nodeNeeds struct {
 	Server       string `json:"server"`
 	Kubelet      string `json:"kubelet"`
 	ControlPlane string `json:"controlPlane"`
+	Registries   string `json:"registries,omitempty"`
 }
 
 func needsOf(spec *config.Spec, server string) nodeNeeds {
 	const length = 12
 	c := spec.Cluster
+	var registries string
+	if len(spec.Settings.Registries) > 0 {
+		registries = node.Hash(spec.Settings.Registries)[:length]
+	}
 	return nodeNeeds{
 		Server:       server,
+		Registries:   registries,
 		Kubelet:      node.Hash([]any{spec.Kubelet.Meaning(), append([]config.Arg{}, spec.Settings.ClusterKubeletArgs...), c.FeatureGates})[:length],
 		ControlPlane: node.Hash([]any{c.APIServer, c.ControllerManager, c.Scheduler, c.Etcd, c.ImageRepository, c.ClusterName, c.FeatureGates})[:length],
 	}
@@ -155,6 +161,9 @@ func (c *change) behind() []NodeBehind {
 		}
 		if taken.Kubelet != wanted.Kubelet {
 			other.Reasons = append(other.Reasons, "the kubelet's settings")
+		}
+		if taken.Registries != wanted.Registries {
+			other.Reasons = append(other.Reasons, "the registries")
 		}
 		if taken.Server != wanted.Server {
 			other.Reasons = append(other.Reasons, "the address "+wanted.Server)

@@ -30,14 +30,15 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	if refused := slices.Concat(c.refuseSettings(), c.refuseVersions(v), c.refuseMove(ctx, v)); len(refused) > 0 {
 		return refused
 	}
-	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkAddresses(v)).Ignoring(c.Ignored)); err != nil {
+	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v)).Ignoring(c.Ignored)); err != nil {
 		return err
 	}
 	var err error
 	if c.edits, err = c.findEdits(v); err != nil {
 		return err
 	}
-	if refused := c.refuseFlags(v); len(refused) > 0 {
+	c.handEdited = c.differsFromStored(v)
+	if refused := slices.Concat(c.refuseFlags(v), c.refuseKeys(v)); len(refused) > 0 {
 		return append(refused, c.edits...)
 	}
 	c.warnOfLimits(v)
@@ -241,6 +242,8 @@ func (c *change) warnOfLimits(v plan.View) {
 		"once something else serves DNS: kubectl -n kube-system delete deployment coredns")
 	warn(!old.Cluster.Proxy.Disabled && next.Cluster.Proxy.Disabled, "proxy.disabled", "kube-proxy is no longer managed, but keeps running",
 		"once something else serves Services: kubectl -n kube-system delete daemonset kube-proxy")
+	warn(old.RunsFlannel() && !next.RunsFlannel() && next.ControlPlane, "-", "flannel is no longer managed, but keeps running",
+		"to keep it up to date, set podNetwork: flannel in the Settings again")
 	warn(!next.ControlPlane && c.knowsTaints() && node.Hash(append([]corev1.Taint{}, old.Node.Taints...)) != node.Hash(append([]corev1.Taint{}, next.Node.Taints...)), "-",
 		"a worker may set its taints only when it first registers", "change them with `kubectl taint node "+next.Node.Name+"`")
 	warn(c.readdresses() && !c.addressGone && !next.ExternalEtcd(), "-",

@@ -51,6 +51,10 @@ type change struct {
 	addressGone   bool
 	kubeletActive bool
 	edits         finding.List
+	// handEdited reports files that the stored config does not explain, whether or not the new one does.
+	handEdited bool
+	// newKeys reports that the content of the encryption config changes.
+	newKeys bool
 }
 
 func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
@@ -84,7 +88,7 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	}
 	facts := c.stored.Facts
 	if dir := c.document.Patches.Dir(); dir != "" {
-		if facts.Patches, err = node.ReadPatches(dir); err != nil {
+		if facts.Patches, err = c.patchesIn(v, dir); err != nil {
 			return err
 		}
 	}

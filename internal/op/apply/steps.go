@@ -54,13 +54,14 @@ func (a *pass) willRestart(names ...string) {
 // steps is the whole of apply, one after another. The cluster's objects change only once this node has shown that the config works.
 func (a *pass) steps() []plan.Step {
 	kubelet := a.kubeletSteps()
+	host := []plan.Step{{Name: stepFiles, Plan: a.planFiles}, {Name: "registries", Plan: a.planRegistries}}
 	balancer, noBalancer := plan.Step{Name: "balancer/pod", Plan: a.planBalancer, Wait: a.waitBalancer}, plan.Step{Name: "balancer/old", Plan: a.planNoBalancer}
 	if !a.wanted.ControlPlane {
-		return plan.InOrder(slices.Concat([]plan.Step{
+		return plan.InOrder(slices.Concat(host, []plan.Step{
 			balancer, {Name: "endpoint", Wait: a.waitEndpoint},
 		}, kubelet, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))}, noBalancer}))
 	}
-	steps := []plan.Step{{Name: "images", Plan: a.planImages}}
+	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}})
 	for _, name := range servingCertificates(a.wanted) {
 		steps = append(steps, plan.Step{Name: "certs/" + name, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
 			return a.planServingCertificate(v, name)
@@ -86,6 +87,7 @@ func (a *pass) steps() []plan.Step {
 		{Name: "node", Plan: a.planTaints, Wait: a.waitNodeAddress},
 		{Name: "addon/kube-proxy", Plan: a.planKubeProxy, Wait: a.waitKubeProxy},
 		{Name: "addon/coredns", Plan: a.planCoreDNS, Wait: a.waitCoreDNS},
+		{Name: "addon/pod-network", Plan: a.planPodNetwork, Wait: a.waitPodNetwork},
 		{Name: "balancer/list", Plan: a.planEnlist},
 		noBalancer,
 		{Name: "cluster-info", Plan: a.planClusterInfo},
@@ -110,7 +112,7 @@ func (a *pass) rolloutSteps() []plan.Step {
 		return steps
 	}
 	for _, flag := range []string{staticpod.EncryptionFlag, staticpod.IssuerFlag} {
-		if slices.Equal(render.FlagValues(old, flag), render.FlagValues(next, flag)) {
+		if slices.Equal(render.FlagValues(old, flag), render.FlagValues(next, flag)) && (flag != staticpod.EncryptionFlag || !a.newKeys) {
 			continue
 		}
 		healthy := slices.IndexFunc(steps, func(step plan.Step) bool { return step.Name == node.PodPhase(layout.APIServer)+"/health" })
@@ -136,6 +138,9 @@ func (a *pass) planImages(ctx context.Context, v plan.View) ([]plan.Change, erro
 		if image := a.shared.Image(addon); image != a.stored.Image(addon) && slices.Contains(a.shared.Images(), image) {
 			images = append(images, image)
 		}
+	}
+	if a.getsFlannel() {
+		images = append(images, a.shared.FlannelImage())
 	}
 	return pull.Plan(ctx, v, a.wanted, images)
 }

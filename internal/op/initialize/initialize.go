@@ -15,6 +15,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/addon"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/containerd"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/pull"
@@ -22,6 +23,12 @@ import (
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
+)
+
+const (
+	// stepRegistries is below the checks, so that all that follows them follows it.
+	stepRegistries   = "preflight/checks/registries"
+	stepNetworkReady = "pod-network"
 )
 
 // Options are the choices of init that are not part of a config file.
@@ -92,6 +99,7 @@ func (i *run) steps(result *Result) []plan.Step {
 	spec := i.spec
 	steps := []plan.Step{
 		{Name: "preflight/checks", Plan: i.planPreflight},
+		{Name: stepRegistries, After: []string{"preflight/checks"}, Plan: plan.With(spec, containerd.PlanRegistries)},
 		{Name: "preflight/images", After: []string{"preflight/checks"}, Plan: plan.With(spec, pull.PlanControlPlane)},
 	}
 	if i.eager != nil {
@@ -124,7 +132,9 @@ func (i *run) steps(result *Result) []plan.Step {
 		{Name: "kubelet-finalize/enable-client-cert-rotation/use", After: []string{"kubelet-finalize"}, Plan: plan.With(spec, kubelet.PlanCertRotation)},
 		{Name: "addon/coredns", After: api, Plan: plan.With(spec, addon.PlanCoreDNS)},
 		{Name: "addon/kube-proxy", After: api, Plan: plan.With(spec, addon.PlanKubeProxy)},
+		{Name: "addon/pod-network", After: api, Plan: plan.With(spec, addon.PlanPodNetwork)},
 	}...)
+	steps = plan.Last(steps, plan.Step{Name: stepNetworkReady, Wait: func(ctx context.Context, v plan.View) error { return addon.WaitPodNetwork(ctx, v, spec) }})
 	steps = plan.Last(steps, i.waits().Steady())
 	steps = plan.Last(steps, plan.Step{Name: stepResult, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) { return nil, i.fill(v, result) }})
 	return plan.Last(steps, plan.Step{Name: node.Finish, Plan: plan.With(result, i.planState)})
@@ -137,11 +147,15 @@ func (i *run) selected(step string) bool {
 		return true
 	case node.Finish:
 		return i.Phase == "" && !i.DryRun
+	case stepRegistries:
+		return i.Runs(node.Preflight) || i.Runs(node.KubeletStart)
+	case stepNetworkReady:
+		return i.Phase == "" && i.Runs("addon/pod-network") && i.Runs("addon/kube-proxy")
 	case stepStartOver:
 		return i.node.Resumed() && i.Runs("etcd/local") && i.Runs(node.KubeletStart)
 	case stepClusterAdmins:
 		return i.Kubeconfig == "" && slices.ContainsFunc([]string{
-			"upload-config/kubeadm", "upload-config/kubelet", "upload-certs", "mark-control-plane", "bootstrap-token", "addon/coredns", "addon/kube-proxy",
+			"upload-config/kubeadm", "upload-config/kubelet", "upload-certs", "mark-control-plane", "bootstrap-token", "addon/coredns", "addon/kube-proxy", "addon/pod-network",
 		}, i.Runs)
 	}
 	return i.Runs(step)

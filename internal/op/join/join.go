@@ -13,7 +13,9 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/addon"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/containerd"
 	"slipway/internal/node/member"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/pull"
@@ -23,6 +25,7 @@ import (
 )
 
 const (
+	stepRegistries      = "preflight/cluster/registries"
 	phaseEtcdJoin       = "etcd-join"
 	phaseWaitBootstrap  = "kubelet-wait-bootstrap"
 	phaseOlderEtcdJoin  = "control-plane-join/etcd"
@@ -126,6 +129,9 @@ func (j *run) steps() []plan.Step {
 	steps := []plan.Step{
 		{Name: "preflight/host", Plan: j.planHostChecks},
 		{Name: "preflight/cluster", After: []string{"preflight/host"}, Plan: j.withCluster(j.planClusterChecks)},
+		{Name: stepRegistries, After: []string{"preflight/cluster"}, Plan: j.withCluster(func(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+			return containerd.PlanRegistries(ctx, v, cluster.spec)
+		})},
 		{Name: "preflight/images", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(pull.PlanControlPlane)},
 		{Name: phasePrepare + "/download-certs", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(j.planDownloadCerts)},
 		{Name: phasePrepare + "/certs/shared", After: []string{phasePrepare}, Plan: j.onControlPlane(planSharedCerts)},
@@ -162,6 +168,13 @@ func (j *run) steps() []plan.Step {
 		{Name: "control-plane-join/mark-control-plane/mark", After: []string{"control-plane-join"}, Plan: j.onControlPlane(objects.PlanControlPlaneMark)},
 		{Name: "control-plane-join/mark-control-plane/balancer", After: []string{"control-plane-join"}, Plan: j.onControlPlane(balancer.PlanEnlist)},
 	}...)
+	steps = plan.Last(steps, plan.Step{Name: "pod-network", Wait: func(ctx context.Context, v plan.View) error {
+		cluster, err := j.cluster(ctx, v)
+		if err != nil {
+			return err
+		}
+		return addon.WaitPodNetwork(ctx, v, cluster.spec)
+	}})
 	return plan.Last(plan.Last(steps, waits.Steady()), plan.Step{Name: node.Finish, Plan: j.withCluster(j.planFinish)})
 }
 
@@ -170,6 +183,10 @@ func (j *run) selected(step string) bool {
 	switch {
 	case step == node.Finish:
 		return j.Phase == "" && !j.DryRun
+	case step == stepRegistries:
+		return j.Runs(node.Preflight) || j.Runs(node.KubeletStart)
+	case step == "pod-network":
+		return j.Phase == "" && j.Runs(node.KubeletStart)
 	case step == "check-etcd":
 		return j.Runs(step) && j.selected(phaseEtcdJoin) && j.Phase == "" || j.Phase == step
 	case plan.Under(step, phaseEtcdJoin) && j.Phase != "":

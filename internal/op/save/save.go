@@ -18,6 +18,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/files"
 )
 
 // Options are the choices of backup.
@@ -93,7 +94,14 @@ func describe(ctx context.Context, options Options) (_ *backup.Manifest, _ *etcd
 		return nil, nil, err
 	}
 	var findings finding.List
-	manifest.Files, findings = backup.Collect("/", spec.Layout, spec.Cluster.CertificatesDir)
+	placed, err := files.Placed(v, spec.Layout)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, patch := range local.State.Patches {
+		placed = append(placed, patch.Name)
+	}
+	manifest.Files, findings = backup.Collect("/", spec.Layout, spec.Cluster.CertificatesDir, placed...)
 	if err := v.Judge(append(findings, backup.Missing(spec, manifest.Files)...)); err != nil {
 		return nil, nil, err
 	}

@@ -95,3 +95,10 @@ func planKubeProxyUpgrade(ctx context.Context, v plan.View, next *config.Spec) (
 	}
 	return addon.PlanKubeProxy(ctx, v, &spec)
 }
+
+func (u *run) planPodNetwork(result *Result) plan.Planner {
+	if !u.rollout.Spec.RunsFlannel() {
+		return nil
+	}
+	return u.addon("flannel", result, addon.PlanPodNetwork)
+}

@@ -149,6 +149,7 @@ func (u *run) laterSteps(result *Result) []plan.Step {
 	return plan.InOrder(append(steps,
 		plan.Step{Name: "addon/coredns", Plan: u.addon("CoreDNS", result, addon.PlanCoreDNSUpgrade)},
 		plan.Step{Name: "addon/kube-proxy", Plan: u.addon("kube-proxy", result, planKubeProxyUpgrade)},
+		plan.Step{Name: "addon/pod-network", Plan: u.planPodNetwork(result)},
 		plan.Step{Name: "post-upgrade", Plan: plan.With(next, planMigrations)},
 		plan.Step{Name: node.Finish, Plan: u.planState}))
 }

@@ -1,13 +1,14 @@
 //go:build unix
 
-package backup
+package host
 
 import (
 	"io/fs"
 	"syscall"
 )
 
-func ownerOf(info fs.FileInfo) (uid, gid int) {
+// OwnerOf is a file's user and group.
+func OwnerOf(info fs.FileInfo) (uid, gid int) {
 	stat := info.Sys().(*syscall.Stat_t)
 	return int(stat.Uid), int(stat.Gid)
 }

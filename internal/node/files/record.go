@@ -1,0 +1,70 @@
+package files
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+)
+
+const recordVersion = 1
+
+// record lists the files that a fleet has placed.
+type record struct {
+	Version int                   `json:"version"`
+	Files   map[string]placedFile `json:"files"`
+}
+
+type placedFile struct {
+	Hash string `json:"hash"`
+	// Made says that nothing was there before. Only such a file, or a patch, is ever removed.
+	Made bool `json:"made,omitempty"`
+}
+
+func recordPath(l layout.Layout) string { return l.StateDir() + "/files.json" }
+
+// readRecord gives the record from before any unfinished run, so that the next one still knows what is leaving.
+func readRecord(v plan.View, l layout.Layout) (r record, err error) {
+	if content := v.Original(recordPath(l)); content != nil && (json.Unmarshal(content, &r) != nil || r.Version != recordVersion) {
+		return r, finding.Errorf(Finding, "the list of placed files in %s is damaged, or from a newer slipway", recordPath(l)).
+			Next("use the slipway that wrote it; or delete it, after which no file that leaves the fleet is removed")
+	}
+	return r, nil
+}
+
+// Placed lists the files that a fleet has put here, and the record of them.
+func Placed(v plan.View, l layout.Layout) ([]string, error) {
+	r, err := readRecord(v, l)
+	return append(slices.Sorted(maps.Keys(r.Files)), recordPath(l)), err
+}
+
+// leaving lists the files to remove. One that someone has changed since is theirs now.
+func (s Set) leaving(v plan.View, l layout.Layout) (paths []string, err error) {
+	r, err := readRecord(v, l)
+	for _, file := range slices.Sorted(maps.Keys(r.Files)) {
+		was := r.Files[file]
+		if content, err := v.ReadFile(file); err == nil && s.index(file) < 0 && node.Hash(content) == was.Hash && (was.Made || isPatch(file)) {
+			paths = append(paths, file)
+		}
+	}
+	return paths, err
+}
+
+// PlanRecord notes the files as placed.
+func (s Set) PlanRecord(v plan.View, l layout.Layout) ([]plan.Change, error) {
+	old, err := readRecord(v, l)
+	if err != nil || len(s) == 0 {
+		return []plan.Change{plan.File{Path: recordPath(l), Remove: true, Quiet: true}}, err
+	}
+	next := record{Version: recordVersion, Files: map[string]placedFile{}}
+	for _, file := range s {
+		made := old.Files[file.Path].Made || !v.Exists(file.Path) || v.Wrote(file.Path) && v.Original(file.Path) == nil
+		next.Files[file.Path] = placedFile{Hash: node.Hash(file.Content), Made: made}
+	}
+	content, err := json.MarshalIndent(next, "", "  ")
+	return []plan.Change{plan.File{Path: recordPath(l), Content: content, Mode: 0o600, DirMode: 0o700, Quiet: true}}, err
+}

@@ -1,0 +1,135 @@
+package render
+
+import (
+	"encoding/json"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"slipway/internal/config"
+)
+
+// FlannelName is that of flannel's objects, in kube-system.
+const FlannelName = "kube-flannel"
+
+const (
+	flannelConfigDir = "/etc/kube-flannel"
+	flannelRunDir    = "/run/flannel"
+	cniConfigDir     = "/etc/cni/net.d"
+)
+
+// flannelCNI turns the ranges and the MTU that flanneld has found into a config for the standard CNI plugins.
+// flanneld gives each range by its first address, and host-local wants the one before it.
+// Leases are kept in /run, because no pod outlives a boot.
+const flannelCNI = `set -e
+until [ -s ` + flannelRunDir + `/subnet.env ]; do sleep 0.2; done
+. ` + flannelRunDir + `/subnet.env
+if [ -n "$FLANNEL_SUBNET" ]; then
+  first=${FLANNEL_SUBNET%/*}
+  ranges="[{\"subnet\": \"${first%.*}.$((${first##*.} - 1))/${FLANNEL_SUBNET#*/}\"}]"
+  routes="{\"dst\": \"$FLANNEL_NETWORK\"}"
+fi
+if [ -n "$FLANNEL_IPV6_SUBNET" ]; then
+  ranges="${ranges:+$ranges, }[{\"subnet\": \"${FLANNEL_IPV6_SUBNET%1/*}0/${FLANNEL_IPV6_SUBNET#*/}\"}]"
+  routes="${routes:+$routes, }{\"dst\": \"$FLANNEL_IPV6_NETWORK\"}"
+fi
+cat >` + cniConfigDir + `/.10-flannel <<END
+{
+  "cniVersion": "1.0.0",
+  "name": "flannel",
+  "plugins": [
+    {
+      "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "mtu": $FLANNEL_MTU,
+      "ipam": {"type": "host-local", "dataDir": "/run/cni-leases", "ranges": [$ranges], "routes": [$routes]}
+    },
+    {"type": "portmap", "capabilities": {"portMappings": true}}
+  ]
+}
+END
+sync ` + cniConfigDir + `/.10-flannel
+mv ` + cniConfigDir + `/.10-flannel ` + cniConfigDir + `/10-flannel.conflist
+trap 'exit 0' TERM
+sleep 2147483647 &
+wait
+`
+
+// flannelNetwork is flannel's net-conf.json.
+type flannelNetwork struct {
+	EnableIPv4  bool
+	Network     string `json:",omitempty"`
+	EnableIPv6  bool
+	IPv6Network string `json:",omitempty"`
+	// EnableNFTables follows kube-proxy, whose hosts may have no iptables.
+	EnableNFTables bool
+	Backend        struct{ Type string }
+}
+
+// Flannel is the pod network: VXLAN between the ranges that the controller manager gives the nodes.
+func Flannel(spec *config.Spec) ([]runtime.Object, error) {
+	network := flannelNetwork{EnableNFTables: spec.KubeProxy.String("mode") == "nftables"}
+	network.Backend.Type = "vxlan"
+	for _, pods := range spec.PodRanges() {
+		if pods.Addr().Is4() {
+			network.EnableIPv4, network.Network = true, pods.String()
+		} else {
+			network.EnableIPv6, network.IPv6Network = true, pods.String()
+		}
+	}
+	text, err := json.MarshalIndent(network, "", "  ")
+	settings := configMap(FlannelName, map[string]string{"net-conf.json": string(text), "cni.sh": flannelCNI})
+	const role = "slipway:flannel"
+	core := func(resource string, verbs ...string) rbacv1.PolicyRule {
+		return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs}
+	}
+	return []runtime.Object{
+		settings, serviceAccount(FlannelName),
+		clusterRole(role, core("pods", "get"), core("nodes", "get", "list", "watch"), core("nodes/status", "patch")),
+		clusterRoleBinding(role, role, serviceAccountSubject(FlannelName)),
+		flannelDaemonSet(spec, ConfigHash(settings.Data)),
+	}, err
+}
+
+func flannelDaemonSet(spec *config.Spec, settingsHash string) *appsv1.DaemonSet {
+	const lock = "/run/xtables.lock"
+	field := func(name, path string) corev1.EnvVar {
+		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
+	}
+	onHost := func(name, path string, kind corev1.HostPathType) corev1.Volume {
+		return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path, Type: &kind}}}
+	}
+	container := func(name string, own corev1.VolumeMount, command ...string) corev1.Container {
+		return corev1.Container{
+			Name: name, Image: spec.FlannelImage(), ImagePullPolicy: corev1.PullIfNotPresent, Command: command,
+			VolumeMounts: []corev1.VolumeMount{{Name: "config", MountPath: flannelConfigDir}, {Name: "run", MountPath: flannelRunDir}, own},
+		}
+	}
+	// The Node's address need not be on the default route.
+	daemon := container(FlannelName, corev1.VolumeMount{Name: "xtables-lock", MountPath: lock}, "/opt/bin/flanneld", "--ip-masq", "--kube-subnet-mgr", "--iface=$(NODE_IP)")
+	daemon.Env = []corev1.EnvVar{field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace"), field("NODE_NAME", "spec.nodeName"), field("NODE_IP", "status.hostIP")}
+	daemon.SecurityContext = &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_RAW"}}}
+	daemon.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")}
+	pod := corev1.PodSpec{
+		Containers:  []corev1.Container{daemon, container("cni-config", corev1.VolumeMount{Name: "cni", MountPath: cniConfigDir}, "sh", flannelConfigDir+"/cni.sh")},
+		HostNetwork: true, NodeSelector: linuxOnly(), PriorityClassName: nodeCritical, ServiceAccountName: FlannelName,
+		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		Volumes: []corev1.Volume{
+			{Name: "config", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: FlannelName}}}},
+			{Name: "run", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
+			onHost("cni", cniConfigDir, corev1.HostPathDirectoryOrCreate), onHost("xtables-lock", lock, corev1.HostPathFileOrCreate),
+		},
+	}
+	return &appsv1.DaemonSet{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DaemonSet"},
+		ObjectMeta: inSystem(FlannelName, appLabel(FlannelName)),
+		Spec: appsv1.DaemonSetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: appLabel(FlannelName)},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: appLabel(FlannelName), Annotations: map[string]string{"slipway/settings": settingsHash}}, Spec: pod,
+			},
+		},
+	}
+}
