@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -40,6 +41,8 @@ type goBuild struct {
 	siblings string
 	// library is the Debian package of a C library to link statically, and link is its linker flag.
 	library, link string
+	// without are packages of the module that are built empty, so that what they import is not needed.
+	without []string
 }
 
 func (b goBuild) entry() entry {
@@ -62,6 +65,9 @@ func (b goBuild) build(ctx context.Context, scratch, dir string) error {
 		"GOGC=400", "GOMEMLIMIT=2GiB",
 	}
 	if err := b.writeModule(ctx, module, env); err != nil {
+		return err
+	}
+	if err := b.emptyPackages(ctx, module, env); err != nil {
 		return err
 	}
 	linker := "-ldflags=-s -w"
@@ -91,6 +97,28 @@ func (b goBuild) build(ctx context.Context, scratch, dir string) error {
 	// The linker drops the debugging data, so the compiler need not make it.
 	_, err := run(ctx, module, env, "go", slices.Concat([]string{"build", "-gcflags=all=-dwarf=false", "-tags=" + b.tags, linker, "-o", output}, targets)...)
 	return err
+}
+
+// emptyPackages changes only this build's own copy of the module.
+func (b goBuild) emptyPackages(ctx context.Context, dir string, env []string) error {
+	if b.without == nil {
+		return nil
+	}
+	if _, err := run(ctx, dir, env, "go", "mod", "download", b.module); err != nil {
+		return err
+	}
+	source, err := run(ctx, dir, env, "go", "list", "-m", "-f", "{{.Dir}}", b.module)
+	if err != nil {
+		return err
+	}
+	for _, name := range b.without {
+		folder := filepath.Join(strings.TrimSpace(source), name)
+		if err := errors.Join(os.RemoveAll(folder), os.Mkdir(folder, 0o755),
+			os.WriteFile(filepath.Join(folder, "empty.go"), []byte("package "+filepath.Base(name)+"\n"), 0o644)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b goBuild) targets(dir string) (output string, packages []string) {

@@ -66,6 +66,8 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 	if options.withFlannel() {
 		parts = append(parts, standIn{component: flannel, names: []string{config.DefaultFlannelImage}, program: flannel, alias: "opt/bin/flanneld", from: goBuild{
 			name: flannel, module: "github.com/flannel-io/flannel", version: config.FlannelVersion,
+			// Only VXLAN is used. These two backends need a cloud's SDK and a C compiler.
+			without: []string{"pkg/backend/tencentvpc", "pkg/backend/udp"},
 		}.entry()}.part(c))
 	}
 	return append(parts,
