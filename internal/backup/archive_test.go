@@ -68,7 +68,7 @@ func saved(t *testing.T, recipients ...age.Recipient) (string, *Manifest) {
 		"/srv/ключ " + strings.Repeat("x", 120): {Mode: 0o644, FolderMode: 0o700, UID: 5, GID: 6, Content: []byte("a long name")},
 	}}
 	path := filepath.Join(t.TempDir(), "backup")
-	ok(t, Save(t.Context(), path, m, sending(nil), recipients))
+	ok(t, Save(t.Context(), ToFile(path, recipients), m, sending(nil)))
 	return path, m
 }
 
@@ -86,13 +86,13 @@ func TestWhatIsSavedIsReadBack(t *testing.T) {
 	if info, _ := os.Stat(path); runtime.GOOS != "windows" && info.Mode() != 0o600 {
 		t.Errorf("its mode is %v", info.Mode())
 	}
-	ok(t, Save(t.Context(), path, &Manifest{}, sending(nil), nil))
+	ok(t, Save(t.Context(), ToFile(path, nil), &Manifest{}, sending(nil)))
 	wantFinding(t, archive.copySnapshot(t.Context(), io.Discard), fileFinding, "was replaced")
 }
 
 func TestAFailedBackupLeavesTheLastOne(t *testing.T) {
 	path := fileWith(t, "yesterday's")
-	if Save(t.Context(), path, &Manifest{}, sending(errors.New("wrong hash")), nil) == nil {
+	if Save(t.Context(), ToFile(path, nil), &Manifest{}, sending(errors.New("wrong hash"))) == nil {
 		t.Error("it succeeded")
 	}
 	entries, _ := os.ReadDir(filepath.Dir(path))
@@ -106,10 +106,10 @@ func TestWhatAKilledBackupLeavesIsNamed(t *testing.T) {
 	monday, tuesday := filepath.Join(dir, "monday.backup"), filepath.Join(dir, "tuesday.backup")
 	ok(t, os.WriteFile(filepath.Join(dir, ".someone-elses.tmp"), nil, 0o600))
 	var midway finding.List
-	ok(t, Save(t.Context(), monday, &Manifest{}, func(ctx context.Context, begin func(etcd.Snapshot) (io.Writer, error)) (etcd.Snapshot, error) {
+	ok(t, Save(t.Context(), ToFile(monday, nil), &Manifest{}, func(ctx context.Context, begin func(etcd.Snapshot) (io.Writer, error)) (etcd.Snapshot, error) {
 		midway = Leftovers(tuesday) // the folder is as a kill would leave it
 		return sending(nil)(ctx, begin)
-	}, nil))
+	}))
 	if len(midway) != 1 || midway.Err() != nil || len(midway[0].Evidence) != 1 || !strings.Contains(midway[0].Evidence[0], ".monday.backup.") {
 		t.Errorf("want a warning of monday's file alone, got %+v", midway)
 	}

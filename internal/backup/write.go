@@ -66,25 +66,36 @@ func Leftovers(path string) finding.List {
 		Quoting(files...).Next("delete them, unless another backup is being written there now")}
 }
 
-// Save writes an archive that only its owner reads, and completes the manifest. A nil source leaves the
-// snapshot out, and no recipients the encryption. After an error, path is as it was.
-func Save(ctx context.Context, path string, m *Manifest, source Source, recipients []age.Recipient) error {
-	err := atomicfile.Stream(path, 0o600, func(file io.Writer) error {
-		buffered := bufio.NewWriterSize(file, bufferSize)
-		if len(recipients) == 0 {
-			return errors.Join(write(ctx, buffered, m, source), buffered.Flush())
+// Sink keeps the archive that fill writes, or after an error nothing.
+type Sink func(fill func(io.Writer) error) error
+
+// ToFile makes a file that only its owner reads. No recipients leave the encryption out.
+func ToFile(path string, recipients []age.Recipient) Sink {
+	return func(fill func(io.Writer) error) error {
+		err := atomicfile.Stream(path, 0o600, func(file io.Writer) error {
+			if len(recipients) == 0 {
+				return fill(file)
+			}
+			sealed, err := age.Encrypt(file, recipients...)
+			if err != nil {
+				return finding.Errorf(keyFinding, "cannot encrypt to these recipients").Quoting(err.Error()).Next("name recipients of one kind")
+			}
+			releaseScrypt()
+			return errors.Join(fill(sealed), sealed.Close())
+		})
+		if errors.Is(err, syscall.ENOSPC) {
+			return diskFull(path)
 		}
-		sealed, err := age.Encrypt(buffered, recipients...)
-		if err != nil {
-			return finding.Errorf(keyFinding, "cannot encrypt to these recipients").Quoting(err.Error()).Next("name recipients of one kind")
-		}
-		releaseScrypt()
-		return errors.Join(write(ctx, sealed, m, source), sealed.Close(), buffered.Flush())
-	})
-	if errors.Is(err, syscall.ENOSPC) {
-		return diskFull(path)
+		return err
 	}
-	return err
+}
+
+// Save writes an archive and completes the manifest. A nil source leaves the snapshot out.
+func Save(ctx context.Context, to Sink, m *Manifest, source Source) error {
+	return to(func(out io.Writer) error {
+		buffered := bufio.NewWriterSize(out, bufferSize)
+		return errors.Join(write(ctx, buffered, m, source), buffered.Flush())
+	})
 }
 
 func diskFull(path string) finding.Finding {

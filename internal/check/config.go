@@ -62,9 +62,13 @@ func Unsupported(spec *config.Spec, target release.Release) finding.List {
 // JoinConfig is Config for a join whose cluster is not known yet. Without a kubelet's version,
 // what depends on the version is only a warning.
 func JoinConfig(file *config.File, join config.JoinConfiguration, kubeletVersion string) finding.List {
-	flags := make([]setting, len(join.NodeRegistration.KubeletExtraArgs))
-	for i, arg := range join.NodeRegistration.KubeletExtraArgs {
-		flags[i] = setting{arg, argPlace(file, config.JoinKind, kubeletArgsField, join.NodeRegistration.KubeletExtraArgs, arg)}
+	return kubeletArgs(file, config.JoinKind, kubeletArgsField, join.NodeRegistration.KubeletExtraArgs, kubeletVersion)
+}
+
+func kubeletArgs(file *config.File, kind, field string, args []config.Arg, kubeletVersion string) finding.List {
+	flags := make([]setting, len(args))
+	for i, arg := range args {
+		flags[i] = setting{arg, argPlace(file, kind, field, args, arg)}
 	}
 	r, err := release.For(release.Keys{Kubeadm: release.Reference, Kubelet: kubeletVersion})
 	if err != nil {

@@ -47,7 +47,7 @@ func thisMachine() *machine {
 		kubelet:       host.Kubelet,
 		runtimeStatus: runtimeStatus,
 		verify:        verifySystem,
-		lookPath:      exec.LookPath,
+		lookPath:      host.LookPath,
 		output:        output,
 		lookupHost:    net.DefaultResolver.LookupHost,
 		bind:          bind,

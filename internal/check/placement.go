@@ -28,22 +28,23 @@ func Placement(ctx context.Context, client *kube.Client) (finding.List, error) {
 	})
 	for i, kind := range kinds {
 		group.Go(func() error {
-			// Items stay encoded until their turn: decoded all at once, a large cluster's pods take gigabytes.
-			items, err := kube.List[json.RawMessage](ctx, client, kube.Collection(kind))
-			if err != nil {
+			// A page at a time: all at once, a large cluster's pods take gigabytes.
+			if err := kube.Pages(ctx, client, kube.Collection(kind), func(items []json.RawMessage) error {
+				for _, item := range items {
+					var object unstructured.Unstructured
+					if err := utiljson.Unmarshal(item, &object.Object); err != nil {
+						return err
+					}
+					object.SetGroupVersionKind(kind)
+					found, err := placement.In(&object)
+					if err != nil {
+						return err
+					}
+					workloads[i] = append(workloads[i], found...)
+				}
+				return nil
+			}); err != nil {
 				return fmt.Errorf("list each %s: %w", kind.Kind, err)
-			}
-			for _, item := range items {
-				var object unstructured.Unstructured
-				if err := utiljson.Unmarshal(item, &object.Object); err != nil {
-					return err
-				}
-				object.SetGroupVersionKind(kind)
-				found, err := placement.In(&object)
-				if err != nil {
-					return err
-				}
-				workloads[i] = append(workloads[i], found...)
 			}
 			return nil
 		})

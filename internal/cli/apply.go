@@ -21,6 +21,7 @@ type changeFlags struct {
 	yes, dryRun  bool
 	acceptKeys   bool
 	edits        apply.EditPolicy
+	choiceFlags
 }
 
 func (f *changeFlags) declare(flags *pflag.FlagSet) {
@@ -28,6 +29,7 @@ func (f *changeFlags) declare(flags *pflag.FlagSet) {
 	declareEventOutput(flags, &f.output)
 	declareIgnored(flags, &f.ignored)
 	declareAcceptKeys(flags, &f.acceptKeys)
+	f.choiceFlags.declare(flags)
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -67,7 +69,11 @@ func (a *app) changeFile(f *changeFlags) (*config.File, error) {
 	if err := a.useOutput(f.output); err != nil {
 		return nil, err
 	}
-	return a.loadConfig(f.file, f.ignored...)
+	file, err := a.loadConfig(f.file, f.ignored...)
+	if err == nil && file.Fleet == nil && len(f.hosts)+len(f.pools) > 0 {
+		err = finding.Errorf("", "--hosts and --pool choose among the hosts of a %s, and the config has none", config.FleetKind).Next("leave them out to work on this node")
+	}
+	return file, err
 }
 
 func (a *app) applyToNode(ctx context.Context, f *changeFlags, file *config.File) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -8,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/backup"
+	"slipway/internal/config"
+	"slipway/internal/fleet"
 	"slipway/internal/node"
 	"slipway/internal/op/save"
 )
@@ -20,6 +23,7 @@ func (a *app) backupCommand() *cobra.Command {
 		options   save.Options
 		overwrite bool
 		output    string
+		target    fleetFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
@@ -27,24 +31,23 @@ func (a *app) backupCommand() *cobra.Command {
 		Long: "Write a snapshot of etcd, the cluster's keys, this node's manifests and settings, and the files that their flags name, to one archive.\n" +
 			"The cluster keeps running. Whoever can read the archive owns the cluster, so encrypt it or keep it safe.",
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := a.useOutput(output); err != nil {
 				return err
 			}
 			if err := backup.CheckTarget(args[0], overwrite); err != nil {
 				return err
 			}
-			if options.Recipients, err = keys.ForWriting(); err != nil {
-				return err
-			}
-			a.ui.Findings(backup.Leftovers(args[0])...)
-			a.warnOfExpiry()
-			options.Options = node.Options{Program: a.name, Report: a.reporter(false)}
-			manifest, err := save.Run(cmd.Context(), args[0], options)
+			recipients, err := keys.ForWriting()
 			if err != nil {
 				return err
 			}
-			return a.printBackup("Wrote", summarize(args[0], manifest, len(options.Recipients) > 0))
+			a.ui.Findings(backup.Leftovers(args[0])...)
+			manifest, err := a.backUp(cmd.Context(), target, backup.ToFile(args[0], recipients), options)
+			if err != nil {
+				return err
+			}
+			return a.printBackup("Wrote", summarize(args[0], manifest, len(recipients) > 0))
 		},
 	}
 	flags := cmd.Flags()
@@ -54,9 +57,21 @@ func (a *app) backupCommand() *cobra.Command {
 	flags.BoolVar(&overwrite, "overwrite", false, "Replace FILE if it exists, once the new backup is complete")
 	flags.BoolVar(&options.WithoutSnapshot, "without-snapshot", false, "Leave out the data of an external etcd")
 	declareEventOutput(flags, &output)
+	target.declare(flags, "Back up a control plane of this file's Fleet, to FILE on this machine")
 	cmd.MarkFlagsMutuallyExclusive(passphraseFlag, "recipient")
 	cmd.MarkFlagsMutuallyExclusive(passphraseFlag, "recipients-file")
 	return cmd
+}
+
+func (a *app) backUp(ctx context.Context, target fleetFlags, to backup.Sink, options save.Options) (*backup.Manifest, error) {
+	if target.file != "" {
+		return onFleet(ctx, a, target, func(ctx context.Context, file *config.File, ofFleet fleet.Options) (*backup.Manifest, error) {
+			return fleet.Backup(ctx, file, ofFleet, to, options.WithoutSnapshot)
+		})
+	}
+	a.warnOfExpiry()
+	options.Options = node.Options{Program: a.name, Report: a.reporter(false)}
+	return save.Run(ctx, to, options)
 }
 
 // backupSummary is what may be shown of an archive.

@@ -34,13 +34,17 @@ func (a *app) warnOfExpiry() {
 }
 
 // inventoryFlags say where a node's certificates and their settings are.
-type inventoryFlags struct{ certDir, config, kubeconfig string }
+type inventoryFlags struct {
+	certDir, config, kubeconfig string
+	target                      fleetFlags
+}
 
 func (f *inventoryFlags) declare(flags *pflag.FlagSet) {
 	l := host.Layout()
 	flags.StringVar(&f.certDir, "cert-dir", l.PKIDir(), "The folder of the certificates, if not the one that the cluster uses")
 	flags.StringVar(&f.config, "config", "", "Take the ClusterConfiguration from this file, not from the cluster")
 	flags.StringVar(&f.kubeconfig, "kubeconfig", l.Kubeconfig(layout.AdminConf), "The kubeconfig with which to read the cluster's configuration")
+	f.target.declare(flags, onAllControlPlanes)
 }
 
 // inventory goes on without the cluster's configuration when that cannot be read.

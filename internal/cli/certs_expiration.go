@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"strings"
 	"time"
 
@@ -8,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"slipway/internal/config"
+	"slipway/internal/fleet"
 	"slipway/internal/node/creds"
 )
 
@@ -35,6 +39,9 @@ func (a *app) checkExpirationCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "check-expiration", Short: "Show when each certificate expires", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if f.target.file != "" {
+				return a.checkFleetExpiration(cmd, f.target, format)
+			}
 			inventory, err := a.inventory(cmd, &f)
 			if err != nil {
 				return err
@@ -61,6 +68,30 @@ func (a *app) checkExpirationCommand() *cobra.Command {
 	f.declare(cmd.Flags())
 	format = addOutputFlags(cmd)
 	return cmd
+}
+
+type hostExpiration struct {
+	Host string `json:"host"`
+	expirationOutput
+}
+
+// checkFleetExpiration prints what it has learnt even if a host fails.
+func (a *app) checkFleetExpiration(cmd *cobra.Command, target fleetFlags, format *outputFormat) error {
+	answers, err := onFleet(cmd.Context(), a, target, func(ctx context.Context, file *config.File, options fleet.Options) ([]fleet.Answer[expirationOutput], error) {
+		return fleet.AskControlPlanes[expirationOutput](ctx, file, options, onHosts(cmd, "--output=json")...)
+	})
+	var all struct {
+		Hosts []hostExpiration `json:"hosts"`
+	}
+	var tables []string
+	for _, answer := range answers {
+		all.Hosts, tables = append(all.Hosts, hostExpiration{answer.Host, answer.Result}), append(tables, answer.Host+":\n"+answer.Result.tables())
+	}
+	if format.text() || len(answers) == 0 {
+		a.ui.Printf("%s", strings.Join(tables, "\n"))
+		return err
+	}
+	return cmp.Or(a.printObject(format, all), err)
 }
 
 func certificateOutputs(expiries []creds.Expiry, now time.Time) []certificateOutput {

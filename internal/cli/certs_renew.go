@@ -10,6 +10,8 @@ import (
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"slipway/internal/finding"
+	"slipway/internal/fleet"
+	"slipway/internal/install"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/timer"
@@ -51,6 +53,10 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 		return finding.Errorf("", "--extend-cas and --token take effect only through restarts").Next("add --restart")
 	case renewal.Token != "" && !bootstraputil.IsValidBootstrapToken(renewal.Token):
 		return finding.Errorf("", "the value of --token is not a bootstrap token").Next("run `%s token create` on a control plane", a.name)
+	case f.target.file != "" && renewal.Token != "":
+		return finding.Errorf("", "--token is for one worker, and -f is for a fleet's control planes").Next("run this on that worker, without -f")
+	case f.target.file != "":
+		return a.relay(ctx, f.target, fleet.Relay{Args: onHosts(cmd)})
 	}
 	var err error
 	if renewal.Inventory, err = a.inventory(cmd, &f.inventoryFlags); err != nil {
@@ -93,11 +99,14 @@ func (a *app) autoRenewCommand() *cobra.Command {
 	enable := &cobra.Command{
 		Use: "enable", Short: "Install a systemd timer that renews this node's certificates ahead of expiry", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if f.target.file != "" {
+				return a.relay(cmd.Context(), f.target, fleet.Relay{Args: onHosts(cmd)})
+			}
 			inventory, err := a.inventory(cmd, &f)
 			if err != nil {
 				return err
 			}
-			command, err := renewalCommand(cmd)
+			command, err := a.renewalCommand(cmd)
 			if err != nil {
 				return err
 			}
@@ -105,17 +114,22 @@ func (a *app) autoRenewCommand() *cobra.Command {
 		},
 	}
 	f.declare(enable.Flags())
-	return group("auto-renew", "Renew this node's certificates on a timer", enable, &cobra.Command{
+	disable := &cobra.Command{
 		Use: "disable", Short: "Remove the timer", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if f.target.file != "" {
+				return a.relay(cmd.Context(), f.target, fleet.Relay{Args: onHosts(cmd)})
+			}
 			return timer.Renewal{Options: options}.Disable(cmd.Context())
 		},
-	})
+	}
+	f.target.declare(disable.Flags(), "Do this on each control plane of this file's Fleet")
+	return group("auto-renew", "Renew this node's certificates on a timer", enable, disable)
 }
 
 // renewalCommand is what the timer runs: this binary, with the paths that enable was given.
-func renewalCommand(enable *cobra.Command) ([]string, error) {
-	program, err := os.Executable()
+func (a *app) renewalCommand(enable *cobra.Command) ([]string, error) {
+	program, err := a.lastingProgram()
 	if err != nil {
 		return nil, err
 	}
@@ -130,4 +144,12 @@ func renewalCommand(enable *cobra.Command) ([]string, error) {
 		}
 	}
 	return command, nil
+}
+
+// lastingProgram is the slipway for a timer to run. The one that a fleet sends is deleted after a week.
+func (a *app) lastingProgram() (string, error) {
+	if a.ui.Relayed {
+		return install.PutOnPath()
+	}
+	return os.Executable()
 }

@@ -90,7 +90,7 @@ func componentFindings(file *config.File, facts config.Facts) finding.List {
 		facts.KubeletVersion = spec.Release.Kubelet()
 		all = append(all, check.UnknownMinor(spec)...)
 	}
-	if file.Join == nil {
+	if all = append(all, check.FleetFlags(file, facts.KubeletVersion)...); file.Join == nil {
 		return all
 	}
 	join, _ := file.JoinConfig(facts)

@@ -20,32 +20,39 @@ func (a *app) diffCommand() *cobra.Command {
 		Use:   "diff",
 		Short: "Show how this node and its cluster, or a whole fleet, differ from a config file",
 		Long: "Compare a config file with this node's files, the cluster's objects and what is running, and say what apply would restart.\n" +
-			"Without a file, show drift from the cluster's stored config. Exit status: 0 nothing differs, 1 something does, 2 trouble.",
+			"Without a file, show drift from the cluster's stored config. Exit status: 0 nothing differs, 1 something does, 2 trouble,\n" +
+			"such as a hand edit at which apply would stop.",
 		Args:        cobra.NoArgs,
 		Annotations: failsWith(statusTrouble),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			differs, err := a.diff(cmd.Context(), &f)
-			if err == nil && differs {
+			switch differs, stops, err := a.diff(cmd.Context(), &f); {
+			case err != nil:
+				return err
+			case stops:
+				return exitStatus(statusTrouble)
+			case differs:
 				return exitStatus(statusDiffers)
 			}
-			return err
+			return nil
 		},
 	}
 	f.declare(cmd.Flags())
 	return cmd
 }
 
-func (a *app) diff(ctx context.Context, f *changeFlags) (differs bool, err error) {
+// diff also reports whether apply would stop at hand edits.
+func (a *app) diff(ctx context.Context, f *changeFlags) (differs, stops bool, err error) {
 	file, err := a.changeFile(f)
 	if err != nil {
-		return false, err
+		return false, false, err
 	}
 	if file.Fleet != nil {
-		return a.changeFleet(ctx, f, file)
+		result, err := a.changeFleet(ctx, f, file)
+		return len(result.Steps) > 0, result.HandEdits, err
 	}
 	result, err := a.changeNode(ctx, f, file)
 	if err != nil {
-		return false, err
+		return false, false, err
 	}
-	return len(result.Differences) > 0, a.printChangeResult(result)
+	return len(result.Differences) > 0, result.HandEdits, a.printChangeResult(result)
 }

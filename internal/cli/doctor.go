@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"slipway/internal/doctor"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/netprobe"
 	"slipway/internal/node"
 	"slipway/internal/ui"
 )
@@ -23,11 +25,20 @@ const (
 )
 
 type doctorOptions struct {
-	format             *outputFormat
-	report, kubeconfig string
-	manifests, ignore  []string
-	file               string
-	acceptKeys         bool
+	format              *outputFormat
+	report, kubeconfig  string
+	manifests, ignore   []string
+	file                string
+	acceptKeys, network bool
+	image               string
+}
+
+// networkImage is "" when the pod network is not to be tried.
+func (o doctorOptions) networkImage() string {
+	if !o.network {
+		return ""
+	}
+	return cmp.Or(o.image, netprobe.DefaultImage)
 }
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -35,7 +46,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Examine this node, or a whole fleet, and say what is wrong with it",
-		Long: "Examine this node, whichever tool built it and even while its API server is down. Nothing is changed.\n\n" +
+		Long: "Examine this node, whichever tool built it and even while its API server is down. Nothing is changed,\n" +
+			"though --network runs pods in a namespace of its own for a moment.\n\n" +
 			"The exit status is 0 when it is healthy, 1 with warnings, 2 with errors, and 3 when it could not be examined.",
 		Args:        cobra.NoArgs,
 		Annotations: failsWith(exitNotExamined),
@@ -58,11 +70,16 @@ func (a *app) doctorCommand() *cobra.Command {
 	flags.StringSliceVar(&options.ignore, "ignore", nil, "Leave out the findings with these names, such as SystemVerification")
 	flags.StringVar(&options.kubeconfig, "kubeconfig", "", "Reach the cluster with this file, in place of the node's admin.conf or kubelet.conf")
 	flags.StringVarP(&options.file, "file", "f", "", "Examine the hosts of this file's Fleet over SSH, in place of this machine")
+	flags.BoolVar(&options.network, "network", false, "Also prove the pod network with test pods: between nodes, through a Service, and DNS")
+	flags.StringVar(&options.image, "network-image", "", "The BusyBox image of those pods, if not "+netprobe.DefaultImage)
 	declareAcceptKeys(flags, &options.acceptKeys)
 	return cmd
 }
 
 func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Status, error) {
+	if options.image != "" && !options.network {
+		return "", finding.Errorf("", "--network-image is for the pods of --network").Next("add --network")
+	}
 	if options.file != "" {
 		return a.examineFleet(ctx, options)
 	}
@@ -73,7 +90,8 @@ func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Stat
 	if err != nil {
 		return "", err
 	}
-	subject := doctor.Node{Spec: found.Spec, SpecFromDisk: found.FromDisk, API: found.API, Known: found.Findings, Manifests: options.manifests, Ignore: options.ignore}
+	subject := doctor.Node{Spec: found.Spec, SpecFromDisk: found.FromDisk, API: found.API, Known: found.Findings, Manifests: options.manifests, Ignore: options.ignore,
+		NetworkImage: options.networkImage()}
 	result, err := doctor.Examine(ctx, subject)
 	if err != nil {
 		return "", err

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"slipway/internal/etcd"
+	"slipway/internal/fleet"
 	"slipway/internal/op/members"
 )
 
@@ -16,17 +18,19 @@ func (a *app) etcdCommand() *cobra.Command {
 }
 
 func (a *app) etcdMembersCommand() *cobra.Command {
-	var format *outputFormat
+	var (
+		format *outputFormat
+		target fleetFlags
+	)
 	cmd := &cobra.Command{
 		Use:   "members",
 		Short: "List etcd's members and their health",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cluster, err := members.Open(cmd.Context(), a.name)
+			health, err := a.etcdHealth(cmd.Context(), target)
 			if err != nil {
 				return err
 			}
-			health := cluster.Health
 			a.ui.Findings(health.Findings(a.name).Ignoring([]string{"all"})...)
 			if !format.text() {
 				return a.printObject(format, struct {
@@ -38,7 +42,19 @@ func (a *app) etcdMembersCommand() *cobra.Command {
 		},
 	}
 	format = addOutputFlags(cmd)
+	target.declare(cmd.Flags(), onAControlPlane)
 	return cmd
+}
+
+func (a *app) etcdHealth(ctx context.Context, target fleetFlags) (etcd.Health, error) {
+	if target.file != "" {
+		return onFleet(ctx, a, target, fleet.EtcdMembers)
+	}
+	cluster, err := members.Open(ctx, a.name)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Health, nil
 }
 
 func formatMembers(health etcd.Health) string {
@@ -64,7 +80,10 @@ func formatMembers(health etcd.Health) string {
 }
 
 func (a *app) etcdRemoveMemberCommand() *cobra.Command {
-	var force, dryRun bool
+	var (
+		force, dryRun bool
+		target        fleetFlags
+	)
 	cmd := &cobra.Command{
 		Use:   "remove-member NAME|ID",
 		Short: "Remove a dead member, or a learner that never finished joining",
@@ -72,6 +91,9 @@ func (a *app) etcdRemoveMemberCommand() *cobra.Command {
 			"The last member, and one whose loss would cost the quorum, are refused. One that is already gone is success.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if target.file != "" {
+				return a.relay(cmd.Context(), target, fleet.Relay{Args: onHosts(cmd, "--", args[0]), Once: true})
+			}
 			cluster, err := members.Open(cmd.Context(), a.name)
 			if err != nil {
 				return err
@@ -99,5 +121,6 @@ func (a *app) etcdRemoveMemberCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "Do not ask before removing a member that is working")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Only say what would be removed")
+	target.declare(cmd.Flags(), onAControlPlane+"; a member that works then needs --force")
 	return cmd
 }

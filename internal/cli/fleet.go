@@ -8,7 +8,6 @@ import (
 	"os/user"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"slipway/internal/config"
 	"slipway/internal/doctor"
@@ -19,12 +18,6 @@ import (
 	"slipway/internal/remote"
 	"slipway/internal/ui"
 )
-
-const acceptKeysFlag = "accept-new-host-keys"
-
-func declareAcceptKeys(flags *pflag.FlagSet, accept *bool) {
-	flags.BoolVar(accept, acceptKeysFlag, false, "For a Fleet: add the keys of hosts that known_hosts lacks, without asking; a changed key is still refused")
-}
 
 func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool) fleet.Options {
 	operator, _ := os.Hostname() // it only helps to find the other operator
@@ -43,11 +36,10 @@ func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool)
 	}}
 }
 
-// changeFleet shows the plan and, unless it is a dry run, carries it out.
-func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File) (differs bool, err error) {
-	display := a.ui.Hosts()
+// planning are the options of a command that shows a plan and, unless it is a dry run, carries it out.
+func (a *app) planning(display *ui.Hosts, f *changeFlags) fleet.Options {
 	options := a.fleetOptions(display, f.ignored, f.acceptKeys)
-	options.DryRun, options.Edits = f.dryRun, f.edits
+	options.DryRun, options.Edits, options.Hosts, options.Pools = f.dryRun, f.edits, f.hosts, f.pools
 	options.Review = func(plan fleet.Plan) error {
 		display.Clear()
 		a.printPlan(display, plan)
@@ -56,22 +48,34 @@ func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File
 		}
 		return nil
 	}
-	result, err := fleet.Apply(ctx, file, options)
+	return options
+}
+
+func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File) (fleet.Result, error) {
+	display := a.ui.Hosts()
+	result, err := fleet.Apply(ctx, file, a.planning(display, f))
 	display.Clear()
-	switch differs = len(result.Steps) > 0; {
+	subject := "the fleet"
+	if len(f.hosts)+len(f.pools) > 0 {
+		subject = "the chosen hosts"
+	}
+	switch {
 	case err != nil:
-		return differs, err
+		return result, err
 	case a.ui.JSON:
-		return differs, a.ui.Result(result)
-	case !differs:
-		a.ui.Printf("Nothing differs in the fleet.\n")
-	case result.Applied:
+		return result, a.ui.Result(result)
+	case len(result.Steps) == 0:
+		a.ui.Printf("Nothing differs in %s.\n", subject)
+	case result.Applied && result.Left == 0:
 		a.ui.Printf("\nThe fleet now runs this config, with Kubernetes %s.\n", result.KubernetesVersion)
+	}
+	if result.Left > 0 {
+		a.ui.Printf("%d step(s) are left for a run without --hosts and --pool.\n", result.Left)
 	}
 	if result.Kubeconfig != "" {
 		a.ui.Printf("Its administrator's kubeconfig is %s.\n", result.Kubeconfig)
 	}
-	return differs, nil
+	return result, nil
 }
 
 // printPlan shows a diff that many hosts share only once.
@@ -113,15 +117,12 @@ func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.S
 		return "", finding.Errorf("", "--report, --kubeconfig and --manifests are for one node").
 			Next("leave them out, since a Fleet's own manifests are checked; or run doctor on that node")
 	}
-	file, err := a.loadConfig(options.file)
+	file, err := a.loadFleet(options.file)
 	if err != nil {
 		return "", err
 	}
-	if file.Fleet == nil {
-		return "", finding.Errorf(config.Invalid, "%s has no %s", options.file, config.FleetKind).Next("leave out -f to examine this machine")
-	}
 	display := a.ui.Hosts()
-	result, err := fleet.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys))
+	result, err := fleet.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys), options.networkImage())
 	display.Clear()
 	if err != nil {
 		return "", err
@@ -145,7 +146,7 @@ func (a *app) fleetTaskCommand() *cobra.Command {
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a.ui.JSON = true
-			result, err := task.Serve(cmd.Context(), cmd.InOrStdin(), node.Options{Program: a.name, Report: a.reporter(false)})
+			result, err := task.Serve(cmd.Context(), cmd.InOrStdin(), a.ui.Data(), node.Options{Program: a.name, Report: a.reporter(false)})
 			if err != nil {
 				return err
 			}

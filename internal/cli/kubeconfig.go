@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"os"
 	"time"
 
@@ -8,6 +9,8 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/fleet"
+	"slipway/internal/fleet/task"
 	"slipway/internal/layout"
 	"slipway/internal/node/creds"
 	"slipway/internal/pki"
@@ -18,6 +21,7 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 		configPath, name, token string
 		groups                  []string
 		validity                time.Duration
+		target                  fleetFlags
 	)
 	user := &cobra.Command{
 		Use:     "user",
@@ -35,6 +39,13 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 				a.ui.Findings(finding.Warnf("", "--org and --validity-period describe a certificate, and with --token there is none"))
 			case validity > pki.DefaultValidity:
 				a.ui.Findings(finding.Warnf("", "the certificate is valid for over a year, and cannot be revoked"))
+			}
+			if target.file != "" {
+				kubeconfig, err := onFleet(cmd.Context(), a, target, func(ctx context.Context, file *config.File, options fleet.Options) ([]byte, error) {
+					return fleet.UserKubeconfig(ctx, file, options, task.User{Name: name, Groups: groups, Token: token, Validity: validity})
+				})
+				a.ui.Printf("%s", kubeconfig)
+				return err
 			}
 			spec, err := a.controlPlaneSpec(cmd.Context(), configPath, "")
 			if err != nil {
@@ -58,6 +69,8 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 	flags.StringVar(&token, "token", "", "Use this bearer token, and make no certificate")
 	flags.DurationVar(&validity, "validity-period", pki.DefaultValidity, "How long the certificate lasts")
 	flags.StringVar(&configPath, "config", "", "Take the cluster's name, address and certificate folder from this config file")
+	target.declare(flags, onAControlPlane)
+	user.MarkFlagsMutuallyExclusive("file", "config")
 	return group("kubeconfig", "Make kubeconfig files", user)
 }
 

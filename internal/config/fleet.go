@@ -177,7 +177,7 @@ func (f *File) defaultedFleet() Fleet {
 			h.Labels = maps.Clone(pool.Labels)
 			maps.Copy(h.Labels, own)
 		}
-		h.KubeletExtraArgs = argsOver(argsOver(h.KubeletExtraArgs, pool.KubeletExtraArgs), shared.KubeletExtraArgs)
+		h.KubeletExtraArgs = ArgsOver(ArgsOver(h.KubeletExtraArgs, pool.KubeletExtraArgs), shared.KubeletExtraArgs)
 	}
 	return c
 }
@@ -189,8 +189,8 @@ func (s SSH) over(base SSH) SSH {
 	}
 }
 
-// argsOver is nil only if both are.
-func argsOver(own, base []Arg) []Arg {
+// ArgsOver lets own replace the flags of the same name. It is nil only if both are.
+func ArgsOver(own, base []Arg) []Arg {
 	if base == nil {
 		return own
 	}

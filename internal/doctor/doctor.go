@@ -38,6 +38,8 @@ type Node struct {
 	Manifests []string
 	// Ignore names the findings that the operator has accepted. They are left out.
 	Ignore []string
+	// NetworkImage, if set, runs the pods that prove the pod network.
+	NetworkImage string
 }
 
 // Status is the verdict on an area, or on the whole node.
@@ -108,6 +110,9 @@ func Examine(ctx context.Context, n Node) (Result, error) {
 			return misplaced, nil
 		}})
 	}
+	if n.NetworkImage != "" {
+		all = append(all, examination{"pod traffic", func(ctx context.Context) (finding.List, error) { return PodTraffic(ctx, n.API, n.NetworkImage), nil }})
+	}
 	return n.examine(ctx, all), ctx.Err()
 }
 
@@ -127,7 +132,10 @@ func (n Node) examinations() []examination {
 				all = append(all, program(name))
 			}
 		}
-		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config})
+		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config}, examination{"kubelets", n.kubelets})
+		if n.Spec.RunsFlannel() {
+			all = append(all, examination{"network policies", n.policies})
+		}
 	}
 	return append(all,
 		examination{"version", func(context.Context) (finding.List, error) { return n.version(time.Now()), nil }},

@@ -21,6 +21,8 @@ type MemberHealth struct {
 	Leader  bool   `json:"leader"`
 	Version string `json:"version,omitempty"`
 	DBBytes int64  `json:"dbBytes,omitempty"`
+	// UsedBytes is the part of the database that a defragmentation would keep.
+	UsedBytes int64 `json:"usedBytes,omitempty"`
 	// Alarms are those raised for this member, such as NOSPACE and CORRUPT.
 	Alarms []string `json:"alarms,omitempty"`
 
@@ -82,7 +84,7 @@ func (c *Client) examine(ctx context.Context, member Member) MemberHealth {
 	case ID(status.GetHeader().GetMemberId()) != member.ID:
 		result.Problem = from + ": another etcd answers there"
 	default:
-		result.endpoint, result.Version, result.DBBytes = from, status.Version, status.DbSize
+		result.endpoint, result.Version, result.DBBytes, result.UsedBytes = from, status.Version, status.DbSize, status.DbSizeInUse
 		result.Cluster, result.Revision = status.GetHeader().GetClusterId(), status.GetHeader().GetRevision()
 		result.Leader = ID(status.Leader) == member.ID
 		if status.Leader == 0 {

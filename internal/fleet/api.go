@@ -39,3 +39,14 @@ func editNode(ctx context.Context, api *kube.Client, name string, edit func(*cor
 		return kube.Edit(ctx, v, kube.Nodes.Named(name), edit)
 	}}})
 }
+
+// find gives nil for an object that does not exist.
+func find[T any](ctx context.Context, api *kube.Client, path kube.Path) (object *T, err error) {
+	if err = kube.Retry(ctx, apiPatience, func(ctx context.Context) error {
+		object, err = kube.Get[T](ctx, api, path)
+		return err
+	}); apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return object, err
+}

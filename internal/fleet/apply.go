@@ -1,32 +1,59 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 
 	"slipway/internal/check"
 	"slipway/internal/config"
+	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
 )
 
 // Apply brings the hosts and their cluster up to a file that has a Fleet.
 func Apply(ctx context.Context, file *config.File, options Options) (Result, error) {
-	return verb{plan: (*run).planApply, finish: func(r *run, result *Result) (err error) {
-		result.Kubeconfig, err = r.writeKubeconfig()
+	return verb{prepare: (*run).prepareApply, plan: (*run).planApply, finish: (*run).finishApply}.run(ctx, file, options)
+}
+
+func (r *run) prepareApply() error {
+	return cmp.Or(r.judge(check.FleetFlags(r.file, "").With(finding.Error).Ignoring(r.Ignored)), r.readInputs())
+}
+
+// finishApply does the bookkeeping, which is no difference to anybody and so has no step.
+func (r *run) finishApply(ctx context.Context, result *Result) (err error) {
+	if err := r.recordManifests(ctx); err != nil {
 		return err
-	}}.run(ctx, file, options)
+	}
+	if err := r.everywhere(filter(r.present(), (*host).chosen), func(h *host, listen listener) error {
+		if !h.facts.OffPath {
+			return nil
+		}
+		return h.perform(ctx, plain(task.PutOnPath), listen, nil)
+	}); err != nil {
+		return err
+	}
+	result.Kubeconfig, err = r.writeKubeconfig()
+	return err
 }
 
 func (r *run) planApply(ctx context.Context) (Plan, error) {
+	if err := r.judge(r.choose()); err != nil {
+		return Plan{}, err
+	}
 	if err := r.judge(r.decide()); err != nil {
+		return Plan{}, err
+	}
+	if err := r.judge(append(check.FleetFlags(r.file, r.goal.version).Ignoring(r.Ignored), r.unequalFiles()...)); err != nil {
 		return Plan{}, err
 	}
 	if err := r.preview(ctx); err != nil {
 		return Plan{}, err
 	}
-	if r.goal.partial {
-		return r.plan(), nil
+	plan, found := r.narrow(r.plan())
+	if !r.goal.partial {
+		found = append(found, check.PlacementOn(r.comingNodes(), r.manifests).Ignoring(r.Ignored)...)
 	}
-	return r.plan(), r.judge(check.PlacementOn(r.comingNodes(), r.manifests).Ignoring(r.Ignored))
+	return plan, r.judge(found)
 }
 
 // plan is the whole of apply. Dead hosts are taken out first, since etcd accepts no new member while one is down.
@@ -49,6 +76,7 @@ func (s *state) plan() Plan {
 	if len(s.objectChanges) > 0 {
 		p.addForCluster(Step{Action: "manifests", Summary: "apply the manifests", Changes: s.objectChanges}.doing(applyManifests))
 	}
+	s.planPruning(&p)
 	s.planRemoval(&p)
 	if s.cluster != nil && s.cluster.tokens && len(s.newcomers()) == 0 { // after a join they go anyway
 		p.addForCluster(stepf("revoke", "revoke the token that an earlier run left").doing(func(ctx context.Context, e *execution, _ Step) error {

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -31,10 +32,14 @@ type HostHealth struct {
 	Areas  []doctor.Area `json:"areas,omitempty"`
 }
 
-// Examine runs doctor on every host that is to be present, and compares the list with the cluster. It changes nothing.
-func Examine(ctx context.Context, file *config.File, options Options) (Examination, error) {
+// Examine runs doctor on every host that is to be present, and compares the list with the cluster.
+// With a networkImage it also tries the pod network, once.
+func Examine(ctx context.Context, file *config.File, options Options, networkImage string) (Examination, error) {
 	options.DryRun = true
 	r, err := newRun(file, options)
+	if err == nil {
+		err = r.readInputs()
+	}
 	if err != nil {
 		return Examination{}, err
 	}
@@ -63,7 +68,11 @@ func Examine(ctx context.Context, file *config.File, options Options) (Examinati
 	for _, shared := range gather(present, ofHosts) {
 		found = append(found, about(shared.Finding, shared.hosts...))
 	}
-	found = filter(append(found, r.examineList(ctx)...), func(f finding.Finding) bool { return !finding.Ignored(r.Ignored, f.Name) })
+	found = append(found, r.examineList(ctx)...)
+	if networkImage != "" {
+		found = append(found, doctor.PodTraffic(ctx, cmp.Or(r.cluster, new(cluster)).api, networkImage)...)
+	}
+	found = filter(found, func(f finding.Finding) bool { return !finding.Ignored(r.Ignored, f.Name) })
 	result.Findings = slices.Concat(finding.List{}, found.With(finding.Error), found.With(finding.Warning))
 	result.Status = doctor.StatusOf(found)
 	return result, ctx.Err()
@@ -78,7 +87,7 @@ func (r *run) examineList(ctx context.Context) finding.List {
 		return nil
 	}
 	// The end of life is the cluster's, so the hosts were told to leave it out.
-	found := append(check.EndOfLife(r.cluster.spec.Release, time.Now()), check.PlacementOn(r.cluster.nodes, r.manifests)...)
+	found := append(check.EndOfLife(r.cluster.spec.Release, time.Now()), slices.Concat(check.PlacementOn(r.cluster.nodes, r.manifests), r.unequalFiles())...)
 	if !slices.ContainsFunc(r.present(), func(h *host) bool { return h.unreachable != nil }) {
 		found = slices.Concat(r.refuseHosts(), r.refuseNodes(), found)
 	}

@@ -12,6 +12,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"slipway/internal/check"
 	"slipway/internal/finding"
@@ -95,6 +96,13 @@ func drain(ctx context.Context, e *execution, step Step) error {
 	if err == nil {
 		err = unmanaged(pods).Ignoring(e.Ignored).Err()
 	}
+	var moving []workload
+	if err == nil {
+		moving, err = workloadsOf(ctx, api, pods)
+	}
+	if err == nil {
+		err = editNode(ctx, api, name, func(node *corev1.Node) { noteEvicted(node, moving) })
+	}
 	if err == nil {
 		err = evict(ctx, api, name, pods, e.fleet.Rollout.DrainTimeout.Duration, func(text string) { e.note(step, text) })
 	}
@@ -140,7 +148,7 @@ func uncordon(node *corev1.Node) {
 
 // evict asks through the API that honours disruption budgets, until these pods are gone.
 func evict(ctx context.Context, api *kube.Client, node string, pods []corev1.Pod, timeout time.Duration, note func(string)) error {
-	reasons := map[string]string{}
+	reasons, notBefore := map[string]string{}, map[types.UID]time.Time{}
 	for deadline := time.Now().Add(timeout); len(pods) > 0; {
 		if time.Now().After(deadline) {
 			stuck := finding.Errorf("Drain", "%d pod(s) have not left within %s", len(pods), timeout).
@@ -152,8 +160,9 @@ func evict(ctx context.Context, api *kube.Client, node string, pods []corev1.Pod
 			}
 			return stuck
 		}
-		for _, pod := range pods {
-			if reason := evictOne(ctx, api, pod); reason != reasons[podName(pod)] {
+		for _, pod := range filter(pods, func(pod corev1.Pod) bool { return !time.Now().Before(notBefore[pod.UID]) }) {
+			reason, pause := evictOne(ctx, api, pod)
+			if notBefore[pod.UID] = time.Now().Add(pause); reason != reasons[podName(pod)] {
 				reasons[podName(pod)] = reason
 				note(podName(pod) + ": " + reason)
 			}
@@ -173,11 +182,11 @@ func evict(ctx context.Context, api *kube.Client, node string, pods []corev1.Pod
 	return nil
 }
 
-// evictOne says why the pod is still there.
-func evictOne(ctx context.Context, api *kube.Client, pod corev1.Pod) (reason string) {
+// evictOne says why the pod is still there, and how long the API server wants to be left alone about it.
+func evictOne(ctx context.Context, api *kube.Client, pod corev1.Pod) (reason string, pause time.Duration) {
 	const leaving = "it is evicted, and shutting down"
 	if pod.DeletionTimestamp != nil {
-		return leaving
+		return leaving, 0
 	}
 	_, err := kube.Create(ctx, api, kube.Pods.In(pod.Namespace).Named(pod.Name)+"/eviction", &policyv1.Eviction{
 		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
@@ -185,10 +194,11 @@ func evictOne(ctx context.Context, api *kube.Client, pod corev1.Pod) (reason str
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 	})
 	if err == nil || apierrors.IsNotFound(err) {
-		return leaving
+		return leaving, 0
 	}
+	pause = kube.RetryAfter(err)
 	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
-		return cause.Message
+		return cause.Message, pause
 	}
-	return err.Error()
+	return err.Error(), pause
 }

@@ -13,10 +13,12 @@ import (
 
 // verb is a command that changes a fleet. The engine connects, locks, surveys, guards, asks and carries out.
 type verb struct {
+	// prepare, if set, comes before any host is dialled.
+	prepare func(*run) error
 	// plan changes nothing. It works from a fresh survey, so the run after an interrupted one plans what is left.
 	plan func(*run, context.Context) (Plan, error)
 	// finish, if set, follows the last plan.
-	finish func(*run, *Result) error
+	finish func(*run, context.Context, *Result) error
 }
 
 // maxPlans allows for a plan that brings the API back, one that finishes an upgrade, and one for the rest.
@@ -24,12 +26,18 @@ const maxPlans = 3
 
 func (v verb) run(ctx context.Context, file *config.File, options Options) (Result, error) {
 	r, err := newRun(file, options)
+	if err == nil && v.prepare != nil {
+		err = v.prepare(r)
+	}
 	if err != nil {
 		return Result{}, err
 	}
 	defer r.disconnect()
 	result := Result{Steps: []Step{}}
-	if err = r.locked(ctx, func(ctx context.Context) error { return r.converge(ctx, v, &result) }); err != nil && ctx.Err() != nil {
+	if err = r.connect(ctx).Err(); err == nil {
+		err = r.locked(ctx, func(ctx context.Context) error { return r.converge(ctx, v, &result) })
+	}
+	if err != nil && ctx.Err() != nil {
 		err = append(finding.List{finding.Errorf("", "interrupted").Next("run the same command again to carry on")}, finding.From(err).With(finding.Warning)...)
 	}
 	return result, err
@@ -37,20 +45,17 @@ func (v verb) run(ctx context.Context, file *config.File, options Options) (Resu
 
 // locked does the work once every host has slipway and, unless it is a dry run, the fleet's lock is held.
 func (r *run) locked(ctx context.Context, do func(context.Context) error) error {
-	if err := r.connect(ctx).Err(); err != nil {
-		return err
-	}
 	if err := r.sendSlipway(ctx); err != nil {
 		return err
 	}
 	if r.DryRun {
 		return do(ctx)
 	}
-	ctx, unlock, err := r.lock(ctx)
+	ctx, err := r.lock(ctx)
+	defer r.locks.releaseAll()
 	if err != nil {
 		return err
 	}
-	defer unlock()
 	if err = do(ctx); err != nil && ctx.Err() != nil { // the lock is lost
 		return append(finding.From(context.Cause(ctx)), finding.From(err).With(finding.Warning)...)
 	}
@@ -70,6 +75,7 @@ func (r *run) converge(ctx context.Context, v verb, result *Result) error {
 			return err
 		}
 		result.KubernetesVersion, result.Steps = r.goal.version, append(result.Steps, plan.Steps()...)
+		result.Left, result.HandEdits = plan.left, slices.ContainsFunc(plan.Steps(), Step.losesEdits)
 		if len(plan.stages) > 0 {
 			err = r.Review(plan)
 		}
@@ -84,7 +90,7 @@ func (r *run) converge(ctx context.Context, v verb, result *Result) error {
 		case v.finish == nil:
 			return nil
 		default:
-			return v.finish(r, result)
+			return v.finish(r, ctx, result)
 		}
 	}
 	return finding.Errorf("", "the work that an earlier run began is still not finished").Next("see `slipway doctor -f %s`", r.file.Name)
@@ -154,7 +160,7 @@ func (e *execution) runStep(ctx context.Context, step Step) error {
 		parts = append(parts, awaitSpareMember)
 	}
 	if parts = append(parts, step.work...); step.proof != nil {
-		parts = append(parts, step.proof, returnToService)
+		parts = append(parts, step.proof, returnToService, awaitWorkloads)
 	}
 	for _, part := range parts {
 		if err := part(ctx, e, step); err != nil {

@@ -4,6 +4,7 @@
 package fleet
 
 import (
+	"slipway/internal/finding"
 	"slipway/internal/op/apply"
 	"slipway/internal/remote"
 	"slipway/internal/ui"
@@ -16,7 +17,9 @@ type Options struct {
 	// Ignored names the checks whose errors count as warnings.
 	Ignored []string
 	Edits   apply.EditPolicy
-	Dialer  *remote.Dialer
+	// Hosts and Pools, if either is set, limit a run to these hosts, by address or name, and to the hosts of these pools.
+	Hosts, Pools []string
+	Dialer       *remote.Dialer
 	// Operator says who is at work, to anyone else who tries.
 	Operator string
 	// Report is told of each host's progress and warnings, from many goroutines. A "step" event ends a piece of work.
@@ -30,6 +33,10 @@ type Result struct {
 	KubernetesVersion string `json:"kubernetesVersion"`
 	Steps             []Step `json:"steps"`
 	Applied           bool   `json:"applied"`
+	// HandEdits reports edits that the plan would lose, and at which apply therefore stops.
+	HandEdits bool `json:"handEdits,omitempty"`
+	// Left counts the steps that --hosts and --pool have kept for a later run.
+	Left int `json:"left,omitempty"`
 	// Kubeconfig is the administrator's, on this machine.
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 }
@@ -39,5 +46,7 @@ type run struct {
 	Options
 	state
 	// said holds the warnings so far: preflight finds each once before the plan, and again on the way.
-	said warnings
+	said          warnings
+	unreadBundles finding.List
+	locks         *locks
 }

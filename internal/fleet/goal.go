@@ -53,14 +53,25 @@ func (s *state) decide() finding.List {
 // decideWithoutAPI lets a change that was cut off while it had the API server down be finished.
 func (s *state) decideWithoutAPI() finding.List {
 	if len(s.interrupted()) == 0 {
-		return finding.List{finding.Errorf("APIUnreachable", "%s is in a cluster, but no control plane of the file answers for it", labels(filter(s.hosts, s.isMember)[:1])).
-			Quoting(s.cluster.silence...).
-			Next("list the cluster's control planes; see `slipway doctor -f %s`; their sshd must allow TCP forwarding", s.file.Name)}
+		return s.needCluster()
 	}
 	found := s.chooseVersion()
 	s.chooseConfig()
 	s.goal.partial = true
 	return found
+}
+
+// needCluster is empty when there is a cluster, and its API answers.
+func (s *state) needCluster() finding.List {
+	switch {
+	case s.cluster == nil:
+		return finding.List{finding.Errorf(hostFinding, "no host that answers is a node of a cluster").Next("`slipway apply -f %s` builds it", s.file.Name)}
+	case s.cluster.lead == nil:
+		return finding.List{finding.Errorf("APIUnreachable", "%s is in a cluster, but no control plane of the file answers for it", labels(filter(s.hosts, func(h *host) bool { return h.facts.Joined })[:1])).
+			Quoting(s.cluster.silence...).
+			Next("list the cluster's control planes; see `slipway doctor -f %s`; their sshd must allow TCP forwarding", s.file.Name)}
+	}
+	return nil
 }
 
 func (s *state) interrupted() []*host {
@@ -118,6 +129,9 @@ func (s *state) chooseConfig() {
 	settings := *cmp.Or(s.file.Settings, &stored.Settings)
 	g.balancerImage = cmp.Or(s.fleet.LoadBalancer.Image, settings.LoadBalancerImage, stored.Settings.LoadBalancerImage,
 		controlPlanes(s.present())[0].bundled.balancerImage)
+	if !stored.Balanced() {
+		g.balancerImage = cmp.Or(g.balancerImage, (&config.Spec{Cluster: *whole}).MirroredBalancerImage())
+	}
 	if s.file.Settings != nil || g.balancerImage != stored.Settings.LoadBalancerImage {
 		settings.LoadBalancerImage = g.balancerImage
 		g.settings = &settings
@@ -126,7 +140,7 @@ func (s *state) chooseConfig() {
 
 // toUpgrade are the control planes that do not run the goal's version, those that have begun first.
 func (s *state) toUpgrade() []*host {
-	members := inFront(controlPlanes(s.members()), func(h *host) bool {
+	members := inFront(inFront(controlPlanes(s.members()), (*host).chosen), func(h *host) bool {
 		return h.facts.Began(task.Upgrade) || !release.Differ(h.facts.APIServer, s.goal.version)
 	})
 	return filter(members, func(h *host) bool {

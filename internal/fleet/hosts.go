@@ -2,12 +2,15 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
+	"slipway/internal/config"
 	"slipway/internal/fleet/task"
 	"slipway/internal/provision"
 	"slipway/internal/ui"
@@ -36,15 +39,32 @@ func (h *host) perform(ctx context.Context, request task.Request, listen listene
 
 func (r *run) request(h *host, kind task.Kind) task.Request {
 	request := task.Request{
-		Version: task.Version, Kind: kind, Ignored: r.Ignored, Operator: r.Operator, Edits: r.Edits,
+		Version: r.requestVersion(h), Kind: kind, Ignored: r.Ignored, Operator: r.Operator, Edits: r.Edits,
 		FileName: r.file.Name, FileText: r.file.Text(), Host: h.FleetHost,
 		Cluster: r.goal.cluster, Settings: r.goal.settings, Kubernetes: r.goal.version, BundledTags: h.bundled.tags,
+	}
+	if slices.Contains([]task.Kind{task.Preflight, task.Place, task.Init, task.Join, task.Configure}, kind) {
+		request.Files = h.files
+	}
+	if kind == task.Preflight || kind == task.Place { // the host cannot ask the cluster yet
+		request.Cluster = &r.goal.wholeCluster
 	}
 	if r.cluster != nil {
 		request.Stored = r.cluster.stored
 	}
 	return request
 }
+
+func (s *state) requestVersion(h *host) int {
+	settings := *cmp.Or(s.file.Settings, new(config.Settings))
+	if len(h.files) > 0 || h.Pool != "" || settings.PodNetwork != "" || len(settings.Registries) > 0 {
+		return task.Version
+	}
+	return task.FirstVersion
+}
+
+// plain is a request that needs nothing of the file.
+func plain(kind task.Kind) task.Request { return task.Request{Version: task.Version, Kind: kind} }
 
 // progress passes a host's events on.
 func (r *run) progress(h *host) listener {

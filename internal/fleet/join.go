@@ -40,7 +40,7 @@ func join(ctx context.Context, e *execution, step Step) error {
 		return err
 	}
 	if h.ControlPlane() && e.cluster.lead.absent() { // control planes join one at a time
-		return e.adopt(ctx, h)
+		return e.makeLead(ctx, h)
 	}
 	return nil
 }

@@ -21,7 +21,10 @@ import (
 	"slipway/internal/pki"
 )
 
-// writeKubeconfig returns the first of PATH, PATH.2 and so on that leads to the cluster, and writes it if there is none.
+// ownKubeconfig heads a kubeconfig that slipway may renew. kubectl drops it from a file that it changes.
+const ownKubeconfig = "# slipway apply keeps this file current, for as long as this line is in it.\n"
+
+// writeKubeconfig returns the first of PATH, PATH.2 and so on that leads to the cluster, or is slipway's own for it, or is free.
 func (s *state) writeKubeconfig() (string, error) {
 	admin, err := clientcmd.Load(s.cluster.lead.facts.AdminConf)
 	if err != nil {
@@ -47,9 +50,11 @@ func (s *state) writeKubeconfig() (string, error) {
 	wanted := cmp.Or(s.localPath(s.fleet.Kubeconfig), strings.TrimSuffix(s.file.Name, filepath.Ext(s.file.Name))+".kubeconfig")
 	for path, n := wanted, 2; ; path, n = fmt.Sprint(wanted, ".", n), n+1 {
 		_, err := os.Lstat(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = atomicfile.Write(path, content, 0o600)
-		} else if err == nil && !leadsTo(path, cluster, servers) {
+		switch {
+		case err == nil && leadsTo(path, cluster, servers):
+		case errors.Is(err, fs.ErrNotExist), err == nil && isOwn(path, cluster):
+			err = atomicfile.Write(path, append([]byte(ownKubeconfig), content...), 0o600)
+		case err == nil:
 			continue
 		}
 		if err != nil {
@@ -74,4 +79,15 @@ func leadsTo(path string, wanted *clientcmdapi.Cluster, servers []string) bool {
 	certs, _ := read.ClientCerts(filepath.Dir(path), user) // it may log in some other way
 	return bytes.Equal(cluster.CertificateAuthorityData, wanted.CertificateAuthorityData) && slices.Contains(servers, cluster.Server) &&
 		(len(certs) == 0 || pki.CheckDates(certs[0], time.Now()) == nil)
+}
+
+// isOwn reports a kubeconfig that slipway wrote for this cluster, and that nobody has changed.
+func isOwn(path string, wanted *clientcmdapi.Cluster) bool {
+	content, _ := os.ReadFile(path) // what cannot be read is not ours
+	kubeconfig, err := clientcmd.Load(content)
+	if err != nil || !bytes.HasPrefix(content, []byte(ownKubeconfig)) {
+		return false
+	}
+	cluster, _, err := pki.Current(kubeconfig)
+	return err == nil && bytes.Equal(cluster.CertificateAuthorityData, wanted.CertificateAuthorityData)
 }

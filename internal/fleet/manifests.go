@@ -174,6 +174,9 @@ func (r *run) previewManifests(ctx context.Context) error {
 }
 
 func applyManifests(ctx context.Context, e *execution, step Step) error {
+	if err := e.recordManifests(ctx); err != nil { // first, so that no object is ever unlisted
+		return err
+	}
 	a := applier{e.cluster.api, map[string][]metav1.APIResource{}}
 	for _, manifest := range e.manifests {
 		change, err := a.apply(ctx, manifest.Object, false)

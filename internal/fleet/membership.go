@@ -44,9 +44,13 @@ func (s *state) planRemoval(p *Plan) {
 	leaving := filter(s.hosts, func(h *host) bool {
 		return h.absent() && s.trusts(h) && (!h.facts.Joined || !s.nameInUse(h.facts.Name))
 	})
-	p.add(inFront(leaving, func(h *host) bool { return !h.ControlPlane() }), 1, func(h *host) Step {
+	leaving = inFront(leaving, func(h *host) bool { return !h.ControlPlane() })
+	p.add(leaving, 1, func(h *host) Step {
 		node, _ := s.remains(h)
 		step := Step{Action: "remove", Summary: "reset the host, which deletes its keys and any etcd data, and take it out of the cluster", etcd: removesMember}
+		if h != leaving[len(leaving)-1] { // the next would take more room away
+			step = step.doing(awaitWorkloads)
+		}
 		return step.doing(performs(task.Reset), forget).draining(node != nil && !s.fleet.Rollout.SkipDrain)
 	})
 }
@@ -82,8 +86,9 @@ func (s *state) planGrowth(p *Plan) {
 		}
 		return step.doing(installs())
 	})
+	p.add(newcomers, atOnce, s.placeStep)
 	p.add(filter(newcomers, func(h *host) bool { return h == founder }), 1, func(h *host) Step {
-		becomeLead := func(ctx context.Context, e *execution, _ Step) error { return e.adopt(ctx, h) }
+		becomeLead := func(ctx context.Context, e *execution, _ Step) error { return e.makeLead(ctx, h) }
 		return stepf("init", "found the cluster, as %s at %s", h.facts.Name, h.facts.Address).doing(performs(task.Init), becomeLead, mark)
 	})
 	joinStep := func(h *host) Step {

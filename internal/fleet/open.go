@@ -1,11 +1,12 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"slipway/internal/bundle"
@@ -15,14 +16,13 @@ import (
 	"slipway/internal/remote"
 )
 
-// newRun reads all that is on this machine, so that a mistake in it shows before any host is dialled.
+// newRun checks the Fleet. What is wrong with its bundles is kept for readInputs: a look at a fleet needs none.
 func newRun(file *config.File, options Options) (*run, error) {
 	r := &run{Options: options, state: state{file: file}}
 	var found finding.List
 	if r.fleet, found = file.FleetConfig(); r.judge(found) != nil {
 		return nil, found.Err()
 	}
-	found = r.readManifests()
 	provisioners := map[string]*provision.Provisioner{"": provision.New(nil)}
 	bundles := map[string]*bundle.Bundle{}
 	for i, listed := range r.fleet.Hosts {
@@ -30,20 +30,32 @@ func newRun(file *config.File, options Options) (*run, error) {
 		if provisioners[h.Bundle] == nil {
 			loaded, err := bundle.Load(r.localPath(h.Bundle))
 			if err != nil {
-				return nil, append(found, finding.From(err)[0].At(bundlePlace(file, i)))
+				r.unreadBundles, loaded = append(r.unreadBundles, finding.From(err)[0].At(bundlePlace(file, i))), nil
 			}
 			bundles[h.Bundle], provisioners[h.Bundle] = loaded, provision.New(loaded)
 		}
-		if h.provisioner = provisioners[h.Bundle]; h.Bundle != "" {
-			h.bundled = bundled{version: bundles[h.Bundle].KubernetesVersion, balancerImage: bundles[h.Bundle].BalancerImage(), place: bundlePlace(file, i), tags: bundles[h.Bundle].Tags()}
+		if h.provisioner = provisioners[h.Bundle]; bundles[h.Bundle] != nil {
+			b := bundles[h.Bundle]
+			h.bundled = bundled{version: b.KubernetesVersion, balancerImage: b.BalancerImage(), place: bundlePlace(file, i), tags: b.Tags()}
 		}
 		r.hosts = append(r.hosts, h)
 	}
-	return r, r.judge(found)
+	return r, r.judge(r.checkPools())
+}
+
+// readInputs reads all that is on this machine, so that a mistake in it shows before any host is dialled.
+func (r *run) readInputs() error {
+	return r.judge(slices.Concat(r.unreadBundles, r.readManifests(), r.readFiles()))
 }
 
 func bundlePlace(file *config.File, index int) string {
-	return cmp.Or(file.Place(config.FleetKind, fmt.Sprintf("hosts[%d].bundle", index)), file.Place(config.FleetKind, "bundle"))
+	h, field := file.Fleet.Hosts[index], "bundle"
+	if h.Bundle != "" {
+		field = fmt.Sprintf("hosts[%d].bundle", index)
+	} else if file.Fleet.Pools[h.Pool].Bundle != "" {
+		field = "pools[" + h.Pool + "].bundle"
+	}
+	return file.Place(config.FleetKind, field)
 }
 
 // localPath resolves a path of the Fleet document, so that the file works from any folder.
@@ -62,23 +74,42 @@ func (s *state) localPath(path string) string {
 // connect logs in everywhere before anything is printed, since a login may ask a question.
 // A host that is to be absent may well be dead.
 func (r *run) connect(ctx context.Context) finding.List {
-	each(r.hosts, len(r.hosts), func(h *host) {
-		h.conn, h.unreachable = r.Dialer.Dial(ctx, remote.Target{
-			Address: h.Address, User: h.SSH.User, Port: int(h.SSH.Port), ProxyJump: h.SSH.ProxyJump,
-			KeyPath: r.localPath(h.SSH.KeyPath), KnownHosts: r.localPath(h.SSH.KnownHostsPath),
-		})
+	each(r.hosts, len(r.hosts), func(h *host) { h.conn, h.unreachable = r.dial(ctx, h) })
+	return unreachableAmong(r.present())
+}
+
+func (r *run) dial(ctx context.Context, h *host) (*remote.Conn, error) {
+	return r.Dialer.Dial(ctx, remote.Target{
+		Address: h.Address, User: h.SSH.User, Port: int(h.SSH.Port), ProxyJump: h.SSH.ProxyJump,
+		KeyPath: r.localPath(h.SSH.KeyPath), KnownHosts: r.localPath(h.SSH.KnownHostsPath),
 	})
-	var found finding.List
-	for _, h := range r.present() {
-		if h.unreachable == nil {
-			continue
-		}
-		for _, f := range finding.From(h.unreachable) {
-			if f.Name == remote.Unreachable {
-				f.Remedy += "; if it is gone for good, mark it `state: absent`"
+}
+
+// manyHosts is the most that get a finding each for the same kind of failure.
+const manyHosts = 3
+
+func unreachableAmong(hosts []*host) (found finding.List) {
+	byName := map[string][]*host{}
+	for _, h := range filter(hosts, func(h *host) bool { return h.unreachable != nil }) {
+		name := finding.From(h.unreachable)[0].Name
+		byName[name] = append(byName[name], h)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		failed := byName[name]
+		var own finding.List
+		for _, h := range failed {
+			for _, f := range finding.From(h.unreachable) {
+				if f.Name == remote.Unreachable {
+					f.Remedy += "; if it is gone for good, mark it `state: absent`"
+				}
+				own = append(own, f.At(h.place))
 			}
-			found = append(found, f.At(h.place))
 		}
+		if first := own[0]; len(failed) > manyHosts {
+			own = finding.List{finding.Errorf(name, "%d hosts cannot be logged in to: %s", len(failed), labels(failed)).
+				Quoting(append([]string{"the first of them: " + first.Summary}, first.Evidence...)...).At(first.SetBy).Next("%s", first.Remedy)}
+		}
+		found = append(found, own...)
 	}
 	return found
 }

@@ -49,6 +49,8 @@ type Plan struct {
 	// Partial says that the plan only finishes what an earlier run began, and that another follows it.
 	Partial bool
 	stages  []stage
+	// left counts the steps that were dropped, as not for the chosen hosts.
+	left int
 	// cleanUp, if set, runs at the end, after a failure too.
 	cleanUp func(*execution, context.Context)
 }
@@ -98,6 +100,10 @@ func (step Step) draining(drains bool) Step {
 		step.Summary = "drain, then " + step.Summary
 	}
 	return step
+}
+
+func (step Step) losesEdits() bool {
+	return step.Action == "configure" && step.host.preview != nil && step.host.preview.HandEdits
 }
 
 // performs has the step's host carry out a task.

@@ -4,13 +4,14 @@ import (
 	"context"
 	"slices"
 
+	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
 	"slipway/internal/ui"
 )
 
 // preview has each host check itself and say what it would change.
 func (r *run) preview(ctx context.Context) error {
-	r.objectChanges = nil
+	r.objectChanges, r.prunable = nil, nil
 	for _, h := range r.hosts {
 		h.settings, h.balancer, h.preview = nil, nil, nil
 	}
@@ -26,7 +27,7 @@ func (r *run) preview(ctx context.Context) error {
 			return nil // only that task can tell its own files and ports from a stranger's
 		}
 		request := r.request(h, task.Preflight)
-		request.DryRun, request.First, request.Cluster = true, h == r.founder(), &r.goal.wholeCluster
+		request.DryRun, request.First = true, h == r.founder()
 		return h.perform(ctx, request, listen, nil)
 	})
 	if err != nil {
@@ -46,7 +47,10 @@ func (r *run) preview(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.previewManifests(ctx)
+	if err := r.previewManifests(ctx); err != nil {
+		return err
+	}
+	return r.previewPruning(ctx)
 }
 
 func (r *run) previewMember(ctx context.Context, h *host, listen listener) error {
@@ -54,6 +58,11 @@ func (r *run) previewMember(ctx context.Context, h *host, listen listener) error
 	request.DryRun = true
 	if err := h.perform(ctx, request, collect(&h.settings, listen), &h.preview); err != nil {
 		return err
+	}
+	if h.preview.RecordsEdits && r.DryRun { // the node runs as the file says
+		h.settings = nil
+		listen(ui.Event{Finding: new(finding.Warnf("EditsNotStored", "the file describes hand edits that the cluster has not stored, so an upgrade would not keep them").
+			Next("run `slipway apply -f %s`, which stores them and restarts nothing", r.file.Name))})
 	}
 	if !r.goal.balanced || !r.wasBalanced() || h.absent() {
 		return nil

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -80,4 +81,20 @@ func awaitSpareMember(ctx context.Context, e *execution, step Step) error {
 		health, err := e.cluster.etcdHealth(ctx)
 		return cmp.Or(err, canRestart(health, step.host.facts.Name).Err())
 	})
+}
+
+// awaitOwnMember waits until the host's member works again. Its API server may be ready before that.
+func awaitOwnMember(ctx context.Context, e *execution, step Step) error {
+	if e.cluster.etcd == nil {
+		return nil
+	}
+	return e.notReady(wait.Until(ctx, readyPatience, func(ctx context.Context) error {
+		health, err := step.host.etcdHealth(ctx)
+		for _, member := range health {
+			if member.Name == step.host.facts.Name && member.Problem != "" {
+				return errors.New("its etcd member does not work: " + member.Problem)
+			}
+		}
+		return err
+	}))
 }

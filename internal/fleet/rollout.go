@@ -23,10 +23,10 @@ func (s *state) planRollout(p *Plan) {
 	upgrades := s.toUpgrade()
 	kubelet := func(h *host) Step { return s.kubeletStep(h, len(upgrades) > 0) }
 	p.add(s.members(), atOnce, func(h *host) Step {
-		if !s.cordoned(h) || s.configureStep(h).drains || kubelet(h).drains {
+		if s.configureStep(h).drains || kubelet(h).drains {
 			return Step{}
 		}
-		return Step{Action: "uncordon", Summary: "put it back in service, as an earlier run meant to", proof: isSteady}
+		return s.leftOverStep(h)
 	})
 	// Every node runs the new kube-proxy as soon as the control planes are through.
 	newImages := len(upgrades) > 0 || s.newBalancerImage() && !p.Partial
@@ -47,6 +47,17 @@ func (s *state) planRollout(p *Plan) {
 		return step
 	})
 	s.inTurns(p, s.members(), kubelet)
+}
+
+// leftOverStep finishes what an earlier run's drain began.
+func (s *state) leftOverStep(h *host) Step {
+	switch {
+	case s.cordoned(h):
+		return Step{Action: "uncordon", Summary: "put it back in service, as an earlier run meant to", proof: isSteady}
+	case s.evacuated(h):
+		return stepf("wait", "wait for the workloads that an earlier run moved off it").doing(awaitWorkloads)
+	}
+	return Step{}
 }
 
 func (s *state) configureStep(h *host) Step {
@@ -99,7 +110,7 @@ func (s *state) kubeletStep(h *host, upgrading bool) (step Step) {
 // inTurns goes through the control planes one by one, and then the workers. It
 // starts with the nodes that an earlier run left out of service, so that no more are out than allowed.
 func (s *state) inTurns(p *Plan, hosts []*host, step func(*host) Step) {
-	hosts = inFront(hosts, func(h *host) bool { return s.cordoned(h) || h.facts.Began(task.Configure) })
+	hosts = inFront(hosts, func(h *host) bool { return s.cordoned(h) || s.evacuated(h) || h.facts.Began(task.Configure) })
 	p.add(controlPlanes(hosts), 1, step)
 	p.add(workers(hosts), int(s.fleet.Rollout.Workers), step)
 }
@@ -111,3 +122,6 @@ func (s *state) cordoned(h *host) bool {
 	node := s.nodeNamed(h.facts.Name)
 	return node != nil && node.Annotations[render.AnnotationCordoned] != ""
 }
+
+// evacuated reports a node whose workloads were not yet seen to be available again.
+func (s *state) evacuated(h *host) bool { return evictedFrom(s.nodeNamed(h.facts.Name)) != nil }

@@ -15,6 +15,7 @@ import (
 	"slipway/internal/fleet/task"
 	"slipway/internal/install"
 	"slipway/internal/kube"
+	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
 	"slipway/internal/provision"
 	"slipway/internal/release"
@@ -32,6 +33,8 @@ type state struct {
 	goal    goal
 	// objectChanges are what applying the manifests would do.
 	objectChanges []Change
+	// prunable are the objects that have left the manifests, and are to go.
+	prunable []leftover
 }
 
 // host is a line of the file, and what is known of its machine.
@@ -39,12 +42,17 @@ type host struct {
 	config.FleetHost
 	place   string
 	bundled bundled
+	files   files.Set
+	// passedOver is set on a host that --hosts and --pool leave out.
+	passedOver bool
 
 	provisioner *provision.Provisioner
 	conn        *remote.Conn
 	unreachable error
 
 	facts task.Facts
+	// condition is known only to the commands that ask for it.
+	condition task.Condition
 	// settings and preview are what apply would do on the host, and balancer what would change in its balancer.
 	settings, balancer []Change
 	preview            *apply.Result

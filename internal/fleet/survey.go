@@ -26,6 +26,14 @@ func (r *run) survey(ctx context.Context) error {
 	if err := r.everywhere(r.reachable(), func(h *host, listen listener) error { return r.look(ctx, h, listen) }); err != nil {
 		return err
 	}
+	if err := r.findLead(ctx); err != nil || r.cluster == nil || r.cluster.lead == nil {
+		return err
+	}
+	return r.readCluster(ctx)
+}
+
+// findLead leaves the cluster nil if no host is a node, and without a lead if no API server answers.
+func (r *run) findLead(ctx context.Context) error {
 	// An absent host may have been put to other use, so it speaks only when no other does.
 	nodes := filter(r.hosts, func(h *host) bool { return h.facts.Joined && (!h.absent() || h.ControlPlane()) })
 	if len(nodes) == 0 {
@@ -36,7 +44,7 @@ func (r *run) survey(ctx context.Context) error {
 	for _, h := range r.serving() {
 		err := r.follow(ctx, h, leadPatience)
 		if err == nil {
-			return r.readCluster(ctx)
+			return nil
 		}
 		r.cluster.silence = append(r.cluster.silence, h.label()+": "+err.Error())
 	}
@@ -44,7 +52,7 @@ func (r *run) survey(ctx context.Context) error {
 }
 
 func (r *run) look(ctx context.Context, h *host, listen listener) error {
-	request := task.Request{Version: task.Version, Kind: task.Look, Host: h.FleetHost, DryRun: r.DryRun}
+	request := task.Request{Version: task.FirstVersion, Kind: task.Look, Host: h.FleetHost, DryRun: r.DryRun}
 	h.facts = task.Facts{}
 	return h.perform(ctx, request, listen, &h.facts)
 }
@@ -69,8 +77,8 @@ func (r *run) follow(ctx context.Context, h *host, patience time.Duration) error
 	return nil
 }
 
-// adopt makes a lead of a control plane that this run has made.
-func (r *run) adopt(ctx context.Context, h *host) error {
+// makeLead follows a control plane that this run has made, or rebooted.
+func (r *run) makeLead(ctx context.Context, h *host) error {
 	if err := r.look(ctx, h, r.progress(h)); err != nil {
 		return err
 	}
@@ -101,11 +109,19 @@ func (r *run) readCluster(ctx context.Context) (err error) {
 }
 
 func (c *cluster) etcdHealth(ctx context.Context) (etcd.Health, error) {
+	health, err := c.lead.etcdHealth(ctx)
+	if err != nil {
+		return nil, about(finding.From(err)[0], c.lead)
+	}
+	return health, nil
+}
+
+func (h *host) etcdHealth(ctx context.Context) (etcd.Health, error) {
 	var answer struct {
 		Members etcd.Health `json:"members"`
 	}
-	if err := c.lead.ask(ctx, nil, &answer, "etcd", "members", "--output=json"); err != nil {
-		return nil, about(etcd.Unreachable(err), c.lead)
+	if err := h.ask(ctx, nil, &answer, "etcd", "members", "--output=json"); err != nil {
+		return nil, etcd.Unreachable(err)
 	}
 	return answer.Members, nil
 }

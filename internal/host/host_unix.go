@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 )
@@ -34,3 +36,6 @@ func Chroot(dir string) error {
 	}
 	return os.Chdir("/")
 }
+
+// ReadOnly reports a folder on a file system that is mounted so.
+func ReadOnly(dir string) bool { return errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) }

@@ -48,3 +48,6 @@ func removeContents(dir string) error {
 	}
 	return nil
 }
+
+// ReadOnly is about Linux hosts that keep their system on a read-only mount.
+func ReadOnly(string) bool { return false }

@@ -5,9 +5,7 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"os"
 
-	"slipway/internal/atomicfile"
 	"slipway/internal/bundle"
 	"slipway/internal/plan"
 )
@@ -16,7 +14,9 @@ import (
 var kubeletUnit string
 
 // programPath is where the host has a program, or else where packages put it, which every PATH has.
-func (i *installer) programPath(name string) string { return cmp.Or(i.find(name), "/usr/bin/"+name) }
+func (i *installer) programPath(name string) string {
+	return cmp.Or(i.find(name), i.writable("/usr/bin/")+name)
+}
 
 // planKubelet does not start a kubelet: init and join do, once it has its files.
 func (i *installer) planKubelet(ctx context.Context, v plan.View) ([]plan.Change, error) {
@@ -45,17 +45,8 @@ func (i *installer) planTools(context.Context, plan.View) (changes []plan.Change
 			return nil, err
 		}
 	}
-	if i.find(bundle.Slipway) != "" {
-		return changes, nil
+	if to, stale := i.selfPath(); stale && i.find(bundle.Slipway) == "" {
+		changes = append(changes, plan.Action{Name: "install " + to, Do: func(context.Context) error { return i.copySelf(to) }})
 	}
-	const to = "/usr/local/bin/" + bundle.Slipway
-	return append(changes, plan.Action{Name: "install " + to, Do: func(context.Context) error {
-		self, err := os.Open("/proc/self/exe")
-		if err != nil {
-			return err
-		}
-		defer self.Close()
-		atomicfile.Sweep(i.root + to)
-		return atomicfile.Copy(i.root+to, self, 0o755)
-	}}), nil
+	return changes, nil
 }

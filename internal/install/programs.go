@@ -8,8 +8,19 @@ import (
 	"slipway/internal/atomicfile"
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/plan"
 )
+
+const localPrograms = "/usr/local/bin/"
+
+// writable is the usual folder for a program, unless the host keeps /usr read-only.
+func (i *installer) writable(usual string) string {
+	if host.ReadOnly(i.root + usual) {
+		return host.SparePrograms + "/"
+	}
+	return usual
+}
 
 // planProgram puts one of the bundle's programs at a path, unless it is there.
 func (i *installer) planProgram(name, to string, owes ...string) ([]plan.Change, error) {
@@ -34,7 +45,7 @@ func (i *installer) copy(file bundle.File, to string, owes ...string) plan.Actio
 
 // find looks where programs usually are, whatever PATH sudo has left. It is "" when there is none.
 func (i *installer) find(program string) string {
-	for _, dir := range []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/opt/bin"} {
+	for _, dir := range []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", host.SparePrograms} {
 		if _, err := os.Stat(i.root + dir + "/" + program); err == nil {
 			return dir + "/" + program
 		}

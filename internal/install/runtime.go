@@ -59,7 +59,11 @@ func (i *installer) planContainerd(ctx context.Context, v plan.View) ([]plan.Cha
 		v.Notef("%s was installed by something else, and stays as it is", runtime)
 		return nil, nil
 	}
-	changes := i.planUnit(v, containerd, containerdUnit)
+	unit := containerdUnit
+	if folder := i.writable(localPrograms); folder != localPrograms { // it finds its shim and runc on the PATH
+		unit = bytes.Replace(unit, []byte("ExecStart="+localPrograms), []byte("Environment=PATH="+folder+":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\nExecStart="+folder), 1)
+	}
+	changes := i.planUnit(v, containerd, unit)
 	if !v.Exists(i.root + containerdConfig) {
 		changes = append(changes, plan.File{
 			Path: i.root + containerdConfig, Content: fmt.Appendf(nil, containerdSettings, i.bundle.PauseImage()), Mode: 0o644, Owes: []string{containerd},

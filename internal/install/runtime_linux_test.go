@@ -11,9 +11,9 @@ import (
 
 func (h testHost) wantRuntime(containerd, runc, bridge string) {
 	h.t.Helper()
-	h.want(h.root+runtimeFolder+"containerd", program("bin/containerd", containerd))
-	h.want(h.root+runtimeFolder+"ctr", program("bin/ctr", containerd))
-	h.want(h.root+runtimeFolder+"runc", program("bin/runc", runc))
+	h.want(h.root+localPrograms+"containerd", program("bin/containerd", containerd))
+	h.want(h.root+localPrograms+"ctr", program("bin/ctr", containerd))
+	h.want(h.root+localPrograms+"runc", program("bin/runc", runc))
 	h.want(h.root+pluginFolder+"bridge", program("cni/bridge", bridge))
 }
 
@@ -38,7 +38,7 @@ func TestARuntimeMovesOnlyForward(t *testing.T) {
 	h.wantRuntime("10", "10", "10")
 
 	// Each is judged alone, and deleting one is the way back.
-	if err := os.Remove(h.root + runtimeFolder + "runc"); err != nil {
+	if err := os.Remove(h.root + localPrograms + "runc"); err != nil {
 		t.Fatal(err)
 	}
 	h.install(h.bundle("9"), runtime)
@@ -49,11 +49,11 @@ func TestAProgramThatTellsNoVersionStays(t *testing.T) {
 	h := newHost(t)
 	h.install(h.bundle("1"), Options{})
 	const silent = "#!/bin/sh\necho runc version unknown\necho spec: 1.0.2\n"
-	h.write(h.root+runtimeFolder+"runc", silent)
+	h.write(h.root+localPrograms+"runc", silent)
 	if kept := h.install(h.bundle("2"), Options{}).Runtime.Kept; len(kept) != 1 || !strings.Contains(kept[0].Summary, "runc cannot be compared") {
 		t.Errorf("got %v", kept)
 	}
-	h.want(h.root+runtimeFolder+"runc", silent)
+	h.want(h.root+localPrograms+"runc", silent)
 }
 
 func TestABundleThatRecordsNoVersions(t *testing.T) {

@@ -14,8 +14,6 @@ import (
 	"slipway/internal/release"
 )
 
-const runtimeFolder = "/usr/local/bin/"
-
 // firstVersion finds it in "runc version 1.1.5+ds1" or "containerd github.com/containerd/containerd/v2 v2.3.7 a1b2".
 var firstVersion = regexp.MustCompile(`\A[^\n]*? v?(\d+\.\d+\.\d+)`)
 
@@ -32,7 +30,8 @@ func (i *installer) versionOf(ctx context.Context, path string) string {
 
 // planRelease installs one project's programs, of which main tells the version. after is the version that the host then has.
 func (i *installer) planRelease(ctx context.Context, v plan.View, main, bundled string, programs []string) (changes []plan.Change, after string, err error) {
-	path := runtimeFolder + main
+	folder := i.writable(localPrograms)
+	path := folder + main
 	var installed string
 	if _, err := os.Lstat(i.root + path); err == nil {
 		file, _ := i.bundle.Program(main)
@@ -44,7 +43,7 @@ func (i *installer) planRelease(ctx context.Context, v plan.View, main, bundled 
 	}
 	// main goes last, so that after a kill it never vouches for programs that are older.
 	for _, program := range append(slices.DeleteFunc(programs, func(name string) bool { return name == main }), main) {
-		copied, err := i.planProgram(program, runtimeFolder+program, containerd)
+		copied, err := i.planProgram(program, folder+program, containerd)
 		if err != nil {
 			return nil, "", err
 		}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -106,20 +107,27 @@ func Get[T any](ctx context.Context, c *Client, path Path) (*T, error) {
 }
 
 // List reads a collection. Narrow it with Path.Labelled or Path.Where.
-func List[T any](ctx context.Context, c *Client, collection Path) ([]T, error) {
-	var items []T
+func List[T any](ctx context.Context, c *Client, collection Path) (items []T, err error) {
+	if err := Pages(ctx, c, collection, func(page []T) error { items = append(items, page...); return nil }); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+// Pages is List for a collection that is too large to hold.
+func Pages[T any](ctx context.Context, c *Client, collection Path, visit func([]T) error) error {
 	for next := ""; ; {
 		page, err := Get[struct {
 			Metadata metav1.ListMeta `json:"metadata"`
 			Items    []T             `json:"items"`
 		}](ctx, c, collection.with("limit", "500").with("continue", next))
 		if err != nil {
-			return nil, err
+			return err
 		}
-		items = append(items, page.Items...)
-		if next = page.Metadata.Continue; next == "" {
-			return items, nil
+		if err := visit(page.Items); err != nil || page.Metadata.Continue == "" {
+			return err
 		}
+		next = page.Metadata.Continue
 	}
 }
 
@@ -147,6 +155,15 @@ func (c *Client) Delete(ctx context.Context, path Path) error {
 	return err
 }
 
+// DeleteExactly is Delete that leaves a later object of the same name alone, and reports it as a conflict.
+func (c *Client) DeleteExactly(ctx context.Context, path Path, uid types.UID) error {
+	options, err := json.Marshal(metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}, PropagationPolicy: new(metav1.DeletePropagationBackground)})
+	if err == nil {
+		_, err = c.do(ctx, http.MethodDelete, path, "application/json", options)
+	}
+	return err
+}
+
 // do returns the API's refusals as errors that apierrors.IsNotFound and its kin understand.
 func (c *Client) do(ctx context.Context, method string, path Path, contentType string, body []byte) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.server+string(path), bytes.NewReader(body))
@@ -169,12 +186,13 @@ func (c *Client) do(ctx context.Context, method string, path Path, contentType s
 	if response.StatusCode < http.StatusMultipleChoices {
 		return answer, nil
 	}
+	retryAfter, _ := strconv.Atoi(response.Header.Get("Retry-After")) // most answers have none
 	var status metav1.Status
 	if json.Unmarshal(answer, &status) == nil && status.Kind == "Status" {
 		return nil, &apierrors.StatusError{ErrStatus: status}
 	}
 	return nil, apierrors.NewGenericServerResponse(response.StatusCode, method, schema.GroupResource{}, "",
-		strings.TrimSpace(string(answer)), 0, true)
+		strings.TrimSpace(string(answer)), retryAfter, true)
 }
 
 func decode[T any](body []byte) (*T, error) {

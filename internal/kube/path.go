@@ -24,6 +24,8 @@ const (
 	Deployments         Path = "/apis/apps/v1/deployments"
 	DaemonSets          Path = "/apis/apps/v1/daemonsets"
 	Leases              Path = "/apis/coordination.k8s.io/v1/leases"
+	SigningRequests     Path = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+	ServiceAccounts     Path = "/api/v1/serviceaccounts"
 	ClusterRoleBindings Path = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 )
 

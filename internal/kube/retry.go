@@ -37,8 +37,17 @@ func Retry(ctx context.Context, timeout time.Duration, call func(context.Context
 		if err != nil && !passing(err) {
 			return wait.Stop(err)
 		}
+		if apierrors.IsTooManyRequests(err) {
+			_ = wait.Sleep(ctx, RetryAfter(err)) // the error to report is the server's
+		}
 		return err
 	})
+}
+
+// RetryAfter is how long the server has asked its client to wait, or zero.
+func RetryAfter(err error) time.Duration {
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	return time.Duration(seconds) * time.Second
 }
 
 // errNotYet marks an answer that a young cluster will soon stop giving.

@@ -61,6 +61,18 @@ func Unfinished(l layout.Layout, operation Operation) (bool, error) {
 	return err == nil && journal.Resumed(), err
 }
 
+// UnfinishedOperations lists those that stopped half way.
+func UnfinishedOperations(l layout.Layout) (all []Operation, err error) {
+	for _, operation := range journaled() {
+		if unfinished, err := Unfinished(l, operation); err != nil {
+			return nil, err
+		} else if unfinished {
+			all = append(all, operation)
+		}
+	}
+	return all, nil
+}
+
 // halfDone is empty unless the journal has changes that still stand.
 func (o Operation) halfDone(journal *plan.Journal, program string) finding.List {
 	changed := journal.Standing()

@@ -97,7 +97,7 @@ func BalancerIn(manifest []byte) Balancer {
 	return Balancer{Image: pod.Spec.Containers[0].Image, Backends: backends}
 }
 
-// A server that refuses strangers is up, too. One that is marked down loses its connections, since a host
+// A server that is marked down loses its connections, since a host
 // that lost power never closes them. With its own certificate, the API server's client checks whom it talks to.
 const haproxyConfig = `global
   maxconn 4000
@@ -115,19 +115,30 @@ defaults
   timeout client 4h
   timeout server 4h
 
-listen kube-apiserver
+frontend kube-apiserver
   bind %s
+  use_backend ready if { nbsrv(ready) gt 0 }
+  default_backend answering
+`
+
+// A server that is starting refuses strangers for a moment, and everyone else too. So one that refuses them
+// gets traffic only while none says that it is ready, as in a cluster with anonymous-auth=false.
+const haproxyBackend = `
+backend %s
   balance leastconn
   option httpchk GET /readyz
-  http-check expect status 200,401,403
+  http-check expect status %s
   default-server check check-ssl verify none inter 2s fastinter 1s downinter 500ms fall 3 rise 1 on-marked-down shutdown-sessions
 `
 
 func (b Balancer) haproxyConfig() string {
 	text := fmt.Appendf(nil, haproxyConfig, config.BalancerEndpoint)
-	for _, server := range b.Backends {
-		// HAProxy takes the port from after the last colon, and allows no brackets in a name.
-		text = fmt.Appendf(text, "  server %[1]s:%[2]d %[1]s:%[2]d\n", server.Addr(), server.Port())
+	for _, pool := range []struct{ name, statuses string }{{"ready", "200"}, {"answering", "200,401,403"}} {
+		text = fmt.Appendf(text, haproxyBackend, pool.name, pool.statuses)
+		for _, server := range b.Backends {
+			// HAProxy takes the port from after the last colon, and allows no brackets in a name.
+			text = fmt.Appendf(text, "  server %[1]s:%[2]d %[1]s:%[2]d\n", server.Addr(), server.Port())
+		}
 	}
 	return string(text)
 }

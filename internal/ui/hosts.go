@@ -40,6 +40,9 @@ func (p *Printer) Hosts() *Hosts {
 	return h
 }
 
+// HostLines is a display on which every line stays.
+func (p *Printer) HostLines() *Hosts { return &Hosts{p: p} }
+
 func terminal(stream any) (fd int, isTerminal bool) {
 	file, isFile := stream.(*os.File)
 	if !isFile {

@@ -25,6 +25,8 @@ type Printer struct {
 	Verbosity int
 	// JSON turns progress, warnings and errors into events.
 	JSON bool
+	// Relayed is JSON for the slipway of a fleet's operator, to which every line goes as an event.
+	Relayed bool
 	// Interrupted, once closed, ends the wait for an answer.
 	Interrupted <-chan struct{}
 
@@ -54,14 +56,37 @@ type Event struct {
 	Seconds float64          `json:"seconds,omitempty"`
 	Finding *finding.Finding `json:"finding,omitempty"`
 	Result  json.RawMessage  `json:"result,omitempty"`
+	// Data is a piece of a file, in the "data" events between two slipways.
+	Data []byte `json:"data,omitempty"`
 }
 
 // Printf writes a command's result to standard output.
-func (p *Printer) Printf(format string, args ...any) { p.write(p.out, fmt.Sprintf(format, args...)) }
+func (p *Printer) Printf(format string, args ...any) { p.text(p.out, fmt.Sprintf(format, args...)) }
+
+func (p *Printer) text(to io.Writer, text string) {
+	if !p.Relayed {
+		p.write(to, text)
+		return
+	}
+	for line := range strings.Lines(text) {
+		p.emit(Event{Type: "progress", Message: strings.TrimSuffix(line, "\n")})
+	}
+}
+
+// Data turns a file into events. Unlike all other output, it fails once nobody reads.
+func (p *Printer) Data() io.Writer { return dataWriter{p} }
+
+type dataWriter struct{ *Printer }
+
+func (w dataWriter) Write(data []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(data), json.NewEncoder(w.out).Encode(Event{Type: "data", Data: data})
+}
 
 // Notef writes a line for the reader that callers do not parse.
 func (p *Printer) Notef(format string, args ...any) {
-	p.write(p.err, fmt.Sprintf(format, args...)+"\n")
+	p.text(p.err, fmt.Sprintf(format, args...)+"\n")
 }
 
 // Detailf is Notef behind --v.

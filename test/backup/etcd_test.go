@@ -156,7 +156,7 @@ func TestRestoredDataOpens(t *testing.T) {
 			_, err = pb.NewMaintenanceClient(client.ActiveConnection()).Alarm(ctx, alarm)
 			ok(t, err)
 			path := filepath.Join(t.TempDir(), "backup")
-			ok(t, backup.Save(ctx, path, &backup.Manifest{}, etcd.New(old.ClientURLs, nil).Snapshot, nil))
+			ok(t, backup.Save(ctx, backup.ToFile(path, nil), &backup.Manifest{}, etcd.New(old.ClientURLs, nil).Snapshot))
 			_, err = client.AlarmDisarm(ctx, &clientv3.AlarmMember{})
 			ok(t, err)
 			archive, err := backup.Open(ctx, path, nil)

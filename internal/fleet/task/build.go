@@ -15,6 +15,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/files"
 	"slipway/internal/op/initialize"
 	"slipway/internal/op/join"
 	"slipway/internal/op/reset"
@@ -27,35 +28,51 @@ const TokenDescription = "Made by slipway apply, for a fleet's hosts to join wit
 // TokenTTL bounds a token whose run is killed and never repeated.
 const TokenTTL = 15 * time.Minute
 
-// preflight checks a host that is not a node yet, and may not have its software yet.
-func (r Request) preflight(ctx context.Context, options node.Options) error {
+// comingSpec describes the node that this host is to become. The host may not have its software or its files yet.
+func (r Request) comingSpec(ctx context.Context, options node.Options) (*config.Spec, files.Set, finding.List) {
 	file := r.file()
-	document := r.newNode(file)
+	document, set, err := r.newNode(file)
+	if err != nil {
+		return nil, nil, finding.From(err)
+	}
 	file.Init = asInit(document)
 	if file.Kubelet == nil && r.Stored.Kubelet != "" {
 		stored, _ := config.Load("kubelet-config", []byte(r.Stored.Kubelet))
 		file.Kubelet = stored.Kubelet
 	}
-	facts, err := node.Facts(ctx, node.Need{Program: options.Program, Runtime: true}, document.Registration.CRISocket, document.Patches.Dir())
+	facts, err := node.Facts(ctx, node.Need{Program: options.Program, Runtime: true}, document.Registration.CRISocket, "")
+	if err == nil {
+		facts.Patches, err = set.Patches(plan.Disk(), facts.Layout, document.Patches.Dir())
+	}
 	if err != nil {
-		return err
+		return nil, nil, finding.From(err)
 	}
 	if r.Host.Bundle != "" {
 		facts.KubeletVersion, facts.BundledTags = r.Kubernetes, r.BundledTags
 	}
 	spec, found := file.InitSpec(facts)
-	if found = node.NeedAddress(found); spec == nil {
+	if spec != nil {
+		spec.ControlPlane = r.Host.ControlPlane()
+	}
+	return spec, set, node.NeedAddress(found)
+}
+
+// preflight checks a host that is not a node yet.
+func (r Request) preflight(ctx context.Context, options node.Options) error {
+	spec, set, found := r.comingSpec(ctx, options)
+	if spec == nil {
 		return found
 	}
-	if spec.ControlPlane = r.Host.ControlPlane(); r.First {
-		found = slices.Concat(found, check.Config(spec), check.Init(ctx, spec, nil), check.EndOfLife(spec.Release, time.Now()))
+	var ofHost finding.List
+	if r.First {
+		ofHost = slices.Concat(check.Init(ctx, spec, nil), check.EndOfLife(spec.Release, time.Now()))
 	} else {
-		found = slices.Concat(found.With(finding.Error), check.Config(spec), check.AheadOfJoin(ctx, spec))
+		found, ofHost = found.With(finding.Error), check.AheadOfJoin(ctx, spec)
 	}
-	if r.Host.Bundle != "" {
-		found = slices.DeleteFunc(found, mendedByInstall)
-	}
-	return judge(options, found.Ignoring(spec.Node.IgnorePreflightErrors))
+	ofHost = slices.DeleteFunc(ofHost, func(f finding.Finding) bool {
+		return r.Host.Bundle != "" && mendedByInstall(f) || mendedByFiles(set, f)
+	})
+	return judge(options, slices.Concat(found, check.Config(spec), checkFiles(set, spec), ofHost).Ignoring(spec.Node.IgnorePreflightErrors))
 }
 
 // mendedByInstall reports what init and join will check again, once the bundle is installed.
@@ -72,13 +89,17 @@ func (r Request) init(ctx context.Context, options node.Options) error {
 	if file.Init != nil {
 		options.SkipPhases = file.Init.SkipPhases
 	}
-	file.Init = asInit(r.newNode(file))
+	document, _, err := r.newNode(file)
+	if err != nil {
+		return err
+	}
+	file.Init = asInit(document)
 	file.Init.BootstrapTokens = []config.BootstrapToken{{Description: TokenDescription, TTL: &metav1.Duration{Duration: TokenTTL}}}
 	spec, findings := node.InitSpec(ctx, file, node.Need{Program: options.Program, Runtime: true})
 	if err := judge(options, node.NeedAddress(findings)); err != nil {
 		return err
 	}
-	_, err := initialize.Run(ctx, spec, initialize.Options{Options: options})
+	_, err = initialize.Run(ctx, spec, initialize.Options{Options: options})
 	return err
 }
 
@@ -98,7 +119,10 @@ func (r Request) uploadCerts(ctx context.Context, options node.Options) error {
 
 func (r Request) join(ctx context.Context, options node.Options) error {
 	file := r.file()
-	document := r.newNode(file)
+	document, _, err := r.newNode(file)
+	if err != nil {
+		return err
+	}
 	asked := asJoin(document)
 	asked.Discovery = r.Discovery
 	if r.Host.ControlPlane() {
@@ -107,7 +131,7 @@ func (r Request) join(ctx context.Context, options node.Options) error {
 		asked.CACertPath, options.SkipPhases = file.Join.CACertPath, file.Join.SkipPhases
 	}
 	// The other documents come from the cluster.
-	_, err := join.Run(ctx, &config.File{Name: file.Name, Join: asked}, join.Options{Options: options, FromFile: true})
+	_, err = join.Run(ctx, &config.File{Name: file.Name, Join: asked}, join.Options{Options: options, FromFile: true})
 	return err
 }
 

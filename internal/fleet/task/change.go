@@ -22,7 +22,12 @@ func (r Request) configure(ctx context.Context, options node.Options) (apply.Res
 		return apply.Result{}, err
 	}
 	file := r.file()
-	if document := r.runningNode(file, local); r.Host.ControlPlane() {
+	document := r.runningNode(file, local)
+	set, err := r.nodeFiles(file, &document, local.State.PatchesDir)
+	if err != nil {
+		return apply.Result{}, err
+	}
+	if r.Host.ControlPlane() {
 		file.Init, file.Join = asInit(document), nil
 	} else {
 		file.Init, file.Join = nil, asJoin(document)
@@ -35,7 +40,7 @@ func (r Request) configure(ctx context.Context, options node.Options) (apply.Res
 		preview = func(plan.Event) {} // the operator has seen it
 	}
 	return apply.Run(ctx, file, apply.Options{
-		Options: options, Ignored: r.Ignored, Edits: r.Edits, Preview: preview, Confirm: r.withinApproval,
+		Options: options, Ignored: r.Ignored, Edits: r.Edits, Files: &set, Preview: preview, Confirm: r.withinApproval,
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/node"
+	"slipway/internal/node/files"
 )
 
 const nodeIPFlag = "node-ip"
@@ -17,8 +18,8 @@ func (r Request) file() *config.File {
 	return file
 }
 
-// newNode describes this host for an init or a join.
-func (r Request) newNode(file *config.File) config.NodeDocument {
+// newNode describes this host for an init or a join, and gives its files.
+func (r Request) newNode(file *config.File) (config.NodeDocument, files.Set, error) {
 	document := file.RoleDocument(r.Host.Role)
 	own, address := &document.Registration, r.address()
 	own.Name, own.Taints, own.KubeletExtraArgs = r.Host.Name, r.Host.Taints, r.Host.KubeletExtraArgs
@@ -28,7 +29,8 @@ func (r Request) newNode(file *config.File) config.NodeDocument {
 	}
 	document.Endpoint = cmp.Or(document.Endpoint, &config.APIEndpoint{})
 	document.Endpoint.AdvertiseAddress = address
-	return document
+	set, err := r.nodeFiles(file, &document, "")
+	return document, set, err
 }
 
 // runningNode describes this host for an apply: what the file does not say stays. Taints go through the API.

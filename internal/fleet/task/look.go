@@ -37,11 +37,15 @@ type Facts struct {
 	Kubelet string `json:"kubelet"`
 	// OwnRuntime reports a containerd that slipway installed.
 	OwnRuntime bool `json:"ownRuntime"`
+	// OffPath reports that the PATH has no slipway, or an earlier copy that slipway put there.
+	OffPath bool `json:"offPath"`
 
 	// The rest is set on a joined control plane.
 	Endpoint  *config.APIEndpoint `json:"endpoint"`
 	APIServer string              `json:"apiServer"`
 	AdminConf []byte              `json:"adminConf"`
+	// NamedFiles has a hash of each file of the operator's that the components read.
+	NamedFiles map[string]string `json:"namedFiles"`
 }
 
 // Began reports a task that stopped half way.
@@ -53,7 +57,7 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	if err != nil {
 		return Facts{}, err
 	}
-	facts := Facts{Name: cmp.Or(r.Host.Name, hostname), Address: r.address(), CA: trustedCAs(l), OwnRuntime: install.OwnsRuntime()}
+	facts := Facts{Name: cmp.Or(r.Host.Name, hostname), Address: r.address(), CA: trustedCAs(l), OwnRuntime: install.OwnsRuntime(), OffPath: install.OffPath()}
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none
 	facts.Kubelet, _ = release.Normalize(installed)
 	for kind, operation := range map[Kind]node.Operation{Init: node.Init, Join: node.Join, Configure: node.Apply, Upgrade: node.Upgrade} {
@@ -74,7 +78,7 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	if local.Endpoint == nil {
 		return facts, nil
 	}
-	facts.Address = local.Endpoint.AdvertiseAddress
+	facts.Address, facts.NamedFiles = local.Endpoint.AdvertiseAddress, namedFiles(local)
 	facts.APIServer = render.ImageTag(node.Manifest(plan.Disk(), l, layout.APIServer)) // the endpoint came from it
 	admin, err := kube.LoadKubeconfig(l.Kubeconfig(layout.AdminConf))
 	if err == nil {

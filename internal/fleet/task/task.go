@@ -6,25 +6,33 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"slices"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/node"
+	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
+	"slipway/internal/op/save"
 	"slipway/internal/release"
 )
 
 // Command is the hidden command that serves a Request.
 const Command = "fleet-task"
 
-// Version is that of Request and of the results. A bundle may bring another build of slipway.
-const Version = 1
+// A bundle may bring an older slipway, so a Request has the lowest version that says all it must.
+const (
+	FirstVersion = 1
+	// Version added files, pools, registries and the pod network, and the kinds from Place on.
+	Version = 2
+)
 
 // Kind says what is asked of a host.
 type Kind string
 
-// The kinds. Look gives Facts, and Configure an apply.Result.
+// The kinds. Look gives Facts, Configure an apply.Result, Inspect a Condition, Describe a Description,
+// Backup a backup.Manifest, and AddUser a kubeconfig.
 const (
 	Hold           Kind = "hold"
 	Look           Kind = "look"
@@ -36,6 +44,15 @@ const (
 	Upgrade        Kind = "upgrade"
 	RestartKubelet Kind = "restart-kubelet"
 	Reset          Kind = "reset"
+
+	Place      Kind = "place"
+	PutOnPath  Kind = "put-on-path"
+	Inspect    Kind = "inspect"
+	Describe   Kind = "describe"
+	RunCommand Kind = "run-command"
+	Reboot     Kind = "reboot"
+	Backup     Kind = "backup"
+	AddUser    Kind = "add-user"
 )
 
 // Request is one task.
@@ -51,6 +68,8 @@ type Request struct {
 	FileName string           `json:"fileName"`
 	FileText []byte           `json:"fileText"`
 	Host     config.FleetHost `json:"host"`
+	// Files are the host's share of the fleet's.
+	Files files.Set `json:"files,omitempty"`
 	// Cluster and Settings stand in for the file's documents where they are set.
 	Cluster  *config.ClusterConfiguration `json:"cluster"`
 	Settings *config.Settings             `json:"settings"`
@@ -68,12 +87,19 @@ type Request struct {
 	Edits          apply.EditPolicy `json:"edits"`
 	Discovery      config.Discovery `json:"discovery"`
 	CertificateKey string           `json:"certificateKey"`
+
+	// Command is for RunCommand's shell.
+	Command string `json:"command,omitempty"`
+	// BootID is the boot that Reboot is to end.
+	BootID          string `json:"bootID,omitempty"`
+	WithoutSnapshot bool   `json:"withoutSnapshot,omitempty"`
+	User            User   `json:"user,omitzero"`
 }
 
-// Serve reads a Request and carries it out. The result is nil for a kind that has none.
-func Serve(ctx context.Context, input io.Reader, options node.Options) (result any, err error) {
+// Serve reads a Request and carries it out. The result is nil for a kind that has none. data takes a backup.
+func Serve(ctx context.Context, input io.Reader, data io.Writer, options node.Options) (result any, err error) {
 	var r Request
-	if err := json.NewDecoder(input).Decode(&r); err != nil || r.Version != Version {
+	if err := json.NewDecoder(input).Decode(&r); err != nil || r.Version < FirstVersion || r.Version > Version {
 		return nil, finding.Errorf("", "this host's slipway does not understand the operator's").
 			Next("create the bundle again, with the slipway that runs apply")
 	}
@@ -84,7 +110,7 @@ func Serve(ctx context.Context, input io.Reader, options node.Options) (result a
 	if r.Kind == Hold {
 		return nil, hold(ctx, input, r.Operator, options.Report)
 	}
-	if !r.DryRun {
+	if !r.DryRun && !slices.Contains([]Kind{Inspect, Describe, Backup, AddUser}, r.Kind) {
 		unlock, err := takeTurn(ctx, options.Report)
 		if err != nil {
 			return nil, err
@@ -96,6 +122,8 @@ func Serve(ctx context.Context, input io.Reader, options node.Options) (result a
 		return r.look(ctx, options.Program)
 	case Preflight:
 		return nil, r.preflight(ctx, options)
+	case Place:
+		return nil, r.place(ctx, options)
 	case Init:
 		return nil, r.init(ctx, options)
 	case UploadCerts:
@@ -110,6 +138,21 @@ func Serve(ctx context.Context, input io.Reader, options node.Options) (result a
 		return nil, restartKubelet(ctx)
 	case Reset:
 		return nil, r.reset(ctx, options)
+	case PutOnPath:
+		putOnPath(options)
+		return nil, nil
+	case Inspect:
+		return inspect(ctx)
+	case Describe:
+		return r.describe(ctx, options.Program)
+	case RunCommand:
+		return nil, r.runCommand(ctx, options.Report)
+	case Reboot:
+		return nil, r.reboot(ctx)
+	case Backup:
+		return save.Run(ctx, func(fill func(io.Writer) error) error { return fill(data) }, save.Options{Options: options, WithoutSnapshot: r.WithoutSnapshot})
+	case AddUser:
+		return r.addUser(ctx, options.Program)
 	}
 	return nil, finding.Errorf("", "there is no task %q", r.Kind)
 }

@@ -33,10 +33,11 @@ func PlanRestart(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Chan
 	if !v.Owed(Owed) {
 		return nil, nil
 	}
-	return []plan.Change{restart(spec)}, nil
+	return []plan.Change{Restart(spec)}, nil
 }
 
-func restart(spec *config.Spec) plan.Action {
+// Restart restarts containerd and waits until it answers.
+func Restart(spec *config.Spec) plan.Action {
 	return plan.Action{Name: "restart containerd", Settles: Owed, Do: func(ctx context.Context) error {
 		service, err := host.Containerd()
 		if err != nil {
@@ -92,7 +93,7 @@ func PlanRegistries(_ context.Context, v plan.View, spec *config.Spec) ([]plan.C
 		changes = append(changes, main)
 	}
 	if edited || v.Owed(Owed) {
-		changes = append(changes, restart(spec))
+		changes = append(changes, Restart(spec))
 	}
 	return changes, nil
 }

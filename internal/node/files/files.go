@@ -59,6 +59,9 @@ func (s Set) PlaceOf(file string) string {
 	return ""
 }
 
+// Has reports whether a path is among the files.
+func (s Set) Has(file string) bool { return s.index(file) >= 0 }
+
 func (s Set) index(file string) int {
 	return slices.IndexFunc(s, func(f File) bool { return f.Path == file })
 }

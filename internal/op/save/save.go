@@ -9,8 +9,6 @@ import (
 	"os"
 	"slices"
 
-	"filippo.io/age"
-
 	"slipway/internal/backup"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
@@ -24,14 +22,12 @@ import (
 // Options are the choices of backup.
 type Options struct {
 	node.Options
-	// Recipients are empty for an archive that is not encrypted.
-	Recipients []age.Recipient
 	// WithoutSnapshot leaves an external etcd's data to whoever runs it.
 	WithoutSnapshot bool
 }
 
 // Run writes this control plane and its etcd's data to an archive. It needs etcd's quorum, but no API server.
-func Run(ctx context.Context, path string, options Options) (*backup.Manifest, error) {
+func Run(ctx context.Context, to backup.Sink, options Options) (*backup.Manifest, error) {
 	if err := options.RequirePrivilege(nil); err != nil {
 		return nil, err
 	}
@@ -47,7 +43,7 @@ func Run(ctx context.Context, path string, options Options) (*backup.Manifest, e
 	if !options.WithoutSnapshot {
 		source = client.Snapshot
 	}
-	err = backup.Save(ctx, path, manifest, source, options.Recipients)
+	err = backup.Save(ctx, to, manifest, source)
 	_, explained := errors.AsType[finding.Finding](err)
 	_, ofFile := errors.AsType[*fs.PathError](err)
 	if err == nil || explained {

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"net"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/fleet"
+)
+
+func (a *app) adoptCommand() *cobra.Command {
+	var (
+		ssh        config.SSH
+		path       string
+		acceptKeys bool
+	)
+	cmd := &cobra.Command{
+		Use:   "adopt [USER@]HOST[:PORT] -o FILE",
+		Short: "Write the fleet's file for a running cluster",
+		Long: "Read a cluster through one of its control planes, whichever tool built it, and write a file with its hosts and its stored config.\n" +
+			"That host's hand edits become config, patches and files, in a folder beside the file. Nothing in the cluster changes.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if path == "" {
+				return finding.Errorf("", "no file is named").Next("say where it goes, as in -o fleet.yaml")
+			}
+			address, err := parseDestination(args[0], &ssh)
+			for _, local := range []*string{&ssh.KeyPath, &ssh.KnownHostsPath} { // the file's paths are relative to the file
+				if err == nil && *local != "" && !strings.HasPrefix(*local, "~/") {
+					*local, err = filepath.Abs(*local)
+				}
+			}
+			if err != nil {
+				return err
+			}
+			adoption, err := fleet.Adopt(cmd.Context(), address, ssh, path, a.fleetOptions(a.ui.HostLines(), nil, acceptKeys))
+			if err != nil {
+				return err
+			}
+			a.ui.Printf("Wrote %s, with %d host(s).\n", path, adoption.Hosts)
+			for _, file := range adoption.Files {
+				a.ui.Printf("Wrote %s.\n", file)
+			}
+			if len(adoption.Files) > 0 {
+				a.ui.Printf("These files may hold keys: look before you put them under version control.\n")
+			}
+			a.ui.Printf("Next, `%s diff -f %s` compares every host with it.\n", a.name, path)
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&path, "output", "o", "", "The file to write, which must not exist")
+	flags.StringVarP(&ssh.KeyPath, "identity", "i", "", "A private key to log in with, besides the agent's")
+	flags.StringVarP(&ssh.ProxyJump, "jump", "J", "", "Jump hosts, as for ssh -J")
+	flags.StringVar(&ssh.KnownHostsPath, "known-hosts", "", "A file that stands in for ~/.ssh/known_hosts")
+	declareAcceptKeys(flags, &acceptKeys)
+	return cmd
+}
+
+// parseDestination returns the host, and gives ssh the user and the port.
+func parseDestination(text string, ssh *config.SSH) (string, error) {
+	if at := strings.LastIndex(text, "@"); at >= 0 {
+		ssh.User, text = text[:at], text[at+1:]
+	}
+	address, port, err := net.SplitHostPort(text)
+	if err != nil { // it has no port
+		return strings.Trim(text, "[]"), nil
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if ssh.Port = int32(number); err != nil || number == 0 {
+		return "", finding.Errorf("", "%q is not a port", port).Next("write the host as USER@HOST or USER@HOST:PORT")
+	}
+	return address, nil
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/fleet"
+)
+
+const acceptKeysFlag = "accept-new-host-keys"
+
+func declareAcceptKeys(flags *pflag.FlagSet, accept *bool) {
+	flags.BoolVar(accept, acceptKeysFlag, false, "For a Fleet: add the keys of hosts that known_hosts lacks, without asking; a changed key is still refused")
+}
+
+const (
+	onAControlPlane    = "Do this through a control plane of this file's Fleet"
+	onAllControlPlanes = "Do this on each control plane of this file's Fleet; other flags' paths are then the hosts'"
+)
+
+// fleetFlags point a command at a fleet.
+type fleetFlags struct {
+	file       string
+	acceptKeys bool
+}
+
+func (f *fleetFlags) declare(flags *pflag.FlagSet, usage string) {
+	shorthand := "f"
+	if flags.ShorthandLookup(shorthand) != nil {
+		shorthand = ""
+	}
+	flags.StringVarP(&f.file, "file", shorthand, "", usage)
+	declareAcceptKeys(flags, &f.acceptKeys)
+}
+
+// choiceFlags limit a run to some hosts.
+type choiceFlags struct{ hosts, pools []string }
+
+func (f *choiceFlags) declare(flags *pflag.FlagSet) {
+	flags.Var(&names{&f.hosts}, "hosts", "For a Fleet: work only on these hosts, by address or name")
+	flags.Var(&names{&f.pools}, "pool", "For a Fleet: work only on the hosts of these pools")
+}
+
+// names is a list that refuses to be empty: an unset shell variable must not turn a canary into the whole fleet.
+type names struct{ list *[]string }
+
+func (n *names) Type() string   { return "strings" }
+func (n *names) String() string { return strings.Join(*n.list, ",") }
+
+func (n *names) Set(text string) error {
+	given := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	if len(given) == 0 {
+		return errors.New("it names nothing")
+	}
+	*n.list = append(*n.list, given...)
+	return nil
+}
+
+func (a *app) loadFleet(path string) (*config.File, error) {
+	if path == "" {
+		return nil, finding.Errorf("", "no fleet is named").Next("pass its file with -f; `%s adopt` writes one for a running cluster", a.name)
+	}
+	file, err := a.loadConfig(path)
+	if err == nil && file.Fleet == nil {
+		err = finding.Errorf(config.Invalid, "%s has no %s", path, config.FleetKind).Next("name a file that has one; without it, a command works on this machine")
+	}
+	return file, err
+}
+
+// onFleet loads the file and shows the hosts' progress while do runs.
+func onFleet[T any](ctx context.Context, a *app, f fleetFlags, do func(context.Context, *config.File, fleet.Options) (T, error)) (none T, err error) {
+	file, err := a.loadFleet(f.file)
+	if err != nil {
+		return none, err
+	}
+	display := a.ui.Hosts()
+	defer display.Clear()
+	return do(ctx, file, a.fleetOptions(display, nil, f.acceptKeys))
+}
+
+// onHosts is this command line as a host is to run it, without the flags that are about reaching it or about printing.
+func onHosts(cmd *cobra.Command, args ...string) []string {
+	line := strings.Fields(cmd.CommandPath())[1:]
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if cmd.InheritedFlags().Lookup(flag.Name) == nil && !slices.Contains([]string{"file", acceptKeysFlag, "output", "allow-missing-template-keys", "show-managed-fields"}, flag.Name) {
+			line = append(line, "--"+flag.Name+"="+flag.Value.String())
+		}
+	})
+	return append(line, args...)
+}
+
+// relay runs this command on a fleet's control planes, and shows all that they say.
+func (a *app) relay(ctx context.Context, f fleetFlags, relay fleet.Relay) error {
+	file, err := a.loadFleet(f.file)
+	if err != nil {
+		return err
+	}
+	return relay.Run(ctx, file, a.fleetOptions(a.ui.HostLines(), nil, f.acceptKeys))
+}

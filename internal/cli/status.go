@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"slipway/internal/fleet"
+)
+
+const prometheusFormat = "prometheus"
+
+func (a *app) statusCommand() *cobra.Command {
+	var (
+		f      fleetFlags
+		format *outputFormat
+	)
+	cmd := &cobra.Command{
+		Use:   "status -f FILE",
+		Short: "Show a fleet's hosts and its etcd in one table",
+		Long: "Show each host's Node, versions, nearest certificate expiry and what it still owes, and then etcd's leader, size and quota.\n" +
+			"A host that does not answer is a row and a warning, not a failure. Nothing is changed.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := onFleet(cmd.Context(), a, f, fleet.ReadStatus)
+			switch {
+			case err != nil:
+				return err
+			case format.spec == prometheusFormat:
+				a.ui.Printf("%s", statusMetrics(status))
+			case format.text():
+				a.ui.Printf("%s", formatStatus(status))
+			default:
+				return a.printObject(format, status)
+			}
+			a.ui.Findings(status.Findings...)
+			return nil
+		},
+	}
+	f.declare(cmd.Flags(), "The fleet's file")
+	format = addOutputFlags(cmd)
+	cmd.Flags().Lookup("output").Usage += ", " + prometheusFormat
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if format.spec == prometheusFormat {
+			return nil
+		}
+		return format.prepare()
+	}
+	return cmd
+}
+
+func formatStatus(status fleet.Status) string {
+	rows := []string{"HOST\tNODE\tROLE\tSTATE\tAPI SERVER\tKUBELET\tRUNTIME\tCERTIFICATES\tOWES"}
+	for _, h := range status.Hosts {
+		cells := []string{h.Host, h.Node, string(h.Role), stateOf(h), h.APIServer, h.Kubelet, h.Runtime, expiryOf(h, status.Time), owedBy(h)}
+		for i, cell := range cells {
+			cells[i] = cmp.Or(cell, "-")
+		}
+		rows = append(rows, strings.Join(cells, "\t"))
+	}
+	text := alignColumns(rows)
+	if etcd := status.Etcd; etcd != nil {
+		var working int
+		for _, member := range etcd.Members {
+			if member.Problem == "" && len(member.Alarms) == 0 {
+				working++
+			}
+		}
+		text += fmt.Sprintf("\netcd: %d of %d members healthy, leader %s, size %s", working, len(etcd.Members), cmp.Or(etcd.Leader, "none"), mebibytes(etcd.DBBytes))
+		if etcd.QuotaBytes > 0 {
+			text += " of a quota of " + mebibytes(etcd.QuotaBytes)
+		}
+		text += "\n"
+	}
+	return text
+}
+
+func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
+
+func stateOf(h fleet.HostStatus) string {
+	state := "Unknown"
+	switch {
+	case h.Ready != nil && *h.Ready:
+		state = "Ready"
+	case h.Ready != nil:
+		state = "NotReady"
+	case h.Reachable && h.Node == "":
+		state = "NotJoined"
+	}
+	if h.Cordoned {
+		state += ",Cordoned"
+	}
+	if !h.Reachable {
+		state += ",NoSSH"
+	}
+	return state
+}
+
+func expiryOf(h fleet.HostStatus, now time.Time) string {
+	switch {
+	case h.Expiry == nil:
+		return ""
+	case h.Expiry.Time.Before(now):
+		return "expired (" + h.Expiry.Certificate + ")"
+	}
+	return duration.ShortHumanDuration(h.Expiry.Time.Sub(now)) + " (" + h.Expiry.Certificate + ")"
+}
+
+func owedBy(h fleet.HostStatus) string {
+	var owed []string
+	for _, operation := range h.Unfinished {
+		owed = append(owed, "unfinished "+string(operation))
+	}
+	if h.RebootOwed {
+		owed = append(owed, "reboot")
+	}
+	return strings.Join(owed, ", ")
+}

@@ -1,0 +1,90 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/netprobe"
+	"slipway/internal/render"
+)
+
+// kubelets proves the way that `kubectl logs` and `exec` take, from this API server to each node that is Ready.
+func (n Node) kubelets(ctx context.Context) (finding.List, error) {
+	if n.API == nil {
+		return nil, errNoAPI
+	}
+	nodes, err := kube.List[corev1.Node](ctx, n.API, kube.Nodes)
+	if err != nil {
+		return nil, err
+	}
+	const patience, atOnce = 5 * time.Second, 64
+	failures := make([]string, len(nodes))
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for i, node := range nodes {
+		if !render.IsReady(&node) {
+			continue
+		}
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
+			if _, err := n.API.Raw(ctx, kube.Nodes.Named(node.Name)+"/proxy/healthz"); err != nil {
+				failures[i] = node.Name + ": " + err.Error()
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // none fails
+	if failures = slices.DeleteFunc(failures, func(text string) bool { return text == "" }); len(failures) == 0 {
+		return nil, nil
+	}
+	remedy := "open port 10250 of those nodes to the control planes, and check the addresses of their Nodes"
+	if pending := n.pendingServingRequests(ctx); pending > 0 {
+		remedy = fmt.Sprintf("%d request(s) for a kubelet's serving certificate wait for approval: see `kubectl get csr`", pending)
+	}
+	return finding.List{finding.Errorf("KubeletUnreachable", "the API server cannot reach %d kubelet(s), so logs, exec and metrics fail there", len(failures)).
+		Quoting(firstFew(failures)...).Next("%s", remedy)}, nil
+}
+
+func (n Node) pendingServingRequests(ctx context.Context) int {
+	requests, _ := kube.List[certificatesv1.CertificateSigningRequest](ctx, n.API, // it only sharpens the advice
+		kube.SigningRequests.Where("spec.signerName="+certificatesv1.KubeletServingSignerName))
+	return len(slices.DeleteFunc(requests, func(r certificatesv1.CertificateSigningRequest) bool { return len(r.Status.Conditions) > 0 }))
+}
+
+func (n Node) policies(ctx context.Context) (finding.List, error) {
+	if n.API == nil {
+		return nil, errNoAPI
+	}
+	policies, err := kube.List[metav1.PartialObjectMetadata](ctx, n.API, kube.NetworkPolicies)
+	if err != nil || len(policies) == 0 {
+		return nil, err
+	}
+	var names []string
+	for _, policy := range policies {
+		names = append(names, policy.Namespace+"/"+policy.Name)
+	}
+	return finding.List{finding.Warnf("NetworkPolicy", "the cluster has NetworkPolicies, and flannel enforces none, so all pods can reach each other").
+		Quoting(firstFew(names)...).Next("use a pod network that enforces them, or run a policy controller beside flannel and pass --ignore NetworkPolicy")}, nil
+}
+
+// PodTraffic tries the pod network. It was asked for, so a try that cannot be made is an error too.
+func PodTraffic(ctx context.Context, api *kube.Client, image string) finding.List {
+	found, err := finding.List(nil), errNoAPI
+	if api != nil {
+		found, err = netprobe.Run(ctx, api, image)
+	}
+	if err != nil {
+		return append(found, finding.Errorf(netprobe.Finding, "the pod network could not be tried").Quoting(reasonOf(err)))
+	}
+	return found
+}

@@ -1,0 +1,59 @@
+package host
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+// BootID is new after each boot of a Linux machine. The kubelet reports the same one.
+func BootID() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+}
+
+// RebootOwed asks as Debian, SUSE and Red Hat each tell it.
+func RebootOwed(ctx context.Context) bool {
+	if Exists("/run/reboot-required") || Exists("/run/reboot-needed") {
+		return true
+	}
+	said, err := run(ctx, "needs-restarting", "-r")
+	exit, ran := errors.AsType[*exec.ExitError](err)
+	return ran && exit.ExitCode() == 1 && said != "" // it also fails with 1, but then says so on standard error
+}
+
+// Reboot starts an orderly reboot.
+func Reboot(ctx context.Context) (err error) {
+	if BootedBySystemd() {
+		_, err = Systemctl(ctx, "reboot")
+	} else {
+		_, err = run(ctx, "reboot")
+	}
+	return err
+}
+
+// Shell runs an operator's command, and tells each line of its output.
+func Shell(ctx context.Context, command string, tell func(line string)) error {
+	reader, writer := io.Pipe()
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
+	// A package's script may leave a daemon behind that holds the pipe open.
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = writer, writer, time.Second
+	ended := make(chan error, 1)
+	go func() {
+		ended <- cmd.Run()
+		_ = writer.Close()
+	}()
+	for lines := bufio.NewScanner(reader); lines.Scan(); {
+		tell(lines.Text())
+	}
+	_, _ = io.Copy(io.Discard, reader) // after a line that was too long to show
+	if err := <-ended; !errors.Is(err, exec.ErrWaitDelay) {
+		return err
+	}
+	return nil
+}
