@@ -27,7 +27,7 @@ KUBERNETES ?= $(if $(filter packages,$(SOURCE)),$(NEWEST_PREBUILT),$(NEWEST))
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench apt-packages vm-apt-packages linter nfpm bundles
+.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench apt-packages vm-apt-packages linter nfpm bundles test-servers
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -86,7 +86,7 @@ lint: format linter
 # For one test: make e2e E2E_FLAGS='-run TestName'
 e2e: E2E_TIER := -tags e2e -timeout 60m
 e2e-long: E2E_TIER := -tags e2e,long -timeout 180m
-e2e-long: vm-apt-packages
+e2e-long: vm-apt-packages test-servers
 e2e e2e-long: apt-packages nfpm bundles
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli
 
@@ -99,6 +99,9 @@ apt-packages:
 
 vm-apt-packages: apt-packages
 	@scripts/install-packages $(VM_APT_PACKAGES)
+
+test-servers:
+	@scripts/install-test-servers "$(CACHE)/tools/servers"
 
 linter:
 	@scripts/install-linter $(LINT_VERSION) "$(LINT_DIR)"

@@ -11,7 +11,6 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/fleet"
-	"slipway/internal/install"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/timer"
@@ -106,7 +105,7 @@ func (a *app) autoRenewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			command, err := a.renewalCommand(cmd)
+			command, err := renewalCommand(cmd)
 			if err != nil {
 				return err
 			}
@@ -128,8 +127,8 @@ func (a *app) autoRenewCommand() *cobra.Command {
 }
 
 // renewalCommand is what the timer runs: this binary, with the paths that enable was given.
-func (a *app) renewalCommand(enable *cobra.Command) ([]string, error) {
-	program, err := a.lastingProgram()
+func renewalCommand(enable *cobra.Command) ([]string, error) {
+	program, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
@@ -144,12 +143,4 @@ func (a *app) renewalCommand(enable *cobra.Command) ([]string, error) {
 		}
 	}
 	return command, nil
-}
-
-// lastingProgram is the slipway for a timer to run. The one that a fleet sends is deleted after a week.
-func (a *app) lastingProgram() (string, error) {
-	if a.ui.Relayed {
-		return install.PutOnPath()
-	}
-	return os.Executable()
 }

@@ -31,14 +31,13 @@ func OffPath() bool {
 	return stale
 }
 
-// PutOnPath gives the host a slipway that stays, and returns its path.
-func PutOnPath() (string, error) {
+// PutOnPath gives the host a copy of this slipway.
+func PutOnPath() error {
 	i := new(installer)
-	path, stale := i.selfPath()
-	if !stale {
-		return path, nil
+	if path, stale := i.selfPath(); stale {
+		return i.copySelf(path)
 	}
-	return path, i.copySelf(path)
+	return nil
 }
 
 func (i *installer) selfPath() (path string, stale bool) {

@@ -25,9 +25,13 @@ type fleetFile struct {
 	// version picks the bundle; none means no bundle. fleet and cluster are more fields of those documents.
 	version, fleet, cluster string
 	hosts                   []string
+	// settings are the fields of a Settings document, if there is to be one.
+	settings string
 	// archive is the bundle as a tar file beside fleet.yaml. Without it the bundle's folder is used.
 	archive string
 }
+
+const settingsHead = "---\napiVersion: slipway/v1alpha1\nkind: Settings\n"
 
 func fleetLine(h *harness.Host, role string, more ...string) string {
 	return fmt.Sprintf("{%s}", strings.Join(append([]string{"address: " + h.IP, "name: " + h.Name, "role: " + role}, more...), ", "))
@@ -48,6 +52,9 @@ func (f fleetFile) start(t testing.TB, args ...string) *harness.Process {
 	text := "apiVersion: slipway/v1alpha1\nkind: Fleet\nhosts:\n- " + strings.Join(f.hosts, "\n- ") + "\n" + f.fleet
 	if f.version != "" {
 		text += "bundle: " + cmp.Or(f.archive, f.lab.Bundle(f.version).Dir) + "\n"
+	}
+	if f.settings != "" {
+		text += settingsHead + f.settings
 	}
 	f.write(t, "fleet.yaml", text+"---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nnetworking: {podSubnet: 10.244.0.0/16}\n"+f.cluster+harness.ComponentConfigs)
 	return f.lab.Slipway(append(args, "-f", "fleet.yaml")...)
@@ -157,7 +164,7 @@ func TestFleet(t *testing.T) {
 		f.hosts[1] = fleetLine(worker, "worker", "ssh: {port: 2222}")
 		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), worker.IP, "SSHUnreachable", "fleet.yaml:5")
 		f.hosts[1] = workerLine("kubeletExtraArgs: [{name: max-podz, value: '9'}]")
-		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "worker: ", "did you mean max-pods")
+		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "fleet.yaml:5", "did you mean max-pods")
 		f.hosts[1] = workerLine("labels: {rack: a, zone: z}", "taints: [{key: own, effect: NoSchedule}]")
 		wantRefusal(t, f.start(t, "apply").Wait(), "Deployment misplaced fits no node", "the plan was not carried out")
 		if cp.Exists("/etc/kubernetes/pki") || cp.Exists("/etc/systemd/system/containerd.service") {
@@ -199,6 +206,17 @@ func TestFleet(t *testing.T) {
 		wantKubectl(t, cp.For(t), "50 b", "get", "node", "worker", "-o",
 			`jsonpath={.status.capacity.pods} {.metadata.labels.rack} {.metadata.labels.zone} {.spec.unschedulable} {.spec.taints[?(@.key=="own")]}`)
 	})
+	t.Run("a file and a pool", func(t *testing.T) {
+		f.write(t, "motd", "$(reboot) `text`\n")
+		f.fleet += "files: [{source: motd, path: \"/etc/it's here/$x\", pool: big, mode: 644}]\npools: {big: {kubelet: {podPidsLimit: 2000}}}\n"
+		f.hosts[1] = workerLine("labels: {rack: b}", "pool: big")
+		wantContains(t, f.apply(t, "--pool", "big"), "+podPidsLimit: 2000")
+		if worker.ReadFile("/etc/it's here/$x") != "$(reboot) `text`\n" || cp.Exists("/etc/it's here") {
+			t.Error("the file is not on the pool's host alone")
+		}
+		wantContains(t, cp.Kubectl("get", "--raw", "/api/v1/nodes/worker/proxy/configz"), `"podPidsLimit":2000`)
+	})
+	t.Run("the other commands take the file", func(t *testing.T) { testFleetCommands(t, f, cp.For(t), worker.For(t)) })
 	t.Run("doctor", func(t *testing.T) {
 		result := f.start(t, "doctor").Wait()
 		if wantContains(t, result.Stdout, "cp, worker: ", "[PodNetwork]"); result.Status != 2 {

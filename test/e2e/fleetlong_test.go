@@ -67,7 +67,7 @@ func TestFleetUpgradeAfterALoss(t *testing.T) {
 	f.apply(t)
 	wantNodes(t, cp2, controlPlanes, "cp2 cp3 cp4")
 	wantEtcdVoters(t, cp2, 3)
-	f.wantWorkingKubeconfig(t, "fleet.kubeconfig.2")
+	f.wantWorkingKubeconfig(t, "fleet.kubeconfig")
 	if balancer := w1.Shell("cat /etc/kubernetes/manifests/*"); strings.Contains(balancer, cp1.IP) || !strings.Contains(balancer, cp4.IP) {
 		t.Errorf("the worker's balancer has:\n%s", balancer)
 	}
@@ -110,13 +110,12 @@ spec:
   selector: {matchLabels: {app: web}}
 `
 
-// upgradeFleet asks the Service five times a second throughout.
-func upgradeFleet(t *testing.T, f fleetFile, servers, workers []*harness.Host) {
-	cp := servers[0]
+// watchWeb asks fleetWeb's Service five times a second, at the host that through picks, until stop is called.
+func watchWeb(t *testing.T, lab *harness.Lab, cp *harness.Host, through func() *harness.Host) (stop func()) {
 	wantKubectl(t, cp, "2", "get", "deployment", "web", "-o", "jsonpath={.status.readyReplicas}")
-	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DialContext: f.lab.Dial, DisableKeepAlives: true}}
+	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DialContext: lab.Dial, DisableKeepAlives: true}}
 	ask := func() error {
-		response, err := client.Get("http://" + workers[0].IP + ":30080/")
+		response, err := client.Get("http://" + through().IP + ":30080/")
 		if err != nil {
 			return err
 		}
@@ -125,7 +124,7 @@ func upgradeFleet(t *testing.T, f fleetFile, servers, workers []*harness.Host) {
 	for range 10 {
 		harness.Eventually(t, 30*time.Second, ask)
 	}
-	watching, stop := context.WithCancel(t.Context())
+	watching, cancel := context.WithCancel(t.Context())
 	asked := make(chan int)
 	go func() {
 		count := 0
@@ -137,7 +136,12 @@ func upgradeFleet(t *testing.T, f fleetFile, servers, workers []*harness.Host) {
 		}
 		asked <- count
 	}()
-	defer func() { stop(); t.Logf("the Service was asked %d times", <-asked) }()
+	return func() { cancel(); t.Logf("the Service was asked %d times", <-asked) }
+}
+
+func upgradeFleet(t *testing.T, f fleetFile, servers, workers []*harness.Host) {
+	cp := servers[0]
+	defer watchWeb(t, f.lab, cp, func() *harness.Host { return workers[0] })()
 
 	// Killed twice: between two API servers' versions, and with a node out of service.
 	f.version = upgradeTo

@@ -10,9 +10,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"slipway/internal/bundle"
 	"slipway/internal/sandbox"
+	"slipway/internal/wait"
 )
 
 // Host is a machine in a lab. Unless it is Bare, slipway and the real kubeadm, kubelet and kubectl are in
@@ -266,4 +268,29 @@ func (h *Host) Boot() {
 func (h *Host) Destroy() {
 	h.t.Helper()
 	must(h.t, errors.Join(h.body.Stop(), h.host.Destroy()))
+}
+
+// KeepPowered boots the hosts again whenever they have shut down, as a machine's firmware does after a reboot.
+// The function that it returns ends that, and gives the number of boots by name.
+func (l *Lab) KeepPowered(hosts ...*Host) (stop func() map[string]int) {
+	ctx, cancel := context.WithCancel(l.t.Context())
+	boots, ended := map[string]int{}, make(chan struct{})
+	go func() {
+		defer close(ended)
+		for wait.Sleep(ctx, 300*time.Millisecond) == nil {
+			for _, h := range hosts {
+				if h.host.Running() {
+					continue
+				}
+				boots[h.Name]++
+				if err := errors.Join(h.body.Stop(), h.body.Boot(l.t.Context())); err != nil {
+					l.t.Errorf("%s does not boot: %v", h.Name, err)
+					return
+				}
+			}
+		}
+	}()
+	stop = func() map[string]int { cancel(); <-ended; return boots }
+	l.t.Cleanup(func() { stop() })
+	return stop
 }

@@ -192,3 +192,13 @@ func logHosts(t testing.TB, box *sandbox.Sandbox) {
 		t.Logf("===== logs of %s\n%s", host.Name, logs)
 	}
 }
+
+// Server is the path of a program that scripts/install-test-servers provides.
+func Server(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(bundle.DefaultCacheDir(), "tools", "servers", name)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%v; run `make test-servers`", err)
+	}
+	return path
+}

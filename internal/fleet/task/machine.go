@@ -84,7 +84,7 @@ func (r Request) reboot(ctx context.Context) error {
 }
 
 func putOnPath(options node.Options) {
-	if _, err := install.PutOnPath(); err != nil {
+	if err := install.PutOnPath(); err != nil {
 		_ = judge(options, finding.List{finding.Warnf("", "slipway could not be put on the PATH").Quoting(err.Error())}) // a warning is no error
 	}
 }

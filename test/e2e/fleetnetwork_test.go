@@ -1,0 +1,159 @@
+//go:build e2e && long && linux
+
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/test/harness"
+)
+
+// The nodes talk on a second subnet, and one of them is reached through another.
+func TestFleetWithFlannel(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp", "w1", "w2"}, harness.Bare())
+	cp, w1, w2 := hosts[0], hosts[1], hosts[2]
+	inside := func(h *harness.Host) string { return "10.99.0." + h.IP[strings.LastIndex(h.IP, ".")+1:] }
+	addAddress := func(h *harness.Host) { h.Run("ip", "address", "add", inside(h)+"/24", "dev", "eth0") }
+	for _, h := range hosts {
+		addAddress(h)
+	}
+	f := fleetFile{lab: lab, version: cp.Version, settings: "podNetwork: flannel\n", hosts: []string{
+		fleetLine(cp, "control-plane", "nodeIP: "+inside(cp)), fleetLine(w1, "worker", "nodeIP: "+inside(w1), "pool: all"),
+		fleetLine(w2, "worker", "nodeIP: "+inside(w2), "pool: all", "ssh: {proxyJump: "+cp.IP+"}"),
+	}}
+	const objects = "manifests: [web.yaml]\nprune: true\n"
+	withPods := func(count int, rollout string) {
+		f.fleet = fmt.Sprintf("%spools: {all: {kubelet: {maxPods: %d}}}\nrollout: {%s}\n", objects, count, rollout)
+	}
+	wantPods := func(t *testing.T, want string) {
+		t.Helper()
+		wantKubectl(t, cp.For(t), want, "get", "nodes", "w1", "w2", "-o", "jsonpath={.items[*].status.capacity.pods} {.items[*].spec.unschedulable}")
+	}
+	withPods(60, "")
+	f.write(t, "web.yaml", fleetWeb+"---\n{apiVersion: v1, kind: Namespace, metadata: {name: kept}}\n")
+	// A host like Flatcar.
+	w1.Shell("mount --bind /usr /usr && mount -o remount,bind,ro /usr")
+	f.apply(t)
+	if states := cp.Kubectl("get", "nodes", "-o", `jsonpath={.items[*].status.conditions[?(@.type=="Ready")].status}`); states != "True True True" {
+		t.Errorf("on return the nodes' Ready is %s", states)
+	}
+	wantKubectl(t, cp, inside(w2), "get", "node", "w2", "-o", "jsonpath={.status.addresses[0].address}")
+	wantContains(t, w1.Run("ls", "/opt/bin"), "containerd", "kubelet", "slipway")
+
+	doctor := func() harness.Result {
+		return f.start(t, "doctor", "--network", "--network-image", harness.BusyboxImage, "--ignore", "SystemVerification").Wait()
+	}
+	t.Run("doctor proves the network, and names the pair that fails", func(t *testing.T) {
+		wantStatus(t, doctor(), 0, "The fleet is healthy")
+		w2.Run("iptables", "-I", "INPUT", "-s", inside(w1), "-p", "udp", "--dport", "8472", "-j", "DROP")
+		cp.Apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}")
+		result := doctor()
+		if wantStatus(t, result, 2, "from w1 to w2", "flannel enforces none"); strings.Contains(result.Stdout, "from cp") {
+			t.Error(result)
+		}
+		w2.Run("iptables", "-D", "INPUT", "1")
+	})
+	t.Run("a canary", func(t *testing.T) {
+		withPods(61, "")
+		wantRefusal(t, f.start(t, "apply", "--yes", "--hosts", "w3").Wait(), `--hosts names "w3"`)
+		wantContains(t, f.apply(t, "--hosts", "w2"), "1 step(s) are left")
+		wantPods(t, "60 61")
+	})
+	t.Run("harm stops a rollout", func(t *testing.T) {
+		// Its pods are ready only while the host has this file, and only w1 has it.
+		w1.WriteFile("/srv/ready/yes", "")
+		cp.Apply(strings.ReplaceAll(fragile, "IMAGE", harness.BusyboxImage))
+		wantKubectl(t, cp.For(t), "1", "get", "deployment", "fragile", "-o", "jsonpath={.status.availableReplicas}")
+		withPods(62, "drainTimeout: 25s")
+		for range 2 {
+			wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "w1: ", "Deployment default/fragile has 0 available, and had 1")
+		}
+		wantPods(t, "62 61")
+		cp.Kubectl("delete", "deployment", "fragile")
+		f.apply(t)
+		wantPods(t, "62 62")
+	})
+	t.Run("pruning", func(t *testing.T) {
+		f.write(t, "web.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: other}}\n")
+		wantStatus(t, f.start(t, "diff").Wait(), 1, "delete the Deployment web", "the Namespace kept has left the manifests, and stays")
+		f.apply(t)
+		wantKubectl(t, cp.For(t), "service/kubernetes", "get", "deployments,services,poddisruptionbudgets", "-o", "name")
+		wantKubectl(t, cp.For(t), "Active", "get", "namespace", "kept", "-o", "jsonpath={.status.phase}")
+	})
+	t.Run("a lost lock stops a run", func(t *testing.T) {
+		withPods(63, "")
+		run := f.start(t, "apply", "--yes")
+		awaitOutput(t, run, "[w1] drain")
+		cp.Shell(`kill -9 $(grep -l fleet-task /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3 | while read -r pid; do grep -qs ^slipway /proc/$pid/comm && echo $pid; done)`)
+		wantRefusal(t, run.Wait(), "the fleet's lock is lost")
+		f.apply(t)
+		wantPods(t, "63 63")
+	})
+	t.Run("two at once, and one loses power", func(t *testing.T) {
+		withPods(64, "workers: 2")
+		run := f.start(t, "apply", "--yes")
+		awaitOutput(t, run, "[w2] write /var/lib/kubelet/config.yaml")
+		w2.Stop()
+		result := run.Wait()
+		wantRefusal(t, result, "w2: ")
+		if strings.Index(result.Stdout, "[w2] drain") > strings.Index(result.Stdout, "[w1] done") {
+			t.Errorf("they took turns: %s", result)
+		}
+		wantContains(t, f.run(t, "status"), "NoSSH")
+		w2.Boot()
+		addAddress(w2)
+		harness.Eventually(t, time.Minute, func() error { return w2.Try("bash", "-c", "</dev/tcp/127.0.0.1/22").Err() })
+		f.apply(t)
+		wantPods(t, "64 64")
+		f.wantSettled(t, hosts...)
+	})
+}
+
+const fragile = `apiVersion: apps/v1
+kind: Deployment
+metadata: {name: fragile}
+spec:
+  selector: {matchLabels: {app: fragile}}
+  template:
+    metadata: {labels: {app: fragile}}
+    spec:
+      terminationGracePeriodSeconds: 1
+      affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [w1]}]}}]}}
+      volumes: [{name: ready, hostPath: {path: /srv/ready, type: DirectoryOrCreate}}]
+      containers:
+      - name: main
+        image: "IMAGE"
+        command: [sleep, "3600"]
+        volumeMounts: [{name: ready, mountPath: /ready}]
+        readinessProbe: {exec: {command: [cat, /ready/yes]}, periodSeconds: 1}
+`
+
+func TestFleetWithExternalEtcdAndNoBundle(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "cp2", "store"}, harness.SSH(), harness.Version(upgradeFrom), harness.AlsoVersions(upgradeTo))
+	cp1, cp2, store := hosts[0], hosts[1], hosts[2]
+	external := startExternalEtcd(t, lab, store)
+	f := fleetFile{lab: lab, cluster: external, hosts: []string{fleetLine(cp1, "control-plane"), fleetLine(cp2, "control-plane")}}
+	f.fleet = "loadBalancer: {image: \"" + harness.HAProxyImage + "\"}\nfiles:\n"
+	for name := range strings.FieldsSeq(externalEtcdFiles) {
+		f.write(t, filepath.Base(name), store.ReadFile("/etc/kubernetes/pki/"+name))
+		f.fleet += "- {source: " + filepath.Base(name) + ", path: /etc/store/" + name + "}\n"
+	}
+	f.apply(t)
+	f.wantSettled(t, cp1, cp2)
+
+	f.cluster += "kubernetesVersion: v" + upgradeTo + "\n"
+	wantStatus(t, f.start(t, "apply", "--yes").Wait(), 0, "there is no bundle, so the kubelet stays")
+	for _, cp := range hosts[:2] {
+		wantContains(t, cp.Kubectl("--server=https://"+cp.IP+":6443", "get", "--raw=/version"), "v"+upgradeTo)
+		cp.Install(upgradeTo, "kubelet")
+	}
+	f.apply(t)
+	wantKubectl(t, cp1, "v"+upgradeTo+" v"+upgradeTo, "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
+	f.wantSettled(t, cp1, cp2)
+}
