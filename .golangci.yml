@@ -24,7 +24,7 @@ linters:
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
         operations:
-          files: ["**/internal/{op,install,doctor}/**", "!$test"]
+          files: ["**/internal/{op,install,doctor,approver,cis}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
             - {pkg: slipway/internal/fleet, desc: imports point down}
@@ -42,7 +42,7 @@ linters:
             - {pkg: slipway/internal/install, desc: imports point down}
             - {pkg: slipway/internal/doctor, desc: imports point down}
         effects:
-          files: ["**/internal/{check,diagnose,backup,bundle,remote,host,cri,kube,etcd,discovery,lock,ui}/**", "!$test"]
+          files: ["**/internal/{check,diagnose,backup,bundle,remote,host,cri,kube,etcd,discovery,lock,ui,shelf,netprobe}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
             - {pkg: slipway/internal/fleet, desc: imports point down}
@@ -54,7 +54,7 @@ linters:
             - {pkg: slipway/internal/node, desc: imports point down}
         pure-and-runner:
           list-mode: lax
-          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,plan,atomicfile,wait}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics,plan,atomicfile,wait}/**", "!$test"]
           deny: [{pkg: slipway/internal, desc: imports point down}]
           allow:
             - slipway/internal/render
@@ -70,11 +70,12 @@ linters:
             - slipway/internal/release
             - slipway/internal/layout
             - slipway/internal/finding
+            - slipway/internal/encryption
             - slipway/internal/plan
             - slipway/internal/atomicfile
             - slipway/internal/wait
         pure:
-          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/plan, desc: imports point down}
             - {pkg: slipway/internal/atomicfile, desc: imports point down}

@@ -72,21 +72,29 @@ type Sink func(fill func(io.Writer) error) error
 // ToFile makes a file that only its owner reads. No recipients leave the encryption out.
 func ToFile(path string, recipients []age.Recipient) Sink {
 	return func(fill func(io.Writer) error) error {
-		err := atomicfile.Stream(path, 0o600, func(file io.Writer) error {
-			if len(recipients) == 0 {
-				return fill(file)
-			}
-			sealed, err := age.Encrypt(file, recipients...)
-			if err != nil {
-				return finding.Errorf(keyFinding, "cannot encrypt to these recipients").Quoting(err.Error()).Next("name recipients of one kind")
-			}
-			releaseScrypt()
-			return errors.Join(fill(sealed), sealed.Close())
-		})
+		err := atomicfile.Stream(path, 0o600, Sealed(recipients, fill))
 		if errors.Is(err, syscall.ENOSPC) {
 			return diskFull(path)
 		}
 		return err
+	}
+}
+
+// Sealed encrypts what fill writes, if there are recipients.
+func Sealed(recipients []age.Recipient, fill func(io.Writer) error) func(io.Writer) error {
+	if len(recipients) == 0 {
+		return fill
+	}
+	return func(out io.Writer) error {
+		sealed, err := age.Encrypt(out, recipients...)
+		if err != nil {
+			return finding.Errorf(keyFinding, "cannot encrypt to these recipients").Quoting(err.Error()).Next("name recipients of one kind")
+		}
+		releaseScrypt()
+		if err := fill(sealed); err != nil {
+			return err
+		}
+		return sealed.Close()
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"slipway/internal/config"
+	"slipway/internal/encryption"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/render"
@@ -66,7 +67,7 @@ func serverFile(flag string, content []byte) error {
 		if config.ParseDocument(content).String("kind") == "EncryptionConfig" { // the name from before 1.13, which is still read
 			return nil
 		}
-		return decoded(content, group, "EncryptionConfiguration", encryption)
+		return decoded(content, group, "EncryptionConfiguration", encryptionConfig)
 	case "admission-control-config-file":
 		if config.ParseDocument(content).String("kind") == "" { // a lone plugin's settings are still read too
 			return yaml.Unmarshal(content, new(struct{}))
@@ -114,7 +115,7 @@ func auditPolicy(policy auditv1.Policy) error {
 	return nil
 }
 
-func encryption(settings apiserverv1.EncryptionConfiguration) error {
+func encryptionConfig(settings apiserverv1.EncryptionConfiguration) error {
 	if len(settings.Resources) == 0 {
 		return errors.New("it lists no resources")
 	}
@@ -123,7 +124,7 @@ func encryption(settings apiserverv1.EncryptionConfiguration) error {
 			return fmt.Errorf("resources[%d] needs both resources and providers", i)
 		}
 		for j, provider := range entry.Providers {
-			name, keys := keysOf(provider)
+			name, keys := encryption.KeysOf(provider)
 			sizes := []int{16, 24, 32}
 			if provider.Secretbox != nil {
 				sizes = []int{32}
@@ -139,22 +140,6 @@ func encryption(settings apiserverv1.EncryptionConfiguration) error {
 		}
 	}
 	return nil
-}
-
-func keysOf(provider apiserverv1.ProviderConfiguration) (name string, keys []apiserverv1.Key) {
-	switch {
-	case provider.AESGCM != nil:
-		return "aesgcm", provider.AESGCM.Keys
-	case provider.AESCBC != nil:
-		return "aescbc", provider.AESCBC.Keys
-	case provider.Secretbox != nil:
-		return "secretbox", provider.Secretbox.Keys
-	case provider.KMS != nil:
-		return "kms " + provider.KMS.Name, nil
-	case provider.Identity != nil:
-		return "identity", nil
-	}
-	return "", nil
 }
 
 func admission(settings apiserverv1.AdmissionConfiguration) error {

@@ -32,6 +32,16 @@ func (f *changeFlags) declare(flags *pflag.FlagSet) {
 	f.choiceFlags.declare(flags)
 }
 
+// declarePlanning is for the other commands that show a plan and ask.
+func (f *changeFlags) declarePlanning(flags *pflag.FlagSet, fileUsage string) {
+	flags.StringVarP(&f.file, "file", "f", "", fileUsage)
+	declareEventOutput(flags, &f.output)
+	declareIgnored(flags, &f.ignored)
+	declareAcceptKeys(flags, &f.acceptKeys)
+	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
+	declareDryRun(flags, &f.dryRun)
+}
+
 func (a *app) applyCommand() *cobra.Command {
 	var f changeFlags
 	var discard bool
@@ -78,6 +88,9 @@ func (a *app) changeFile(f *changeFlags) (*config.File, error) {
 
 func (a *app) applyToNode(ctx context.Context, f *changeFlags, file *config.File) error {
 	result, err := a.changeNode(ctx, f, file)
+	if err == nil && result.StagesAhead && !f.dryRun {
+		err = a.secure(ctx, f)
+	}
 	if err != nil {
 		return err
 	}
@@ -87,6 +100,9 @@ func (a *app) applyToNode(ctx context.Context, f *changeFlags, file *config.File
 // changeNode shows the differences and, unless it is a dry run, removes them.
 func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File) (apply.Result, error) {
 	a.warnOfExpiry()
+	if file.Settings != nil {
+		file.Settings.Reached = nil
+	}
 	options := apply.Options{
 		Options: withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(false)}),
 		Ignored: f.ignored,
@@ -123,6 +139,9 @@ func (a *app) printChangeResult(result apply.Result) error {
 		a.ui.Printf("\n%s now runs this config.\n", result.Node)
 	default:
 		a.printRestarts(result)
+	}
+	if result.StagesAhead && !result.Applied && len(result.Differences) > 0 {
+		a.ui.Printf("The security Settings then take further stages, each with a plan of its own.\n")
 	}
 	if len(result.Behind) > 0 {
 		a.ui.Printf("\nOther nodes that need `%s apply`, control planes first and one at a time:\n", a.name)

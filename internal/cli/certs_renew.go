@@ -69,7 +69,7 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 			a.ui.Findings(renewal.ExpiryWarnings(a.name, time.Now())...)
 			return nil
 		}
-		release, err := timer.TakeTurn(ctx, f.kubeconfig, func(text string) { a.ui.Progress("renew", text) })
+		release, err := timer.TakeTurn(ctx, f.kubeconfig, "renewal", func(text string) { a.ui.Progress("renew", text) })
 		if err != nil {
 			return err
 		}

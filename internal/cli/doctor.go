@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"slipway/internal/cis"
 	"slipway/internal/doctor"
 	"slipway/internal/finding"
 	"slipway/internal/host"
@@ -25,12 +26,12 @@ const (
 )
 
 type doctorOptions struct {
-	format              *outputFormat
-	report, kubeconfig  string
-	manifests, ignore   []string
-	file                string
-	acceptKeys, network bool
-	image               string
+	format                   *outputFormat
+	report, kubeconfig       string
+	manifests, ignore        []string
+	file                     string
+	acceptKeys, network, cis bool
+	image                    string
 }
 
 // networkImage is "" when the pod network is not to be tried.
@@ -70,6 +71,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	flags.StringSliceVar(&options.ignore, "ignore", nil, "Leave out the findings with these names, such as SystemVerification")
 	flags.StringVar(&options.kubeconfig, "kubeconfig", "", "Reach the cluster with this file, in place of the node's admin.conf or kubelet.conf")
 	flags.StringVarP(&options.file, "file", "f", "", "Examine the hosts of this file's Fleet over SSH, in place of this machine")
+	flags.BoolVar(&options.cis, "cis", false, "Also report the automated checks of the CIS Kubernetes Benchmark "+cis.Benchmark)
 	flags.BoolVar(&options.network, "network", false, "Also prove the pod network with test pods: between nodes, through a Service, and DNS")
 	flags.StringVar(&options.image, "network-image", "", "The BusyBox image of those pods, if not "+netprobe.DefaultImage)
 	declareAcceptKeys(flags, &options.acceptKeys)
@@ -91,7 +93,7 @@ func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Stat
 		return "", err
 	}
 	subject := doctor.Node{Spec: found.Spec, SpecFromDisk: found.FromDisk, API: found.API, Known: found.Findings, Manifests: options.manifests, Ignore: options.ignore,
-		NetworkImage: options.networkImage()}
+		NetworkImage: options.networkImage(), CIS: options.cis}
 	result, err := doctor.Examine(ctx, subject)
 	if err != nil {
 		return "", err
@@ -118,7 +120,18 @@ func formatExamination(result doctor.Result) string {
 		_, _ = fmt.Fprintf(table, "%s\t%s\n", area.Name, strings.TrimSuffix(string(area.Status)+": "+area.Reason, ": "))
 	}
 	_ = table.Flush() // a Builder takes every write
-	return text.String() + formatVerdict(result.Node, result.Findings)
+	return text.String() + formatLastBackup(result.LastBackup) + formatChecks(result.CIS) + formatVerdict(result.Node, result.Findings)
+}
+
+func formatChecks(checks []cis.Check) string {
+	if len(checks) == 0 {
+		return ""
+	}
+	var rows []string
+	for _, check := range checks {
+		rows = append(rows, check.Number+"\t"+map[bool]string{true: "pass", false: "FAIL"}[check.Passed]+"\t"+check.Title)
+	}
+	return "\n" + alignColumns(rows)
 }
 
 func formatVerdict(subject string, findings finding.List) string {

@@ -14,7 +14,8 @@ import (
 )
 
 func (a *app) etcdCommand() *cobra.Command {
-	return group("etcd", "See and mend the membership of the cluster's etcd", a.etcdMembersCommand(), a.etcdRemoveMemberCommand())
+	return group("etcd", "See and mend the cluster's etcd",
+		a.etcdStatusCommand(), a.etcdMembersCommand(), a.etcdRemoveMemberCommand(), a.etcdDefragCommand(), a.etcdRecoverCommand())
 }
 
 func (a *app) etcdMembersCommand() *cobra.Command {
@@ -60,23 +61,28 @@ func (a *app) etcdHealth(ctx context.Context, target fleetFlags) (etcd.Health, e
 func formatMembers(health etcd.Health) string {
 	rows := []string{"NAME\tID\tROLE\tSTATE\tVERSION\tPEER URLS"}
 	for _, m := range health {
-		role, state := "voter", cmp.Or(strings.Join(m.Alarms, ","), "healthy")
-		if m.Leader {
-			role = "leader"
-		} else if m.Learner {
-			role = "learner"
-		}
-		switch {
-		case !m.Started():
-			state = "unstarted"
-		case m.Problem != "" && m.Version != "":
-			state = "leaderless"
-		case m.Problem != "":
-			state = "down"
-		}
+		role, state := roleAndState(m)
 		rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%s", cmp.Or(m.Name, "-"), m.ID, role, state, cmp.Or(m.Version, "-"), strings.Join(m.PeerURLs, ",")))
 	}
 	return alignColumns(rows)
+}
+
+func roleAndState(m etcd.MemberHealth) (role, state string) {
+	role, state = "voter", cmp.Or(strings.Join(m.Alarms, ","), "healthy")
+	if m.Leader {
+		role = "leader"
+	} else if m.Learner {
+		role = "learner"
+	}
+	switch {
+	case !m.Started():
+		state = "unstarted"
+	case m.Problem != "" && m.Version != "":
+		state = "leaderless"
+	case m.Problem != "":
+		state = "down"
+	}
+	return role, state
 }
 
 func (a *app) etcdRemoveMemberCommand() *cobra.Command {

@@ -122,7 +122,7 @@ func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.S
 		return "", err
 	}
 	display := a.ui.Hosts()
-	result, err := fleet.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys), options.networkImage())
+	result, err := fleet.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys), fleet.Extras{NetworkImage: options.networkImage(), CIS: options.cis})
 	display.Clear()
 	if err != nil {
 		return "", err

@@ -105,3 +105,11 @@ func (a *app) relay(ctx context.Context, f fleetFlags, relay fleet.Relay) error 
 	}
 	return relay.Run(ctx, file, a.fleetOptions(a.ui.HostLines(), nil, f.acceptKeys))
 }
+
+// fleetOrThisMachine sets the output format, and gives no file for this machine.
+func (a *app) fleetOrThisMachine(f *changeFlags) (*config.File, error) {
+	if err := a.useOutput(f.output); err != nil || f.file == "" {
+		return nil, err
+	}
+	return a.loadFleet(f.file)
+}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -44,7 +45,9 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 				kubeconfig, err := onFleet(cmd.Context(), a, target, func(ctx context.Context, file *config.File, options fleet.Options) ([]byte, error) {
 					return fleet.UserKubeconfig(ctx, file, options, task.User{Name: name, Groups: groups, Token: token, Validity: validity})
 				})
-				a.ui.Printf("%s", kubeconfig)
+				if err == nil {
+					a.printKubeconfig(kubeconfig, groups, token != "", validity)
+				}
 				return err
 			}
 			spec, err := a.controlPlaneSpec(cmd.Context(), configPath, "")
@@ -59,7 +62,7 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 				a.warnOfOtherServer(spec)
 			}
 			a.warnOfExpiry()
-			a.ui.Printf("%s", kubeconfig)
+			a.printKubeconfig(kubeconfig, groups, token != "", validity)
 			return nil
 		},
 	}
@@ -72,6 +75,21 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 	target.declare(flags, onAControlPlane)
 	user.MarkFlagsMutuallyExclusive("file", "config")
 	return group("kubeconfig", "Make kubeconfig files", user)
+}
+
+// printKubeconfig also says how to take away what it gives. Callers of kubeadm expect nothing else.
+func (a *app) printKubeconfig(kubeconfig []byte, groups []string, token bool, validity time.Duration) {
+	a.ui.Printf("%s", kubeconfig)
+	ends := time.Now().Add(validity).Format(time.DateOnly)
+	switch {
+	case a.asKubeadm():
+	case token:
+		a.ui.Notef("To take this access away, revoke the token where it was made.")
+	case slices.Contains(groups, "system:masters"):
+		a.ui.Notef("RBAC does not bind system:masters. Before %s, only `%s rotate ca` takes this access away.", ends, a.name)
+	default:
+		a.ui.Notef("To take this access away before %s, delete the bindings of this user and of its groups, or run `%s rotate ca`.", ends, a.name)
+	}
 }
 
 // warnOfOtherServer speaks up when the default address, this node's, is not the one that the cluster goes by.

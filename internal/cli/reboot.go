@@ -48,11 +48,9 @@ func (a *app) rebootCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	f.declare(flags)
-	flags.Lookup("file").Usage = "The fleet's file"
+	f.declarePlanning(flags, "The fleet's file")
+	f.choiceFlags.declare(flags)
 	flags.StringVar(&reboot.Command, "run", "", "A shell command to run as root on each host, after its drain and before its reboot")
 	flags.BoolVar(&reboot.IfRequired, "if-required", false, "Reboot only the hosts whose packages ask for it")
-	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
-	declareDryRun(flags, &f.dryRun)
 	return cmd
 }

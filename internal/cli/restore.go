@@ -16,6 +16,7 @@ import (
 
 type restoreFlags struct {
 	nodeFlags
+	shelfFlags
 	keys                    backup.Keys
 	address                 string
 	ignored                 []string
@@ -25,7 +26,7 @@ type restoreFlags struct {
 func (a *app) restoreCommand() *cobra.Command {
 	var f restoreFlags
 	cmd := &cobra.Command{
-		Use:   "restore FILE",
+		Use:   "restore FILE|FOLDER|s3://BUCKET/PATH",
 		Short: "Rebuild a control plane from a backup",
 		Long: "Check a backup, ask, and make this host its control plane, with an etcd of one member. The host may be the old one or a blank one.\n" +
 			"Every change since the backup is lost. The data and the files that are replaced are moved aside.",
@@ -33,7 +34,8 @@ func (a *app) restoreCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error { return a.runRestore(cmd.Context(), &f, args[0]) },
 	}
 	flags := cmd.Flags()
-	f.declare(flags)
+	f.nodeFlags.declare(flags)
+	f.shelfFlags.declare(cmd)
 	flags.StringVar(&f.address, "apiserver-advertise-address", "", "The address of this node's API server; by default the backup's if this host has it, else that of the default route")
 	flags.StringArrayVarP(&f.keys.IdentityFiles, "identity", "i", nil, "Decrypt with the age or SSH private key in this file; may be repeated")
 	flags.StringVar(&f.keys.PassphraseFile, passphraseFlag, "", "Decrypt with the passphrase in this file")
@@ -52,7 +54,15 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 	if err != nil {
 		return err
 	}
-	archive, err := backup.Open(ctx, path, identities)
+	if f.list {
+		return a.listBackups(ctx, f.shelfFlags, path)
+	}
+	path, local, forget, err := a.fetchBackup(ctx, f.shelfFlags, path)
+	if err != nil {
+		return err
+	}
+	defer forget()
+	archive, err := backup.Open(ctx, local, identities)
 	if err != nil {
 		return err
 	}

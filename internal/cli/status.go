@@ -9,7 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"slipway/internal/etcd"
 	"slipway/internal/fleet"
+	"slipway/internal/shelf"
 )
 
 const prometheusFormat = "prometheus"
@@ -63,23 +65,28 @@ func formatStatus(status fleet.Status) string {
 		rows = append(rows, strings.Join(cells, "\t"))
 	}
 	text := alignColumns(rows)
-	if etcd := status.Etcd; etcd != nil {
+	if store := status.Etcd; store != nil {
 		var working int
-		for _, member := range etcd.Members {
+		for _, member := range store.Members {
 			if member.Problem == "" && len(member.Alarms) == 0 {
 				working++
 			}
 		}
-		text += fmt.Sprintf("\netcd: %d of %d members healthy, leader %s, size %s", working, len(etcd.Members), cmp.Or(etcd.Leader, "none"), mebibytes(etcd.DBBytes))
-		if etcd.QuotaBytes > 0 {
-			text += " of a quota of " + mebibytes(etcd.QuotaBytes)
+		text += fmt.Sprintf("\netcd: %d of %d members healthy, leader %s, size %s", working, len(store.Members), cmp.Or(store.Leader, "none"), etcd.MiB(store.DBBytes))
+		if store.QuotaBytes > 0 {
+			text += " of a quota of " + etcd.MiB(store.QuotaBytes)
 		}
 		text += "\n"
 	}
-	return text
+	return text + formatLastBackup(status.LastBackup)
 }
 
-func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
+func formatLastBackup(last *shelf.Good) string {
+	if last == nil {
+		return ""
+	}
+	return fmt.Sprintf("last good backup: %s ago, by %s, at %s\n", duration.HumanDuration(time.Since(last.Time)), last.Node, last.Place)
+}
 
 func stateOf(h fleet.HostStatus) string {
 	state := "Unknown"

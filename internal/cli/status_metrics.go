@@ -65,6 +65,9 @@ func statusMetrics(status fleet.Status) string {
 			g.flag("etcd_member_leader", "Whether the member leads.", member.Leader, "member", member.Label())
 		}
 	}
+	if last := status.LastBackup; last != nil {
+		g.set("last_backup_timestamp_seconds", "When the last good scheduled backup was taken.", float64(last.Time.Unix()))
+	}
 	var text strings.Builder
 	for _, family := range g {
 		_, _ = expfmt.MetricFamilyToText(&text, family) // each has a name and a metric

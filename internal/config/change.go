@@ -56,6 +56,7 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 	s := *running
 	s.Facts, s.Source = facts, f.only(node.Kind, ClusterKind, KubeletKind, KubeProxyKind, SettingsKind)
 	s.changeNode(f, node)
+	s.Cluster, s.Kubelet = running.OwnDocuments()
 	if f.Cluster != nil {
 		s.Cluster = f.defaultedCluster()
 		// A fleet's file leaves the endpoint out, and means the balancers by that.
@@ -80,6 +81,7 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 	}
 	if f.Settings != nil {
 		s.Settings = settingsOf(f.Settings)
+		s.Settings.Reached = cmp.Or(s.Settings.Reached, running.Settings.Reached)
 		s.Settings.KubeadmVersion = cmp.Or(s.Settings.KubeadmVersion, running.Settings.KubeadmVersion)
 		s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, running.Settings.LoadBalancerImage)
 	}
@@ -93,6 +95,8 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 		s.KubeProxy, s.KubeProxyProvided = f.KubeProxy, true
 	}
 	versioned := s.resolve(r, s.Kubelet, s.KubeProxy)
+	s.addSecurity(f.Kubelet)
+	r.security(&s)
 
 	if node.Kind != "" {
 		r.node(node.Registration, s.Node)

@@ -28,6 +28,10 @@ func (f *File) InitSpec(facts Facts) (*Spec, finding.List) {
 	s.defaultPodSubnet()
 	s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, s.MirroredBalancerImage())
 	versioned := s.resolve(r, f.Kubelet, f.KubeProxy)
+	_, ownKeys := ArgValue(s.Cluster.APIServer.ExtraArgs, EncryptionFlag)
+	s.Settings.Reached = &Reached{KubeletsVerified: true, SecretsEncrypted: s.Settings.EncryptsSecrets() && !ownKeys} // a new cluster needs no stages
+	s.addSecurity(f.Kubelet)
+	r.security(s)
 
 	r.node(copyOf(f.Init).NodeRegistration, s.Node)
 	r.endpoint("localAPIEndpoint", s.Endpoint, facts)

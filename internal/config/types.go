@@ -231,4 +231,16 @@ type Settings struct {
 	PodNetwork PodNetwork `json:"podNetwork,omitempty"`
 	// Registries says how containerd reaches each registry, by its host name. _default stands for all others.
 	Registries map[string]Registry `json:"registries,omitempty"`
+	// Profile is hardened for the next two, an audit log and the CIS benchmark's settings. A setting of your own wins.
+	Profile Profile `json:"profile,omitempty"`
+	// SecretsEncryption keeps Secrets encrypted in etcd, with a key that slipway makes.
+	SecretsEncryption *bool `json:"secretsEncryption,omitempty"`
+	// KubeletServingCertificates has the cluster's CA sign them, and the API servers verify them.
+	KubeletServingCertificates *bool `json:"kubeletServingCertificates,omitempty"`
+	// Backups are taken on a schedule.
+	Backups *Backups `json:"backups,omitempty"`
+	// RenewCertificates has each control plane renew its certificates when they are due.
+	RenewCertificates bool `json:"renewCertificates,omitempty"`
+	// Reached is slipway's own note of the stages that the cluster has passed. In a file it has no effect.
+	Reached *Reached `json:"reached,omitempty"`
 }

@@ -16,6 +16,8 @@ func (r report) settings(s Settings) {
 	r.balancerImage("loadBalancerImage", s.LoadBalancerImage)
 	oneOf(r, "podNetwork", s.PodNetwork, NoPodNetwork, Flannel)
 	r.registries(s.Registries)
+	oneOf(r, "profile", s.Profile, DefaultProfile, Hardened)
+	r.backups(s.Backups)
 	r.args("clusterKubeletArgs", s.ClusterKubeletArgs)
 	for _, arg := range s.ClusterKubeletArgs {
 		if NodeSpecificFlag(arg.Name) {

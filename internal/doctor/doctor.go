@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway/internal/check"
+	"slipway/internal/cis"
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
@@ -23,6 +24,8 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
 	"slipway/internal/plan"
+	"slipway/internal/rotation"
+	"slipway/internal/shelf"
 )
 
 // Node is the machine under examination.
@@ -38,6 +41,8 @@ type Node struct {
 	Manifests []string
 	// Ignore names the findings that the operator has accepted. They are left out.
 	Ignore []string
+	// CIS adds the benchmark's checks.
+	CIS bool
 	// NetworkImage, if set, runs the pods that prove the pod network.
 	NetworkImage string
 }
@@ -84,6 +89,9 @@ type Result struct {
 	Status       Status       `json:"status"`
 	Areas        []Area       `json:"areas"`
 	Findings     finding.List `json:"findings"`
+	CIS          []cis.Check  `json:"cis,omitempty"`
+	// LastBackup is the newest one that a schedule has made.
+	LastBackup *shelf.Good `json:"lastBackup,omitempty"`
 }
 
 // examination looks at one area. Its error is the reason why it could not.
@@ -113,7 +121,26 @@ func Examine(ctx context.Context, n Node) (Result, error) {
 	if n.NetworkImage != "" {
 		all = append(all, examination{"pod traffic", func(ctx context.Context) (finding.List, error) { return PodTraffic(ctx, n.API, n.NetworkImage), nil }})
 	}
-	return n.examine(ctx, all), ctx.Err()
+	var history shelf.History
+	if n.Spec.ControlPlane && n.Spec.Settings.Backups != nil {
+		all = append(all, examination{"backups", func(ctx context.Context) (_ finding.List, err error) {
+			if n.API == nil {
+				return nil, errNoAPI
+			}
+			if history, err = shelf.Record.Read(ctx, n.API); err != nil {
+				return nil, err
+			}
+			return history.Findings(time.Now()), nil
+		}})
+	}
+	var checks []cis.Check
+	if n.CIS {
+		checks = cis.Examine(ctx, n.Spec)
+		all = append(all, examination{"CIS " + cis.Benchmark, func(context.Context) (finding.List, error) { return cis.Findings(checks), nil }})
+	}
+	result := n.examine(ctx, all)
+	result.CIS, result.LastBackup = checks, history.Last
+	return result, ctx.Err()
 }
 
 func (n Node) examinations() []examination {
@@ -177,7 +204,12 @@ func (n Node) host(ctx context.Context) (finding.List, error) {
 }
 
 func (n Node) operations(context.Context) (finding.List, error) {
-	return node.UnfinishedWork(n.Spec.Layout, n.Spec.Program), nil
+	found := node.UnfinishedWork(n.Spec.Layout, n.Spec.Program)
+	progress, err := rotation.Read(os.ReadFile, node.CertificatesDir(n.Spec.Layout))
+	if progress.Underway() {
+		found = append(found, finding.List{progress.InTheWay("the old keys may still be accepted")}.Ignoring([]string{rotation.Finding})...)
+	}
+	return found, err
 }
 
 func (n Node) version(now time.Time) finding.List {
@@ -201,7 +233,7 @@ func (n Node) etcdCluster(ctx context.Context) (finding.List, error) {
 	if err != nil {
 		return finding.List{etcd.Unreachable(err)}, nil
 	}
-	found := health.Findings(n.Spec.Program)
+	found := append(health.Findings(n.Spec.Program), node.EtcdStrain(ctx, n.Spec, health)...)
 	if !n.SpecFromDisk { // only the stored config says whether a tag holds etcd back
 		found = append(found, check.EtcdLeftBehind(n.Spec, health)...)
 	}

@@ -28,6 +28,8 @@ const callTimeout = 3 * time.Second
 // turns "connection refused" and "bad certificate" alike into "deadline exceeded".
 type Client struct {
 	tls *tls.Config
+	// alone reads what one member has, without asking for a quorum.
+	alone bool
 
 	mu        sync.Mutex
 	endpoints []string
@@ -38,6 +40,11 @@ func New(endpoints []string, credentials *tls.Config) *Client {
 	c := &Client{tls: credentials}
 	c.learn(endpoints)
 	return c
+}
+
+// Alone is a client of one member that has no quorum. It reads all that this member knows to be committed.
+func (c *Client) Alone(endpoints []string) *Client {
+	return &Client{tls: c.tls, alone: true, endpoints: endpoints}
 }
 
 // Endpoints returns every client URL known so far.
@@ -119,13 +126,17 @@ func (c *Client) dial(endpoint string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+host, grpc.WithTransportCredentials(security), grpc.WithNoProxy())
 }
 
-func ask[T any](ctx context.Context, c *Client, endpoint string, send request[T]) (answer T, err error) {
+func ask[T any](ctx context.Context, c *Client, endpoint string, send request[T]) (T, error) {
+	return askWithin(ctx, c, endpoint, callTimeout, send)
+}
+
+func askWithin[T any](ctx context.Context, c *Client, endpoint string, timeout time.Duration, send request[T]) (answer T, err error) {
 	conn, err := c.dial(endpoint)
 	if err != nil {
 		return answer, callError{endpoint, err.Error()}
 	}
 	defer func() { _ = conn.Close() }()
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if answer, err = send(ctx, conn); err == nil {
 		return answer, nil

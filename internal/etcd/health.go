@@ -23,6 +23,9 @@ type MemberHealth struct {
 	DBBytes int64  `json:"dbBytes,omitempty"`
 	// UsedBytes is the part of the database that a defragmentation would keep.
 	UsedBytes int64 `json:"usedBytes,omitempty"`
+	// SlowDisk, and before etcd 3.6 QuotaBytes, are known only after Measure.
+	QuotaBytes int64  `json:"quotaBytes,omitempty"`
+	SlowDisk   string `json:"slowDisk,omitempty"`
 	// Alarms are those raised for this member, such as NOSPACE and CORRUPT.
 	Alarms []string `json:"alarms,omitempty"`
 
@@ -32,6 +35,8 @@ type MemberHealth struct {
 
 	// endpoint is where it answered; empty when it did not.
 	endpoint string
+	// applied is its place in the log.
+	applied uint64
 }
 
 // Health is the state of every member.
@@ -86,6 +91,7 @@ func (c *Client) examine(ctx context.Context, member Member) MemberHealth {
 	default:
 		result.endpoint, result.Version, result.DBBytes, result.UsedBytes = from, status.Version, status.DbSize, status.DbSizeInUse
 		result.Cluster, result.Revision = status.GetHeader().GetClusterId(), status.GetHeader().GetRevision()
+		result.applied, result.QuotaBytes = status.RaftAppliedIndex, status.DbSizeQuota
 		result.Leader = ID(status.Leader) == member.ID
 		if status.Leader == 0 {
 			result.Problem = from + ": it has no leader"
@@ -193,7 +199,7 @@ func (h Health) Findings(program string) finding.List {
 	if !h.HasQuorum() {
 		lost := finding.Errorf("EtcdQuorum", "etcd has no quorum: %d of its %d voting members work",
 			len(h.workingVoters(nobody)), len(h.voters(nobody))).
-			Next("start the members that are down, since none can be removed without a quorum; if their data is lost, restore a backup")
+			Next("start the members that are down, since none can be removed without a quorum; if they are gone for good, run `%s etcd recover`", program)
 		for _, m := range h.voters(nobody) {
 			if m.Problem != "" {
 				lost = lost.Quoting(m.Label() + ": " + m.Problem)
@@ -214,7 +220,7 @@ func (h Health) Findings(program string) finding.List {
 		for _, alarm := range m.Alarms {
 			raised := finding.Errorf("EtcdAlarm", "the etcd member %s has raised the alarm %s, so etcd refuses writes", m.Label(), alarm)
 			if alarm == pb.AlarmType_NOSPACE.String() {
-				found = append(found, raised.Next("compact and defragment etcd, or raise its quota-backend-bytes; then run `etcdctl alarm disarm`"))
+				found = append(found, raised.Next("run `%s etcd defrag`", program))
 			} else {
 				found = append(found, raised.Next("run `%s`, reset that node and join it again; then run `etcdctl alarm disarm`", remove))
 			}

@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
+const largestAnswer = 256 << 20
+
 // Values maps keys to their newest values.
 type Values map[string][]byte
 
@@ -22,20 +25,44 @@ type Values map[string][]byte
 func (c *Client) Range(ctx context.Context, prefixes []string) (Values, error) {
 	values := Values{}
 	for _, prefix := range prefixes {
-		end := []byte(prefix)
-		end[len(end)-1]++
-		answer, _, err := askAny(ctx, c, func(ctx context.Context, conn *grpc.ClientConn) (*pb.RangeResponse, error) {
-			const largestAnswer = 256 << 20
-			return pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(prefix), RangeEnd: end}, grpc.MaxCallRecvMsgSize(largestAnswer))
-		})
-		if err != nil {
+		if err := c.Walk(ctx, prefix, func(key string, value []byte) { values[key] = value }); err != nil {
 			return nil, err
-		}
-		for _, pair := range answer.Kvs {
-			values[string(pair.Key)] = pair.Value
 		}
 	}
 	return values, nil
+}
+
+// Walk visits the keys under a prefix, a page at a time.
+func (c *Client) Walk(ctx context.Context, prefix string, visit func(key string, value []byte)) error {
+	const pageSize = 100
+	for from := []byte(prefix); ; {
+		page, err := c.page(ctx, &pb.RangeRequest{Key: from, RangeEnd: after(prefix), Limit: pageSize})
+		if err != nil {
+			return err
+		}
+		for _, pair := range page.Kvs {
+			visit(string(pair.Key), pair.Value)
+			from = append(pair.Key, 0)
+		}
+		if !page.More {
+			return nil
+		}
+	}
+}
+
+func (c *Client) page(ctx context.Context, request *pb.RangeRequest) (*pb.RangeResponse, error) {
+	request.Serializable = c.alone
+	answer, _, err := askAny(ctx, c, func(ctx context.Context, conn *grpc.ClientConn) (*pb.RangeResponse, error) {
+		return pb.NewKVClient(conn).Range(ctx, request, grpc.MaxCallRecvMsgSize(largestAnswer))
+	})
+	return answer, err
+}
+
+// after is the first key past those with a prefix.
+func after(prefix string) []byte {
+	end := []byte(prefix)
+	end[len(end)-1]++
+	return end
 }
 
 // In the database a revision is 17 bytes, and one byte more when it deletes its key.
@@ -43,12 +70,12 @@ const revisionLength = 17
 
 // RangeStopped is Range for a member that is not running, from its data folder. It writes nothing there.
 func RangeStopped(dataDir string, prefixes []string) (Values, error) {
-	path := filepath.Join(dataDir, "member", "snap", "db")
-	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: 2 * time.Second})
+	db, err := openStopped(dataDir)
 	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w", path, err)
+		return nil, err
 	}
 	defer func() { _ = db.Close() }()
+	path := db.Path()
 	values := Values{}
 	return values, db.View(func(tx *bbolt.Tx) error {
 		revisions := tx.Bucket([]byte("key"))
@@ -69,4 +96,38 @@ func RangeStopped(dataDir string, prefixes []string) (Values, error) {
 			return nil
 		})
 	})
+}
+
+func openStopped(dataDir string) (*bbolt.DB, error) {
+	path := filepath.Join(dataDir, "member", "snap", "db")
+	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: 2 * time.Second})
+	if err != nil {
+		return nil, fmt.Errorf("cannot open %s: %w", path, err)
+	}
+	return db, nil
+}
+
+// MembersStopped lists the members that a data folder knows of, without their IDs.
+func MembersStopped(dataDir string) (members Members, err error) {
+	db, err := openStopped(dataDir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = db.Close() }()
+	err = db.View(func(tx *bbolt.Tx) error {
+		listed := tx.Bucket([]byte("members"))
+		if listed == nil {
+			return fmt.Errorf("%s lists no members", db.Path())
+		}
+		return listed.ForEach(func(_, content []byte) error {
+			var stored struct {
+				Name                 string
+				PeerURLs, ClientURLs []string
+			}
+			err := json.Unmarshal(content, &stored)
+			members = append(members, Member{Name: stored.Name, PeerURLs: stored.PeerURLs, ClientURLs: stored.ClientURLs})
+			return err
+		})
+	})
+	return members, err
 }

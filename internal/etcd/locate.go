@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -30,6 +31,9 @@ type Local struct {
 	// Joined lists the cluster that it first joined. It is nil for the member that founded one.
 	Joined []render.EtcdMember
 }
+
+// LogDir is where the member's write-ahead log is.
+func (l Local) LogDir() string { return cmp.Or(l.WALDir, filepath.Join(l.DataDir, "member", "wal")) }
 
 // LocalOf reads an etcd pod.
 func LocalOf(pod *corev1.Pod) Local {

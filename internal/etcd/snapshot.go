@@ -82,11 +82,14 @@ func (c *Client) SaveSnapshot(ctx context.Context, path string) (snapshot Snapsh
 // snapshotSource finds a member that passes a linearizable read, and so has every acknowledged write.
 func (c *Client) snapshotSource(ctx context.Context) (Snapshot, error) {
 	source, endpoint, err := askAny(ctx, c, func(ctx context.Context, conn *grpc.ClientConn) (Snapshot, error) {
-		read, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true})
+		read, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true, Serializable: c.alone})
 		if err != nil {
 			return Snapshot{}, err
 		}
 		state, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+		if err == nil && c.alone && state.RaftAppliedIndex < state.RaftIndex {
+			err = errors.New("it has not applied all that it has committed")
+		}
 		return Snapshot{Version: state.GetVersion(), Revision: read.GetHeader().GetRevision()}, err
 	})
 	if err != nil {

@@ -16,7 +16,6 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
-	"slipway/internal/kube"
 	"slipway/internal/node/files"
 	"slipway/internal/render"
 )
@@ -55,7 +54,7 @@ func Adopt(ctx context.Context, address string, ssh config.SSH, path string, opt
 			}
 			fleet.Files, adoption.Files = append(fleet.Files, listed), append(adoption.Files, r.localPath(listed.Source))
 		}
-		text, err := adoptedText(fleet, description, r.cluster.stored)
+		text, err := adoptedText(fleet, description, r.cluster)
 		for i := 0; err == nil && i < len(adoption.Files); i++ {
 			if err = atomicfile.MkdirAll(filepath.Dir(adoption.Files[i]), 0o700); err == nil {
 				err = atomicfile.Write(adoption.Files[i], description.Files[i].Content, 0o600)
@@ -84,7 +83,7 @@ func (r *run) describe(ctx context.Context) (description task.Description, err e
 		return description, cmp.Or[error](err, finding.Errorf("APIUnreachable", "the API server of %s does not answer", h.Address).Quoting(r.cluster.silence...).
 			Next("name another control plane, or see `slipway doctor` there; its sshd must allow TCP forwarding"))
 	}
-	if r.cluster.nodes, err = list[corev1.Node](ctx, r.cluster.api, kube.Nodes); err != nil {
+	if err := r.readCluster(ctx); err != nil {
 		return description, err
 	}
 	request := plain(task.Describe)
@@ -120,7 +119,15 @@ func (r *run) listNodes() (hosts []config.FleetHost) {
 	return hosts
 }
 
-func adoptedText(fleet config.Fleet, description task.Description, stored config.Stored) ([]byte, error) {
+func adoptedText(fleet config.Fleet, description task.Description, c *cluster) ([]byte, error) {
+	stored := c.stored
+	if settings := c.spec.Settings; settings.Reached != nil || settings.SignsKubelets() { // the file is to have only what the operator chose
+		_, kubelet := c.spec.OwnDocuments()
+		settings.Reached = nil
+		ofKubelet, _ := config.Marshal(kubelet) // both were read from YAML
+		ofSettings, _ := config.Marshal(settings)
+		stored.Kubelet, stored.Settings = string(ofKubelet), string(ofSettings)
+	}
 	var documents [][]byte
 	fleetText, err := config.Marshal(fleet)
 	if err != nil {

@@ -40,12 +40,16 @@ func (r *run) planApply(ctx context.Context) (Plan, error) {
 	if err := r.judge(r.choose()); err != nil {
 		return Plan{}, err
 	}
+	if p, err := r.planUnfinishedEncryption(ctx); err != nil || p.Partial {
+		return p, err
+	}
 	if err := r.judge(r.decide()); err != nil {
 		return Plan{}, err
 	}
 	if err := r.judge(append(check.FleetFlags(r.file, r.goal.version).Ignoring(r.Ignored), r.unequalFiles()...)); err != nil {
 		return Plan{}, err
 	}
+	ahead := r.noteProgress(ctx)
 	if err := r.preview(ctx); err != nil {
 		return Plan{}, err
 	}
@@ -53,7 +57,10 @@ func (r *run) planApply(ctx context.Context) (Plan, error) {
 	if !r.goal.partial {
 		found = append(found, check.PlacementOn(r.comingNodes(), r.manifests).Ignoring(r.Ignored)...)
 	}
-	return plan, r.judge(found)
+	if err := r.judge(found); err != nil {
+		return plan, err
+	}
+	return r.withStages(ctx, plan, ahead)
 }
 
 // plan is the whole of apply. Dead hosts are taken out first, since etcd accepts no new member while one is down.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"slipway/internal/check"
+	"slipway/internal/cis"
 	"slipway/internal/config"
 	"slipway/internal/doctor"
 	"slipway/internal/finding"
@@ -30,11 +31,18 @@ type HostHealth struct {
 	Role   config.Role   `json:"role"`
 	Status doctor.Status `json:"status"`
 	Areas  []doctor.Area `json:"areas,omitempty"`
+	CIS    []cis.Check   `json:"cis,omitempty"`
+}
+
+// Extras are the parts of an examination that must be asked for.
+type Extras struct {
+	// NetworkImage, if set, runs the pods that prove the pod network.
+	NetworkImage string
+	CIS          bool
 }
 
 // Examine runs doctor on every host that is to be present, and compares the list with the cluster.
-// With a networkImage it also tries the pod network, once.
-func Examine(ctx context.Context, file *config.File, options Options, networkImage string) (Examination, error) {
+func Examine(ctx context.Context, file *config.File, options Options, extras Extras) (Examination, error) {
 	options.DryRun = true
 	r, err := newRun(file, options)
 	if err == nil {
@@ -58,19 +66,23 @@ func Examine(ctx context.Context, file *config.File, options Options, networkIma
 			return
 		}
 		var own doctor.Result
-		if err := h.ask(ctx, nil, &own, "doctor", "--output=json", "--ignore="+strings.Join(append([]string{check.EndOfLifeCheck}, r.Ignored...), ",")); err != nil {
+		args := []string{"doctor", "--output=json", "--ignore=" + strings.Join(append([]string{check.EndOfLifeCheck}, r.Ignored...), ",")}
+		if extras.CIS {
+			args = append(args, "--cis")
+		}
+		if err := h.ask(ctx, nil, &own, args...); err != nil {
 			ofHosts[i] = finding.List{finding.Errorf(hostFinding, "it cannot be examined").Quoting(err.Error()).At(h.place).
 				Next("if it is not a node yet, `slipway apply -f %s` makes it one", file.Name)}
 			return
 		}
-		result.Hosts[i].Status, result.Hosts[i].Areas, ofHosts[i] = own.Status, own.Areas, own.Findings
+		result.Hosts[i].Status, result.Hosts[i].Areas, result.Hosts[i].CIS, ofHosts[i] = own.Status, own.Areas, own.CIS, own.Findings
 	})
 	for _, shared := range gather(present, ofHosts) {
 		found = append(found, about(shared.Finding, shared.hosts...))
 	}
 	found = append(found, r.examineList(ctx)...)
-	if networkImage != "" {
-		found = append(found, doctor.PodTraffic(ctx, cmp.Or(r.cluster, new(cluster)).api, networkImage)...)
+	if extras.NetworkImage != "" {
+		found = append(found, doctor.PodTraffic(ctx, cmp.Or(r.cluster, new(cluster)).api, extras.NetworkImage)...)
 	}
 	found = filter(found, func(f finding.Finding) bool { return !finding.Ignored(r.Ignored, f.Name) })
 	result.Findings = slices.Concat(finding.List{}, found.With(finding.Error), found.With(finding.Warning))

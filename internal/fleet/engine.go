@@ -15,14 +15,16 @@ import (
 type verb struct {
 	// prepare, if set, comes before any host is dialled.
 	prepare func(*run) error
+	// withoutTheSilent leaves out the hosts that do not answer, where other verbs refuse.
+	withoutTheSilent bool
 	// plan changes nothing. It works from a fresh survey, so the run after an interrupted one plans what is left.
 	plan func(*run, context.Context) (Plan, error)
 	// finish, if set, follows the last plan.
 	finish func(*run, context.Context, *Result) error
 }
 
-// maxPlans allows for a plan that brings the API back, one that finishes an upgrade, and one for the rest.
-const maxPlans = 3
+// maxPlans allows for plans that bring the API back, finish an upgrade and do the rest, and then for the stages of the security Settings.
+const maxPlans = 7
 
 func (v verb) run(ctx context.Context, file *config.File, options Options) (Result, error) {
 	r, err := newRun(file, options)
@@ -34,7 +36,11 @@ func (v verb) run(ctx context.Context, file *config.File, options Options) (Resu
 	}
 	defer r.disconnect()
 	result := Result{Steps: []Step{}}
-	if err = r.connect(ctx).Err(); err == nil {
+	found := r.connect(ctx)
+	if v.withoutTheSilent && len(controlPlanes(r.reachable())) > 0 {
+		found, r.hosts = found.Ignoring([]string{"all"}), r.reachable()
+	}
+	if err = r.judge(found); err == nil {
 		err = r.locked(ctx, func(ctx context.Context) error { return r.converge(ctx, v, &result) })
 	}
 	if err != nil && ctx.Err() != nil {

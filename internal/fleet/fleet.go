@@ -47,6 +47,7 @@ type run struct {
 	state
 	// said holds the warnings so far: preflight finds each once before the plan, and again on the way.
 	said          warnings
+	inputsRead    bool
 	unreadBundles finding.List
 	locks         *locks
 }

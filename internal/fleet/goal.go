@@ -112,6 +112,7 @@ func (s *state) chooseConfig() {
 	var stored config.Spec
 	if s.running() != "" {
 		stored = *s.cluster.spec
+		stored.Cluster, _ = stored.OwnDocuments()
 	}
 	g.wholeCluster = *cmp.Or(s.file.Cluster, &stored.Cluster)
 	whole := &g.wholeCluster

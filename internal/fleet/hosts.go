@@ -39,7 +39,7 @@ func (h *host) perform(ctx context.Context, request task.Request, listen listene
 
 func (r *run) request(h *host, kind task.Kind) task.Request {
 	request := task.Request{
-		Version: r.requestVersion(h), Kind: kind, Ignored: r.Ignored, Operator: r.Operator, Edits: r.Edits,
+		Version: r.requestVersion(h), Kind: kind, Ignored: r.Ignored, Operator: r.Operator, Edits: r.Edits, KeepFiles: r.local,
 		FileName: r.file.Name, FileText: r.file.Text(), Host: h.FleetHost,
 		Cluster: r.goal.cluster, Settings: r.goal.settings, Kubernetes: r.goal.version, BundledTags: h.bundled.tags,
 	}
@@ -57,7 +57,8 @@ func (r *run) request(h *host, kind task.Kind) task.Request {
 
 func (s *state) requestVersion(h *host) int {
 	settings := *cmp.Or(s.file.Settings, new(config.Settings))
-	if len(h.files) > 0 || h.Pool != "" || settings.PodNetwork != "" || len(settings.Registries) > 0 {
+	if len(h.files) > 0 || h.Pool != "" || settings.PodNetwork != "" || len(settings.Registries) > 0 ||
+		settings.EncryptsSecrets() || settings.SignsKubelets() || settings.Hardened() || settings.Backups != nil || settings.RenewCertificates {
 		return task.Version
 	}
 	return task.FirstVersion

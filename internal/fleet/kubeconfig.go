@@ -52,7 +52,7 @@ func (s *state) writeKubeconfig() (string, error) {
 		_, err := os.Lstat(path)
 		switch {
 		case err == nil && leadsTo(path, cluster, servers):
-		case errors.Is(err, fs.ErrNotExist), err == nil && isOwn(path, cluster):
+		case errors.Is(err, fs.ErrNotExist), err == nil && isOwn(path, cluster, s.cluster.lead.facts.Rotation.FormerCAs):
 			err = atomicfile.Write(path, append([]byte(ownKubeconfig), content...), 0o600)
 		case err == nil:
 			continue
@@ -82,12 +82,17 @@ func leadsTo(path string, wanted *clientcmdapi.Cluster, servers []string) bool {
 }
 
 // isOwn reports a kubeconfig that slipway wrote for this cluster, and that nobody has changed.
-func isOwn(path string, wanted *clientcmdapi.Cluster) bool {
+func isOwn(path string, wanted *clientcmdapi.Cluster, formerCAs []string) bool {
 	content, _ := os.ReadFile(path) // what cannot be read is not ours
 	kubeconfig, err := clientcmd.Load(content)
 	if err != nil || !bytes.HasPrefix(content, []byte(ownKubeconfig)) {
 		return false
 	}
 	cluster, _, err := pki.Current(kubeconfig)
-	return err == nil && bytes.Equal(cluster.CertificateAuthorityData, wanted.CertificateAuthorityData)
+	if err != nil {
+		return false
+	}
+	had, _ := pki.ParseCerts(cluster.CertificateAuthorityData) // without a CA it is not ours
+	has, _ := pki.ParseCerts(wanted.CertificateAuthorityData)
+	return pki.Pinned(had, append(pki.Pins(has), formerCAs...))
 }

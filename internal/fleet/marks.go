@@ -106,8 +106,9 @@ func (s *state) comingNodes() []corev1.Node {
 	for _, h := range s.present() {
 		node := s.nodeNamed(h.facts.Name).DeepCopy()
 		if !h.facts.Joined {
+			system, arch := h.conn.Platform()
 			node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: h.facts.Name, Labels: map[string]string{
-				corev1.LabelHostname: h.facts.Name, corev1.LabelOSStable: h.conn.OS, corev1.LabelArchStable: h.conn.Arch,
+				corev1.LabelHostname: h.facts.Name, corev1.LabelOSStable: system, corev1.LabelArchStable: arch,
 			}}}
 			if h.ControlPlane() {
 				node.Labels[render.LabelControlPlane], node.Spec.Taints = "", []corev1.Taint{controlPlaneTaint()}

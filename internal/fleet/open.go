@@ -17,8 +17,15 @@ import (
 )
 
 // newRun checks the Fleet. What is wrong with its bundles is kept for readInputs: a look at a fleet needs none.
-func newRun(file *config.File, options Options) (*run, error) {
-	r := &run{Options: options, state: state{file: file}}
+// With no file, the fleet is this machine.
+func newRun(file *config.File, options Options) (_ *run, err error) {
+	r := &run{Options: options, state: state{file: file, local: file == nil}}
+	if r.local {
+		if r.file, err = thisMachine(); err != nil {
+			return nil, err
+		}
+		file = r.file
+	}
 	var found finding.List
 	if r.fleet, found = file.FleetConfig(); r.judge(found) != nil {
 		return nil, found.Err()
@@ -45,6 +52,10 @@ func newRun(file *config.File, options Options) (*run, error) {
 
 // readInputs reads all that is on this machine, so that a mistake in it shows before any host is dialled.
 func (r *run) readInputs() error {
+	if r.inputsRead {
+		return nil
+	}
+	r.inputsRead = true
 	return r.judge(slices.Concat(r.unreadBundles, r.readManifests(), r.readFiles()))
 }
 
@@ -78,7 +89,10 @@ func (r *run) connect(ctx context.Context) finding.List {
 	return unreachableAmong(r.present())
 }
 
-func (r *run) dial(ctx context.Context, h *host) (*remote.Conn, error) {
+func (r *run) dial(ctx context.Context, h *host) (connection, error) {
+	if r.local {
+		return remote.Local{}, nil
+	}
 	return r.Dialer.Dial(ctx, remote.Target{
 		Address: h.Address, User: h.SSH.User, Port: int(h.SSH.Port), ProxyJump: h.SSH.ProxyJump,
 		KeyPath: r.localPath(h.SSH.KeyPath), KnownHosts: r.localPath(h.SSH.KnownHostsPath),

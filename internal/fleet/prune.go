@@ -15,7 +15,7 @@ import (
 )
 
 // appliedObjects lists what the manifests have held, until it is gone from the cluster.
-const appliedObjects record[[]objectName] = "slipway-manifests"
+const appliedObjects kube.Record[[]objectName] = "slipway-manifests"
 
 type objectName struct {
 	APIVersion string `json:"apiVersion"`
@@ -87,7 +87,7 @@ func (s *state) leftovers(ctx context.Context, recorded []objectName) (all []lef
 
 // recordManifests also keeps what has left them, so that it is pruned whenever the file asks for that.
 func (s *state) recordManifests(ctx context.Context) error {
-	recorded, err := appliedObjects.read(ctx, s.cluster.api)
+	recorded, err := appliedObjects.Read(ctx, s.cluster.api)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (s *state) recordManifests(ctx context.Context) error {
 	if err != nil || slices.Equal(names, recorded) {
 		return err
 	}
-	return appliedObjects.write(ctx, s.cluster.api, names)
+	return appliedObjects.Write(ctx, s.cluster.api, names)
 }
 
 // whyKept is "" for an object that may be pruned.
@@ -124,7 +124,7 @@ func (r *run) previewPruning(ctx context.Context) error {
 	if r.cluster == nil || !r.fleet.Prune {
 		return nil
 	}
-	recorded, err := appliedObjects.read(ctx, r.cluster.api)
+	recorded, err := appliedObjects.Read(ctx, r.cluster.api)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
+	"slipway/internal/kube"
 	"slipway/internal/node"
 	"slipway/internal/render"
 	"slipway/internal/wait"
@@ -28,7 +29,7 @@ const (
 )
 
 // rebootRound is there from the first reboot of a round until the last host is back.
-const rebootRound record[round] = "slipway-reboot"
+const rebootRound kube.Record[round] = "slipway-reboot"
 
 type round struct {
 	// Asked is a hash of the command's choices.
@@ -55,7 +56,7 @@ func (b *Reboot) Run(ctx context.Context, file *config.File, options Options) (R
 		if b.round.Touched.IsZero() { // any record is another round's
 			return nil
 		}
-		return remove(ctx, r.cluster.api, rebootRound.path())
+		return remove(ctx, r.cluster.api, rebootRound.Path())
 	}}.run(ctx, file, options)
 }
 
@@ -101,7 +102,7 @@ func (s *state) refuseReboot(hosts []*host) (found finding.List) {
 
 func (b *Reboot) findRound(ctx context.Context, r *run) error {
 	asked := node.Hash(fmt.Sprintf("%q %t %q %q", b.Command, b.IfRequired, slices.Sorted(slices.Values(r.Hosts)), slices.Sorted(slices.Values(r.Pools))))
-	earlier, err := rebootRound.read(ctx, r.cluster.api)
+	earlier, err := rebootRound.Read(ctx, r.cluster.api)
 	switch b.round = (round{Asked: asked, Boots: map[string]string{}}); {
 	case len(earlier.Boots) == 0:
 	case earlier.Asked == asked && time.Since(earlier.Touched) < roundLifetime:
@@ -170,7 +171,7 @@ func (b *Reboot) prepare(ctx context.Context, e *execution, step Step) error {
 	if b.IfRequired && !h.condition.RebootOwed {
 		b.round.Boots[h.facts.Name] = ""
 	}
-	return rebootRound.write(ctx, e.cluster.api, b.round)
+	return rebootRound.Write(ctx, e.cluster.api, b.round)
 }
 
 func (b *Reboot) reboot(ctx context.Context, e *execution, step Step) error {

@@ -15,6 +15,8 @@ type Relay struct {
 	Args []string
 	// Once runs it on one control plane that answers, and otherwise on each in turn.
 	Once bool
+	// First, if set, must succeed on every control plane that answers.
+	First []string
 }
 
 // Run holds the fleet's lock, and needs no API server: a renewal must work when that is gone.
@@ -30,14 +32,22 @@ func (relay Relay) Run(ctx context.Context, file *config.File, options Options) 
 		return found
 	}
 	return r.locked(ctx, func(ctx context.Context) error {
+		run := func(args []string, hosts ...*host) error {
+			return r.everywhere(hosts, func(h *host, listen listener) error {
+				return h.ask(ctx, listen, nil, slices.Concat([]string{"--" + RelayedFlag}, args)...)
+			})
+		}
 		hosts := r.reachable()
+		if relay.First != nil {
+			if err := run(relay.First, hosts...); err != nil {
+				return err
+			}
+		}
 		if relay.Once {
 			hosts = hosts[:1]
 		}
 		for _, h := range hosts {
-			if err := r.everywhere([]*host{h}, func(h *host, listen listener) error {
-				return h.ask(ctx, listen, nil, slices.Concat([]string{"--" + RelayedFlag}, relay.Args)...)
-			}); err != nil {
+			if err := run(relay.Args, h); err != nil {
 				return err
 			}
 		}

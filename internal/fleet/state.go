@@ -2,6 +2,8 @@ package fleet
 
 import (
 	"cmp"
+	"context"
+	"io"
 	"net"
 	"slices"
 	"strconv"
@@ -19,12 +21,13 @@ import (
 	"slipway/internal/op/apply"
 	"slipway/internal/provision"
 	"slipway/internal/release"
-	"slipway/internal/remote"
 )
 
 // state is all that a plan is made from.
 type state struct {
-	file      *config.File
+	file *config.File
+	// local is set when the fleet is only this machine, and the file was made up for it.
+	local     bool
 	fleet     config.Fleet
 	manifests []check.Manifest
 	hosts     []*host
@@ -47,7 +50,7 @@ type host struct {
 	passedOver bool
 
 	provisioner *provision.Provisioner
-	conn        *remote.Conn
+	conn        connection
 	unreachable error
 
 	facts task.Facts
@@ -58,6 +61,13 @@ type host struct {
 	preview            *apply.Result
 	// runtime is what its bundle would do to a runtime that slipway installed.
 	runtime install.RuntimeResult
+}
+
+// connection leads to a host, over SSH or because it is this machine.
+type connection interface {
+	provision.Conn
+	io.Closer
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // bundled is what a host's bundle holds. It is zero without one.

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"slipway/internal/config"
@@ -11,6 +12,7 @@ import (
 	"slipway/internal/fleet/task"
 	"slipway/internal/node"
 	"slipway/internal/render"
+	"slipway/internal/shelf"
 )
 
 const statusVersion = 1
@@ -20,9 +22,11 @@ type Status struct {
 	Version int          `json:"version"`
 	Time    time.Time    `json:"time"`
 	Hosts   []HostStatus `json:"hosts"`
-	// Etcd is nil when it is external, or no control plane can tell.
-	Etcd *EtcdStatus `json:"etcd"`
-	// Findings say why a part is missing.
+	// LastBackup is the newest one that a schedule has made.
+	LastBackup *shelf.Good `json:"lastBackup"`
+	// Etcd is nil when no control plane can tell.
+	Etcd *EtcdSummary `json:"etcd"`
+	// Findings say why a part is missing, and warn of etcd and the backups.
 	Findings finding.List `json:"findings"`
 }
 
@@ -43,8 +47,8 @@ type HostStatus struct {
 	RebootOwed bool             `json:"rebootOwed"`
 }
 
-// EtcdStatus gives the largest member's size and the smallest quota: the first member that fills up stops all writes.
-type EtcdStatus struct {
+// EtcdSummary gives the largest member's size and the smallest quota: the first member that fills up stops all writes.
+type EtcdSummary struct {
 	Leader     string      `json:"leader"`
 	DBBytes    int64       `json:"dbBytes"`
 	QuotaBytes int64       `json:"quotaBytes"`
@@ -65,13 +69,21 @@ func ReadStatus(ctx context.Context, file *config.File, options Options) (Status
 		if err == nil {
 			err = r.readCluster(ctx)
 		}
-		if note(err); err != nil && r.cluster != nil && r.cluster.lead == nil { // etcd may well outlive the API servers
-			_ = r.firstToAnswer(func(h *host) (err error) { r.cluster.etcd, err = h.etcdHealth(ctx); return err })
+		if note(err); err == nil && r.cluster.spec.Settings.Backups != nil {
+			history, err := shelf.Record.Read(ctx, r.cluster.api)
+			status.LastBackup = history.Last
+			if note(err); err == nil {
+				status.Findings = append(status.Findings, history.Findings(status.Time)...)
+			}
+		}
+		if ofEtcd, err := r.etcdStatus(ctx); err == nil { // otherwise the API servers are down too, which was noted
+			status.Etcd = summaryOf(ofEtcd.Members)
+			status.Findings = append(status.Findings, ofEtcd.Findings...)
 		}
 		for _, h := range r.hosts {
 			status.Hosts = append(status.Hosts, r.statusOf(h))
 		}
-		status.Etcd, status.Findings = r.etcdStatus(), status.Findings.Ignoring([]string{"all"})
+		status.Findings = append(finding.List{}, status.Findings.Ignoring([]string{"all"})...)
 		return status, ctx.Err()
 	})
 }
@@ -90,6 +102,9 @@ func (s *state) statusOf(h *host) HostStatus {
 		Host: h.Address, Role: h.Role, Reachable: h.unreachable == nil, APIServer: h.facts.APIServer, Kubelet: h.facts.Kubelet,
 		Expiry: h.condition.Expiry, Unfinished: append([]node.Operation{}, h.condition.Unfinished...), RebootOwed: h.condition.RebootOwed,
 	}
+	if len(h.condition.Rotating) > 0 && !slices.Contains(status.Unfinished, node.Rotate) {
+		status.Unfinished = append(status.Unfinished, node.Rotate)
+	}
 	if h.facts.Joined {
 		status.Node = h.facts.Name
 	}
@@ -104,20 +119,15 @@ func (s *state) statusOf(h *host) HostStatus {
 	return status
 }
 
-func (s *state) etcdStatus() *EtcdStatus {
-	if s.cluster == nil || s.cluster.etcd == nil {
-		return nil
-	}
-	status := &EtcdStatus{Members: s.cluster.etcd}
-	for _, member := range s.cluster.etcd {
-		if status.DBBytes = max(status.DBBytes, member.DBBytes); member.Leader {
-			status.Leader = member.Name
+func summaryOf(health etcd.Health) *EtcdSummary {
+	summary := &EtcdSummary{Members: health}
+	for _, member := range health {
+		if summary.DBBytes = max(summary.DBBytes, member.DBBytes); member.Leader {
+			summary.Leader = member.Name
+		}
+		if quota := member.QuotaBytes; quota > 0 {
+			summary.QuotaBytes = min(cmp.Or(summary.QuotaBytes, quota), quota)
 		}
 	}
-	for _, h := range s.hosts {
-		if quota := h.condition.EtcdQuota; quota > 0 {
-			status.QuotaBytes = min(cmp.Or(status.QuotaBytes, quota), quota)
-		}
-	}
-	return status
+	return summary
 }

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
+	"slipway/internal/op/members"
 	"slipway/internal/ui"
 )
 
@@ -65,6 +66,16 @@ func EtcdMembers(ctx context.Context, file *config.File, options Options) (etcd.
 		})
 		return health, err
 	})
+}
+
+// EtcdStatus asks any control plane.
+func EtcdStatus(ctx context.Context, file *config.File, options Options) (members.Status, error) {
+	return visit(ctx, file, options, controlPlanes, func(r *run) (members.Status, error) { return r.etcdStatus(ctx) })
+}
+
+func (r *run) etcdStatus(ctx context.Context) (status members.Status, err error) {
+	err = r.firstToAnswer(func(h *host) error { return h.ask(ctx, nil, &status, "etcd", "status", "--output=json") })
+	return status, err
 }
 
 // Answer is what one host printed.

@@ -44,8 +44,7 @@ func rootlessUsers() []rootlessUser {
 // WithRootless adds whichever of the control plane's users and groups are missing, with the lowest
 // free system IDs, and returns the IDs of them all. Every existing line stays as it is.
 func (a Accounts) WithRootless() (Accounts, RootlessIDs, error) {
-	users := &accountTable{path: PasswdFile, content: string(a.Passwd), low: a.limit("SYS_UID_MIN", 100), high: a.limit("SYS_UID_MAX", 999)}
-	groups := &accountTable{path: GroupFile, content: string(a.Group), low: a.limit("SYS_GID_MIN", 100), high: a.limit("SYS_GID_MAX", 999)}
+	users, groups := a.tables()
 	ids := RootlessIDs{Components: map[string]Owner{}}
 	for _, user := range rootlessUsers() {
 		gid, err := groups.ensure(user.name, user.name)
@@ -130,4 +129,19 @@ func (t *accountTable) ensure(name, rest string) (int64, error) {
 		}
 	}
 	return 0, fmt.Errorf("%s has no free system ID from %d to %d for %s: widen the range in %s", t.path, t.low, t.high, name, LoginDefsFile)
+}
+
+func (a Accounts) tables() (users, groups *accountTable) {
+	return &accountTable{path: PasswdFile, content: string(a.Passwd), low: a.limit("SYS_UID_MIN", 100), high: a.limit("SYS_UID_MAX", 999)},
+		&accountTable{path: GroupFile, content: string(a.Group), low: a.limit("SYS_GID_MIN", 100), high: a.limit("SYS_GID_MAX", 999)}
+}
+
+// With adds a system user and a group of the same name, unless they exist.
+func (a Accounts) With(name string) (_ Accounts, owner Owner, err error) {
+	users, groups := a.tables()
+	if owner.GID, err = groups.ensure(name, ""); err == nil {
+		owner.UID, err = users.ensure(name, fmt.Sprintf("%d:::/bin/false", owner.GID))
+	}
+	a.Passwd, a.Group = []byte(users.content), []byte(groups.content)
+	return a, owner, err
 }

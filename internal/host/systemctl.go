@@ -2,7 +2,10 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"regexp"
+	"time"
 )
 
 // BootedBySystemd reports whether systemd is the machine's service manager.
@@ -14,4 +17,18 @@ func BootedBySystemd() bool {
 // Systemctl runs systemctl and returns its standard output, even when it fails.
 func Systemctl(ctx context.Context, args ...string) (string, error) {
 	return run(ctx, "systemctl", args...)
+}
+
+// NextElapse is the first time after from that a systemd calendar expression names.
+func NextElapse(ctx context.Context, calendar string, from time.Time) (time.Time, error) {
+	said, err := run(ctx, "systemd-analyze", "calendar", fmt.Sprintf("--base-time=@%d", from.Unix()), "--", calendar)
+	if err != nil {
+		return time.Time{}, err
+	}
+	// It gives the host's own time, and then UTC if that differs.
+	found := regexp.MustCompile(`(?:Next elapse|\(in UTC\)): \w+ (\S+ \S+) UTC`).FindStringSubmatch(said)
+	if found == nil {
+		return time.Time{}, fmt.Errorf("%q names no time in the future", calendar)
+	}
+	return time.Parse(time.DateTime, found[1])
 }

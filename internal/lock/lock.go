@@ -68,3 +68,6 @@ func Node(ctx context.Context, stateDir string) (unlock func(), err error) {
 func Cluster(ctx context.Context, stateDir, holder string, patience time.Duration) (unlock func(), err error) {
 	return File(ctx, stateDir+"/fleet.lock", holder, patience)
 }
+
+// TimerPrefix starts the name of a holder that is no operator, and so is worth waiting for.
+const TimerPrefix = "the timer's "

@@ -2,9 +2,14 @@ package node
 
 import (
 	"cmp"
+	"context"
+	"os"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/internal/config"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/render"
@@ -35,4 +40,21 @@ func MountedFolder(v plan.View, l layout.Layout, component, name string) string 
 // CertificatesDir is the folder that the API server mounts, or else the usual one.
 func CertificatesDir(l layout.Layout) string {
 	return cmp.Or(MountedFolder(plan.Disk(), l, layout.APIServer, "k8s-certs"), l.PKIDir())
+}
+
+// EtcdPrefix is where this control plane's API server keeps its keys.
+func EtcdPrefix(v plan.View, l layout.Layout) string {
+	if server := Manifest(v, l, layout.APIServer); server != nil {
+		return etcd.PrefixOf(server)
+	}
+	return etcd.DefaultPrefix
+}
+
+// EtcdStrain warns of an etcd that is nearly full, or on a slow disk.
+func EtcdStrain(ctx context.Context, spec *config.Spec, health etcd.Health) finding.List {
+	client, err := etcd.ForNode(ctx, os.ReadFile, spec, nil)
+	if err != nil { // whoever asked for the health has reported it
+		return nil
+	}
+	return client.Strain(ctx, health, EtcdPrefix(plan.Disk(), spec.Layout), spec.Program)
 }

@@ -27,13 +27,14 @@ const (
 	Apply     Operation = "apply"
 	Upgrade   Operation = "upgrade"
 	Renew     Operation = "renew"
+	Rotate    Operation = "rotate"
 	// Reset ends all the others, and needs no journal of its own.
 	Reset Operation = "reset"
 )
 
 const unfinishedCheck = "Unfinished"
 
-func journaled() []Operation { return []Operation{Init, Join, Restore, Apply, Upgrade, Renew} }
+func journaled() []Operation { return []Operation{Init, Join, Restore, Apply, Upgrade, Renew, Rotate} }
 
 func (o Operation) buildsNode() bool { return o == Init || o == Join || o == Restore }
 
@@ -103,7 +104,7 @@ func UnfinishedWork(l layout.Layout, program string) (found finding.List) {
 // A renewal has nothing to roll back and must never wait, and a restore replaces whatever it finds.
 func (o Options) excludes(own, unfinished Operation) bool {
 	partOfBuilding := own.buildsNode() && o.Phase != "" // callers of kubeadm finish a failed init by its phases
-	return !o.DryRun && unfinished != Renew && !partOfBuilding && slices.Contains([]Operation{Init, Join, Apply, Upgrade}, own)
+	return !o.DryRun && unfinished != Renew && !partOfBuilding && slices.Contains([]Operation{Init, Join, Apply, Upgrade, Rotate}, own)
 }
 
 // judgeUnfinished names the work of other operations, and sets aside the journals that no longer describe the node.

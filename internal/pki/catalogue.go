@@ -180,6 +180,9 @@ func SharedFiles(spec *config.Spec) []SharedFile {
 	}
 	key, public := ServiceAccountPaths(dir)
 	files = append(files, SharedFile{Entry: "sa.key", Path: key, Private: true}, SharedFile{Entry: "sa.pub", Path: public, Private: true})
+	if spec.Cluster.OwnsEncryption() {
+		files = append(files, SharedFile{Entry: "encryption.yaml", Path: config.EncryptionFile(dir), Private: true})
+	}
 	if etcd := spec.Cluster.Etcd.External; etcd != nil {
 		files = append(files,
 			SharedFile{Entry: "external-etcd-ca.crt", Path: etcd.CAFile},

@@ -93,7 +93,10 @@ func addEtcdClientArgs(spec *config.Spec, args map[string]string) {
 	}
 }
 
-func controllerManager(spec *config.Spec, externalCA bool) component {
+// SignerFile is the one CA that signs while ca.crt holds two: the controller manager refuses a bundle.
+func SignerFile(spec *config.Spec) string { return pki(spec, "ca-signer.crt") }
+
+func controllerManager(spec *config.Spec, host Host) component {
 	cluster := spec.Cluster
 	extra := cluster.ControllerManager.ExtraArgs
 	kubeconfig := spec.Layout.Kubeconfig(layout.ControllerManagerConf)
@@ -106,7 +109,10 @@ func controllerManager(spec *config.Spec, externalCA bool) component {
 	defaults["use-service-account-credentials"] = "true"
 	defaults["cluster-name"] = cluster.ClusterName
 	defaults["cluster-signing-cert-file"], defaults["cluster-signing-key-file"] = pki(spec, "ca.crt"), pki(spec, "ca.key")
-	if externalCA {
+	if host.RotatingCA {
+		defaults["cluster-signing-cert-file"] = SignerFile(spec)
+	}
+	if host.ExternalCA {
 		defaults["cluster-signing-cert-file"], defaults["cluster-signing-key-file"] = "", ""
 	}
 	if cluster.Networking.PodSubnet != "" {

@@ -1,7 +1,6 @@
 package render
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"net/url"
@@ -133,11 +132,4 @@ func loopback(spec *config.Spec) string {
 		return "::1"
 	}
 	return "127.0.0.1"
-}
-
-// EtcdQuota is how large a member lets its database grow, in bytes.
-func EtcdQuota(pod *corev1.Pod) int64 {
-	const etcdsDefault = 2 << 30
-	quota, _ := strconv.ParseInt(FlagValue(pod, "quota-backend-bytes"), 0, 64) // etcd does not start with a wrong one
-	return cmp.Or(quota, etcdsDefault)
 }

@@ -28,6 +28,8 @@ const (
 type Host struct {
 	// ExternalCA says that ca.crt is there without ca.key, so the controller manager cannot sign.
 	ExternalCA bool
+	// RotatingCA says that ca.crt holds two CAs, so the controller manager signs with SignerFile.
+	RotatingCA bool
 	// Accounts are used when the RootlessControlPlane gate is on.
 	Accounts Accounts
 }
@@ -50,7 +52,7 @@ func (h Host) StaticPod(spec *config.Spec, component string) (*corev1.Pod, error
 	case layout.APIServer:
 		return h.pod(spec, apiServer(spec))
 	case layout.ControllerManager:
-		return h.pod(spec, controllerManager(spec, h.ExternalCA))
+		return h.pod(spec, controllerManager(spec, h))
 	case layout.Scheduler:
 		return h.pod(spec, scheduler(spec))
 	}

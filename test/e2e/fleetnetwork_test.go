@@ -17,7 +17,7 @@ func TestFleetWithFlannel(t *testing.T) {
 	lab := harness.New(t)
 	hosts := lab.Hosts([]string{"cp", "w1", "w2"}, harness.Bare())
 	cp, w1, w2 := hosts[0], hosts[1], hosts[2]
-	inside := func(h *harness.Host) string { return "10.99.0." + h.IP[strings.LastIndex(h.IP, ".")+1:] }
+	inside := func(h *harness.Host) string { return "10.20.0." + h.IP[strings.LastIndex(h.IP, ".")+1:] }
 	addAddress := func(h *harness.Host) { h.Run("ip", "address", "add", inside(h)+"/24", "dev", "eth0") }
 	for _, h := range hosts {
 		addAddress(h)
@@ -37,7 +37,7 @@ func TestFleetWithFlannel(t *testing.T) {
 	withPods(60, "")
 	f.write(t, "web.yaml", fleetWeb+"---\n{apiVersion: v1, kind: Namespace, metadata: {name: kept}}\n")
 	// A host like Flatcar.
-	w1.Shell("mount --bind /usr /usr && mount -o remount,bind,ro /usr")
+	w1.Shell("mkdir -p /lib/modules && mount --bind /usr /usr && mount -o remount,bind,ro /usr")
 	f.apply(t)
 	if states := cp.Kubectl("get", "nodes", "-o", `jsonpath={.items[*].status.conditions[?(@.type=="Ready")].status}`); states != "True True True" {
 		t.Errorf("on return the nodes' Ready is %s", states)

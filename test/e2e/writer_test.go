@@ -4,12 +4,15 @@ package e2e
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -19,6 +22,8 @@ import (
 
 // steadyWriter creates ten ConfigMaps a second, each through the first API server that takes it.
 type steadyWriter struct {
+	// connect reads the first control plane's admin.conf anew, which a rotation changes.
+	connect func() (*kube.Client, error)
 	servers []*kube.Client
 	cancel  func()
 	done    chan struct{}
@@ -33,17 +38,20 @@ type steadyWriter struct {
 
 func startSteadyWriter(t *testing.T, lab *harness.Lab, controlPlanes ...*harness.Host) *steadyWriter {
 	t.Helper()
-	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(controlPlanes[0].ReadFile("/etc/kubernetes/admin.conf")))
-	if err != nil {
-		t.Fatal(err)
+	connect := func() (*kube.Client, error) {
+		config, err := clientcmd.RESTConfigFromKubeConfig([]byte(controlPlanes[0].Try("cat", "/etc/kubernetes/admin.conf").Stdout))
+		if err != nil {
+			return nil, err
+		}
+		config.Dial, config.Timeout = lab.Dial, 2*time.Second
+		return kube.New(config)
 	}
-	config.Dial, config.Timeout = lab.Dial, 2*time.Second
-	client, err := kube.New(config)
+	client, err := connect()
 	if err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	w := &steadyWriter{cancel: cancel, done: make(chan struct{})}
+	w := &steadyWriter{connect: connect, cancel: cancel, done: make(chan struct{})}
 	for _, cp := range controlPlanes {
 		w.servers = append(w.servers, client.At("https://"+cp.IP+":6443"))
 	}
@@ -54,14 +62,20 @@ func startSteadyWriter(t *testing.T, lab *harness.Lab, controlPlanes ...*harness
 func (w *steadyWriter) write(ctx context.Context) {
 	defer close(w.done)
 	for last := time.Now(); ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		var stale bool
 		taken := slices.IndexFunc(w.servers, func(server *kube.Client) bool {
 			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("write-", time.Now().UnixNano())}}
 			_, err := kube.Create(context.WithoutCancel(ctx), server, kube.ConfigMaps.In("default"), object)
 			if err == nil {
 				w.acknowledged = append(w.acknowledged, object.Name)
 			}
+			_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+			stale = stale || untrusted || apierrors.IsUnauthorized(err)
 			return err == nil
 		})
+		if stale {
+			w.followCredentials()
+		}
 		if taken < 0 {
 			w.refused++
 			continue
@@ -74,11 +88,20 @@ func (w *steadyWriter) write(ctx context.Context) {
 	}
 }
 
+func (w *steadyWriter) followCredentials() {
+	if client, err := w.connect(); err == nil {
+		for i, server := range w.servers {
+			w.servers[i] = client.At(server.Server())
+		}
+	}
+}
+
 // finish stops writing, and checks that every server has every acknowledged write.
 func (w *steadyWriter) finish(t *testing.T) {
 	t.Helper()
 	w.cancel()
 	<-w.done
+	w.followCredentials()
 	t.Logf("%d writes acknowledged and %d refused; outages: %v", len(w.acknowledged), w.refused, w.outages)
 	if len(w.acknowledged) < 20 {
 		t.Errorf("only %d writes were acknowledged", len(w.acknowledged))

@@ -72,7 +72,7 @@ func (r Request) preflight(ctx context.Context, options node.Options) error {
 	ofHost = slices.DeleteFunc(ofHost, func(f finding.Finding) bool {
 		return r.Host.Bundle != "" && mendedByInstall(f) || mendedByFiles(set, f)
 	})
-	return judge(options, slices.Concat(found, check.Config(spec), checkFiles(set, spec), ofHost).Ignoring(spec.Node.IgnorePreflightErrors))
+	return judge(options, slices.Concat(found, check.Config(spec), checkFiles(ctx, set, spec), ofHost).Ignoring(spec.Node.IgnorePreflightErrors))
 }
 
 // mendedByInstall reports what init and join will check again, once the bundle is installed.

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
 	"slipway/internal/op/upgrade"
 	"slipway/internal/plan"
@@ -23,9 +24,12 @@ func (r Request) configure(ctx context.Context, options node.Options) (apply.Res
 	}
 	file := r.file()
 	document := r.runningNode(file, local)
-	set, err := r.nodeFiles(file, &document, local.State.PatchesDir)
-	if err != nil {
-		return apply.Result{}, err
+	var set *files.Set
+	if !r.KeepFiles {
+		own, err := r.nodeFiles(file, &document, local.State.PatchesDir)
+		if set = &own; err != nil {
+			return apply.Result{}, err
+		}
 	}
 	if r.Host.ControlPlane() {
 		file.Init, file.Join = asInit(document), nil
@@ -40,7 +44,7 @@ func (r Request) configure(ctx context.Context, options node.Options) (apply.Res
 		preview = func(plan.Event) {} // the operator has seen it
 	}
 	return apply.Run(ctx, file, apply.Options{
-		Options: options, Ignored: r.Ignored, Edits: r.Edits, Files: &set, Preview: preview, Confirm: r.withinApproval,
+		Options: options, Ignored: r.Ignored, Edits: r.Edits, Files: set, Preview: preview, Confirm: r.withinApproval,
 	})
 }
 

@@ -38,8 +38,8 @@ func (r Request) describe(ctx context.Context, program string) (d Description, e
 	if err != nil {
 		return d, err
 	}
-	stored, _ := config.Load("kubeadm-config", []byte(r.Stored.Cluster)) // the Spec came from it
-	d = Description{Cluster: *stored.Cluster, Files: files.Named(plan.Disk(), spec), PatchesDir: cmp.Or(local.State.PatchesDir, files.DefaultPatchesDir)}
+	own, _ := spec.OwnDocuments()
+	d = Description{Cluster: own, Files: files.Named(plan.Disk(), spec), PatchesDir: cmp.Or(local.State.PatchesDir, files.DefaultPatchesDir)}
 	for i, file := range d.Files {
 		if info, err := os.Stat(file.Path); err == nil {
 			d.Files[i].Mode = info.Mode().Perm()

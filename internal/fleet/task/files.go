@@ -15,6 +15,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/containerd"
 	"slipway/internal/node/files"
+	"slipway/internal/node/timer"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 )
@@ -38,7 +39,7 @@ func (r Request) nodeFiles(file *config.File, document *config.NodeDocument, run
 }
 
 // checkFiles finds on a host that is not a node yet what would keep its files from being placed, or a component from starting with them.
-func checkFiles(set files.Set, spec *config.Spec) (found finding.List) {
+func checkFiles(ctx context.Context, set files.Set, spec *config.Spec) (found finding.List) {
 	if _, err := set.Plan(plan.Disk(), spec); err != nil {
 		return finding.From(err)
 	}
@@ -46,7 +47,7 @@ func checkFiles(set files.Set, spec *config.Spec) (found finding.List) {
 	for i := range found {
 		found[i].SetBy = cmp.Or(set.PlaceOf(found[i].SetBy), found[i].SetBy)
 	}
-	return found
+	return append(found, timer.CheckServices(ctx, spec, set.Over(os.ReadFile))...)
 }
 
 // mendedByFiles reports a finding about a file that is yet to be placed. init and join check again, once it is.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"time"
 
 	"slipway/internal/finding"
@@ -19,11 +20,19 @@ const (
 	silence = 9 * Heartbeat
 	// The Hold of a run that was just killed needs a moment to notice.
 	holdPatience = 2 * time.Second
+	// timerPatience lets a usual backup or renewal end.
+	timerPatience = 2 * time.Minute
 )
 
 // hold keeps other operators out for as long as this one is heard from. Its one event says that it has the lock.
 func hold(ctx context.Context, heartbeats io.Reader, operator string, report func(plan.Event)) error {
 	unlock, err := lock.Cluster(ctx, host.Layout().StateDir(), operator, holdPatience)
+	for began := time.Now(); time.Since(began) < timerPatience; {
+		if held, _ := errors.AsType[lock.Held](err); !strings.HasPrefix(held.Holder, lock.TimerPrefix) {
+			break
+		}
+		unlock, err = lock.Cluster(ctx, host.Layout().StateDir(), operator, holdPatience)
+	}
 	if held, busy := errors.AsType[lock.Held](err); busy {
 		return finding.Errorf("FleetLocked", "another apply is changing this fleet").Quoting(held.Holder).
 			Next("wait for it to end; the lock goes with it, at the latest %s after it was last heard from", silence)

@@ -11,6 +11,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/internal/config"
+	"slipway/internal/encryption"
 	"slipway/internal/host"
 	"slipway/internal/install"
 	"slipway/internal/kube"
@@ -20,6 +21,7 @@ import (
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
+	"slipway/internal/rotation"
 )
 
 // Facts is a host as it is.
@@ -38,7 +40,8 @@ type Facts struct {
 	// OwnRuntime reports a containerd that slipway installed.
 	OwnRuntime bool `json:"ownRuntime"`
 	// OffPath reports that the PATH has no slipway, or an earlier copy that slipway put there.
-	OffPath bool `json:"offPath"`
+	OffPath  bool              `json:"offPath"`
+	Rotation rotation.Progress `json:"rotation"`
 
 	// The rest is set on a joined control plane.
 	Endpoint  *config.APIEndpoint `json:"endpoint"`
@@ -46,6 +49,8 @@ type Facts struct {
 	AdminConf []byte              `json:"adminConf"`
 	// NamedFiles has a hash of each file of the operator's that the components read.
 	NamedFiles map[string]string `json:"namedFiles"`
+	// Encrypts reports a key for Secrets in slipway's encryption config.
+	Encrypts bool `json:"encrypts"`
 }
 
 // Began reports a task that stopped half way.
@@ -60,12 +65,15 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	facts := Facts{Name: cmp.Or(r.Host.Name, hostname), Address: r.address(), CA: trustedCAs(l), OwnRuntime: install.OwnsRuntime(), OffPath: install.OffPath()}
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none
 	facts.Kubelet, _ = release.Normalize(installed)
-	for kind, operation := range map[Kind]node.Operation{Init: node.Init, Join: node.Join, Configure: node.Apply, Upgrade: node.Upgrade} {
+	for kind, operation := range map[Kind]node.Operation{Init: node.Init, Join: node.Join, Configure: node.Apply, Upgrade: node.Upgrade, Rotate: node.Rotate} {
 		if unfinished, err := node.Unfinished(l, operation); err != nil {
 			return facts, err
 		} else if unfinished {
 			facts.Unfinished = append(facts.Unfinished, kind)
 		}
+	}
+	if recovering(l) {
+		facts.Unfinished = append(facts.Unfinished, Recover)
 	}
 	if _, err := os.Stat(l.Kubeconfig(layout.KubeletConf)); err != nil || facts.Began(Init) || facts.Began(Join) {
 		return facts, nil
@@ -75,9 +83,13 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 		return facts, err
 	}
 	facts.Joined, facts.Name, facts.Endpoint = true, cmp.Or(local.State.Node.Name, facts.Name), local.Endpoint
-	if local.Endpoint == nil {
-		return facts, nil
+	dir := node.CertificatesDir(l)
+	if facts.Rotation, err = rotation.Read(os.ReadFile, dir); err != nil || local.Endpoint == nil {
+		return facts, err
 	}
+	keys, _ := os.ReadFile(config.EncryptionFile(dir)) // most clusters have none
+	settings, _ := encryption.Parse(keys)              // the API server reports one that is damaged
+	facts.Encrypts = settings.Encrypts()
 	facts.Address, facts.NamedFiles = local.Endpoint.AdvertiseAddress, namedFiles(local)
 	facts.APIServer = render.ImageTag(node.Manifest(plan.Disk(), l, layout.APIServer)) // the endpoint came from it
 	admin, err := kube.LoadKubeconfig(l.Kubeconfig(layout.AdminConf))

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/install"
@@ -14,7 +15,7 @@ import (
 	"slipway/internal/node/creds"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
-	"slipway/internal/render"
+	"slipway/internal/rotation"
 )
 
 // Condition is what status and reboot ask of a host. It takes longer to tell than Facts.
@@ -26,8 +27,10 @@ type Condition struct {
 	Expiry *Expiry `json:"expiry"`
 	// Unfinished names the operations that stopped half way.
 	Unfinished []node.Operation `json:"unfinished"`
-	// EtcdQuota is in bytes, and zero on a host with no etcd.
-	EtcdQuota int64 `json:"etcdQuota"`
+	// Rotating names the keys of a rotation that is under way.
+	Rotating []rotation.Subject `json:"rotating"`
+	// EtcdCommitted is how far the host's member has come, and zero if that cannot be read.
+	EtcdCommitted uint64 `json:"etcdCommitted"`
 }
 
 // Expiry is the end of a certificate.
@@ -36,16 +39,19 @@ type Expiry struct {
 	Time        time.Time `json:"time"`
 }
 
-func inspect(ctx context.Context) (c Condition, err error) {
+func (r Request) inspect(ctx context.Context) (c Condition, err error) {
 	l := host.Layout()
 	if c.BootID, err = host.BootID(); err != nil {
 		return c, err
 	}
 	c.RebootOwed, c.Expiry = host.RebootOwed(ctx), nearestExpiry(l)
-	if pod := node.Manifest(plan.Disk(), l, layout.Etcd); pod != nil {
-		c.EtcdQuota = render.EtcdQuota(pod)
+	if local, _ := etcd.ReadLocal(os.ReadFile, l); local != nil && r.ReadLog {
+		c.EtcdCommitted, _ = local.Committed() // such a member is not chosen
 	}
 	c.Unfinished, err = node.UnfinishedOperations(l)
+	if progress, _ := rotation.Read(os.ReadFile, node.CertificatesDir(l)); progress.Underway() { // Look has reported a damaged record
+		c.Rotating = progress.Subjects()
+	}
 	return c, err
 }
 

@@ -14,8 +14,10 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
+	"slipway/internal/op/rotate"
 	"slipway/internal/op/save"
 	"slipway/internal/release"
+	"slipway/internal/rotation"
 )
 
 // Command is the hidden command that serves a Request.
@@ -32,7 +34,7 @@ const (
 type Kind string
 
 // The kinds. Look gives Facts, Configure an apply.Result, Inspect a Condition, Describe a Description,
-// Backup a backup.Manifest, and AddUser a kubeconfig.
+// Backup a backup.Manifest, AddUser a kubeconfig, and BeginRotation a rotation.Rotation.
 const (
 	Hold           Kind = "hold"
 	Look           Kind = "look"
@@ -45,14 +47,19 @@ const (
 	RestartKubelet Kind = "restart-kubelet"
 	Reset          Kind = "reset"
 
-	Place      Kind = "place"
-	PutOnPath  Kind = "put-on-path"
-	Inspect    Kind = "inspect"
-	Describe   Kind = "describe"
-	RunCommand Kind = "run-command"
-	Reboot     Kind = "reboot"
-	Backup     Kind = "backup"
-	AddUser    Kind = "add-user"
+	Place          Kind = "place"
+	PutOnPath      Kind = "put-on-path"
+	Inspect        Kind = "inspect"
+	Describe       Kind = "describe"
+	RunCommand     Kind = "run-command"
+	Reboot         Kind = "reboot"
+	Backup         Kind = "backup"
+	AddUser        Kind = "add-user"
+	BeginRotation  Kind = "begin-rotation"
+	Rotate         Kind = "rotate"
+	RewriteSecrets Kind = "rewrite-secrets"
+	SaveAside      Kind = "save-aside"
+	Recover        Kind = "recover"
 )
 
 // Request is one task.
@@ -91,9 +98,17 @@ type Request struct {
 	// Command is for RunCommand's shell.
 	Command string `json:"command,omitempty"`
 	// BootID is the boot that Reboot is to end.
-	BootID          string `json:"bootID,omitempty"`
-	WithoutSnapshot bool   `json:"withoutSnapshot,omitempty"`
-	User            User   `json:"user,omitzero"`
+	BootID          string        `json:"bootID,omitempty"`
+	WithoutSnapshot bool          `json:"withoutSnapshot,omitempty"`
+	User            User          `json:"user,omitzero"`
+	Choice          rotate.Choice `json:"choice,omitzero"`
+	Rotation        rotate.Task   `json:"rotation,omitzero"`
+	// ReadLog has Inspect read etcd's whole log.
+	ReadLog bool `json:"readLog,omitempty"`
+	// Path is where SaveAside and Recover leave their backup.
+	Path string `json:"path,omitempty"`
+	// KeepFiles has Configure leave a fleet's files alone, for a run that has no fleet's file.
+	KeepFiles bool `json:"keepFiles,omitempty"`
 }
 
 // Serve reads a Request and carries it out. The result is nil for a kind that has none. data takes a backup.
@@ -142,7 +157,7 @@ func Serve(ctx context.Context, input io.Reader, data io.Writer, options node.Op
 		putOnPath(options)
 		return nil, nil
 	case Inspect:
-		return inspect(ctx)
+		return r.inspect(ctx)
 	case Describe:
 		return r.describe(ctx, options.Program)
 	case RunCommand:
@@ -151,6 +166,16 @@ func Serve(ctx context.Context, input io.Reader, data io.Writer, options node.Op
 		return nil, r.reboot(ctx)
 	case Backup:
 		return save.Run(ctx, func(fill func(io.Writer) error) error { return fill(data) }, save.Options{Options: options, WithoutSnapshot: r.WithoutSnapshot})
+	case SaveAside:
+		return nil, r.saveAside(ctx, options)
+	case Recover:
+		return nil, r.recoverEtcd(ctx, options)
+	case BeginRotation:
+		return rotate.Begin(ctx, r.Choice, options)
+	case Rotate:
+		return nil, rotate.Run(ctx, r.Rotation, options)
+	case RewriteSecrets:
+		return nil, rotate.Rewrite(ctx, *r.Rotation.Rotation.Pairs[rotation.Encryption].New.Provider, options)
 	case AddUser:
 		return r.addUser(ctx, options.Program)
 	}

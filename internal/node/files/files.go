@@ -22,6 +22,8 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/readers"
+	"slipway/internal/render"
+	"slipway/internal/rotation"
 )
 
 // Finding names the findings about a fleet's files.
@@ -163,7 +165,8 @@ func Managed(spec *config.Spec, file string) bool {
 	l, dir := spec.Layout, spec.Cluster.CertificatesDir
 	key, public := pki.ServiceAccountPaths(dir)
 	own := append(node.RenderedFiles(l), l.Manifest(layout.Balancer), l.KubeletFlags(), l.KubeletInstanceConfig(), path.Dir(l.KubeletClientCert()),
-		l.StateDir(), l.Kubeconfig(layout.BootstrapKubeletConf), key, public)
+		l.StateDir(), l.Kubeconfig(layout.BootstrapKubeletConf), key, public,
+		config.EncryptionFile(dir), config.AuditPolicyFile, render.SignerFile(spec), rotation.Path(dir))
 	for _, k := range pki.Kubeconfigs() {
 		own = append(own, l.Kubeconfig(k.File))
 	}

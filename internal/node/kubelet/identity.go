@@ -3,6 +3,7 @@ package kubelet
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -66,4 +67,9 @@ func PlanCertRotation(_ context.Context, v plan.View, spec *config.Spec) ([]plan
 	user.ClientCertificateData, user.ClientKeyData, user.ClientCertificate, user.ClientKey = nil, nil, cert, cert
 	content, err = clientcmd.Write(*kubeconfig)
 	return []plan.Change{PlanFlushCredentials(spec), plan.File{Path: path, Content: content, Mode: 0o600, Secret: true}}, err
+}
+
+// ServingCert is where a kubelet keeps the serving certificate that it has asked the cluster for.
+func ServingCert(spec *config.Spec) string {
+	return filepath.Join(filepath.Dir(RotatingCert(spec)), "kubelet-server-current.pem")
 }

@@ -36,7 +36,11 @@ func PlanFiles(spec *config.Spec) ([]plan.Change, error) {
 		changes = append(changes, file(spec.Layout.KubeletInstanceConfig(), instance))
 	}
 	// Last, because a kubelet whose service keeps retrying starts as soon as this file is there.
-	return append(changes, file(spec.Layout.KubeletConfig(), settings)), nil
+	last := file(spec.Layout.KubeletConfig(), settings)
+	if spec.Settings.Hardened() {
+		last.Mode = 0o600
+	}
+	return append(changes, last), nil
 }
 
 // PlanManifestsDir comes before the kubelet starts, which notices a new manifest at once only in a folder that was there by then.

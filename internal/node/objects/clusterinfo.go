@@ -84,3 +84,15 @@ func PlanAnnounce(ctx context.Context, v plan.View, wanted string, outdated func
 
 // WithServer edits a kubeconfig as text, which leaves the rest as its author wrote it.
 func WithServer(kubeconfig, from, to string) string { return strings.ReplaceAll(kubeconfig, from, to) }
+
+// EditClusterInfoCA changes the CAs that joining nodes find. One that cannot be read was of no use to them before, either.
+func EditClusterInfoCA(info *corev1.ConfigMap, edit func(bundle []byte) []byte) {
+	if kubeconfig, err := clientcmd.Load([]byte(info.Data[render.ClusterInfoKey])); err == nil && len(kubeconfig.Clusters) > 0 {
+		for _, cluster := range kubeconfig.Clusters {
+			cluster.CertificateAuthorityData = edit(cluster.CertificateAuthorityData)
+		}
+		if content, err := clientcmd.Write(*kubeconfig); err == nil {
+			info.Data[render.ClusterInfoKey] = string(content)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package objects
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -24,6 +25,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/rotation"
 )
 
 const uploadedCertsTTL = 2 * time.Hour
@@ -37,6 +39,9 @@ func PlanUploadCerts(ctx context.Context, v plan.View, spec *config.Spec, key st
 	}
 	if err := CheckSharedCerts(v, spec); err != nil {
 		return nil, err
+	}
+	if progress, err := rotation.Read(v.ReadFile, spec.Cluster.CertificatesDir); err != nil || progress.Underway() {
+		return nil, cmp.Or[error](err, progress.InTheWay("no control plane can join"))
 	}
 	existing, err := kube.Read[corev1.Secret](ctx, v, kube.Secrets.System().Named(render.UploadedCertsName))
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
+	"slipway/internal/encryption"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
@@ -22,7 +23,7 @@ import (
 
 // The API server's flags that decide whether it can read what it wrote before.
 const (
-	EncryptionFlag = "encryption-provider-config"
+	EncryptionFlag = config.EncryptionFlag
 	IssuerFlag     = "service-account-issuer"
 )
 
@@ -63,10 +64,7 @@ func losses(v plan.View, l layout.Layout, next *corev1.Pod) finding.List {
 		keep("etcd's log folder", from.WALDir, to.WALDir)
 	case layout.APIServer:
 		keep(next.Name+"'s --etcd-prefix", etcd.PrefixOf(old), etcd.PrefixOf(next))
-		if from := render.FlagValues(old, EncryptionFlag); from != nil && render.FlagValues(next, EncryptionFlag) == nil {
-			refused = append(refused, finding.Errorf(CannotChange, "--%s cannot be removed: whatever is stored encrypted could not be read again", EncryptionFlag).
-				Next("keep it in apiServer.extraArgs; to stop encrypting, put the identity provider first in %s and rewrite the objects", from[0]))
-		}
+		refused = append(refused, lostKeys(v, old, next)...)
 		for _, issuer := range render.FlagValues(old, IssuerFlag) {
 			if !slices.Contains(render.FlagValues(next, IssuerFlag), issuer) {
 				refused = append(refused, finding.Errorf(CannotChange, "the token issuer %s cannot be removed: pods that hold its tokens would be refused", issuer).
@@ -75,6 +73,35 @@ func losses(v plan.View, l layout.Layout, next *corev1.Pod) finding.List {
 		}
 	}
 	return refused
+}
+
+// EncryptionFileOf is the path on the host of an API server's encryption config, or "".
+func EncryptionFileOf(server *corev1.Pod) string {
+	if server == nil || render.FlagValue(server, EncryptionFlag) == "" {
+		return ""
+	}
+	inside := render.FlagValue(server, EncryptionFlag)
+	return cmp.Or(render.HostPath(server, render.MainContainer(server), inside), inside)
+}
+
+func lostKeys(v plan.View, old, next *corev1.Pod) finding.List {
+	from, to := EncryptionFileOf(old), EncryptionFileOf(next)
+	if from == "" || from == to {
+		return nil
+	}
+	before, unread := v.ReadFile(from)
+	if to == "" {
+		if settings, err := encryption.Parse(before); unread == nil && err == nil && settings.Keyless() {
+			return nil
+		}
+		return finding.List{finding.Errorf(CannotChange, "--%s cannot be removed: whatever is stored encrypted could not be read again", EncryptionFlag).
+			Next("keep it in apiServer.extraArgs, or let slipway take it over with secretsEncryption: true\nto stop encrypting, put the identity provider first in %s, rewrite the objects, and remove its keys", from)}
+	}
+	after, coming := v.ReadFile(to) // one that is yet to be written is judged again before the restart
+	if err := encryption.CheckChange(before, after, false); coming == nil && err != nil {
+		return finding.List{finding.Errorf(CannotChange, "%s cannot take the place of %s", to, from).Quoting(err.Error()).Next("keep the old keys in it, after the new one")}
+	}
+	return nil
 }
 
 // ownMember is zero when this node's member is not among them.

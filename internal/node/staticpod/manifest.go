@@ -20,7 +20,7 @@ import (
 func Host(v plan.View, spec *config.Spec) (render.Host, error) {
 	ca := spec.Cluster.CertificatesDir + "/ca"
 	accounts, _, err := rootlessAccounts(v, spec)
-	return render.Host{ExternalCA: v.Exists(ca+".crt") && !v.Exists(ca+".key"), Accounts: accounts}, err
+	return render.Host{ExternalCA: v.Exists(ca+".crt") && !v.Exists(ca+".key"), RotatingCA: v.Exists(render.SignerFile(spec)), Accounts: accounts}, err
 }
 
 // Plan brings a component's manifest up to the Spec. Etcd is planned as a new cluster.

@@ -38,6 +38,8 @@ type Rollout struct {
 	Moving bool
 	// Settled names components whose manifests stay, though this release of slipway would word them otherwise.
 	Settled []string
+	// Edit, if set, changes the pod of a settled component, whose hand edits so stay.
+	Edit func(*corev1.Pod)
 	// Prepare, if set, plans what goes with a component's new manifest, such as its certificates.
 	Prepare componentPlan
 
@@ -132,7 +134,10 @@ func (r *Rollout) Pod(v plan.View, component string) (pod *corev1.Pod, differs b
 	}
 	old := node.Manifest(v, r.Spec.Layout, component)
 	if old != nil && slices.Contains(r.Settled, component) {
-		return old, false, nil
+		if pod = old.DeepCopy(); r.Edit != nil {
+			r.Edit(pod)
+		}
+		return pod, !render.SamePod(old, pod), nil
 	}
 	if component == layout.Etcd && old != nil {
 		pod, err = host.EtcdPod(NotBelow(r.Spec, old), etcd.LocalOf(old).Joined)

@@ -1,4 +1,4 @@
-// Package timer runs the renewal of certificates from a systemd timer, one control plane at a time.
+// Package timer has systemd run what a control plane does with no operator present: renewals, backups and approvals.
 package timer
 
 import (
@@ -128,7 +128,7 @@ func renewalCalendar(node string, life time.Duration) string {
 
 const unitHeader = "# Written by `slipway certs auto-renew enable`; `disable` removes it.\n"
 
-func renewalService(l layout.Layout, command []string) []byte {
+func execLine(command []string) string {
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "\n", `\n`, "\r", `\r`)
 	words := make([]string, len(command))
 	for n, word := range command {
@@ -136,6 +136,10 @@ func renewalService(l layout.Layout, command []string) []byte {
 	}
 	// The colon turns off the expansion of $NAME.
 	words[0] = `":` + words[0][1:]
+	return strings.Join(words, " ")
+}
+
+func renewalService(l layout.Layout, command []string) []byte {
 	return fmt.Appendf(nil, unitHeader+`[Unit]
 Description=Renew the Kubernetes control plane's certificates when they are due
 After=network-online.target time-sync.target kubelet.service
@@ -144,7 +148,7 @@ ConditionPathExists=%s
 [Service]
 Type=oneshot
 ExecStart=%s
-`, l.Manifest(layout.APIServer), strings.Join(words, " "))
+`, l.Manifest(layout.APIServer), execLine(command))
 }
 
 func renewalSchedule(calendar string) []byte {
@@ -174,14 +178,16 @@ func planCopy(from, to string) []plan.Change {
 	if from == to {
 		return nil
 	}
-	return []plan.Change{plan.Action{Name: "copy " + from + " to " + to + ", for the timer to run", Do: func(context.Context) error {
-		program, err := os.Open(from)
-		if err != nil {
-			return err
-		}
-		defer program.Close()
-		return atomicfile.Copy(to, program, 0o755)
-	}}}
+	return []plan.Change{plan.Action{Name: "copy " + from + " to " + to + ", for the timer to run", Do: func(context.Context) error { return copyProgram(from, to) }}}
+}
+
+func copyProgram(from, to string) error {
+	program, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	return atomicfile.Copy(to, program, 0o755)
 }
 
 func removeCopy(context.Context) error { return os.RemoveAll(filepath.Dir(copyPath(host.Layout()))) }

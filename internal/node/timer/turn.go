@@ -12,9 +12,9 @@ import (
 	"slipway/internal/node"
 )
 
-// TakeTurn waits until no fleet is at work on this node, and no other control plane is renewing.
+// TakeTurn waits until no fleet is at work on this node, and no other control plane's timer is.
 // Without an API server there is no control plane to wait for, and renewal may be what brings it back.
-func TakeTurn(ctx context.Context, kubeconfig string, note func(string)) (release func(), err error) {
+func TakeTurn(ctx context.Context, kubeconfig, work string, note func(string)) (release func(), err error) {
 	l := host.Layout()
 	hostname, err := host.Hostname()
 	if err != nil {
@@ -22,7 +22,7 @@ func TakeTurn(ctx context.Context, kubeconfig string, note func(string)) (releas
 	}
 	name, unlock := cmp.Or(node.KubeletName(l), hostname), func() {}
 	if len(host.Privileged()) == 0 {
-		holder := "the renewal of certificates on " + name
+		holder := lock.TimerPrefix + work + " on " + name
 		unlock, err = lock.Cluster(ctx, l.StateDir(), holder, time.Second)
 		if held, busy := errors.AsType[lock.Held](err); busy {
 			note("waiting for " + held.Holder)
@@ -33,7 +33,7 @@ func TakeTurn(ctx context.Context, kubeconfig string, note func(string)) (releas
 		}
 	}
 	lease := lock.Lease{Name: "slipway-renew-certs", Holder: name, Connect: func() (*kube.Client, error) { return kube.FromFile(kubeconfig) }}
-	giveUp, err := lease.Take(ctx, func(other string) { note("waiting for " + other + " to finish its renewal") })
+	giveUp, err := lease.Take(ctx, func(other string) { note("waiting for " + other + " to finish its turn") })
 	switch {
 	case err == nil:
 		return func() { giveUp(); unlock() }, nil
@@ -41,6 +41,6 @@ func TakeTurn(ctx context.Context, kubeconfig string, note func(string)) (releas
 		unlock()
 		return nil, ctx.Err()
 	}
-	note("going ahead without asking whether another control plane is renewing: " + err.Error())
+	note("going ahead without asking whether another control plane is at work: " + err.Error())
 	return unlock, nil
 }

@@ -54,6 +54,8 @@ type Result struct {
 	HandEdits bool `json:"handEdits,omitempty"`
 	// RecordsEdits reports a change that does nothing but write down hand edits with which the node already runs.
 	RecordsEdits bool `json:"recordsEdits,omitempty"`
+	// StagesAhead reports security Settings that need more than this node's change.
+	StagesAhead bool `json:"stagesAhead,omitempty"`
 	// Behind is worked out only on a control plane.
 	Behind []NodeBehind `json:"behind"`
 }
@@ -120,6 +122,9 @@ func (c *change) preview(ctx context.Context, dry *node.Node) (Result, error) {
 	err := dry.Run(ctx, plan.Select(run.steps(), func(step string) bool { return step != stepHistory }))
 	result.Restarts, result.HandEdits = run.restarts, c.Edits == ShowEdits && len(c.edits) > 0
 	result.RecordsEdits = c.onlyRecordsEdits(result)
+	settings, reached := c.shared.Settings, c.shared.Settings.Progress()
+	result.StagesAhead = result.ControlPlane && (settings.SignsKubelets() && !reached.KubeletsVerified ||
+		c.shared.Cluster.OwnsEncryption() && settings.EncryptsSecrets() != reached.SecretsEncrypted)
 	return result, err
 }
 
@@ -141,7 +146,7 @@ func (c *change) carryOut(ctx context.Context, live *node.Node, work bool) error
 		}
 	}
 	live.Report = nil // bookkeeping is no news
-	return live.Complete(ctx, plan.InOrder([]plan.Step{{Name: "record", Plan: c.planNodeRecord}, {Name: "files", Plan: c.planFilesRecord}, {Name: node.Finish, Plan: c.planState}}))
+	return live.Complete(ctx, plan.InOrder([]plan.Step{c.unlessFull(plan.Step{Name: "record", Plan: c.planNodeRecord}), {Name: "files", Plan: c.planFilesRecord}, {Name: node.Finish, Plan: c.planState}}))
 }
 
 // planBackup keeps what a rerun or the operator may need from before the change.

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"slipway/internal/check"
+	"slipway/internal/config"
+	"slipway/internal/encryption"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
@@ -47,7 +49,9 @@ func (c *change) patchesIn(v plan.View, dir string) ([]patch.File, error) {
 
 // checkFiles finds, before anything restarts, a file that would stop a component.
 func (c *change) checkFiles(v plan.View) finding.List {
-	found := check.FlagFiles(c.wanted, c.read(v), func(string) bool { return false })
+	found := check.FlagFiles(c.wanted, c.read(v), func(file string) bool {
+		return file == config.AuditPolicyFile || file == config.EncryptionFile(c.wanted.Cluster.CertificatesDir)
+	})
 	for i := 0; i < len(found) && c.Files != nil; i++ {
 		found[i].SetBy = cmp.Or(c.Files.PlaceOf(found[i].SetBy), found[i].SetBy)
 	}
@@ -56,15 +60,14 @@ func (c *change) checkFiles(v plan.View) finding.List {
 
 // refuseKeys keeps an encryption config from being replaced by one that cannot read the cluster's data.
 func (c *change) refuseKeys(v plan.View) finding.List {
-	server := node.Manifest(v, c.wanted.Layout, layout.APIServer)
-	if server == nil || c.Files == nil || render.FlagValue(server, staticpod.EncryptionFlag) == "" {
+	file := staticpod.EncryptionFileOf(node.Manifest(v, c.wanted.Layout, layout.APIServer))
+	if file == "" || c.Files == nil {
 		return nil
 	}
-	file := render.HostPath(server, render.MainContainer(server), render.FlagValue(server, staticpod.EncryptionFlag))
 	old, _ := v.ReadFile(file) // checkFiles has reported one that is missing
 	next, _ := c.read(v)(file)
 	c.newKeys = !bytes.Equal(v.Original(file), next)
-	if err := check.EncryptionChange(old, next, slices.ContainsFunc(c.otherNodes(), render.IsControlPlane)); err != nil {
+	if err := encryption.CheckChange(old, next, slices.ContainsFunc(c.otherNodes(), render.IsControlPlane)); err != nil {
 		return finding.List{finding.Errorf(staticpod.CannotChange, "%s cannot change in this way", file).Quoting(err.Error()).At(c.Files.PlaceOf(file)).
 			Next("change a key in three applies: add the new one last; move it first; rewrite the objects, and then remove the old one")}
 	}

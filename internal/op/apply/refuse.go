@@ -15,10 +15,12 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
+	"slipway/internal/metrics"
 	"slipway/internal/node"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/ready"
 	"slipway/internal/node/staticpod"
+	"slipway/internal/node/timer"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/release"
@@ -30,7 +32,8 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	if refused := slices.Concat(c.refuseSettings(), c.refuseVersions(v), c.refuseMove(ctx, v)); len(refused) > 0 {
 		return refused
 	}
-	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v)).Ignoring(c.Ignored)); err != nil {
+	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v),
+		timer.CheckServices(ctx, c.wanted, c.read(v))).Ignoring(c.Ignored)); err != nil {
 		return err
 	}
 	var err error
@@ -42,6 +45,7 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 		return append(refused, c.edits...)
 	}
 	c.warnOfLimits(v)
+	c.warnOfStaleTokens(ctx, v)
 	if c.Edits == ShowEdits {
 		return v.Judge(c.edits.Ignoring([]string{edits.Finding}))
 	}
@@ -256,9 +260,21 @@ func (c *change) warnOfLimits(v plan.View) {
 	}
 	_, encrypted := config.ArgValue(old.Cluster.APIServer.ExtraArgs, staticpod.EncryptionFlag)
 	_, encrypts := config.ArgValue(next.Cluster.APIServer.ExtraArgs, staticpod.EncryptionFlag)
-	warn(!encrypted && encrypts && slices.ContainsFunc(c.otherNodes(), render.IsControlPlane), "apiServer.extraArgs["+staticpod.EncryptionFlag+"]",
+	warn(!encrypted && encrypts && !next.Cluster.OwnsEncryption() && slices.ContainsFunc(c.otherNodes(), render.IsControlPlane), "apiServer.extraArgs["+staticpod.EncryptionFlag+"]",
 		"the other API servers cannot read what this one encrypts until they have the same config",
 		"keep the identity provider first in it until every control plane has run `"+c.Program+" apply`")
+}
+
+// warnOfStaleTokens names what the hardened profile would break: a client that never reads its token again.
+func (c *change) warnOfStaleTokens(ctx context.Context, v plan.View) {
+	if !c.shared.ControlPlane || c.stored.Settings.Hardened() || !c.shared.Settings.Hardened() {
+		return
+	}
+	text, _ := c.reader.Raw(ctx, "/metrics") // without them there is nothing to warn of
+	if stale := metrics.Parse(text).Value("serviceaccount_stale_tokens_total"); stale > 0 {
+		v.Warn(finding.Warnf("StaleTokens", "pods have used a token past its hour %.0f time(s), which the hardened profile ends", stale).
+			Next("update those programs; or keep it with service-account-extend-token-expiration: \"true\" in apiServer.extraArgs"))
+	}
 }
 
 // knowsTaints reports a node whose configured taints slipway has recorded.

@@ -55,6 +55,8 @@ type change struct {
 	handEdited bool
 	// newKeys reports that the content of the encryption config changes.
 	newKeys bool
+	// etcdFull is set once it is clear that nothing can be written to the cluster in this run.
+	etcdFull bool
 }
 
 func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {

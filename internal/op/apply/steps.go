@@ -16,6 +16,7 @@ import (
 	"slipway/internal/node/balancer"
 	"slipway/internal/node/creds"
 	"slipway/internal/node/edits"
+	"slipway/internal/node/harden"
 	"slipway/internal/node/pull"
 	"slipway/internal/node/ready"
 	"slipway/internal/node/staticpod"
@@ -54,12 +55,18 @@ func (a *pass) willRestart(names ...string) {
 // steps is the whole of apply, one after another. The cluster's objects change only once this node has shown that the config works.
 func (a *pass) steps() []plan.Step {
 	kubelet := a.kubeletSteps()
-	host := []plan.Step{{Name: stepFiles, Plan: a.planFiles}, {Name: "registries", Plan: a.planRegistries}}
+	host := []plan.Step{
+		// First, since the config that it takes over may be one of the files that go.
+		{Name: "security/encryption", Plan: plan.With(a.wanted, harden.PlanTakeOver)}, {Name: "security/policy", Plan: plan.With(a.wanted, harden.PlanPolicy)},
+		{Name: stepFiles, Plan: a.planFiles}, {Name: "registries", Plan: a.planRegistries},
+	}
+	// Before the kubelet's live config is read, which takes its serving certificate.
+	settings := harden.Steps(harden.Known(a.wanted))
 	balancer, noBalancer := plan.Step{Name: "balancer/pod", Plan: a.planBalancer, Wait: a.waitBalancer}, plan.Step{Name: "balancer/old", Plan: a.planNoBalancer}
 	if !a.wanted.ControlPlane {
 		return plan.InOrder(slices.Concat(host, []plan.Step{
 			balancer, {Name: "endpoint", Wait: a.waitEndpoint},
-		}, kubelet, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))}, noBalancer}))
+		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))}, noBalancer}))
 	}
 	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}})
 	for _, name := range servingCertificates(a.wanted) {
@@ -81,7 +88,7 @@ func (a *pass) steps() []plan.Step {
 	}
 	steps = append(steps, a.rolloutSteps()...)
 	steps = append(steps, plan.Step{Name: "served", Wait: a.waitServed}, balancer, plan.Step{Name: "endpoint", Wait: a.waitEndpoint})
-	return plan.InOrder(slices.Concat(steps, kubelet, []plan.Step{
+	return plan.InOrder(a.withRoom(slices.Concat(steps, kubelet, settings, []plan.Step{
 		{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))},
 		a.rollout.Steady(),
 		{Name: "node", Plan: a.planTaints, Wait: a.waitNodeAddress},
@@ -96,7 +103,7 @@ func (a *pass) steps() []plan.Step {
 		{Name: "upload-config", Plan: a.planStored},
 		// Last, since a rollback does not put it back.
 		{Name: "etcd/peer-url", Plan: a.planPeerURL},
-	}))
+	})))
 }
 
 // rolloutSteps are the rollout's, with a point of no return where the API server may write what its old flags cannot read.

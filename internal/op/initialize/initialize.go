@@ -16,10 +16,12 @@ import (
 	"slipway/internal/node/addon"
 	"slipway/internal/node/balancer"
 	"slipway/internal/node/containerd"
+	"slipway/internal/node/harden"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/pull"
 	"slipway/internal/node/ready"
+	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
@@ -29,6 +31,8 @@ const (
 	// stepRegistries is below the checks, so that all that follows them follows it.
 	stepRegistries   = "preflight/checks/registries"
 	stepNetworkReady = "pod-network"
+	// stepSecurity is there for the same reason: the API server reads its files.
+	stepSecurity = "preflight/checks/security"
 )
 
 // Options are the choices of init that are not part of a config file.
@@ -100,6 +104,11 @@ func (i *run) steps(result *Result) []plan.Step {
 	steps := []plan.Step{
 		{Name: "preflight/checks", Plan: i.planPreflight},
 		{Name: stepRegistries, After: []string{"preflight/checks"}, Plan: plan.With(spec, containerd.PlanRegistries)},
+		{Name: "preflight/checks/services", Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+			return nil, v.Judge(timer.CheckServices(ctx, spec, v.ReadFile))
+		}},
+		{Name: stepSecurity + "/key", After: []string{"preflight/checks"}, Plan: plan.With(spec, harden.PlanFirstKey)},
+		{Name: stepSecurity + "/policy", After: []string{"preflight/checks"}, Plan: plan.With(spec, harden.PlanPolicy)},
 		{Name: "preflight/images", After: []string{"preflight/checks"}, Plan: plan.With(spec, pull.PlanControlPlane)},
 	}
 	if i.eager != nil {
@@ -134,6 +143,9 @@ func (i *run) steps(result *Result) []plan.Step {
 		{Name: "addon/kube-proxy", After: api, Plan: plan.With(spec, addon.PlanKubeProxy)},
 		{Name: "addon/pod-network", After: api, Plan: plan.With(spec, addon.PlanPodNetwork)},
 	}...)
+	for _, step := range harden.Steps(harden.Known(spec)) {
+		steps = plan.Last(steps, step)
+	}
 	steps = plan.Last(steps, plan.Step{Name: stepNetworkReady, Wait: func(ctx context.Context, v plan.View) error { return addon.WaitPodNetwork(ctx, v, spec) }})
 	steps = plan.Last(steps, i.waits().Steady())
 	steps = plan.Last(steps, plan.Step{Name: stepResult, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) { return nil, i.fill(v, result) }})
@@ -142,6 +154,12 @@ func (i *run) steps(result *Result) []plan.Step {
 
 // selected adds to the chosen phases the steps that have no phase of their own.
 func (i *run) selected(step string) bool {
+	switch {
+	case plan.Under(step, stepSecurity):
+		return i.Runs(node.PodPhase(layout.APIServer))
+	case plan.Under(step, harden.Phase):
+		return i.Phase == "" && i.Runs(node.KubeletStart)
+	}
 	switch step {
 	case stepResult:
 		return true

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/node/addon"
 	"slipway/internal/node/balancer"
 	"slipway/internal/node/containerd"
+	"slipway/internal/node/harden"
 	"slipway/internal/node/member"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/pull"
@@ -134,6 +135,7 @@ func (j *run) steps() []plan.Step {
 		})},
 		{Name: "preflight/images", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(pull.PlanControlPlane)},
 		{Name: phasePrepare + "/download-certs", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(j.planDownloadCerts)},
+		{Name: phasePrepare + "/certs/policy", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(harden.PlanPolicy)},
 		{Name: phasePrepare + "/certs/shared", After: []string{phasePrepare}, Plan: j.onControlPlane(planSharedCerts)},
 	}
 	steps = append(steps, j.credentialSteps(phasePrepare+"/certs/shared")...)
@@ -168,6 +170,9 @@ func (j *run) steps() []plan.Step {
 		{Name: "control-plane-join/mark-control-plane/mark", After: []string{"control-plane-join"}, Plan: j.onControlPlane(objects.PlanControlPlaneMark)},
 		{Name: "control-plane-join/mark-control-plane/balancer", After: []string{"control-plane-join"}, Plan: j.onControlPlane(balancer.PlanEnlist)},
 	}...)
+	for _, step := range harden.Steps(waits.Spec) {
+		steps = plan.Last(steps, step)
+	}
 	steps = plan.Last(steps, plan.Step{Name: "pod-network", Wait: func(ctx context.Context, v plan.View) error {
 		cluster, err := j.cluster(ctx, v)
 		if err != nil {
@@ -185,7 +190,7 @@ func (j *run) selected(step string) bool {
 		return j.Phase == "" && !j.DryRun
 	case step == stepRegistries:
 		return j.Runs(node.Preflight) || j.Runs(node.KubeletStart)
-	case step == "pod-network":
+	case step == "pod-network" || plan.Under(step, harden.Phase):
 		return j.Phase == "" && j.Runs(node.KubeletStart)
 	case step == "check-etcd":
 		return j.Runs(step) && j.selected(phaseEtcdJoin) && j.Phase == "" || j.Phase == step

@@ -45,7 +45,7 @@ func Open(ctx context.Context, program string) (Cluster, error) {
 // Removable finds a member by its name or ID, and refuses one that must stay.
 func (c Cluster) Removable(name string) (member etcd.Member, listed bool, err error) {
 	if c.spec.ExternalEtcd() {
-		return member, false, finding.Errorf("", "this cluster's etcd is external").Next("change its members with the tools of whoever runs it")
+		return member, false, errExternal()
 	}
 	if member, listed = c.Health.Members().Named(name); !listed {
 		return member, false, nil
@@ -64,4 +64,8 @@ func (c Cluster) Remove(ctx context.Context, member etcd.Member, confirm func(qu
 			Next("to take its node out of the cluster, run `%s reset` there; to remove the member all the same, add --force", c.spec.Program)
 	}
 	return c.client.Remove(ctx, member)
+}
+
+func errExternal() error {
+	return finding.Errorf("", "this cluster's etcd is external").Next("change it with the tools of whoever runs it")
 }

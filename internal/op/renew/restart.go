@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
@@ -26,7 +25,6 @@ import (
 	"slipway/internal/node/staticpod"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
-	"slipway/internal/render"
 	"slipway/internal/wait"
 )
 
@@ -219,15 +217,5 @@ func (r Renewal) planClusterInfo(ctx context.Context, v plan.View, spec *config.
 	}
 	v.Warn(finding.Warnf("CertificateExpiry", "the other nodes still hold the CA's old certificate").
 		Next("run this command on the other control planes; copy %s to each worker, and run `%s certs renew all --restart` there", c.CertPath(r.Dir()), spec.Program))
-	return kube.Edit(ctx, v, objects.ClusterInfoPath(), func(info *corev1.ConfigMap) {
-		// One that cannot be read was of no use to a joining node before, either.
-		if kubeconfig, err := clientcmd.Load([]byte(info.Data[render.ClusterInfoKey])); err == nil && len(kubeconfig.Clusters) > 0 {
-			for _, cluster := range kubeconfig.Clusters {
-				cluster.CertificateAuthorityData = ca.Refresh(cluster.CertificateAuthorityData)
-			}
-			if content, err := clientcmd.Write(*kubeconfig); err == nil {
-				info.Data[render.ClusterInfoKey] = string(content)
-			}
-		}
-	})
+	return kube.Edit(ctx, v, objects.ClusterInfoPath(), func(info *corev1.ConfigMap) { objects.EditClusterInfoCA(info, ca.Refresh) })
 }

@@ -144,7 +144,7 @@ func (r *run) planStop(_ context.Context, v plan.View) ([]plan.Change, error) {
 			return ctx.Err()
 		}}
 	}
-	changes := timer.PlanRemoval(v)
+	changes := append(timer.PlanRemoval(v), timer.PlanNoServices(v, r.facts.Layout)...)
 	for i, change := range changes {
 		if action, is := change.(plan.Action); is {
 			changes[i] = bestEffort(action.Name, "run it yourself, once systemd answers", action.Do)

@@ -19,6 +19,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/rotation"
 )
 
 // replaceable tells preflight that the control plane on the host is ours, since restore replaces it.
@@ -87,6 +88,10 @@ func (r *run) ofAnotherCluster(v plan.View) finding.List {
 		return nil
 	}
 	const name = "RestoreOtherCluster"
+	if progress, _ := rotation.Read(v.ReadFile, path.Dir(caPath)); pki.Pinned(held, progress.FormerCAs) { // a damaged record only vouches for nothing
+		return finding.List{finding.Warnf("RestoreOldCA", "the backup is from before the cluster's CA was rotated, so the old credentials will work again, and the new ones will not").
+			Next("afterwards reset the other nodes and join them again; if the old CA had leaked, rotate it once more")}
+	}
 	return finding.List{finding.Errorf(name, "this host is a node of another cluster: its %s is not the backup's", caPath).
 		Next("check the host and the file; to replace that cluster here, with its files and data moved aside, pass --ignore-preflight-errors=%s", name)}
 }
@@ -96,6 +101,10 @@ func (r *run) membersThatAnswer(ctx context.Context, v plan.View) finding.List {
 	ca, err := pki.ReadFile(r.files.Read).Authority(r.spec.Cluster.CertificatesDir, pki.EtcdCA)
 	if err != nil {
 		return finding.From(err)
+	}
+	present, _ := pki.ReadFile(v.ReadFile).Authority(r.spec.Cluster.CertificatesDir, pki.EtcdCA) // the members may have had theirs rotated since
+	if len(r.ofAnotherCluster(v).With(finding.Error)) == 0 {
+		ca.Bundle = append(ca.Bundle, present.Bundle...)
 	}
 	var (
 		probes    sync.WaitGroup

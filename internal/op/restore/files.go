@@ -26,6 +26,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/rotation"
 )
 
 // componentManifests includes etcd's even where etcd is external, since none may be left running.
@@ -155,7 +156,26 @@ func (r *run) planFiles(_ context.Context, v plan.View) (changes []plan.Change, 
 			changes = append(changes, r.file(path))
 		}
 	}
-	return slices.Concat(changes, r.planFolders(), r.planStaleIdentity(v)), nil
+	return slices.Concat(changes, r.planFolders(), r.planStaleIdentity(v), r.planStaleKeys(v)), nil
+}
+
+// planStaleKeys removes what a rotation since the backup has left, which the backup's CA would not go with.
+func (r *run) planStaleKeys(v plan.View) (changes []plan.Change) {
+	read, dir := pki.ReadFile(v.ReadFile), r.spec.Cluster.CertificatesDir
+	stale := []string{render.SignerFile(r.spec)}
+	if progress, _ := rotation.Read(read, dir); progress.Underway() { // a finished one still tells the former CAs
+		stale = append(stale, rotation.Path(dir))
+	}
+	bundle, _ := pki.ReadFile(r.files.Read).Certs(dir + "/ca.crt") // resolve has made sure of it
+	if serving, _ := read.Certs(kubelet.ServingCert(r.spec)); serving != nil && !(pki.Authority{Bundle: bundle}).Signed(serving) {
+		stale = append(stale, kubelet.ServingCert(r.spec))
+	}
+	for _, path := range stale {
+		if _, held := r.files[path]; !held && v.Exists(path) {
+			changes = append(changes, plan.Action{Name: "remove " + path, Owes: []string{kubelet.Owed}, Do: func(context.Context) error { return os.Remove(path) }})
+		}
+	}
+	return changes
 }
 
 // planFolders makes the folders that the components mount and the kubelet does not make, such as one for audit logs.

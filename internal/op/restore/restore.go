@@ -20,6 +20,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/harden"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/pull"
@@ -129,6 +130,9 @@ func (r *run) steps(result *Result) []plan.Step {
 			return ready.RotatingCert(ctx, v, waits.Watcher(v, spec), true)
 		}},
 		{Name: "kubelet-finalize/use", After: []string{"kubelet-finalize"}, Plan: plan.With(spec, kubelet.PlanCertRotation)},
+	}
+	for _, step := range harden.Steps(harden.Known(spec)) {
+		steps = plan.Last(steps, step)
 	}
 	return plan.Last(plan.Last(steps, waits.Steady()), plan.Step{Name: node.Finish, Plan: plan.With(result, r.planResult)})
 }

@@ -102,7 +102,7 @@ func (u *run) checkEtcd(ctx context.Context, v plan.View) finding.List {
 		return nil
 	}
 	health, err := etcd.HealthOf(ctx, v.ReadFile, u.current, nil)
-	found := health.Findings(u.Program)
+	found := append(health.Findings(u.Program), node.EtcdStrain(ctx, u.current, health)...)
 	if err != nil {
 		found = finding.List{etcd.Unreachable(err)}
 	}

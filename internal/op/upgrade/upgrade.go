@@ -16,7 +16,9 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/addon"
+	"slipway/internal/node/harden"
 	"slipway/internal/node/staticpod"
+	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
@@ -151,6 +153,8 @@ func (u *run) laterSteps(result *Result) []plan.Step {
 		plan.Step{Name: "addon/kube-proxy", Plan: u.addon("kube-proxy", result, planKubeProxyUpgrade)},
 		plan.Step{Name: "addon/pod-network", Plan: u.planPodNetwork(result)},
 		plan.Step{Name: "post-upgrade", Plan: plan.With(next, planMigrations)},
+		plan.Step{Name: "post-upgrade/modes", Plan: plan.With(next, harden.PlanModes)},
+		plan.Step{Name: "post-upgrade/services", Plan: plan.With(next, timer.PlanServices)},
 		plan.Step{Name: node.Finish, Plan: u.planState}))
 }
 

@@ -1,4 +1,4 @@
-package check
+package encryption
 
 import (
 	"fmt"
@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// EncryptionChange says why one encryption config cannot take the place of another, or returns nil.
+// CheckChange says why one encryption config cannot take the place of another, or returns nil.
 // shared is set when other API servers run the old one meanwhile.
-func EncryptionChange(old, next []byte, shared bool) error {
+func CheckChange(old, next []byte, shared bool) error {
 	before, after := encryptionKeys(old), encryptionKeys(next)
 	for _, resource := range slices.Sorted(maps.Keys(before)) {
 		had, gets := before[resource], after[resource]
@@ -50,7 +50,7 @@ func encryptionKeys(content []byte) map[string][]encryptionKey {
 	byResource := map[string][]encryptionKey{}
 	for _, entry := range settings.Resources {
 		for _, provider := range entry.Providers {
-			name, keys := keysOf(provider)
+			name, keys := KeysOf(provider)
 			if keys == nil {
 				keys = []apiserverv1.Key{{}}
 			}
@@ -62,4 +62,21 @@ func encryptionKeys(content []byte) map[string][]encryptionKey {
 		}
 	}
 	return byResource
+}
+
+// KeysOf names a provider and gives its keys.
+func KeysOf(provider apiserverv1.ProviderConfiguration) (name string, keys []apiserverv1.Key) {
+	switch {
+	case provider.AESGCM != nil:
+		return "aesgcm", provider.AESGCM.Keys
+	case provider.AESCBC != nil:
+		return "aescbc", provider.AESCBC.Keys
+	case provider.Secretbox != nil:
+		return "secretbox", provider.Secretbox.Keys
+	case provider.KMS != nil:
+		return "kms " + provider.KMS.Name, nil
+	case provider.Identity != nil:
+		return "identity", nil
+	}
+	return "", nil
 }

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/etcd"
+	"slipway/internal/fleet"
+	"slipway/internal/node"
+	"slipway/internal/node/timer"
+	"slipway/internal/op/members"
+	"slipway/internal/op/save"
+)
+
+func (a *app) etcdStatusCommand() *cobra.Command {
+	var (
+		format *outputFormat
+		target fleetFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show each member's role, version, size, quota and alarms",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := a.etcdStatus(cmd.Context(), target)
+			if err != nil {
+				return err
+			} else if !format.text() {
+				return a.printObject(format, status)
+			}
+			rows := []string{"NAME\tROLE\tSTATE\tVERSION\tSIZE\tIN USE\tQUOTA"}
+			for _, m := range status.Members {
+				role, state := roleAndState(m)
+				cells := []string{m.Label(), role, state, cmp.Or(m.Version, "-"), "-", "-", "-"}
+				for i, bytes := range []int64{m.DBBytes, m.UsedBytes, m.QuotaBytes} {
+					if bytes > 0 {
+						cells[4+i] = etcd.MiB(bytes)
+					}
+				}
+				rows = append(rows, strings.Join(cells, "\t"))
+			}
+			a.ui.Printf("%s", alignColumns(rows))
+			a.ui.Findings(status.Findings...)
+			return nil
+		},
+	}
+	format = addOutputFlags(cmd)
+	target.declare(cmd.Flags(), onAControlPlane)
+	return cmd
+}
+
+func (a *app) etcdStatus(ctx context.Context, target fleetFlags) (members.Status, error) {
+	if target.file != "" {
+		return onFleet(ctx, a, target, fleet.EtcdStatus)
+	}
+	cluster, err := members.Open(ctx, a.name)
+	if err != nil {
+		return members.Status{}, err
+	}
+	return cluster.Status(ctx), nil
+}
+
+func (a *app) etcdDefragCommand() *cobra.Command {
+	var (
+		dryRun bool
+		target fleetFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "defrag",
+		Short: "Give etcd its unused room back, and have a full one take writes again",
+		Long: "Drop etcd's history, defragment one member at a time with the leader last, lift the NOSPACE alarm, and prove a write.\n" +
+			"A member answers nobody while it is defragmented. Room on the disk is checked on this node, or with -f on every control plane.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if target.file != "" && dryRun {
+				return a.relay(cmd.Context(), target, fleet.Relay{Args: onHosts(cmd)})
+			} else if target.file != "" {
+				return a.relay(cmd.Context(), target, fleet.Relay{First: onHosts(cmd, "--dry-run"), Args: onHosts(cmd), Once: true})
+			}
+			cluster, err := members.Open(cmd.Context(), a.name)
+			if err != nil {
+				return err
+			} else if !dryRun {
+				return a.defragment(cmd.Context(), cluster)
+			}
+			if err = cluster.CanDefragment(); err == nil {
+				a.ui.Progress("etcd", "this node's disk has room for a defragmentation")
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Only check the room on the disk")
+	target.declare(cmd.Flags(), onAControlPlane)
+	return cmd
+}
+
+func (a *app) defragment(ctx context.Context, cluster members.Cluster) error {
+	warnings, err := cluster.Defragment(ctx, func(text string) { a.ui.Progress("etcd", text) })
+	a.ui.Findings(warnings...)
+	return err
+}
+
+func (a *app) etcdRecoverCommand() *cobra.Command {
+	var f changeFlags
+	cmd := &cobra.Command{
+		Use:   "recover",
+		Short: "Make a surviving member the cluster again, after a lost quorum",
+		Long: "Back this member's data up, and make it an etcd of one member with every write that it had committed. It is refused while other members answer.\n" +
+			"With -f, the survivor that is furthest ahead is chosen, and the other control planes that answer join again.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			file, err := a.fleetOrThisMachine(&f)
+			if err != nil {
+				return err
+			}
+			display := a.ui.Hosts()
+			result, err := fleet.Recover(cmd.Context(), file, a.planning(display, &f))
+			switch display.Clear(); {
+			case err != nil:
+				return err
+			case a.ui.JSON:
+				return a.ui.Result(result)
+			case len(result.Steps) == 0:
+				a.ui.Printf("etcd works, and there is nothing to recover.\n")
+			case result.Applied:
+				a.ui.Printf("\nThe cluster works again. A lost control plane must be reset before it comes back: its old etcd is a stranger now.\n")
+			}
+			return nil
+		},
+	}
+	f.declarePlanning(cmd.Flags(), "The fleet's file; without one, this machine is the survivor")
+	return cmd
+}
+
+func (a *app) scheduledBackupCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: timer.BackupCommand, Short: "Take the backup that the Settings' schedule asks for, if it is due", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return save.Scheduled{Options: node.Options{Program: a.name, Report: a.reporter(false)}, Defragment: func(ctx context.Context) error {
+				cluster, err := members.Open(ctx, a.name)
+				if err != nil || !cluster.WorthDefragmenting(ctx) {
+					return err
+				}
+				return a.defragment(ctx, cluster)
+			}}.Run(cmd.Context())
+		},
+	}
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"slipway/internal/approver"
+	"slipway/internal/fleet"
+	"slipway/internal/node/timer"
+	"slipway/internal/rotation"
+)
+
+const allKeys = "all"
+
+func (a *app) rotateCommand() *cobra.Command {
+	var (
+		f      changeFlags
+		rotate fleet.Rotate
+	)
+	keys := append(strings.Fields(rotation.Names(rotation.Subjects())), allKeys)
+	cmd := &cobra.Command{
+		Use:   "rotate " + strings.Join(keys, "|"),
+		Short: "Replace a CA or a key while the cluster runs",
+		Long: "Back the cluster up, and then replace keys in three stages: every node accepts the new ones, then uses them, then refuses the old.\n" +
+			"Each stage is proved on every node before the next. After an interruption, the same command carries on.",
+		ValidArgs: keys,
+		Args:      cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			file, err := a.fleetOrThisMachine(&f)
+			if err != nil {
+				return err
+			}
+			rotate.WhereItCan = slices.Contains(args, allKeys)
+			rotate.Subjects = slices.DeleteFunc(rotation.Subjects(), func(s rotation.Subject) bool { return !rotate.WhereItCan && !slices.Contains(args, string(s)) })
+			display := a.ui.Hosts()
+			result, err := rotate.Run(cmd.Context(), file, a.planning(display, &f))
+			if display.Clear(); err != nil {
+				return err
+			}
+			return a.printRotated(rotate, result)
+		},
+	}
+	flags := cmd.Flags()
+	f.declarePlanning(flags, "The fleet's file; without one, this machine must be the only node that the keys concern")
+	flags.BoolVar(&rotate.KeepOld, "keep-old", false, "Stop before the old keys are refused; the same command without this flag finishes")
+	flags.BoolVar(&rotate.Undo, "undo", false, "Take back a rotation that has not begun to drop the old keys")
+	cmd.MarkFlagsMutuallyExclusive("keep-old", "undo")
+	return cmd
+}
+
+func (a *app) printRotated(rotate fleet.Rotate, result fleet.Result) error {
+	switch {
+	case a.ui.JSON:
+		return a.ui.Result(result)
+	case !result.Applied:
+		return nil
+	case rotate.Undo:
+		a.ui.Printf("\nThe cluster has its old keys again, and refuses the new ones.\n")
+	case rotate.KeepOld:
+		a.ui.Printf("\nThe cluster uses the new keys, and still accepts the old. Finish with the same command without --keep-old, or go back with --undo.\n")
+	default:
+		a.ui.Printf("\nThe cluster uses the new keys, and refuses the old. Take a new backup, and delete the older ones once you need them no more.\n")
+	}
+	if slices.Contains(rotate.Subjects, rotation.CA) {
+		a.ui.Printf("Copies of admin.conf, users' kubeconfigs and printed join commands must be made anew.\n")
+	}
+	if result.Kubeconfig != "" {
+		a.ui.Printf("Its administrator's kubeconfig is %s.\n", result.Kubeconfig)
+	}
+	return nil
+}
+
+// secure follows an apply on a control plane with the stages that its Settings need.
+func (a *app) secure(ctx context.Context, f *changeFlags) error {
+	display := a.ui.Hosts()
+	defer display.Clear()
+	_, err := fleet.Secure(ctx, a.planning(display, f))
+	return err
+}
+
+func (a *app) approverCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: timer.ApproverCommand, Short: "Answer the kubelets' requests for serving certificates", Hidden: true, Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			approver.Run(cmd.Context(), a.name, func(text string) { a.ui.Progress("approver", text) })
+		},
+	}
+}

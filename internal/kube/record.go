@@ -1,0 +1,62 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/finding"
+)
+
+// Record is a ConfigMap in kube-system with what a later run of slipway, from any machine, must know.
+type Record[T any] string
+
+const (
+	recordVersion = "1"
+	// recordPatience outlasts a restart of an API server.
+	recordPatience = time.Minute
+)
+
+// Path is the ConfigMap's.
+func (r Record[T]) Path() Path { return ConfigMaps.System().Named(string(r)) }
+
+// Read gives the zero value while there is no record.
+func (r Record[T]) Read(ctx context.Context, api *Client) (value T, err error) {
+	var stored *corev1.ConfigMap
+	if err = Retry(ctx, recordPatience, func(ctx context.Context) error {
+		stored, err = Get[corev1.ConfigMap](ctx, api, r.Path())
+		return err
+	}); apierrors.IsNotFound(err) {
+		return value, nil
+	} else if err != nil {
+		return value, err
+	}
+	if stored.Data["version"] != recordVersion || json.Unmarshal([]byte(stored.Data["record"]), &value) != nil {
+		return value, finding.Errorf("", "the ConfigMap %s in kube-system is damaged, or from a newer slipway", string(r)).Next("use the slipway that wrote it, or delete it")
+	}
+	return value, nil
+}
+
+// Write replaces the record.
+func (r Record[T]) Write(ctx context.Context, api *Client, value T) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	object, err := json.Marshal(corev1.ConfigMap{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: string(r)},
+		Data:       map[string]string{"version": recordVersion, "record": string(text)},
+	})
+	if err != nil {
+		return err
+	}
+	return Retry(ctx, recordPatience, func(ctx context.Context) error {
+		_, err := api.ServerSideApply(ctx, r.Path(), object, false)
+		return err
+	})
+}

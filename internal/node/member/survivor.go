@@ -1,0 +1,165 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+	"slipway/internal/wait"
+)
+
+// Survivor reads the data of a member that has lost its quorum.
+type Survivor struct {
+	Client  *etcd.Client
+	Members etcd.Members
+	// Close ends what was started for it.
+	Close func()
+}
+
+const (
+	// SalvagePod is there only while a survivor's data is read.
+	SalvagePod = "etcd-salvage"
+	salvageURL = "https://127.0.0.1:2479"
+	// salvagePatience allows for a kubelet whose every call to the API runs into its timeout.
+	salvagePatience = 5 * time.Minute
+)
+
+// OpenSurvivor gives nil where etcd is external, has its quorum, or is simply down on this node. It leaves the member as it is.
+func OpenSurvivor(ctx context.Context, spec *config.Spec, note func(string)) (*Survivor, error) {
+	pod := node.Manifest(plan.Disk(), spec.Layout, layout.Etcd)
+	if pod == nil {
+		return nil, nil
+	}
+	local := etcd.LocalOf(pod)
+	endSalvage(ctx, spec, local) // that of a run which was killed
+	client, err := etcd.ForNode(ctx, os.ReadFile, spec, nil)
+	if err != nil {
+		return nil, err
+	}
+	health, err := client.Health(ctx)
+	own, _ := health.Members().WithPeerURL(local.PeerURLs...)
+	switch {
+	case err == nil && health.HasQuorum():
+		return nil, nil
+	case err == nil && client.Serves(ctx, own):
+		return &Survivor{Client: client.Alone(local.ClientURLs), Members: health.Members(), Close: func() {}}, nil
+	case len(local.PeerURLs) == 0 || etcd.Presents(ctx, local.PeerURLs[0]) == nil:
+		return nil, nil
+	}
+	// A member that has restarted since the loss talks to its peers, and serves no client until it has a quorum.
+	note("this member serves no client, so a second etcd reads a copy of its data")
+	s := &Survivor{Client: client.Alone([]string{salvageURL}), Close: func() { endSalvage(context.WithoutCancel(ctx), spec, local) }}
+	if err = s.salvage(ctx, spec, pod); err != nil {
+		s.Close()
+		return nil, cmp.Or[error](ctx.Err(), finding.Errorf("EtcdData", "this member's data cannot be read").Quoting(err.Error()).
+			Next("it needs as much free room as %s takes, and a kubelet that runs; the data itself is untouched", local.DataDir))
+	}
+	return s, nil
+}
+
+func salvageDir(local etcd.Local) string { return filepath.Join(local.DataDir, "salvage") }
+
+func (s *Survivor) salvage(ctx context.Context, spec *config.Spec, pod *corev1.Pod) (err error) {
+	local := etcd.LocalOf(pod)
+	database := filepath.Join(local.DataDir, "member", "snap")
+	if err := wait.Until(ctx, time.Minute, func(context.Context) error {
+		before, _ := os.Stat(database + "/db") // the copy reports one that is missing
+		if err := errors.Join(os.RemoveAll(salvageDir(local)), copyFolder(database, salvageDir(local)+"/member/snap"), copyFolder(local.LogDir(), salvageDir(local)+"/member/wal")); err != nil {
+			return wait.Stop(err)
+		}
+		if after, err := os.Stat(database + "/db"); err != nil || before == nil || !after.ModTime().Equal(before.ModTime()) {
+			return errors.New("its database keeps changing")
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	if s.Members, err = etcd.MembersStopped(salvageDir(local)); err != nil {
+		return err
+	}
+	content, err := render.Manifest(salvageOf(pod))
+	if err == nil {
+		err = atomicfile.Write(spec.Layout.Manifest(SalvagePod), content, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return wait.Until(ctx, salvagePatience, func(ctx context.Context) error {
+		_, err := s.Client.Alone([]string{salvageURL}).Members(ctx) // with a leader it has replayed its log
+		return err
+	})
+}
+
+func copyFolder(from, to string) error {
+	entries, err := os.ReadDir(from)
+	if err == nil {
+		err = atomicfile.MkdirAll(to, 0o700)
+	}
+	for _, entry := range entries {
+		if err != nil || !entry.Type().IsRegular() || strings.HasSuffix(entry.Name(), ".tmp") {
+			continue
+		}
+		var file *os.File
+		if file, err = os.Open(filepath.Join(from, entry.Name())); err == nil {
+			err = errors.Join(atomicfile.Copy(filepath.Join(to, entry.Name()), file, 0o600), file.Close())
+		}
+	}
+	return err
+}
+
+// salvageOf is the member's own etcd as a cluster of one, which replays all that the log has as committed.
+// It has no peer certificate, so no other member could ever take it for the real one.
+func salvageOf(member *corev1.Pod) *corev1.Pod {
+	own := render.MainContainer(member)
+	command := []string{
+		own.Command[0], "--force-new-cluster", "--name=" + SalvagePod, "--data-dir=" + render.FlagValue(member, "data-dir") + "/salvage",
+		"--listen-client-urls=" + salvageURL, "--advertise-client-urls=" + salvageURL, "--listen-peer-urls=http://127.0.0.1:2480",
+	}
+	for _, flag := range []string{"cert-file", "key-file", "trusted-ca-file", "client-cert-auth", "quota-backend-bytes"} {
+		if value, set := render.Flag(member, flag); set {
+			command = append(command, "--"+flag+"="+value)
+		}
+	}
+	return &corev1.Pod{
+		TypeMeta: member.TypeMeta,
+		// A pod that differs from the last one is started without the kubelet's back-off.
+		ObjectMeta: metav1.ObjectMeta{Name: SalvagePod, Namespace: member.Namespace, Annotations: map[string]string{"slipway/started": time.Now().Format(time.RFC3339)}},
+		Spec: corev1.PodSpec{
+			HostNetwork: true, Priority: member.Spec.Priority, PriorityClassName: member.Spec.PriorityClassName, Volumes: member.Spec.Volumes,
+			Containers: []corev1.Container{{Name: SalvagePod, Image: own.Image, ImagePullPolicy: own.ImagePullPolicy, Command: command, VolumeMounts: own.VolumeMounts}},
+		},
+	}
+}
+
+// endSalvage does what it can: whatever stays is harmless, and the next run tries again.
+func endSalvage(ctx context.Context, spec *config.Spec, local etcd.Local) {
+	if !host.Exists(salvageDir(local)) {
+		return
+	}
+	_ = atomicfile.Remove(spec.Layout.Manifest(SalvagePod))
+	_ = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
+		containers, err := runtime.Containers(ctx, SalvagePod+"-"+spec.Node.Name)
+		for _, container := range containers {
+			err = errors.Join(err, runtime.StopContainer(ctx, container.ID, time.Second))
+		}
+		return err
+	})
+	_ = os.RemoveAll(salvageDir(local))
+}

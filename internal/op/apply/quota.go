@@ -1,0 +1,71 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"slipway/internal/config"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+)
+
+// withRoom follows the restart of a full etcd. Its alarm outlasts a larger quota, and every later step needs writes.
+// While other members are still full those steps are left to the last control plane.
+func (a *pass) withRoom(steps []plan.Step) []plan.Step {
+	kept := slices.IndexFunc(steps, func(step plan.Step) bool { return step.Name == node.PodPhase(layout.Etcd)+"/keep" })
+	for i := kept + 1; i < len(steps); i++ {
+		steps[i] = a.unlessFull(steps[i])
+	}
+	return slices.Insert(steps, kept+1, plan.Step{Name: node.PodPhase(layout.Etcd) + "/room", Plan: a.planRoom})
+}
+
+func (c *change) unlessFull(step plan.Step) plan.Step {
+	if planner := step.Plan; planner != nil {
+		step.Plan = func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+			if c.etcdFull {
+				return nil, nil
+			}
+			return planner(ctx, v)
+		}
+	}
+	if await := step.Wait; await != nil {
+		step.Wait = func(ctx context.Context, v plan.View) error {
+			if c.etcdFull {
+				return nil
+			}
+			return await(ctx, v)
+		}
+	}
+	return step
+}
+
+func (a *pass) planRoom(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	if quota := func(spec *config.Spec) string {
+		value, _ := config.ArgValue(cmp.Or(spec.Cluster.Etcd.Local, new(config.LocalEtcd)).ExtraArgs, "quota-backend-bytes")
+		return value
+	}; quota(a.stored) == quota(a.shared) {
+		return nil, nil
+	}
+	client, err := etcd.ForNode(ctx, os.ReadFile, a.wanted, nil)
+	if err != nil {
+		return nil, err
+	}
+	if health, _ := client.Health(ctx); !health.OutOfSpace() { // the rollout has proved that etcd answers
+		return nil, nil
+	}
+	return []plan.Change{plan.Action{Name: "lift etcd's alarm, once every member has room", Irreversible: true, Do: func(ctx context.Context) error {
+		err := client.Reopen(ctx)
+		if a.etcdFull = errors.Is(err, etcd.ErrFull); a.etcdFull {
+			v.Warn(finding.Warnf(etcd.SpaceFinding, "this member has its new quota, and etcd refuses writes for as long as any member is full").
+				Next("apply the same file on the other control planes, of which the last stores it; if there are none, raise the quota further"))
+			return nil
+		}
+		return err
+	}}}, nil
+}

@@ -1,0 +1,184 @@
+package save
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/backup"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/timer"
+	"slipway/internal/plan"
+	"slipway/internal/shelf"
+	"slipway/internal/wait"
+)
+
+const (
+	// headStart lets the control plane that took the last backup take the next too, so that a folder's backups stay together.
+	headStart = 15 * time.Second
+	// slack allows for clocks that differ.
+	slack = 5 * time.Second
+	// lateAfter allows for a backup that takes a while, or that waits for an operator.
+	lateAfter = 15 * time.Minute
+	// failureLifetime ends the warning about a node that no longer tries.
+	failureLifetime = 24 * time.Hour
+	// longestBackup ends one whose store has fallen silent.
+	longestBackup = 2 * time.Hour
+)
+
+// Scheduled is one firing of a control plane's timer. Every control plane has one, and the first to find a backup due takes it.
+type Scheduled struct {
+	node.Options
+	// Defragment follows a good backup, if the Settings ask for that.
+	Defragment func(context.Context) error
+
+	spec     *config.Spec
+	settings config.Backups
+	// api is nil when no API server answers. Each control plane then takes its own backup.
+	api *kube.Client
+	v   plan.View
+}
+
+// Run does nothing when no backup is due.
+func (s Scheduled) Run(ctx context.Context) error {
+	s.v = (&plan.Runner{Report: s.Report}).View("backup")
+	if err := s.describe(ctx); err != nil || s.spec.Settings.Backups == nil {
+		return err
+	}
+	history := s.history(ctx)
+	if _, failed := history.Failures[s.spec.Node.Name]; history.Last != nil && history.Last.Node != s.spec.Node.Name && !failed && s.due(history) {
+		if err := wait.Sleep(ctx, headStart); err != nil {
+			return err
+		}
+		history = s.history(ctx)
+	}
+	if !s.due(history) {
+		s.v.Notef("no backup is due until %s", history.Next.Format(time.RFC3339))
+		return nil
+	}
+	release, err := timer.TakeTurn(ctx, s.spec.Layout.Kubeconfig(layout.AdminConf), "backup", func(text string) { s.v.Notef("%s", text) })
+	if err != nil {
+		return err
+	}
+	defer release()
+	// The turn may have been long in coming.
+	if err := s.describe(ctx); err != nil || s.spec.Settings.Backups == nil {
+		return err
+	}
+	if history = s.history(ctx); !s.due(history) {
+		return nil
+	}
+	good, err := s.take(ctx)
+	if s.note(ctx, history, good, err); err != nil || !s.settings.Defragment {
+		return err
+	}
+	return s.Defragment(ctx)
+}
+
+func (s *Scheduled) describe(ctx context.Context) error {
+	local, err := node.ReadLocal(ctx, s.Program)
+	if err != nil {
+		return err
+	}
+	found, err := local.FindConfig(ctx, s.v, node.Search{Everywhere: true, Fallbacks: []node.Source{node.FromEtcd}})
+	if err != nil {
+		return err
+	}
+	if s.spec, err = local.Spec(found.Stored); err == nil {
+		s.api, s.settings = found.API, *cmp.Or(s.spec.Settings.Backups, new(config.Backups))
+	}
+	return err
+}
+
+// history is empty when it cannot be read: a backup too many does no harm.
+func (s Scheduled) history(ctx context.Context) (history shelf.History) {
+	if s.api != nil {
+		history, _ = shelf.Record.Read(ctx, s.api)
+	}
+	return history
+}
+
+func (s Scheduled) due(history shelf.History) bool {
+	_, failed := history.Failures[s.spec.Node.Name]
+	return failed || history.Settings != node.Hash(s.settings) || time.Now().Add(slack).After(history.Next) ||
+		history.Last == nil || history.Last.Time.After(time.Now().Add(time.Hour)) // a clock was wrong
+}
+
+// take gives a good backup even when the older ones could not be thinned out.
+func (s Scheduled) take(ctx context.Context) (*shelf.Good, error) {
+	ctx, cancel := context.WithTimeout(ctx, longestBackup)
+	defer cancel()
+	recipients, err := backup.Keys{Recipients: s.settings.Recipients}.ForWriting()
+	place, unopened := shelf.Open(s.settings.To, s.settings.S3, os.ReadFile)
+	cluster, unknown := s.clusterID(ctx)
+	if err := cmp.Or(err, unopened, unknown); err != nil {
+		return nil, err
+	}
+	good := &shelf.Good{Time: time.Now().UTC().Truncate(time.Second), Node: s.spec.Node.Name}
+	name := shelf.Name(cluster, good.Time, len(recipients) > 0)
+	if _, err := Run(ctx, func(fill func(io.Writer) error) (err error) {
+		if good.Bytes, err = shelf.Add(ctx, place, name, backup.Sealed(recipients, fill)); err != nil {
+			return finding.Errorf("BackupFailed", "no backup was written to %s", s.settings.To).Quoting(err.Error())
+		}
+		return nil
+	}, Options{Options: s.Options}); err != nil {
+		return nil, err
+	}
+	good.Place = place.Place(name)
+	s.v.Notef("wrote %s, and read it back", good.Place)
+	deleted, err := shelf.Thin(ctx, place, cluster, name, int(cmp.Or(s.settings.Keep, config.DefaultBackupsKept)))
+	for _, old := range deleted {
+		s.v.Notef("deleted %s", place.Place(old))
+	}
+	return good, err
+}
+
+// clusterID is kept on the node for the day that no API server answers.
+func (s Scheduled) clusterID(ctx context.Context) (string, error) {
+	file := timer.ServicesDir(s.spec.Layout) + "/cluster-id"
+	if s.api != nil {
+		if system, err := kube.Get[metav1.PartialObjectMetadata](ctx, s.api, kube.Namespaces.Named(metav1.NamespaceSystem)); err == nil {
+			id := shelf.ClusterID(string(system.UID))
+			_ = atomicfile.Write(file, []byte(id), 0o600) // a full disk must not stop a backup that goes elsewhere
+			return id, nil
+		}
+	}
+	id, err := os.ReadFile(file)
+	return string(id), err
+}
+
+func (s Scheduled) note(ctx context.Context, history shelf.History, good *shelf.Good, failure error) {
+	failures := map[string]shelf.Failure{}
+	for name, earlier := range history.Failures {
+		// An object store that works for one control plane works again.
+		if name != s.spec.Node.Name && time.Since(earlier.Time) < failureLifetime && (good == nil || !strings.HasPrefix(s.settings.To, config.S3Scheme)) {
+			failures[name] = earlier
+		}
+	}
+	if history.Failures = failures; failure != nil {
+		failures[s.spec.Node.Name] = shelf.Failure{Time: time.Now().UTC().Truncate(time.Second), Cause: failure.Error()}
+	}
+	var err error
+	if good != nil {
+		history.Settings, history.Last = node.Hash(s.settings), good
+		history.Next, err = host.NextElapse(ctx, s.settings.Schedule, good.Time.Add(slack))
+		history.Overdue = history.Next.Add(lateAfter)
+	}
+	if err == nil && s.api != nil {
+		err = shelf.Record.Write(ctx, s.api, history)
+	}
+	if err != nil {
+		s.v.Warn(finding.Warnf(shelf.Finding, "the outcome could not be noted in the cluster").Quoting(err.Error()))
+	}
+}
