@@ -20,7 +20,7 @@ func (r *run) prepareApply() error {
 }
 
 // finishApply does the bookkeeping, which is no difference to anybody and so has no step.
-func (r *run) finishApply(ctx context.Context, result *Result) (err error) {
+func (r *run) finishApply(ctx context.Context, result *Result) error {
 	if err := r.recordManifests(ctx); err != nil {
 		return err
 	}
@@ -32,8 +32,7 @@ func (r *run) finishApply(ctx context.Context, result *Result) (err error) {
 	}); err != nil {
 		return err
 	}
-	result.Kubeconfig, err = r.writeKubeconfig()
-	return err
+	return r.renewKubeconfig(ctx, result)
 }
 
 func (r *run) planApply(ctx context.Context) (Plan, error) {

@@ -50,6 +50,16 @@ func (s *state) decide() finding.List {
 	return slices.Concat(found, s.refuseNodes(), s.refuseUpgrade())
 }
 
+// keepAsItIs is the goal of a verb that changes no config. It needs a cluster that answers.
+func (s *state) keepAsItIs() finding.List {
+	found := s.needCluster()
+	if found == nil {
+		s.goal = goal{version: s.running(), balanced: s.wasBalanced()}
+		s.goal.wholeCluster, _ = s.cluster.spec.OwnDocuments()
+	}
+	return found
+}
+
 // decideWithoutAPI lets a change that was cut off while it had the API server down be finished.
 func (s *state) decideWithoutAPI() finding.List {
 	if len(s.interrupted()) == 0 {

@@ -3,6 +3,7 @@ package fleet
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,6 +24,13 @@ import (
 
 // ownKubeconfig heads a kubeconfig that slipway may renew. kubectl drops it from a file that it changes.
 const ownKubeconfig = "# slipway apply keeps this file current, for as long as this line is in it.\n"
+
+func (r *run) renewKubeconfig(_ context.Context, result *Result) (err error) {
+	if !r.local {
+		result.Kubeconfig, err = r.writeKubeconfig()
+	}
+	return err
+}
 
 // writeKubeconfig returns the first of PATH, PATH.2 and so on that leads to the cluster, or is slipway's own for it, or is free.
 func (s *state) writeKubeconfig() (string, error) {

@@ -61,10 +61,9 @@ func (b *Reboot) Run(ctx context.Context, file *config.File, options Options) (R
 }
 
 func (b *Reboot) plan(r *run, ctx context.Context) (p Plan, err error) {
-	if err := r.judge(slices.Concat(r.choose(), r.needCluster())); err != nil {
+	if err := r.judge(slices.Concat(r.choose(), r.keepAsItIs())); err != nil {
 		return p, err
 	}
-	r.goal = goal{version: r.running(), balanced: r.wasBalanced()}
 	hosts := filter(r.present(), (*host).chosen)
 	if err := r.inspect(ctx, hosts); err != nil {
 		return p, err

@@ -42,12 +42,7 @@ func Recover(ctx context.Context, file *config.File, options Options) (Result, e
 			begun = true
 			return p, err
 		},
-		finish: func(r *run, _ context.Context, result *Result) (err error) {
-			if !r.local {
-				result.Kubeconfig, err = r.writeKubeconfig()
-			}
-			return err
-		},
+		finish: (*run).renewKubeconfig,
 	}.run(ctx, file, options)
 }
 
@@ -62,7 +57,7 @@ func (r *run) planSurvivor(ctx context.Context) (p Plan, err error) {
 		return p, nil
 	}
 	if r.cluster == nil || r.cluster.lead != nil {
-		return Plan{}, r.needCluster().Err()
+		return Plan{}, r.keepAsItIs().Err()
 	}
 	survivors := r.serving()
 	if err := r.everywhere(survivors, func(h *host, listen listener) error {

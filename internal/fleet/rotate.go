@@ -31,19 +31,14 @@ const backupCheck = "Backup"
 
 // Run carries on a rotation that is under way. With no file it is for this machine.
 func (o Rotate) Run(ctx context.Context, file *config.File, options Options) (Result, error) {
-	return verb{plan: o.plan, finish: func(r *run, _ context.Context, result *Result) (err error) {
-		if !r.local {
-			result.Kubeconfig, err = r.writeKubeconfig()
-		}
-		return err
-	}}.run(ctx, file, options)
+	return verb{plan: o.plan, finish: (*run).renewKubeconfig}.run(ctx, file, options)
 }
 
 func (o Rotate) plan(r *run, ctx context.Context) (Plan, error) {
 	if p := r.planRotationWithoutAPI(); p.Partial {
 		return p, nil
 	}
-	if err := r.judge(slices.Concat(r.needCluster(), r.refuseHosts())); err != nil {
+	if err := r.judge(slices.Concat(r.keepAsItIs(), r.refuseHosts())); err != nil {
 		return Plan{}, err
 	}
 	current, begun := r.rotationUnderway()

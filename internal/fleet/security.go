@@ -122,11 +122,9 @@ func Secure(ctx context.Context, options Options) (Result, error) {
 		if p, err := r.planUnfinishedEncryption(ctx); err != nil || p.Partial {
 			return p, err
 		}
-		if err := r.needCluster().Err(); err != nil {
+		if err := r.keepAsItIs().Err(); err != nil {
 			return Plan{}, err
 		}
-		r.goal.version = r.running()
-		r.goal.wholeCluster, _ = r.cluster.spec.OwnDocuments()
 		var p Plan
 		ahead, lead := r.noteProgress(ctx), r.cluster.lead
 		if lead.settings = nil; r.goal.settings != nil {

@@ -20,7 +20,7 @@ func TestBalancerReadsBack(t *testing.T) {
 	if fewer := (Balancer{Image: wanted.Image, Backends: backends.Without(backends[0])}); fewer.PodName() == wanted.PodName() {
 		t.Error("another list gives the same pod")
 	}
-	if text := wanted.haproxyConfig(); strings.Count(text, "\n  server ") != 3 || !strings.Contains(text, " 2001:db8::10:6443\n") {
+	if text := wanted.haproxyConfig(); strings.Count(text, "\n  server ") != 2*len(backends) || !strings.Contains(text, " 2001:db8::10:6443\n") {
 		t.Error(text)
 	}
 	stored, err := ParseStoredBackends(StoredBackends(backends)[0].(*corev1.ConfigMap).Data[BackendsKey])

@@ -194,6 +194,10 @@ func TestFleetForProduction(t *testing.T) {
 
 	t.Run("every host is rebooted once, through an interruption", func(t *testing.T) {
 		var running atomic.Pointer[harness.Process]
+		for _, h := range hosts { // a shutdown would wait 90 s for containers that ignore SIGTERM
+			h.WriteFile("/etc/systemd/system.conf.d/quick.conf", "[Manager]\nDefaultTimeoutStopSec=5s\n")
+			h.Run("systemctl", "daemon-reload")
+		}
 		stopPower := lab.KeepPowered(hosts...)
 		defer watchWeb(t, lab, cp1.For(t), func() *harness.Host { // as a balancer in front would
 			if run := running.Load(); run != nil && strings.Contains(run.Output(), "[cp3] drain") && !strings.Contains(run.Output(), "[cp3] done") {

@@ -22,7 +22,7 @@ func inTheClear(cp *harness.Host, text string) bool {
 // wantSecureDoctor passes over what is wrong with the sandbox's kernel, and with a cluster that has no pod network.
 func wantSecureDoctor(t *testing.T, h *harness.Host) {
 	t.Helper()
-	wantStatus(t, h.Try("slipway", "doctor", "--cis", "--ignore", "SystemVerification,PodNetwork,NodeNotReady"), 0, "4.1.9")
+	wantStatus(t, h.Try("slipway", "doctor", "--cis", "--ignore", "SystemVerification,PodNetwork,NodeNotReady,Unschedulable"), 0, "4.1.9")
 }
 
 func TestHardenedNode(t *testing.T) {

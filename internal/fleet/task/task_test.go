@@ -1,6 +1,8 @@
 package task
 
 import (
+	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -11,8 +13,8 @@ import (
 )
 
 func TestARequestFromAnotherBuildIsRefused(t *testing.T) {
-	for _, input := range []string{`{"version":2,"kind":"reset"}`, "reset", ""} {
-		if _, err := Serve(t.Context(), strings.NewReader(input), node.Options{}); err == nil || !strings.Contains(err.Error(), "does not understand") {
+	for _, input := range []string{fmt.Sprintf(`{"version":%d,"kind":"harmless"}`, Version+1), "look", ""} {
+		if _, err := Serve(t.Context(), strings.NewReader(input), io.Discard, node.Options{}); err == nil || !strings.Contains(err.Error(), "does not understand") {
 			t.Errorf("%q gives %v", input, err)
 		}
 	}

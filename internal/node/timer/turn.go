@@ -6,10 +6,12 @@ import (
 	"errors"
 	"time"
 
+	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/lock"
 	"slipway/internal/node"
+	"slipway/internal/wait"
 )
 
 // TakeTurn waits until no fleet is at work on this node, and no other control plane's timer is.
@@ -31,6 +33,10 @@ func TakeTurn(ctx context.Context, kubeconfig, work string, note func(string)) (
 		if err != nil {
 			return nil, err
 		}
+		if err := awaitIdleNode(ctx, l.StateDir()); err != nil {
+			unlock()
+			return nil, err
+		}
 	}
 	lease := lock.Lease{Name: "slipway-renew-certs", Holder: name, Connect: func() (*kube.Client, error) { return kube.FromFile(kubeconfig) }}
 	giveUp, err := lease.Take(ctx, func(other string) { note("waiting for " + other + " to finish its turn") })
@@ -43,4 +49,17 @@ func TakeTurn(ctx context.Context, kubeconfig, work string, note func(string)) (
 	}
 	note("going ahead without asking whether another control plane is at work: " + err.Error())
 	return unlock, nil
+}
+
+// awaitIdleNode lets an operator's command on this node end first. The work takes that lock itself.
+func awaitIdleNode(ctx context.Context, stateDir string) error {
+	return wait.Every(time.Second).Try(ctx, func(ctx context.Context) error {
+		unlock, err := lock.Node(ctx, stateDir)
+		if _, busy := errors.AsType[finding.Finding](err); err == nil {
+			unlock()
+		} else if !busy {
+			return wait.Stop(err)
+		}
+		return err
+	})
 }

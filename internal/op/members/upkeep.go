@@ -11,6 +11,7 @@ import (
 	"slipway/internal/check"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
+	"slipway/internal/lock"
 	"slipway/internal/node"
 	"slipway/internal/plan"
 )
@@ -51,6 +52,11 @@ func (c Cluster) Defragment(ctx context.Context, note func(string)) (warnings fi
 	if err := c.CanDefragment(); err != nil {
 		return nil, err
 	}
+	unlock, err := lock.Node(ctx, c.spec.Layout.StateDir())
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	if err := c.client.Defragment(ctx, note); err != nil {
 		return nil, err
 	}
