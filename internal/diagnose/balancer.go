@@ -25,7 +25,7 @@ func Balancer(ctx context.Context, socket, nodeName string, wanted render.Balanc
 		return false, err
 	}
 	defer runtime.Close()
-	runs, err := runtime.Containers(ctx, wanted.PodName()+"-"+nodeName)
+	runs, err := runtime.Containers(ctx, wanted.Running+"-"+nodeName)
 	if err != nil {
 		return false, down("cannot be seen").Quoting(err.Error())
 	}

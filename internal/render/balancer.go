@@ -85,6 +85,8 @@ func ParseStoredBackends(text string) (Backends, error) {
 type Balancer struct {
 	Image    string
 	Backends Backends
+	// Running is the name in the manifest that this was read from. An earlier slipway's is not PodName.
+	Running string
 }
 
 // BalancerIn reads a manifest back. It is zero for one that Pod did not give.
@@ -94,7 +96,7 @@ func BalancerIn(manifest []byte) Balancer {
 		return Balancer{}
 	}
 	backends, _ := ParseBackends(pod.Annotations[annotationBackends])
-	return Balancer{Image: pod.Spec.Containers[0].Image, Backends: backends}
+	return Balancer{Image: pod.Spec.Containers[0].Image, Backends: backends, Running: pod.Name}
 }
 
 // A server that is marked down loses its connections, since a host

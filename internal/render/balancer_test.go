@@ -1,6 +1,7 @@
 package render
 
 import (
+	"bytes"
 	"strings"
 	"testing"
 
@@ -16,6 +17,9 @@ func TestBalancerReadsBack(t *testing.T) {
 	manifest, err := Manifest(wanted.Pod())
 	if got := BalancerIn(manifest); err != nil || got.PodName() != wanted.PodName() {
 		t.Errorf("read back %+v, %v", got, err)
+	}
+	if older := BalancerIn(bytes.Replace(manifest, []byte(wanted.PodName()), []byte("older"), 1)); older.Running != "older" || older.PodName() != wanted.PodName() {
+		t.Errorf("an earlier release's manifest gives %+v", older)
 	}
 	if fewer := (Balancer{Image: wanted.Image, Backends: backends.Without(backends[0])}); fewer.PodName() == wanted.PodName() {
 		t.Error("another list gives the same pod")

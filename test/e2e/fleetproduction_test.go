@@ -36,6 +36,7 @@ anonymous:
 )
 
 // startRegistry serves one image, library/tool:1, over TLS and only to registryLogin.
+// It is one that no worker runs: after a pull, a kubelet no longer takes that image as preloaded.
 func startRegistry(t *testing.T, lab *harness.Lab, pusher *harness.Host) (address, ca string) {
 	dir, address := t.TempDir(), harness.MachineIP+":5000"
 	user, password, _ := strings.Cut(registryLogin, ":")
@@ -51,7 +52,7 @@ auth: {htpasswd: {realm: test, path: %[1]s/users}}}`, dir, address)
 	}
 	lab.Start(exec.Command(harness.Server(t, "docker-registry"), "serve", filepath.Join(dir, "config.yml")))
 	harness.Eventually(t, 30*time.Second, func() error {
-		return pusher.Try("ctr", "-n", "k8s.io", "images", "push", "--local", "--skip-verify", "--user", registryLogin, address+"/library/tool:1", harness.BusyboxImage).Err()
+		return pusher.Try("ctr", "-n", "k8s.io", "images", "push", "--local", "--skip-verify", "--user", registryLogin, address+"/library/tool:1", "registry.k8s.io/kube-scheduler:v"+pusher.Version).Err()
 	})
 	return address, string(cert)
 }
@@ -164,7 +165,7 @@ func TestFleetForProduction(t *testing.T) {
 		wantAudited(t, cp3, "configmap", "first", true)
 		wantContains(t, cp3.Try("kubectl", "--server=https://"+cp3.IP+":6443", "--insecure-skip-tls-verify", "--username=a", "--password=b", "get", "--raw=/version").Stderr, "must be logged in")
 		for _, node := range []string{"w1", "w2"} {
-			cp1.Kubectl("run", node, "--image=mirrored.example/library/tool:1", "--image-pull-policy=Always", "--restart=Never", `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--command", "--", "true")
+			cp1.Kubectl("run", node, "--image=mirrored.example/library/tool:1", "--image-pull-policy=Always", "--restart=Never", `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--command", "--", "kube-scheduler", "--version")
 			wantKubectl(t, cp1.For(t), "Succeeded", "get", "pod", node, "-o", "jsonpath={.status.phase}")
 		}
 		wantStatus(t, a.start(t, "diff").Wait(), 0)
