@@ -42,7 +42,7 @@ func (c *Client) Walk(ctx context.Context, prefix string, visit func(key string,
 		}
 		for _, pair := range page.Kvs {
 			visit(string(pair.Key), pair.Value)
-			from = append(pair.Key, 0)
+			from = slices.Concat(pair.Key, []byte{0})
 		}
 		if !page.More {
 			return nil

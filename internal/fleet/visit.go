@@ -24,7 +24,7 @@ func visit[T any](ctx context.Context, file *config.File, options Options, among
 		return none, err
 	}
 	r.hosts = among(r.present())
-	r.connect(ctx)
+	_ = r.connect(ctx) // each host keeps its own failure
 	each(r.reachable(), atOnce, func(h *host) {
 		if h.unreachable = r.look(ctx, h, r.progress(h)); h.unreachable != nil {
 			_ = h.conn.Close()

@@ -40,7 +40,7 @@ func fillEtcd(t *testing.T, cp *harness.Host, live bool) {
 	wantContains(t, cp.For(t).Shell(`export KUBECONFIG=/etc/kubernetes/admin.conf
 for n in $(seq 200); do
   head -c 740000 /dev/urandom | base64 -w0 >/root/blob
-  kubectl create configmap `+name+` --from-file=/root/blob --dry-run=client -o json | kubectl apply --server-side --validate=false -f - 2>&1 >/dev/null | grep space && break
+  kubectl create configmap `+name+` --from-file=/root/blob --dry-run=client -o json | kubectl apply --server-side --validate=false -f - 2>&1 >/dev/null || break
 done`), "database space exceeded")
 }
 

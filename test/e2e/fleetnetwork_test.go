@@ -133,9 +133,12 @@ spec:
         readinessProbe: {exec: {command: [cat, /ready/yes]}, periodSeconds: 1}
 `
 
+// These need no compiling, for tests in which any upgrade will do.
+const prebuiltFrom, prebuiltTo = "1.33.4", "1.34.3"
+
 func TestFleetWithExternalEtcdAndNoBundle(t *testing.T) {
 	lab := harness.New(t)
-	hosts := lab.Hosts([]string{"cp1", "cp2", "store"}, harness.SSH(), harness.Version(upgradeFrom), harness.AlsoVersions(upgradeTo))
+	hosts := lab.Hosts([]string{"cp1", "cp2", "store"}, harness.SSH(), harness.Version(prebuiltFrom), harness.AlsoVersions(prebuiltTo))
 	cp1, cp2, store := hosts[0], hosts[1], hosts[2]
 	external := startExternalEtcd(t, lab, store)
 	f := fleetFile{lab: lab, cluster: external, hosts: []string{fleetLine(cp1, "control-plane"), fleetLine(cp2, "control-plane")}}
@@ -147,13 +150,13 @@ func TestFleetWithExternalEtcdAndNoBundle(t *testing.T) {
 	f.apply(t)
 	f.wantSettled(t, cp1, cp2)
 
-	f.cluster += "kubernetesVersion: v" + upgradeTo + "\n"
+	f.cluster += "kubernetesVersion: v" + prebuiltTo + "\n"
 	wantStatus(t, f.start(t, "apply", "--yes").Wait(), 0, "there is no bundle, so the kubelet stays")
 	for _, cp := range hosts[:2] {
-		wantContains(t, cp.Kubectl("--server=https://"+cp.IP+":6443", "get", "--raw=/version"), "v"+upgradeTo)
-		cp.Install(upgradeTo, "kubelet")
+		wantContains(t, cp.Kubectl("--server=https://"+cp.IP+":6443", "get", "--raw=/version"), "v"+prebuiltTo)
+		cp.Install(prebuiltTo, "kubelet")
 	}
 	f.apply(t)
-	wantKubectl(t, cp1, "v"+upgradeTo+" v"+upgradeTo, "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
+	wantKubectl(t, cp1, "v"+prebuiltTo+" v"+prebuiltTo, "get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion} {.items[*].spec.unschedulable}")
 	f.wantSettled(t, cp1, cp2)
 }

@@ -19,10 +19,10 @@ func inTheClear(cp *harness.Host, text string) bool {
 	return cp.Try("grep", "-q", text, "/var/lib/etcd/member/snap/db").Status == 0
 }
 
-// wantSecureDoctor passes over what is wrong with the sandbox's kernel, and with a cluster that has no pod network.
+// wantSecureDoctor passes over what is wrong with the sandbox's kernel, and with a cluster that is old or has no pod network.
 func wantSecureDoctor(t *testing.T, h *harness.Host) {
 	t.Helper()
-	wantStatus(t, h.Try("slipway", "doctor", "--cis", "--ignore", "SystemVerification,PodNetwork,NodeNotReady,Unschedulable"), 0, "4.1.9")
+	wantStatus(t, h.Try("slipway", "doctor", "--cis", "--ignore", "SystemVerification,PodNetwork,NodeNotReady,Unschedulable,EndOfLife"), 0, "4.1.9")
 }
 
 func TestHardenedNode(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 
 func TestSecurityOfALoneNode(t *testing.T) {
 	lab := harness.New(t)
-	cp := lab.Host("cp", harness.Version(upgradeFrom), harness.AlsoVersions(upgradeTo))
+	cp := lab.Host("cp", harness.Version(prebuiltFrom), harness.AlsoVersions(prebuiltTo))
 	cp.WriteFile("/srv/keys/secrets.yaml", secretsEncryption)
 	initCluster(cp, "kubeadm", `apiServer:
   extraArgs: [{name: encryption-provider-config, value: /srv/keys/secrets.yaml}]
@@ -32,18 +32,13 @@ func TestSecurityOfALoneNode(t *testing.T) {
 		wantNoDiff(t, cp.For(t), "slipway", "diff", "-f", clusterFile)
 		wantPreciousSecret(t, cp.For(t))
 	}
-	step := func(name string, do func(*testing.T)) {
-		if !t.Run(name, do) {
-			t.FailNow()
-		}
-	}
-	step("it takes over the operator's encryption", func(t *testing.T) {
+	t.Run("it takes over the operator's encryption", func(t *testing.T) {
 		wantStatus(t, cp.Try("slipway", "doctor", "--cis"), 2, "[CIS-1.2.5]", "[CIS-1.1.12]", "[CIS-4.1.9]", "profile: hardened")
 		wantRefusal(t, cp.Try("slipway", "rotate", "encryption-key", "--yes"), "secretsEncryption: true")
 		settle(t, "profile: hardened\n")
 		wantSecureDoctor(t, cp.For(t))
 	})
-	step("a rotation is taken back", func(t *testing.T) {
+	t.Run("a rotation is taken back", func(t *testing.T) {
 		before := cp.ReadFile("/etc/kubernetes/pki/ca.crt")
 		cp.For(t).Run("slipway", "rotate", "ca", "encryption-key", "--keep-old", "--yes")
 		wantRefusal(t, cp.Try("slipway", "rotate", "etcd-ca", "--yes"), "a rotation of ca encryption-key is under way")
@@ -54,7 +49,7 @@ func TestSecurityOfALoneNode(t *testing.T) {
 		}
 		wantPreciousSecret(t, cp.For(t))
 	})
-	step("a backup from before a rotation restores", func(t *testing.T) {
+	t.Run("a backup from before a rotation restores", func(t *testing.T) {
 		archive := takeBackup(cp.For(t))
 		t.Log(outlineOf(harness.Result{Stdout: cp.For(t).Run("slipway", "rotate", "all", "--yes")}))
 		wantSecureDoctor(t, cp.For(t))
@@ -62,12 +57,12 @@ func TestSecurityOfALoneNode(t *testing.T) {
 		wantPreciousSecret(t, cp.For(t))
 		wantSecureDoctor(t, cp.For(t))
 	})
-	step("kubeadm upgrades it", func(t *testing.T) {
-		cp.For(t).Run(harness.Program(upgradeTo, "kubeadm"), "upgrade", "apply", "--yes", "v"+upgradeTo, "--ignore-preflight-errors=SystemVerification,CreateJob,ControlPlaneNodesReady")
+	t.Run("kubeadm upgrades it", func(t *testing.T) {
+		cp.For(t).Run(harness.Program(prebuiltTo, "kubeadm"), "upgrade", "apply", "--yes", "v"+prebuiltTo, "--ignore-preflight-errors=SystemVerification,CreateJob,ControlPlaneNodesReady")
 		wantPreciousSecret(t, cp.For(t))
-		wantContains(t, cp.ReadFile("/etc/kubernetes/manifests/kube-apiserver.yaml"), "v"+upgradeTo, "--kubelet-certificate-authority", "--audit-policy-file")
+		wantContains(t, cp.ReadFile("/etc/kubernetes/manifests/kube-apiserver.yaml"), "v"+prebuiltTo, "--kubelet-certificate-authority", "--audit-policy-file")
 	})
-	step("it is all turned off", func(t *testing.T) {
+	t.Run("it is all turned off", func(t *testing.T) {
 		cp.WriteFile("/root/off.yaml", settingsHead+"profile: default\n")
 		t.Log(outlineOf(harness.Result{Stdout: cp.For(t).Run("slipway", "apply", "--yes", "-f", "/root/off.yaml")}))
 		wantPreciousSecret(t, cp.For(t))
@@ -151,12 +146,7 @@ func TestHardeningAndRotatingAFleet(t *testing.T) {
 	}
 	w1.Run(joinArgs(cp1, "kubeadm", "kubeadm")...)
 	cp1.Kubectl("create", "secret", "generic", "precious", "--from-literal=word="+secretValue)
-	step := func(name string, do func(*testing.T)) {
-		if !t.Run(name, do) {
-			t.FailNow()
-		}
-	}
-	step("one line hardens it", func(t *testing.T) {
+	t.Run("one line hardens it", func(t *testing.T) {
 		writer := startSteadyWriter(t, lab, servers...)
 		f.apply(t)
 		writer.finish(t)
@@ -173,7 +163,7 @@ func TestHardeningAndRotatingAFleet(t *testing.T) {
 		cp1.Apply(strings.ReplaceAll(apiClients, "IMAGE", harness.BusyboxImage))
 		wantTop(t, cp1, 4)
 	})
-	step("everything is rotated, through a kill in each stage", func(t *testing.T) {
+	t.Run("everything is rotated, through a kill in each stage", func(t *testing.T) {
 		cp1.Shell("cp -r /etc/kubernetes /root/old")
 		token := strings.TrimSpace(cp1.Kubectl("create", "token", "default"))
 		writer, began := startSteadyWriter(t, lab, servers...), time.Now()
