@@ -25,7 +25,7 @@ import (
 const Phase = "control-plane"
 
 // Rollout takes a live control plane to a new Spec, one component at a time. A component restarts once if its
-// manifest changes or a file owes it a restart, and otherwise not at all. On a worker it has no work.
+// manifest changes or a file owes it a restart, the API server also for a new pod of etcd, and otherwise not at all. On a worker it has no work.
 type Rollout struct {
 	Node *node.Node
 	// Previous is what runs now, and Spec what is to run.
@@ -113,13 +113,16 @@ func (r *Rollout) Components() []string {
 
 // Restarts names the components that the rollout would restart, as things stand in the view.
 func (r *Rollout) Restarts(v plan.View) ([]string, error) {
-	var restarts []string
+	var (
+		restarts []string
+		newEtcd  bool
+	)
 	for _, component := range r.Components() {
 		_, differs, err := r.Pod(v, component)
 		if err != nil {
 			return nil, err
 		}
-		if differs || v.Owed(component) {
+		if newEtcd = newEtcd || differs && component == layout.Etcd; differs || v.Owed(component) || newEtcd && component == layout.APIServer {
 			restarts = append(restarts, component)
 		}
 	}
@@ -172,14 +175,15 @@ func (r *Rollout) planPrepare(ctx context.Context, v plan.View, component string
 	return r.Prepare(ctx, v, component)
 }
 
-// planSharedStop stops the API server before its etcd, when both must restart. Left running, it would hold every
+// planSharedStop stops the API server before an etcd that gets a new pod, whether or not its own changes. Left running, it would hold every
 // request until its timeout, among them two that the kubelet makes before it starts the new etcd.
 func (r *Rollout) planSharedStop(ctx context.Context, v plan.View, component string) ([]plan.Change, error) {
 	restarts, err := r.Restarts(v)
 	if err != nil || !slices.Contains(restarts, layout.Etcd) {
 		return nil, err
 	}
-	if _, differs, err := r.Pod(v, component); err != nil || !differs {
+	pod, differs, err := r.Pod(v, component)
+	if _, newEtcd, _ := r.Pod(v, layout.Etcd); err != nil || !differs && (!newEtcd || v.Wrote(r.Spec.Layout.Manifest(component))) { // Restarts has rendered etcd
 		return nil, err
 	}
 	if !r.Moving { // the guard that etcd's own replacement passes would come too late for the API server
@@ -190,7 +194,13 @@ func (r *Rollout) planSharedStop(ctx context.Context, v plan.View, component str
 	if health, _ := etcd.HealthOf(ctx, v.ReadFile, r.Previous, nil); len(health) == 1 {
 		r.lone = true
 	}
-	return r.planStop(ctx, v, component)
+	if differs {
+		return r.planStop(ctx, v, component)
+	}
+	now, _ := v.ReadFile(r.Spec.Layout.Manifest(component)) // it does not differ, so it is there
+	twin, err := File(r.Spec.Layout, twinOf(node.Manifest(v, r.Spec.Layout, pod.Name)))
+	twin.Quiet, twin.Preview = true, now
+	return []plan.Change{plan.Action{Name: "restart " + component + ", which would hold its etcd's start up", Settles: component}, twin}, err
 }
 
 // planSharedStart starts a lone API server beside its etcd. One that others stand in for waits until etcd is healthy.
@@ -261,6 +271,9 @@ func (r *Rollout) planStart(ctx context.Context, v plan.View, component string) 
 	file, err := File(r.Spec.Layout, pod)
 	if err != nil {
 		return nil, err
+	}
+	if was, err := render.ParseManifest(v.Original(file.Path)); err == nil && render.SamePod(was, pod) { // it only made way for etcd
+		file.Content = v.Original(file.Path)
 	}
 	if now, _ := v.ReadFile(file.Path); bytes.Equal(now, file.Content) {
 		return nil, nil
