@@ -113,7 +113,7 @@ func testUnsafeChanges(t *testing.T, cp, worker *harness.Host, c changeConfig) {
 
 func testChangedSettings(t *testing.T, cp, worker *harness.Host, c *changeConfig) {
 	cp.Shell("echo 'podsPerCore: 99' >>/var/lib/kubelet/config.yaml")
-	wantStatus(t, cp.Try("slipway", "diff"), 1, "[HandEdit]", "-podsPerCore: 99")
+	wantStatus(t, cp.Try("slipway", "diff"), 2, "[HandEdit]", "-podsPerCore: 99")
 
 	cp.WriteFile("/etc/encryption/config.yaml", `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"],
 		"providers": [{"aescbc": {"keys": [{"name": "one", "secret": "MDEyMzQ1Njc4OWFiY2RlZg=="}]}}, {"identity": {}}]}]}`)
@@ -127,7 +127,7 @@ func testChangedSettings(t *testing.T, cp, worker *harness.Host, c *changeConfig
 	wantStatus(t, cp.Try("slipway", "apply", "-f", clusterFile, "--yes"), 1, "[HandEdit]", "podsPerCore was added: 99", "--discard-edits")
 	diff := cp.Try("slipway", "diff", "-f", clusterFile)
 	t.Log(diff)
-	wantStatus(t, diff, 1, "not valid for more.example.test", "+maxPods: 77", "name: CLOUD", "w1: the kubelet's settings",
+	wantStatus(t, diff, 2, "not valid for more.example.test", "+maxPods: 77", "name: CLOUD", "w1: the kubelet's settings",
 		"This restarts: kube-apiserver, kube-scheduler, kubelet, kube-proxy.")
 	if strings.Contains(diff.Stdout, changedSecret) {
 		t.Error("the diff shows a variable's value")
