@@ -66,7 +66,7 @@ func (c *Client) Defragment(ctx context.Context, note func(string)) error {
 
 func (c *Client) defragment(ctx context.Context, m MemberHealth) error {
 	// Each member frees the pages of a compaction in its own time, and only the one that was asked has said that it is done.
-	for last := int64(-1); last != m.UsedBytes; m.UsedBytes = c.examine(ctx, m.Member).UsedBytes {
+	for last := m.UsedBytes + 1; m.UsedBytes < last; m.UsedBytes = c.examine(ctx, m.Member).UsedBytes {
 		last = m.UsedBytes
 		if err := wait.Sleep(ctx, time.Second); err != nil {
 			return err
