@@ -129,7 +129,9 @@ func TestLostQuorumIsReportedAndRefusesRemoval(t *testing.T) {
 	if found := health.Findings("slipway"); len(found) != 1 || found[0].Name != "EtcdQuorum" {
 		t.Fatalf("got %+v", found)
 	}
-	if err := client.Remove(briefly(t), health[1].Member); err == nil || !strings.Contains(err.Error(), "no quorum") {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*callTimeout) // enough for one whole try, on a busy machine too
+	defer cancel()
+	if err := client.Remove(ctx, health[1].Member); err == nil || !strings.Contains(err.Error(), "no quorum") {
 		t.Fatalf("got %v", err)
 	}
 	wantMembers(t, cluster, peer("a"), peer("b"))
