@@ -141,7 +141,7 @@ func TestFleetWithExternalEtcdAndNoBundle(t *testing.T) {
 	hosts := lab.Hosts([]string{"cp1", "cp2", "store"}, harness.SSH(), harness.Version(prebuiltFrom), harness.AlsoVersions(prebuiltTo))
 	cp1, cp2, store := hosts[0], hosts[1], hosts[2]
 	external := startExternalEtcd(t, lab, store)
-	f := fleetFile{lab: lab, cluster: external, hosts: []string{fleetLine(cp1, "control-plane"), fleetLine(cp2, "control-plane")}}
+	f := fleetFile{lab: lab, cluster: external, settings: "podNetwork: flannel\n", hosts: []string{fleetLine(cp1, "control-plane"), fleetLine(cp2, "control-plane")}}
 	f.fleet = "loadBalancer: {image: \"" + harness.HAProxyImage + "\"}\nfiles:\n"
 	for name := range strings.FieldsSeq(externalEtcdFiles) {
 		f.write(t, filepath.Base(name), store.ReadFile("/etc/kubernetes/pki/"+name))
