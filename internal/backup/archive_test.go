@@ -80,14 +80,14 @@ func TestWhatIsSavedIsReadBack(t *testing.T) {
 		t.Error(diff)
 	}
 	var snapshot strings.Builder
-	if err := archive.copySnapshot(t.Context(), &snapshot); err != nil || snapshot.String() != database {
+	if err := archive.CopySnapshot(t.Context(), &snapshot); err != nil || snapshot.String() != database {
 		t.Errorf("got %q, %v", snapshot.String(), err)
 	}
 	if info, _ := os.Stat(path); runtime.GOOS != "windows" && info.Mode() != 0o600 {
 		t.Errorf("its mode is %v", info.Mode())
 	}
 	ok(t, Save(t.Context(), ToFile(path, nil), &Manifest{}, sending(nil)))
-	wantFinding(t, archive.copySnapshot(t.Context(), io.Discard), fileFinding, "was replaced")
+	wantFinding(t, archive.CopySnapshot(t.Context(), io.Discard), fileFinding, "was replaced")
 }
 
 func TestAFailedBackupLeavesTheLastOne(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"slipway/internal/config"
+	"slipway/internal/encryption"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
@@ -89,9 +90,7 @@ func (c *collector) open(file string) []byte {
 }
 
 func (c *collector) warnOfKMS(file string) {
-	usesKMS := false
-	readers.WalkYAML(c.files[file].Content, func(key, _ string) { usesKMS = usesKMS || key == "endpoint" })
-	if usesKMS {
+	if encryption.UsesKMS(c.files[file].Content) {
 		c.findings = append(c.findings, finding.Warnf(incompleteFinding, "%s uses a KMS plugin, whose keys no backup holds", file).
 			Next("see that the plugin and its keys will be there for a restore; without them Secrets cannot be read"))
 	}

@@ -42,7 +42,17 @@ func (d Data) InPlace() bool { return d.marks(d.live()) }
 
 // Stage builds the new data, and touches nothing that a running etcd uses. After an error nothing is left of it.
 func (d Data) Stage(ctx context.Context, a *Archive) error {
-	err := d.stage(ctx, a)
+	return d.StageFrom(ctx, func(ctx context.Context, w io.Writer) (int64, error) {
+		return a.Etcd.Snapshot.Revision, a.CopySnapshot(ctx, w)
+	})
+}
+
+// Stream writes a snapshot, and gives a revision that it holds.
+type Stream func(context.Context, io.Writer) (revision int64, err error)
+
+// StageFrom is Stage for any snapshot.
+func (d Data) StageFrom(ctx context.Context, source Stream) error {
+	err := d.stage(ctx, source)
 	if err == nil {
 		return nil
 	}
@@ -57,15 +67,19 @@ func (d Data) Stage(ctx context.Context, a *Archive) error {
 		Next("check that disk, or use another backup; the present data is untouched")
 }
 
-func (d Data) stage(ctx context.Context, a *Archive) error {
+func (d Data) stage(ctx context.Context, source Stream) error {
 	if err := errors.Join(os.RemoveAll(d.workDir()), atomicfile.MkdirAll(filepath.Dir(d.Member.DataDir), 0o755), atomicfile.MkdirAll(d.workDir(), 0o700)); err != nil {
 		return err
 	}
 	snapshot := filepath.Join(d.workDir(), "snapshot.db")
-	if err := atomicfile.Stream(snapshot, 0o600, func(w io.Writer) error { return a.copySnapshot(ctx, w) }); err != nil {
+	var revision int64
+	if err := atomicfile.Stream(snapshot, 0o600, func(w io.Writer) (err error) {
+		revision, err = source(ctx, w)
+		return err
+	}); err != nil {
 		return err
 	}
-	if err := d.build(snapshot, revisionBump(a.Etcd.Snapshot.Revision, time.Now())); err != nil {
+	if err := d.build(snapshot, revisionBump(revision, time.Now())); err != nil {
 		return err
 	}
 	if err := os.Remove(snapshot); err != nil {

@@ -42,8 +42,8 @@ func Open(ctx context.Context, path string, identities []age.Identity) (*Archive
 	return a, a.read(ctx, io.Discard)
 }
 
-// copySnapshot reads the archive again. After an error, what was written is of no use.
-func (a *Archive) copySnapshot(ctx context.Context, w io.Writer) error {
+// CopySnapshot reads the archive again. After an error, what was written is of no use.
+func (a *Archive) CopySnapshot(ctx context.Context, w io.Writer) error {
 	again := &Archive{Path: a.Path, identities: a.identities}
 	if err := again.read(ctx, w); err != nil {
 		return err

@@ -170,7 +170,7 @@ func (m Manifest) file(path string) (File, bool) {
 
 // ControlPlaneOnly reports an image that no worker runs.
 func (f File) ControlPlaneOnly() bool {
-	return slices.ContainsFunc(layout.StaticPods(), func(component string) bool { return f.Path == imagePath(component) })
+	return slices.ContainsFunc(append(layout.StaticPods(), etcdPatch), func(component string) bool { return f.Path == imagePath(component) })
 }
 
 func imagePath(component string) string { return "images/" + component + ".tar" }

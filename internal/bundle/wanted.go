@@ -14,6 +14,7 @@ const (
 	coreDNS   = config.CoreDNSImage
 	pause     = config.PauseImage
 	haproxy   = "haproxy"
+	etcdPatch = "etcd-patch"
 	flannel   = string(config.Flannel)
 )
 
@@ -51,4 +52,14 @@ func imagesOf(r release.Release, tags release.BundledTags) []wantedImage {
 		images = append(images, wantedImage{component: component, name: spec.Image(component)})
 	}
 	return images
+}
+
+// EtcdImage is that of an etcd release.
+func EtcdImage(version string) string {
+	return config.DefaultImageRepository + "/" + layout.Etcd + ":" + version + "-0"
+}
+
+// HasImage reports whether the bundle has an image of that name.
+func (m Manifest) HasImage(name string) bool {
+	return slices.ContainsFunc(m.Files, func(file File) bool { return slices.Contains(file.Images, name) })
 }

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/release"
+	"slipway/internal/render"
 )
 
 // options judges one component's flags and gates by its table.
@@ -31,7 +32,7 @@ type options struct {
 func (o options) String() string { return o.component + " " + o.release.ComponentMinor(o.component) }
 
 func (o options) flags(flags []setting) finding.List {
-	o.emulating = slices.ContainsFunc(flags, func(flag setting) bool { return flag.Name == "emulated-version" })
+	o.emulating = slices.ContainsFunc(flags, func(flag setting) bool { return flag.Name == render.EmulationFlag })
 	var found finding.List
 	for _, flag := range flags {
 		value := unquote(flag.Value)

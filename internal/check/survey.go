@@ -23,7 +23,7 @@ import (
 // Survey is what a cluster runs, as far as an upgrade cares.
 type Survey struct {
 	Nodes []corev1.Node
-	// Versions has, for each static pod and the kubelet, its version on each node.
+	// Versions has, for each static pod and the kubelet, its version on each node. One on trial has the version that it emulates.
 	Versions map[string]map[string]string
 	// servers has the URL of each node's API server.
 	servers map[string]string
@@ -47,6 +47,7 @@ func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, e
 	if err != nil {
 		return s, fmt.Errorf("list the control plane's pods: %w", err)
 	}
+	onTrial := map[string]bool{}
 	for _, pod := range pods {
 		if _, listed := s.Versions[release.Kubelet][pod.Spec.NodeName]; !listed {
 			continue // a deleted Node's pods linger for a minute
@@ -55,16 +56,17 @@ func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, e
 		if s.Versions[component] == nil {
 			s.Versions[component] = map[string]string{}
 		}
-		s.Versions[component][pod.Spec.NodeName] = release.TagOf(render.MainContainer(&pod).Image)
+		s.Versions[component][pod.Spec.NodeName] = render.ActsAs(&pod)
 		if endpoint := pod.Annotations[render.AnnotationAPIEndpoint]; endpoint != "" {
-			s.servers[pod.Spec.NodeName] = "https://" + endpoint
+			s.servers[pod.Spec.NodeName], onTrial["https://"+endpoint] = "https://"+endpoint, render.Emulated(&pod) != ""
 		}
 	}
 	for node, answer := range askServers(ctx, s.servers, 3*time.Second, func(ctx context.Context, url string) string {
-		if info, err := kube.Get[version.Info](ctx, client.At(url), "/version"); err == nil {
-			return info.GitVersion
+		info, err := kube.Get[version.Info](ctx, client.At(url), "/version")
+		if err != nil || onTrial[url] && release.Emulates(*info) != "" {
+			return ""
 		}
-		return ""
+		return info.GitVersion
 	}) {
 		s.Versions[layout.APIServer][node] = cmp.Or(answer, s.Versions[layout.APIServer][node])
 	}

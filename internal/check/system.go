@@ -24,10 +24,8 @@ func (m *machine) size() finding.List {
 		found = append(found, finding.Errorf("NumCPU", "this host has %d CPU, and a control plane needs %d", m.cpus, cpus).
 			Next("add a CPU; for a trial, pass --ignore-preflight-errors=NumCPU"))
 	}
-	_, rest, _ := strings.Cut(m.text("/proc/meminfo"), "MemTotal:")
-	number, _, _ := strings.Cut(rest, "kB")
-	if kib, err := strconv.Atoi(strings.TrimSpace(number)); err == nil && kib/1024 < memoryMiB {
-		found = append(found, finding.Errorf("Mem", "this host has %d MiB of memory, and a control plane needs %d", kib/1024, memoryMiB).
+	if total, known := m.memory("MemTotal"); known && total/mebibyte < memoryMiB {
+		found = append(found, finding.Errorf("Mem", "this host has %d MiB of memory, and a control plane needs %d", total/mebibyte, memoryMiB).
 			Next("add memory; for a trial, pass --ignore-preflight-errors=Mem"))
 	}
 	return found
@@ -151,4 +149,24 @@ func (m *machine) kubeletServiceState(ctx context.Context, n *subject) finding.L
 		return finding.List{finding.Warnf(name, "the kubelet's service does not start at boot").Next("run '%s'", service.Hints().Enable)}
 	}
 	return nil
+}
+
+func (m *machine) memory(field string) (bytes int64, known bool) {
+	_, rest, _ := strings.Cut(m.text("/proc/meminfo"), field+":")
+	number, _, _ := strings.Cut(rest, "kB")
+	kib, err := strconv.ParseInt(strings.TrimSpace(number), 10, 64)
+	return kib << 10, err == nil
+}
+
+// SpareMemory is what further programs may take and still leave those that run some to grow in. It refuses when that is less than needed.
+func SpareMemory(needed int64) (int64, finding.List) { return thisMachine().spareMemory(needed) }
+
+func (m *machine) spareMemory(needed int64) (int64, finding.List) {
+	const reserve = 256 * mebibyte
+	available, _ := m.memory("MemAvailable") // none is known to be free
+	if available-reserve < needed {
+		return 0, finding.List{finding.Errorf("Mem", "this host has %d MiB of memory available, and needs %d", available/mebibyte, (needed+reserve)/mebibyte).
+			Next("rehearse a backup on a host with more memory")}
+	}
+	return available - reserve, nil
 }

@@ -32,12 +32,7 @@ func UpgradeCluster(ctx context.Context, client *kube.Client, survey Survey, tar
 	}
 	return run(ctx, []probe{
 		settled(nodeReadiness(survey.Nodes), oldRuntimes(survey.Nodes, target)),
-		func(ctx context.Context) finding.List {
-			return removedAPIs(target, askServers(ctx, survey.servers, 10*time.Second, func(ctx context.Context, url string) string {
-				metrics, _ := client.At(url).Raw(ctx, "/metrics")
-				return string(metrics)
-			}))
-		},
+		func(ctx context.Context) finding.List { return RemovedAPIs(ctx, client, survey.servers, target) },
 		advisory("the placement of workloads", Placement),
 		advisory("the disruption budgets", func(ctx context.Context, client *kube.Client) (finding.List, error) {
 			all, err := kube.List[policyv1.PodDisruptionBudget](ctx, client, "/apis/policy/v1/poddisruptionbudgets")
@@ -78,6 +73,14 @@ var (
 	deprecatedAPIMetric = regexp.MustCompile(`(?m)^apiserver_requested_deprecated_apis\{(.*)\} 1$`)
 	metricLabel         = regexp.MustCompile(`(\w+)="([^"]*)"`)
 )
+
+// RemovedAPIs warns of those that clients call and the target lacks. servers has each node's URL.
+func RemovedAPIs(ctx context.Context, client *kube.Client, servers map[string]string, target release.Release) finding.List {
+	return removedAPIs(target, askServers(ctx, servers, 10*time.Second, func(ctx context.Context, url string) string {
+		metrics, _ := client.At(url).Raw(ctx, "/metrics")
+		return string(metrics)
+	}))
+}
 
 // removedAPIs reads each API server's metrics. They know only of calls since that server started.
 func removedAPIs(target release.Release, metrics map[string]string) finding.List {

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	etcdVersionCheck = "EtcdVersion"
+	// EtcdVersionCheck names the findings about the way from one etcd to the next.
+	EtcdVersionCheck = "EtcdVersion"
 	etcdTagField     = "etcd.local.imageTag"
 	// EtcdBehindCheck names the warnings of an etcd that stays older than its Kubernetes release's.
 	EtcdBehindCheck = "EtcdBehind"
@@ -39,11 +40,11 @@ func UpgradeEtcd(next *config.Spec, health etcd.Health, fromTag, toTag string) f
 	for _, from := range slices.Compact(slices.Sorted(maps.Values(versions))) {
 		switch first := release.EtcdFirst(from, toTag); {
 		case release.MinorsBetween(from, toTag) > 1:
-			found = append(found, finding.Errorf(etcdVersionCheck, "etcd on %s is at %s, more than one minor behind %s", having(versions, from), from, toTag).
+			found = append(found, finding.Errorf(EtcdVersionCheck, "etcd on %s is at %s, more than one minor behind %s", having(versions, from), from, toTag).
 				Next("set %s to a release of the minor between (`kubectl -n kube-system edit configmap kubeadm-config`), and run `%s upgrade apply` with the present Kubernetes version",
 					etcdTagField, next.Program))
 		case first != "":
-			found = append(found, finding.Warnf(etcdVersionCheck, "etcd on %s goes from %s to %s, and etcd's upgrade guide asks for %s or later first",
+			found = append(found, finding.Warnf(EtcdVersionCheck, "etcd on %s goes from %s to %s, and etcd's upgrade guide asks for %s or later first",
 				having(versions, from), from, toTag, first).
 				Next("still at the present Kubernetes version, set %s to %s-0 and run `slipway apply -f FILE` on each control plane, or once for a fleet; "+
 					"then remove the tag and apply again, which leaves etcd at %[2]s; then upgrade", etcdTagField, first))

@@ -20,6 +20,7 @@ type changeFlags struct {
 	ignored      []string
 	yes, dryRun  bool
 	acceptKeys   bool
+	rehearse     bool
 	edits        apply.EditPolicy
 	choiceFlags
 }
@@ -70,6 +71,7 @@ func (a *app) applyCommand() *cobra.Command {
 	f.declare(cmd.Flags())
 	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
 	cmd.Flags().BoolVar(&discard, edits.DiscardFlag, false, "Overwrite hand edits to the manifests, the kubelet's config and the certificates")
+	declareRehearse(cmd.Flags(), &f.rehearse)
 	declareDryRun(cmd.Flags(), &f.dryRun)
 	return cmd
 }
@@ -104,10 +106,11 @@ func (a *app) changeNode(ctx context.Context, f *changeFlags, file *config.File)
 		file.Settings.Reached = nil
 	}
 	options := apply.Options{
-		Options: withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(false)}),
-		Ignored: f.ignored,
-		Edits:   f.edits,
-		Preview: a.reporter(true),
+		Options:  withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(false)}),
+		Ignored:  f.ignored,
+		Edits:    f.edits,
+		Rehearse: f.rehearse,
+		Preview:  a.reporter(true),
 		Confirm: func(planned apply.Result) error {
 			a.printRestarts(planned)
 			if !f.yes && !a.ui.Confirm("Make these changes?") {

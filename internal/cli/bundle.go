@@ -70,6 +70,7 @@ Sources:
 	flags.StringVar(&options.Runtime.CNI, "cni-plugins-version", "", "Exact version of the CNI plugins (default "+pinned.CNI+")")
 	flags.StringVar(&options.Source, "source", "", "upstream, packages or FILE.tar (default: packages when micromamba is on PATH and no mirror flag is given, else upstream)")
 	flags.StringVar((*string)(&options.PodNetwork), "pod-network", "", "The pod network whose image is included: flannel or none (default flannel, but none with an image mirror)")
+	flags.BoolVar(&options.EtcdPatch, "with-etcd-patch", false, "Add the etcd release through which a fleet must pass on its way up to this minor, if there is one")
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
 	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
 	flags.StringVar(&options.ReleaseMirror, "release-mirror", "", "URL to use in place of https://dl.k8s.io (default $SLIPWAY_RELEASE_MIRROR)")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -40,10 +41,11 @@ func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool)
 func (a *app) planning(display *ui.Hosts, f *changeFlags) fleet.Options {
 	options := a.fleetOptions(display, f.ignored, f.acceptKeys)
 	options.DryRun, options.Edits, options.Hosts, options.Pools = f.dryRun, f.edits, f.hosts, f.pools
+	options.Rehearse = f.rehearse
 	options.Review = func(plan fleet.Plan) error {
 		display.Clear()
 		a.printPlan(display, plan)
-		if !f.dryRun && !f.yes && !a.ui.Confirm("Make these changes?") {
+		if !f.dryRun && !f.yes && !plan.Agreed && !a.ui.Confirm("Make these changes?") {
 			return finding.Errorf("", "the plan was not carried out").Next("answer yes, or pass --yes")
 		}
 		return nil
@@ -66,6 +68,9 @@ func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File
 		return result, a.ui.Result(result)
 	case len(result.Steps) == 0:
 		a.ui.Printf("Nothing differs in %s.\n", subject)
+	case result.Applied && result.Left == 0 && result.Trial != "":
+		a.ui.Printf("\nThe control planes now run %s on trial, emulating %s.\n%s"+
+			"To finish, remove rollout.reversible and apply. To go back, name the old version or bundle and apply.\n", result.Trial, result.KubernetesVersion, trialProves)
 	case result.Applied && result.Left == 0:
 		a.ui.Printf("\nThe fleet now runs this config, with Kubernetes %s.\n", result.KubernetesVersion)
 	}
@@ -82,6 +87,9 @@ func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File
 func (a *app) printPlan(display *ui.Hosts, plan fleet.Plan) {
 	steps := plan.Steps()
 	if a.ui.JSON {
+		for _, hop := range plan.Path {
+			display.Show(ui.Event{Type: "change", Step: "path", Message: hop, DryRun: true})
+		}
 		for _, step := range steps {
 			display.Show(ui.Event{Type: "change", Host: step.Host, Step: string(step.Action), Message: step.Summary, DryRun: true})
 			for _, change := range step.Changes {
@@ -94,6 +102,9 @@ func (a *app) printPlan(display *ui.Hosts, plan fleet.Plan) {
 	width, shown := len(cluster), map[string]bool{}
 	for _, step := range steps {
 		width = max(width, len(step.Host))
+	}
+	if len(plan.Path) > 0 {
+		a.ui.Printf("The whole path:\n  %s\n\n", strings.Join(plan.Path, "\n  "))
 	}
 	a.ui.Printf("The plan:\n")
 	for _, step := range steps {

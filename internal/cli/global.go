@@ -10,6 +10,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet"
 	"slipway/internal/host"
+	"slipway/internal/node/rehearsal"
 )
 
 // declareGlobalFlags adds the flags that every command takes.
@@ -21,8 +22,9 @@ func (a *app) declareGlobalFlags(root *cobra.Command) {
 	flags.StringVar(&rootfs, "rootfs", "", "Work on the host whose root file system is mounted here")
 	flags.BoolVar(&a.ui.Relayed, fleet.RelayedFlag, false, "Report to the slipway that started this one")
 	flags.Lookup(fleet.RelayedFlag).Hidden = true
-	root.PersistentPreRunE = func(*cobra.Command, []string) error {
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		a.ui.JSON = a.ui.Relayed
+		rehearsal.Sweep(cmd.Context())
 		if rootfs == "" {
 			return nil
 		}

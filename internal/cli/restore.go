@@ -37,8 +37,7 @@ func (a *app) restoreCommand() *cobra.Command {
 	f.nodeFlags.declare(flags)
 	f.shelfFlags.declare(cmd)
 	flags.StringVar(&f.address, "apiserver-advertise-address", "", "The address of this node's API server; by default the backup's if this host has it, else that of the default route")
-	flags.StringArrayVarP(&f.keys.IdentityFiles, "identity", "i", nil, "Decrypt with the age or SSH private key in this file; may be repeated")
-	flags.StringVar(&f.keys.PassphraseFile, passphraseFlag, "", "Decrypt with the passphrase in this file")
+	declareDecryption(flags, &f.keys)
 	declareIgnored(flags, &f.ignored)
 	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
 	declareDryRun(flags, &f.dryRun)
@@ -50,22 +49,14 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 	if err := a.useOutput(f.output); err != nil {
 		return err
 	}
-	identities, err := f.keys.ForReading()
-	if err != nil {
-		return err
-	}
 	if f.list {
 		return a.listBackups(ctx, f.shelfFlags, path)
 	}
-	path, local, forget, err := a.fetchBackup(ctx, f.shelfFlags, path)
+	archive, path, forget, err := a.openBackup(ctx, f.shelfFlags, f.keys, path)
 	if err != nil {
 		return err
 	}
 	defer forget()
-	archive, err := backup.Open(ctx, local, identities)
-	if err != nil {
-		return err
-	}
 	if f.verifyOnly || !a.ui.JSON {
 		if err := a.printBackup("Verified", summarize(path, &archive.Manifest, archive.Encrypted)); err != nil || f.verifyOnly {
 			return err

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"slipway/internal/backup"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
@@ -26,12 +28,38 @@ type shelfFlags struct {
 func (f *shelfFlags) declare(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.list, "list", false, "Only list the scheduled backups in this folder or under this prefix")
+	f.declareSource(flags)
+	cmd.MarkFlagsMutuallyExclusive("list", "latest")
+}
+
+func (f *shelfFlags) declareSource(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.latest, "latest", false, "Take the newest scheduled backup in this folder or under this prefix")
 	flags.StringVar(&f.store.Endpoint, "s3-endpoint", "", "The URL of the object store, if it is not Amazon's")
 	flags.StringVar(&f.store.Region, "s3-region", "", "The object store's region, if it cannot be asked for it")
 	flags.StringVar(&f.store.CredentialsFile, "s3-credentials-file", "", "The object store's credentials, if not in ~/.aws/credentials")
 	flags.StringVar(&f.store.CAFile, "s3-ca-file", "", "The CA that verifies the object store, in place of this host's")
-	cmd.MarkFlagsMutuallyExclusive("list", "latest")
+}
+
+func declareDecryption(flags *pflag.FlagSet, keys *backup.Keys) {
+	flags.StringArrayVarP(&keys.IdentityFiles, "identity", "i", nil, "Decrypt with the age or SSH private key in this file; may be repeated")
+	flags.StringVar(&keys.PassphraseFile, passphraseFlag, "", "Decrypt with the passphrase in this file")
+}
+
+// openBackup gives a checked archive, which can be read until forget is called, and its own place.
+func (a *app) openBackup(ctx context.Context, f shelfFlags, keys backup.Keys, place string) (_ *backup.Archive, named string, forget func(), err error) {
+	identities, err := keys.ForReading()
+	if err != nil {
+		return nil, "", nil, err
+	}
+	named, local, forget, err := a.fetchBackup(ctx, f, place)
+	if err != nil {
+		return nil, "", nil, err
+	}
+	archive, err := backup.Open(ctx, local, identities)
+	if err != nil {
+		forget()
+	}
+	return archive, named, forget, err
 }
 
 func (f shelfFlags) open(place string) (shelf.Shelf, error) {

@@ -96,6 +96,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.scheduledBackupCommand(),
 		a.backupCommand(),
 		a.restoreCommand(),
+		a.rehearseCommand(),
 		a.doctorCommand(),
 		a.fleetTaskCommand(),
 		a.etcdCommand(),

@@ -58,6 +58,9 @@ func (a *app) statusCommand() *cobra.Command {
 func formatStatus(status fleet.Status) string {
 	rows := []string{"HOST\tNODE\tROLE\tSTATE\tAPI SERVER\tKUBELET\tRUNTIME\tCERTIFICATES\tOWES"}
 	for _, h := range status.Hosts {
+		if h.Emulates != "" {
+			h.APIServer += " as " + h.Emulates
+		}
 		cells := []string{h.Host, h.Node, string(h.Role), stateOf(h), h.APIServer, h.Kubelet, h.Runtime, expiryOf(h, status.Time), owedBy(h)}
 		for i, cell := range cells {
 			cells[i] = cmp.Or(cell, "-")

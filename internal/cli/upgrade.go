@@ -21,7 +21,8 @@ import (
 
 func (a *app) upgradeCommand() *cobra.Command {
 	return group("upgrade", "Move the cluster to another Kubernetes version",
-		a.upgradePlanCommand(), a.upgradeDiffCommand(), a.upgradeApplyCommand(), a.upgradeNodeCommand())
+		a.upgradePlanCommand(), a.upgradeDiffCommand(), a.upgradeApplyCommand(), a.upgradeNodeCommand(),
+		a.endTrialCommand(upgrade.Revert), a.endTrialCommand(upgrade.Finalize))
 }
 
 // upgradeFlags are those of all the upgrade commands. Each takes some.
@@ -30,6 +31,9 @@ type upgradeFlags struct {
 	kubeconfig, patches, output                   string
 	etcd, renew, discard, force, yes, printConfig bool
 	candidates, experimental                      bool
+	reversible, rehearse                          bool
+	// trial is set by the commands that end one.
+	trial upgrade.Trial
 }
 
 func (f *upgradeFlags) flagSet() *pflag.FlagSet {
@@ -46,6 +50,8 @@ func (f *upgradeFlags) flagSet() *pflag.FlagSet {
 	flags.BoolVar(&f.printConfig, "print-config", false, "Print the ClusterConfiguration that the upgrade uses")
 	flags.BoolVar(&f.candidates, "allow-release-candidate-upgrades", false, "Allow a release candidate as the target")
 	flags.BoolVar(&f.experimental, "allow-experimental-upgrades", false, "Allow an alpha, a beta or a release candidate as the target")
+	flags.BoolVar(&f.reversible, "reversible", false, "Run the next minor's control plane on trial, until upgrade finalize or upgrade revert")
+	declareRehearse(flags, &f.rehearse)
 	return flags
 }
 
@@ -195,7 +201,14 @@ func (a *app) runUpgrade(cmd *cobra.Command, f *upgradeFlags, first bool, phase 
 	if options.Options, err = a.options(cmd, &f.runFlags, upgradePhases(first), phase, file.DryRun != nil && *file.DryRun, file.SkipPhases); err != nil {
 		return err
 	}
-	if options.First = first; first {
+	if options.Trial, options.Rehearse = f.trial, f.rehearse; f.reversible {
+		options.Trial = upgrade.Begin
+	}
+	if options.First = first; f.trial != "" {
+		if options.Version = ""; !f.yes {
+			options.Confirm = a.ui.Confirm
+		}
+	} else if first {
 		if options.Version == "" && phase == "" {
 			return finding.Errorf("", "no version to upgrade to is named").
 				Next("run `%s VERSION`, or set apply.kubernetesVersion in --config; `%s upgrade plan` suggests one", cmd.CommandPath(), a.name)
@@ -215,6 +228,8 @@ func (a *app) runUpgrade(cmd *cobra.Command, f *upgradeFlags, first bool, phase 
 		return a.finishDryRun(result)
 	case a.ui.JSON:
 		return a.ui.Result(result)
+	case result.HeldBack:
+		a.printTrial(result, first)
 	case phase == "":
 		a.printUpgraded(result, first)
 	}

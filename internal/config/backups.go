@@ -24,6 +24,8 @@ type Backups struct {
 	Recipients []string `json:"recipients,omitempty"`
 	// Unencrypted lets a backup leave the host with no recipients.
 	Unencrypted bool `json:"unencrypted,omitempty"`
+	// Rehearse starts each backup on a private copy. One that fails pushes no older backup out.
+	Rehearse bool `json:"rehearse,omitempty"`
 	// Defragment follows a backup with a defragmentation of etcd, when that is worth it.
 	Defragment bool `json:"defragment,omitempty"`
 }

@@ -81,6 +81,7 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 	}
 	if f.Settings != nil {
 		s.Settings = settingsOf(f.Settings)
+		s.Settings.Trial = running.Settings.Trial
 		s.Settings.Reached = cmp.Or(s.Settings.Reached, running.Settings.Reached)
 		s.Settings.KubeadmVersion = cmp.Or(s.Settings.KubeadmVersion, running.Settings.KubeadmVersion)
 		s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, running.Settings.LoadBalancerImage)

@@ -23,6 +23,8 @@ type Fleet struct {
 	SSH SSH `json:"ssh,omitzero"`
 	// Bundle is an exported bundle, from which hosts get their software.
 	Bundle string `json:"bundle,omitempty"`
+	// UpgradePath lets one apply cross several minors.
+	UpgradePath *UpgradePath `json:"upgradePath,omitempty"`
 	// LoadBalancer is for a cluster with several control planes and no controlPlaneEndpoint.
 	LoadBalancer LoadBalancer `json:"loadBalancer,omitzero"`
 	// Manifests are files and folders of objects to keep in the cluster.
@@ -111,6 +113,20 @@ type Rollout struct {
 	DrainTimeout *metav1.Duration `json:"drainTimeout,omitempty"`
 	// SkipDrain leaves pods where they are while their kubelet restarts.
 	SkipDrain bool `json:"skipDrain,omitempty"`
+	// Reversible runs the next minor on trial. Remove it to finish the upgrade, or name the old version to take it back.
+	Reversible bool `json:"reversible,omitempty"`
+}
+
+// UpgradePath says where the minors on the way come from. Hosts without a bundle pull their images, and need none of it but the key.
+type UpgradePath struct {
+	// Bundles has one for each of those minors and each architecture, in any order.
+	Bundles []string `json:"bundles,omitempty"`
+	// Versions picks the release of a minor that has no bundle. The default is the newest that slipway knows.
+	Versions []string `json:"versions,omitempty"`
+	// ReleaseMirror, if set, is where the bundles that are not listed are made from, as by bundle create.
+	ReleaseMirror string `json:"releaseMirror,omitempty"`
+	RuntimeMirror string `json:"runtimeMirror,omitempty"`
+	ImageMirror   string `json:"imageMirror,omitempty"`
 }
 
 // Role is what a host does in its cluster.

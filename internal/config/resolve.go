@@ -26,6 +26,7 @@ func (f *File) InitSpec(facts Facts) (*Spec, finding.List) {
 		KubeletProvided: f.Kubelet != nil, KubeProxyProvided: f.KubeProxy != nil, Settings: settingsOf(f.Settings),
 	}
 	s.defaultPodSubnet()
+	s.Settings.Trial = nil
 	s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, s.MirroredBalancerImage())
 	versioned := s.resolve(r, f.Kubelet, f.KubeProxy)
 	_, ownKeys := ArgValue(s.Cluster.APIServer.ExtraArgs, EncryptionFlag)
@@ -94,6 +95,9 @@ func (f *File) JoinSpec(facts Facts, stored Stored) (*Spec, finding.List) {
 	pinned, err := release.For(release.Keys{Kubeadm: s.Settings.KubeadmVersion, ControlPlane: s.Cluster.KubernetesVersion})
 	if facts.KubeadmVersion != "" || err != nil || pinned.ControlPlaneNewerThanKubeadm() {
 		s.Settings.KubeadmVersion = ""
+	}
+	if trial := s.Settings.Trial; trial != nil && release.MinorsBetween(s.Cluster.KubernetesVersion, trial.KubernetesVersion) != 1 {
+		s.Settings.Trial = nil // the cluster's version has moved on
 	}
 	if own := f.Settings; own != nil {
 		s.Settings.KubeadmVersion = cmp.Or(own.KubeadmVersion, s.Settings.KubeadmVersion)

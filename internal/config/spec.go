@@ -166,6 +166,8 @@ func (s *Spec) Image(component string) string {
 	tags, _ := s.Tags()
 	var override ImageMeta
 	switch component {
+	case layout.APIServer, layout.ControllerManager, layout.Scheduler:
+		tag = strings.ReplaceAll(s.Programs(), "+", "_")
 	case layout.Etcd:
 		tag = tags.Etcd
 		if local := s.Cluster.Etcd.Local; local != nil {

@@ -243,4 +243,6 @@ type Settings struct {
 	RenewCertificates bool `json:"renewCertificates,omitempty"`
 	// Reached is slipway's own note of the stages that the cluster has passed. In a file it has no effect.
 	Reached *Reached `json:"reached,omitempty"`
+	// Trial is slipway's own note of an upgrade that can still be taken back. In a file it has no effect.
+	Trial *Trial `json:"trial,omitempty"`
 }

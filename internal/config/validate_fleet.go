@@ -29,6 +29,7 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 		r.fail("rollout.drainTimeout", is(timeout.Duration.String(), "which leaves pods no time"), "give it a length such as 5m, or set rollout.skipDrain")
 	}
 	r.balancerImage("loadBalancer.image", given.LoadBalancer.Image)
+	r.upgradePath(copyOf(given.UpgradePath))
 	for i, path := range given.Manifests {
 		if path == "" || strings.Contains(path, "://") {
 			r.fail(item("manifests", i), is(path, "which is not a file or folder"), "download it, and give its path")
@@ -49,6 +50,17 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 	r.hostList(fleet.Hosts)
 	r.sharedByHosts()
 	return fleet, r.findings()
+}
+
+func (r report) upgradePath(p UpgradePath) {
+	for i, version := range p.Versions {
+		if _, err := release.For(release.Keys{ControlPlane: version}); err != nil || version == "" {
+			r.fail(item("upgradePath.versions", i), is(version, "which is not a supported version"), "write three numbers, as in "+release.Reference)
+		}
+	}
+	if p.ReleaseMirror == "" && p.RuntimeMirror+p.ImageMirror != "" {
+		r.fail("upgradePath.releaseMirror", "is missing, and the other mirrors are used only with it", "name one, or "+release.Server)
+	}
 }
 
 func (r report) ssh(path string, ssh SSH) {

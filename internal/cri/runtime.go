@@ -157,10 +157,29 @@ func driverName(systemd bool) string {
 
 // HasImage reports whether an image is present.
 func (r *Runtime) HasImage(ctx context.Context, image string) (bool, error) {
+	id, err := r.ImageID(ctx, image)
+	return id != "", err
+}
+
+// Snapshotter is the one in which containerd unpacks the kubelet's images.
+func (r *Runtime) Snapshotter(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	reply, err := r.images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})
+	for _, disk := range reply.GetImageFilesystems() {
+		if _, name, found := strings.Cut(disk.GetFsId().GetMountpoint(), "io.containerd.snapshotter.v1."); found {
+			return name, nil
+		}
+	}
+	return "overlayfs", plain(err)
+}
+
+// ImageID is "" for an image that is not present.
+func (r *Runtime) ImageID(ctx context.Context, image string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	reply, err := r.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image}})
-	return reply.GetImage() != nil, plain(err)
+	return reply.GetImage().GetId(), plain(err)
 }
 
 // Pull fetches an image, trying several times. The error is the runtime's last.

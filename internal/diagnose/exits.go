@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
@@ -104,7 +105,7 @@ func (s *session) exitTrouble(ctx context.Context, pod staticPod, containers []c
 	found := trouble{
 		Finding: finding.Errorf("ComponentStart", "%s exits at start (%s)", pod.component, last.describe()).
 			At(blame(s.Spec, pod.component, last.says, pod.flags())),
-		sure: !s.excused(pod, last) && (last.repeats || pod.hasBadFlag(last.says)),
+		sure: !s.excused(pod, last) && (last.repeats || pod.hasBadFlag(last.says) || strings.HasPrefix(last.says, "failed to verify flags")),
 	}
 	if last.says != "" {
 		found.Finding = found.Quoting(last.says)
@@ -202,4 +203,10 @@ func exitRemedy(e exit, blamed bool) string {
 		return "correct it"
 	}
 	return "its log is " + e.container.LogPath + "; correct the cause"
+}
+
+// Explain gives the line of a log that says why a component ended, and the place of the setting that it is about.
+func Explain(spec *config.Spec, component string, command, log []string) (says, place string) {
+	says = tellingLine(log)
+	return says, blame(spec, component, says, command)
 }

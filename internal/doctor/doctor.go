@@ -213,7 +213,7 @@ func (n Node) operations(context.Context) (finding.List, error) {
 }
 
 func (n Node) version(now time.Time) finding.List {
-	return append(check.EndOfLife(n.Spec.Release, now), check.UnknownMinor(n.Spec)...)
+	return slices.Concat(n.Spec.TrialNotice(), check.EndOfLife(n.Spec.Release, now), check.UnknownMinor(n.Spec))
 }
 
 // config is about what the next join or upgrade would make of the stored config, so it only warns.

@@ -117,3 +117,12 @@ func (c Config) With(providers ...Provider) []byte {
 	content, _ := yaml.Marshal(file) // it always encodes
 	return content
 }
+
+// UsesKMS reports a config whose keys are with a plugin.
+func UsesKMS(content []byte) bool {
+	var settings apiserverv1.EncryptionConfiguration
+	_ = yaml.Unmarshal(content, &settings) // a damaged one names no plugin
+	return slices.ContainsFunc(settings.Resources, func(entry apiserverv1.ResourceConfiguration) bool {
+		return slices.ContainsFunc(entry.Providers, func(p Provider) bool { return p.KMS != nil })
+	})
+}

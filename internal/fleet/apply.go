@@ -8,6 +8,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
+	"slipway/internal/op/upgrade"
 )
 
 // Apply brings the hosts and their cluster up to a file that has a Fleet.
@@ -45,6 +46,9 @@ func (r *run) planApply(ctx context.Context) (Plan, error) {
 	if err := r.judge(r.decide()); err != nil {
 		return Plan{}, err
 	}
+	if err := r.preparePath(ctx); err != nil {
+		return Plan{}, err
+	}
 	if err := r.judge(append(check.FleetFlags(r.file, r.goal.version).Ignoring(r.Ignored), r.unequalFiles()...)); err != nil {
 		return Plan{}, err
 	}
@@ -59,13 +63,13 @@ func (r *run) planApply(ctx context.Context) (Plan, error) {
 	if err := r.judge(found); err != nil {
 		return plan, err
 	}
-	return r.withStages(ctx, plan, ahead)
+	return r.withStages(ctx, r.withPath(r.withRehearsals(plan)), ahead && len(r.goal.path) == 0)
 }
 
 // plan is the whole of apply. Dead hosts are taken out first, since etcd accepts no new member while one is down.
 // Live ones that are to leave go last, once their replacements have joined.
 func (s *state) plan() Plan {
-	p := Plan{Partial: s.goal.partial}
+	p := Plan{Partial: s.goal.partial || len(s.goal.path) > 0}
 	if s.cluster != nil && s.cluster.lead == nil {
 		p.add(s.interrupted(), 1, s.resumeStep)
 		return p
@@ -93,8 +97,11 @@ func (s *state) plan() Plan {
 }
 
 func (s *state) resumeStep(h *host) Step {
+	if s.goal.move == upgrade.Revert && !h.facts.Began(task.Configure) {
+		return Step{Action: "upgrade", Summary: s.upgradeSummary(h), first: true}.doing(performs(task.Upgrade))
+	}
 	if h.facts.Began(task.Upgrade) {
-		return Step{Action: "upgrade", Summary: "finish the upgrade to " + s.goal.version, first: true}.doing(performs(task.Upgrade))
+		return Step{Action: "upgrade", Summary: "finish the upgrade to " + s.goal.programs(), first: true}.doing(performs(task.Upgrade))
 	}
 	return stepf("configure", "finish the change of settings").doing(performs(task.Configure))
 }

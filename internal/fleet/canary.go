@@ -78,6 +78,8 @@ func (s *state) narrow(whole Plan) (Plan, finding.List) {
 			switch {
 			case step.Action == "balancer": // every node must know the servers
 				return has(func(other Step) bool { return other.host.ControlPlane() || other.Action == "balancer" })
+			case step.Action == "etcd" && has(Step.upgradesControlPlane): // every member goes before any takes the next minor
+				return true
 			case step.Action == "images" && has(Step.upgradesControlPlane): // every node gets the new kube-proxy
 				return true
 			}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -8,6 +9,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/release"
 	"slipway/internal/ui"
 )
 
@@ -24,6 +26,7 @@ type verb struct {
 }
 
 // maxPlans allows for plans that bring the API back, finish an upgrade and do the rest, and then for the stages of the security Settings.
+// The count starts again with each version.
 const maxPlans = 7
 
 func (v verb) run(ctx context.Context, file *config.File, options Options) (Result, error) {
@@ -69,16 +72,23 @@ func (r *run) locked(ctx context.Context, do func(context.Context) error) error 
 }
 
 func (r *run) converge(ctx context.Context, v verb, result *Result) error {
-	for range maxPlans {
+	for plans, version := 0, ""; plans < maxPlans; plans++ {
 		if err := r.survey(ctx); err != nil {
 			return err
 		}
+		if release.Older(version, r.running()) {
+			plans = 0
+		}
+		version = cmp.Or(r.running(), version)
 		plan, err := v.plan(r, ctx)
 		if err == nil {
 			err = r.judge(slices.Concat(r.guardQuorum(plan), r.checkDrains(ctx, plan)).Ignoring(r.Ignored))
 		}
 		if err != nil {
 			return err
+		}
+		if result.Trial = r.goal.trial; result.Path == nil {
+			result.Path = r.goal.path
 		}
 		result.KubernetesVersion, result.Steps = r.goal.version, append(result.Steps, plan.Steps()...)
 		result.Left, result.HandEdits = plan.left, slices.ContainsFunc(plan.Steps(), Step.losesEdits)

@@ -17,6 +17,8 @@ type Options struct {
 	// Ignored names the checks whose errors count as warnings.
 	Ignored []string
 	Edits   apply.EditPolicy
+	// Rehearse tries the control plane's changes on a copy first.
+	Rehearse bool
 	// Hosts and Pools, if either is set, limit a run to these hosts, by address or name, and to the hosts of these pools.
 	Hosts, Pools []string
 	Dialer       *remote.Dialer
@@ -31,8 +33,12 @@ type Options struct {
 // Result is what a run did, or in a dry run would do.
 type Result struct {
 	KubernetesVersion string `json:"kubernetesVersion"`
-	Steps             []Step `json:"steps"`
-	Applied           bool   `json:"applied"`
+	// Trial is the version of the programs that emulate KubernetesVersion.
+	Trial string `json:"trial,omitempty"`
+	// Path lists the versions of an upgrade across several minors.
+	Path    []string `json:"path,omitempty"`
+	Steps   []Step   `json:"steps"`
+	Applied bool     `json:"applied"`
 	// HandEdits reports edits that the plan would lose, and at which apply therefore stops.
 	HandEdits bool `json:"handEdits,omitempty"`
 	// Left counts the steps that --hosts and --pool have kept for a later run.
@@ -50,4 +56,6 @@ type run struct {
 	inputsRead    bool
 	unreadBundles finding.List
 	locks         *locks
+	// pathShown is set once the operator has seen an upgrade's whole path.
+	pathShown bool
 }

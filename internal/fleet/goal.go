@@ -7,6 +7,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
+	"slipway/internal/op/upgrade"
 	"slipway/internal/release"
 )
 
@@ -17,7 +18,12 @@ const (
 
 // goal is what the file asks for, completed with what the cluster has.
 type goal struct {
+	// version is the one that this plan leads to. path lists it and those after it, in an upgrade across several minors.
 	version string
+	path    []string
+	// trial is the version of the programs that are to emulate it, and move what this plan does about a trial.
+	trial string
+	move  upgrade.Trial
 	// balanced means that each node reaches the API through a balancer of its own.
 	balanced bool
 	// balancerImage is empty for the default.
@@ -47,14 +53,14 @@ func (s *state) decide() finding.List {
 		return found
 	}
 	s.goal.partial = s.upgradeUnderway()
-	return slices.Concat(found, s.refuseNodes(), s.refuseUpgrade())
+	return slices.Concat(found, s.refuseNodes(), s.refuseUpgrade(), s.refuseTrial())
 }
 
 // keepAsItIs is the goal of a verb that changes no config. It needs a cluster that answers.
 func (s *state) keepAsItIs() finding.List {
 	found := s.needCluster()
 	if found == nil {
-		s.goal = goal{version: s.running(), balanced: s.wasBalanced()}
+		s.goal = goal{version: s.running(), trial: s.storedTrial(), balanced: s.wasBalanced()}
 		s.goal.wholeCluster, _ = s.cluster.spec.OwnDocuments()
 	}
 	return found
@@ -62,10 +68,10 @@ func (s *state) keepAsItIs() finding.List {
 
 // decideWithoutAPI lets a change that was cut off while it had the API server down be finished.
 func (s *state) decideWithoutAPI() finding.List {
+	found := s.chooseVersion()
 	if len(s.interrupted()) == 0 {
 		return s.needCluster()
 	}
-	found := s.chooseVersion()
 	s.chooseConfig()
 	s.goal.partial = true
 	return found
@@ -85,7 +91,9 @@ func (s *state) needCluster() finding.List {
 }
 
 func (s *state) interrupted() []*host {
-	return filter(s.serving(), func(h *host) bool { return h.facts.Began(task.Upgrade) || h.facts.Began(task.Configure) })
+	return filter(s.serving(), func(h *host) bool {
+		return h.facts.Began(task.Upgrade) || h.facts.Began(task.Configure) || s.goal.move == upgrade.Revert && h.facts.Emulates != ""
+	})
 }
 
 // running is the cluster's version, or "" while there is no cluster to tell.
@@ -97,6 +105,7 @@ func (s *state) running() string {
 }
 
 func (s *state) chooseVersion() (found finding.List) {
+	s.useOwnBundles()
 	var asked string
 	if s.file.Cluster != nil {
 		asked, _ = release.Normalize(s.file.Cluster.KubernetesVersion)
@@ -113,7 +122,11 @@ func (s *state) chooseVersion() (found finding.List) {
 		return finding.List{about(finding.Errorf(versionFinding, "there is no kubelet, and no bundle to install one from").At(first.place).
 			Next("make one with `slipway bundle create -o FILE.tar`, and name it in bundle"), first)}
 	}
-	return nil
+	if s.cluster == nil {
+		return nil
+	}
+	s.chooseTrial()
+	return s.choosePath()
 }
 
 // chooseConfig keeps a cluster's endpoint unless the file names another: every node would have to move.
@@ -152,15 +165,28 @@ func (s *state) chooseConfig() {
 // toUpgrade are the control planes that do not run the goal's version, those that have begun first.
 func (s *state) toUpgrade() []*host {
 	members := inFront(inFront(controlPlanes(s.members()), (*host).chosen), func(h *host) bool {
-		return h.facts.Began(task.Upgrade) || !release.Differ(h.facts.APIServer, s.goal.version)
+		return h.facts.Began(task.Upgrade) || h.runs(s.goal.version, s.goal.trial)
 	})
 	return filter(members, func(h *host) bool {
-		return h.facts.Began(task.Upgrade) || release.Differ(h.facts.APIServer, s.goal.version) || h == members[0] && release.Differ(s.running(), s.goal.version)
+		return h.facts.Began(task.Upgrade) || !h.runs(s.goal.version, s.goal.trial) || h == members[0] && s.storesVersion()
 	})
+}
+
+// runs reports a worker, or a control plane at this version and with this trial.
+func (h *host) runs(version, trial string) bool {
+	return h.facts.APIServer == "" || !release.Differ(h.facts.APIServer, cmp.Or(trial, version)) && (h.facts.Emulates != "") == (trial != "")
+}
+
+// storesVersion reports that the cluster's stored config does not have the goal's version or trial yet.
+func (s *state) storesVersion() bool {
+	return release.Differ(s.running(), s.goal.version) || s.storedTrial() != s.goal.trial
 }
 
 // needsKubelet reports a node that can be given the goal's kubelet, and does not run it yet.
 func (s *state) needsKubelet(h *host) bool {
+	if s.keepsKubelet(h) {
+		return false
+	}
 	stale := release.Differ(s.nodeNamed(h.facts.Name).Status.NodeInfo.KubeletVersion, s.goal.version)
 	if release.Differ(h.facts.Kubelet, s.goal.version) {
 		return h.Bundle != ""
@@ -171,7 +197,7 @@ func (s *state) needsKubelet(h *host) bool {
 // upgradeUnderway reports nodes between two versions, whose files cannot be compared with any config.
 func (s *state) upgradeUnderway() bool {
 	return slices.ContainsFunc(s.members(), func(h *host) bool {
-		return h.facts.Began(task.Upgrade) || release.Differ(h.facts.APIServer, s.running()) ||
+		return h.facts.Began(task.Upgrade) || !h.runs(s.running(), s.storedTrial()) ||
 			!release.Differ(s.running(), s.goal.version) && s.nodeNamed(h.facts.Name) != nil && s.needsKubelet(h)
 	})
 }

@@ -43,8 +43,11 @@ func (r *run) request(h *host, kind task.Kind) task.Request {
 		FileName: r.file.Name, FileText: r.file.Text(), Host: h.FleetHost,
 		Cluster: r.goal.cluster, Settings: r.goal.settings, Kubernetes: r.goal.version, BundledTags: h.bundled.tags,
 	}
-	if slices.Contains([]task.Kind{task.Preflight, task.Place, task.Init, task.Join, task.Configure}, kind) {
+	if slices.Contains([]task.Kind{task.Preflight, task.Place, task.Init, task.Join, task.Configure, task.RehearseChange}, kind) {
 		request.Files = h.files
+	}
+	if move := r.goal.move; move != "" && (kind == task.Upgrade || kind == task.RehearseUpgrade) {
+		request.Version, request.Trial, request.Kubernetes = task.Version, move, r.goal.programs()
 	}
 	if kind == task.Preflight || kind == task.Place { // the host cannot ask the cluster yet
 		request.Cluster = &r.goal.wholeCluster

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"slipway/internal/bundle"
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/provision"
@@ -19,7 +20,7 @@ import (
 // newRun checks the Fleet. What is wrong with its bundles is kept for readInputs: a look at a fleet needs none.
 // With no file, the fleet is this machine.
 func newRun(file *config.File, options Options) (_ *run, err error) {
-	r := &run{Options: options, state: state{file: file, local: file == nil}}
+	r := &run{Options: options, state: state{file: file, local: file == nil, skipsEtcdPatch: finding.Ignored(options.Ignored, check.EtcdVersionCheck)}}
 	if r.local {
 		if r.file, err = thisMachine(); err != nil {
 			return nil, err
@@ -30,24 +31,34 @@ func newRun(file *config.File, options Options) (_ *run, err error) {
 	if r.fleet, found = file.FleetConfig(); r.judge(found) != nil {
 		return nil, found.Err()
 	}
-	provisioners := map[string]*provision.Provisioner{"": provision.New(nil)}
-	bundles := map[string]*bundle.Bundle{}
+	supplies := map[string]supply{"": {provisioner: provision.New(nil)}}
 	for i, listed := range r.fleet.Hosts {
 		h := &host{FleetHost: listed, place: file.Place(config.FleetKind, fmt.Sprintf("hosts[%d]", i))}
-		if provisioners[h.Bundle] == nil {
-			loaded, err := bundle.Load(r.localPath(h.Bundle))
-			if err != nil {
-				r.unreadBundles, loaded = append(r.unreadBundles, finding.From(err)[0].At(bundlePlace(file, i))), nil
-			}
-			bundles[h.Bundle], provisioners[h.Bundle] = loaded, provision.New(loaded)
+		if _, loaded := supplies[h.Bundle]; !loaded {
+			supplies[h.Bundle] = r.loadSupply(h.Bundle, bundlePlace(file, i))
 		}
-		if h.provisioner = provisioners[h.Bundle]; bundles[h.Bundle] != nil {
-			b := bundles[h.Bundle]
-			h.bundled = bundled{version: b.KubernetesVersion, balancerImage: b.BalancerImage(), place: bundlePlace(file, i), tags: b.Tags()}
-		}
+		h.supply, h.own = supplies[h.Bundle], supplies[h.Bundle]
 		r.hosts = append(r.hosts, h)
 	}
+	if path := r.fleet.UpgradePath; path != nil {
+		for i, name := range path.Bundles {
+			r.onTheWay = append(r.onTheWay, r.loadSupply(name, file.Place(config.FleetKind, fmt.Sprintf("upgradePath.bundles[%d]", i))))
+		}
+	}
 	return r, r.judge(r.checkPools())
+}
+
+func (r *run) loadSupply(name, place string) supply {
+	loaded, err := bundle.Load(r.localPath(name))
+	if err != nil {
+		r.unreadBundles = append(r.unreadBundles, finding.From(err)[0].At(place))
+		return supply{name: name, provisioner: provision.New(nil)}
+	}
+	return supplyOf(loaded, name, place)
+}
+
+func supplyOf(b *bundle.Bundle, name, place string) supply {
+	return supply{name, b, bundled{version: b.KubernetesVersion, balancerImage: b.BalancerImage(), place: place, tags: b.Tags()}, provision.New(b)}
 }
 
 // readInputs reads all that is on this machine, so that a mistake in it shows before any host is dialled.

@@ -48,7 +48,10 @@ type Change struct {
 type Plan struct {
 	// Partial says that the plan only finishes what an earlier run began, and that another follows it.
 	Partial bool
-	stages  []stage
+	// Path describes each version of an upgrade across several minors. Agreed is set on the plans that follow the one that showed it.
+	Path   []string
+	Agreed bool
+	stages []stage
 	// left counts the steps that were dropped, as not for the chosen hosts.
 	left int
 	// cleanUp, if set, runs at the end, after a failure too.
@@ -111,6 +114,10 @@ func performs(kind task.Kind) work {
 	return func(ctx context.Context, e *execution, step Step) error {
 		request := e.request(step.host, kind)
 		request.First, request.Approved = step.first, step.host.preview
+		if !step.first { // the others follow what the first has stored
+			request.Trial = e.goal.moveOfFollowers()
+			request.Kubernetes = e.goal.version
+		}
 		return step.host.perform(ctx, request, e.progress(step.host), nil)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"slipway/internal/check"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
 	"slipway/internal/ui"
@@ -38,14 +39,21 @@ func (r *run) preview(ctx context.Context) error {
 		if err := r.everywhere(upgrades[:1], func(h *host, listen listener) error {
 			request := r.request(h, task.Upgrade)
 			request.DryRun, request.First = true, true
-			return h.perform(ctx, request, collect(new([]Change), listen), nil)
+			return h.perform(ctx, request, collect(new([]Change), func(event ui.Event) {
+				if event.Finding.Name != check.EtcdVersionCheck || r.etcdPatch() == "" { // the plan does what it asks
+					listen(event)
+				}
+			}), nil)
 		}); err != nil {
 			return err
 		}
-	} else if len(upgrades) > 0 {
+	} else if len(upgrades) > 0 && !r.goal.holdsBack() {
 		if err := r.judge(r.checkEtcdMove(upgrades[0]).Ignoring(r.Ignored)); err != nil {
 			return err
 		}
+	}
+	if len(r.goal.path) > 0 { // the manifests may need the last version
+		return nil
 	}
 	if err := r.previewManifests(ctx); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/task"
+	"slipway/internal/op/upgrade"
 	"slipway/internal/release"
 	"slipway/internal/render"
 )
@@ -94,7 +95,7 @@ func (s *state) leftBehind(h *host) bool {
 }
 
 func (s *state) refuseUpgrade() (found finding.List) {
-	from, to := s.running(), s.goal.version
+	from, to := s.running(), s.goal.programs()
 	refuse := func(remedy, why string) {
 		found = append(found, finding.Errorf(versionFinding, "the cluster cannot go from %s to %s: %s", from, to, why).
 			At(cmp.Or(s.file.Place(config.ClusterKind, "kubernetesVersion"), s.present()[0].bundled.place)).Next("%s", remedy))
@@ -103,15 +104,15 @@ func (s *state) refuseUpgrade() (found finding.List) {
 	case minors < 0:
 		refuse("name the version that it runs; the way back is a restore", "that is an older minor version")
 	case minors > 1:
-		refuse("go one minor version at a time", "that skips a minor version")
-	case !release.Differ(from, to):
+		refuse("list a bundle for each minor between under upgradePath, or go one at a time", "that skips a minor version")
+	case !s.storesVersion() || s.goal.move == upgrade.Revert:
 		return nil
 	case slices.ContainsFunc(s.unlisted(), render.IsControlPlane):
 		refuse("list every control plane", "a control plane that is not in the file would stay behind")
 	case slices.ContainsFunc(s.serving(), (*host).absent):
 		refuse("remove it first, and change the version afterwards", "a control plane is to be removed too")
 	}
-	if kept := filter(s.members(), func(h *host) bool { return h.Bundle == "" && release.Differ(h.facts.Kubelet, to) }); len(kept) > 0 && len(found) == 0 {
+	if kept := filter(s.members(), func(h *host) bool { return h.Bundle == "" && release.Differ(h.facts.Kubelet, to) }); len(kept) > 0 && len(found) == 0 && !s.goal.holdsBack() {
 		found = append(found, about(finding.Warnf(versionFinding, "there is no bundle, so the kubelet stays at its version").
 			Next("afterwards install kubelet %s there and apply again, which drains each node and restarts it", to), kept...))
 	}

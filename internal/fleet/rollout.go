@@ -21,7 +21,9 @@ func (s *state) configured() []*host { return append(s.serving(), workers(s.memb
 // and every API server goes before any kubelet, which must not be the newer one.
 func (s *state) planRollout(p *Plan) {
 	upgrades := s.toUpgrade()
-	kubelet := func(h *host) Step { return s.kubeletStep(h, len(upgrades) > 0) }
+	kubelet := func(h *host) Step {
+		return s.kubeletStep(h, len(upgrades) > 0 && !s.goal.holdsBack() && !s.keepsKubelet(h))
+	}
 	p.add(s.members(), atOnce, func(h *host) Step {
 		if s.configureStep(h).drains || kubelet(h).drains {
 			return Step{}
@@ -31,22 +33,29 @@ func (s *state) planRollout(p *Plan) {
 	// Every node runs the new kube-proxy as soon as the control planes are through.
 	newImages := len(upgrades) > 0 || s.newBalancerImage() && !p.Partial
 	p.add(s.members(), atOnce, func(h *host) Step {
-		if h.Bundle == "" || !newImages && !s.needsKubelet(h) && !h.runtime.Restarts {
+		if h.Bundle == "" || s.goal.holdsBack() && !h.ControlPlane() || !newImages && !s.needsKubelet(h) && !h.runtime.Restarts {
 			return Step{}
 		}
-		return stepf("images", "load the images of %s", h.Bundle).doing(installs(install.Images))
+		return imagesStep(h)
 	})
 	// And with the first control plane, every kube-proxy turns to its node's balancer.
 	if s.goal.balanced && !s.wasBalanced() && !p.Partial {
 		p.add(workers(s.members()), atOnce, func(*host) Step { return s.balancerStep(s.serving(), false) })
 	}
 	s.inTurns(p, s.configured(), s.configureStep)
+	s.planWayUp(p, upgrades)
 	p.add(upgrades, 1, func(h *host) Step {
-		step := stepf("upgrade", "upgrade the control plane from %s to %s", h.facts.APIServer, s.goal.version).doing(performs(task.Upgrade))
-		step.first, step.etcd = h.facts.Began(task.Upgrade) || h == upgrades[0] && release.Differ(s.running(), s.goal.version), restartsMember
+		step := Step{Action: "upgrade", Summary: s.upgradeSummary(h)}.doing(performs(task.Upgrade))
+		if step.first = h.facts.Began(task.Upgrade) && s.goal.move == "" || h == upgrades[0] && s.storesVersion(); !s.goal.holdsBack() {
+			step.etcd = restartsMember
+		}
 		return step
 	})
 	s.inTurns(p, s.members(), kubelet)
+}
+
+func imagesStep(h *host) Step {
+	return stepf("images", "load the images of %s", h.Bundle).doing(installs(install.Images))
 }
 
 // leftOverStep finishes what an earlier run's drain began.

@@ -17,7 +17,7 @@ func (r *run) previewRuntimes(ctx context.Context) error {
 	for _, h := range r.hosts {
 		h.runtime = install.RuntimeResult{}
 	}
-	own := filter(r.members(), func(h *host) bool { return h.facts.OwnRuntime && h.Bundle != "" })
+	own := filter(r.members(), func(h *host) bool { return h.facts.OwnRuntime && h.Bundle != "" && !r.keepsKubelet(h) })
 	return r.everywhere(own, func(h *host, listen listener) error {
 		planned, err := h.provisioner.Plan(ctx, h.conn, r.want(h, install.Runtime))
 		h.runtime = planned.Runtime

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/internal/bundle"
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
@@ -36,6 +37,10 @@ type state struct {
 	goal    goal
 	// objectChanges are what applying the manifests would do.
 	objectChanges []Change
+	// onTheWay are the bundles for the minors of an upgrade's path.
+	onTheWay []supply
+	// skipsEtcdPatch is set when the operator takes etcd to its next minor from any patch release.
+	skipsEtcdPatch bool
 	// prunable are the objects that have left the manifests, and are to go.
 	prunable []leftover
 }
@@ -43,13 +48,14 @@ type state struct {
 // host is a line of the file, and what is known of its machine.
 type host struct {
 	config.FleetHost
-	place   string
-	bundled bundled
-	files   files.Set
+	place string
+	// supply is the bundle that this plan uses, and own the one that the file names for the host.
+	supply
+	own   supply
+	files files.Set
 	// passedOver is set on a host that --hosts and --pool leave out.
 	passedOver bool
 
-	provisioner *provision.Provisioner
 	conn        connection
 	unreachable error
 
@@ -68,6 +74,14 @@ type connection interface {
 	provision.Conn
 	io.Closer
 	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// supply is a bundle, or the lack of one, and the way to bring it to hosts.
+type supply struct {
+	name        string
+	bundle      *bundle.Bundle
+	bundled     bundled
+	provisioner *provision.Provisioner
 }
 
 // bundled is what a host's bundle holds. It is zero without one.

@@ -22,6 +22,8 @@ type Status struct {
 	Version int          `json:"version"`
 	Time    time.Time    `json:"time"`
 	Hosts   []HostStatus `json:"hosts"`
+	// Trial is the version that the control plane runs on trial.
+	Trial string `json:"trial,omitempty"`
 	// LastBackup is the newest one that a schedule has made.
 	LastBackup *shelf.Good `json:"lastBackup"`
 	// Etcd is nil when no control plane can tell.
@@ -37,9 +39,11 @@ type HostStatus struct {
 	Reachable bool        `json:"reachable"`
 	Node      string      `json:"node,omitempty"`
 	// Ready is nil when the cluster has no such Node, or cannot be asked.
-	Ready      *bool            `json:"ready"`
-	Cordoned   bool             `json:"cordoned"`
-	APIServer  string           `json:"apiServer,omitempty"`
+	Ready     *bool  `json:"ready"`
+	Cordoned  bool   `json:"cordoned"`
+	APIServer string `json:"apiServer,omitempty"`
+	// Emulates is the cluster's version while the API server is on trial.
+	Emulates   string           `json:"emulates,omitempty"`
 	Kubelet    string           `json:"kubelet,omitempty"`
 	Runtime    string           `json:"runtime,omitempty"`
 	Expiry     *task.Expiry     `json:"nearestExpiry"`
@@ -68,6 +72,9 @@ func ReadStatus(ctx context.Context, file *config.File, options Options) (Status
 		err := cmp.Or(r.findLead(ctx), r.needCluster().Err())
 		if err == nil {
 			err = r.readCluster(ctx)
+		}
+		if status.Trial = r.storedTrial(); status.Trial != "" {
+			status.Findings = append(status.Findings, r.cluster.spec.TrialNotice()...)
 		}
 		if note(err); err == nil && r.cluster.spec.Settings.Backups != nil {
 			history, err := shelf.Record.Read(ctx, r.cluster.api)
@@ -99,7 +106,7 @@ func (h *host) inspect(ctx context.Context, listen listener) error {
 
 func (s *state) statusOf(h *host) HostStatus {
 	status := HostStatus{
-		Host: h.Address, Role: h.Role, Reachable: h.unreachable == nil, APIServer: h.facts.APIServer, Kubelet: h.facts.Kubelet,
+		Host: h.Address, Role: h.Role, Reachable: h.unreachable == nil, APIServer: h.facts.APIServer, Emulates: h.facts.Emulates, Kubelet: h.facts.Kubelet,
 		Expiry: h.condition.Expiry, Unfinished: append([]node.Operation{}, h.condition.Unfinished...), RebootOwed: h.condition.RebootOwed,
 	}
 	if len(h.condition.Rotating) > 0 && !slices.Contains(status.Unfinished, node.Rotate) {

@@ -10,7 +10,7 @@ import (
 
 // checkEtcdMove looks ahead for a control plane that cannot yet, because new settings must be stored before its upgrade.
 func (s *state) checkEtcdMove(first *host) finding.List {
-	if s.cluster.spec.ExternalEtcd() {
+	if s.cluster.spec.ExternalEtcd() || s.etcdPatch() != "" {
 		return nil
 	}
 	coming := config.File{Cluster: &s.goal.wholeCluster}

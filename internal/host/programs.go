@@ -1,6 +1,7 @@
 package host
 
 import (
+	"fmt"
 	"os/exec"
 )
 
@@ -15,3 +16,6 @@ func LookPath(name string) (string, error) {
 	}
 	return path, err
 }
+
+// NamespacePath is where other programs find one of a Linux process's namespaces.
+func NamespacePath(pid int, kind string) string { return fmt.Sprintf("/proc/%d/ns/%s", pid, kind) }

@@ -36,7 +36,7 @@ type Provisioner struct {
 	bundle *bundle.Bundle
 	self   func() (remote.File, error)
 	// placed maps each Conn to the path of its host's slipway.
-	placed sync.Map
+	placed *sync.Map
 }
 
 // New takes a nil bundle for hosts that get only slipway.
@@ -50,7 +50,12 @@ func New(from *bundle.Bundle) *Provisioner {
 
 // With is New for a caller that is not slipway, and names one for this machine's platform.
 func With(from *bundle.Bundle, slipway string) *Provisioner {
-	return &Provisioner{bundle: from, self: sync.OnceValues(func() (remote.File, error) { return remote.LocalFile(slipway, "", 0o755) })}
+	return &Provisioner{bundle: from, placed: new(sync.Map), self: sync.OnceValues(func() (remote.File, error) { return remote.LocalFile(slipway, "", 0o755) })}
+}
+
+// For serves another bundle to the hosts that this one has given slipway.
+func (p *Provisioner) For(other *bundle.Bundle) *Provisioner {
+	return &Provisioner{bundle: other, self: p.self, placed: p.placed}
 }
 
 func binDir() string { return layout.Layout{}.StateDir() + "/bin" }

@@ -74,7 +74,7 @@ func (r Release) KubeletNewerThanControlPlane() bool {
 }
 
 // KubeletTooOld reports a kubelet more than three minors behind the control plane.
-func (r Release) KubeletTooOld() bool { return r.kubelet.Minor()+3 < r.controlPlane.Minor() }
+func (r Release) KubeletTooOld() bool { return KubeletFallsBehind(r.Kubelet(), r.Kubernetes()) }
 
 // ControlPlaneNewerThanKubeadm reports a control plane of a later minor than the kubeadm release.
 func (r Release) ControlPlaneNewerThanKubeadm() bool {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
+	apiversion "k8s.io/apimachinery/pkg/version"
 )
 
 // Builders lists one kubeadm release for each minor that may have written the files of this control plane:
@@ -116,4 +117,35 @@ func (r Release) WithKubelet(kubelet string) Release {
 		r.kubelet = parsed
 	}
 	return r
+}
+
+// Emulates is the earlier minor that an API server says it acts as, such as "1.36", or "". Before 1.33 it said so in place of its own.
+func Emulates(info apiversion.Info) string {
+	acts := "1." + strings.TrimSuffix(cmp.Or(info.EmulationMinor, info.Minor), "+")
+	if MinorsBetween(acts, info.GitVersion) < 1 {
+		return ""
+	}
+	return acts
+}
+
+// NewestOfMinor is the newest known release of the minor so many after a version's, or "" when that minor has no row.
+func NewestOfMinor(from string, ahead int) string {
+	parsed, err := version.ParseGeneric(from)
+	if err != nil || int(parsed.Minor())+ahead > newestMinor {
+		return ""
+	}
+	return newestOf(parsed.Minor() + uint(ahead))
+}
+
+// KubeletFallsBehind reports a kubelet that a control plane of that version would not support.
+func KubeletFallsBehind(kubelet, controlPlane string) bool {
+	return MinorsBetween(kubelet, controlPlane) > 3
+}
+
+// EtcdPatchBefore is the etcd release through which a cluster must pass on its way up to this minor, or "".
+func (r Release) EtcdPatchBefore() string {
+	if r.controlPlane.Minor() <= oldestMinor {
+		return ""
+	}
+	return EtcdFirst(rowFor(r.controlPlane.WithMinor(r.controlPlane.Minor()-1)).etcd, r.EtcdTag())
 }

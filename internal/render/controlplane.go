@@ -65,7 +65,7 @@ func apiServer(spec *config.Spec) component {
 	mounts := trustMounts(spec)
 	mounts.addExternalEtcd(spec)
 	c := controlPlane(spec, layout.APIServer, cluster.APIServer.ControlPlaneComponent, defaults, mounts)
-	c.annotations = map[string]string{AnnotationAPIEndpoint: net.JoinHostPort(endpoint.AdvertiseAddress, port)}
+	c.annotations[AnnotationAPIEndpoint] = net.JoinHostPort(endpoint.AdvertiseAddress, port)
 	c.requests = cpu("250m")
 	c.health = health{
 		scheme: corev1.URISchemeHTTPS, host: probeHost(endpoint.AdvertiseAddress), port: endpoint.BindPort,
@@ -160,11 +160,11 @@ func controlPlane(spec *config.Spec, name string, user config.ControlPlaneCompon
 	for _, volume := range user.ExtraVolumes {
 		mounts[volume.Name] = volume
 	}
-	c := component{
-		name: name,
-		args: mergeArgs(spec, defaults, user.ExtraArgs),
-		env:  mergeEnv(spec.Facts.ProxyEnv, user.ExtraEnvs),
+	c := component{name: name, annotations: map[string]string{}, env: mergeEnv(spec.Facts.ProxyEnv, user.ExtraEnvs)}
+	if spec.Settings.Trial != nil {
+		defaults[EmulationFlag], c.annotations[annotationEmulates] = spec.Release.Minor(), spec.Release.Kubernetes()
 	}
+	c.args = mergeArgs(spec, defaults, user.ExtraArgs)
 	c.mounts, c.volumes = mounts.sorted()
 	return c
 }

@@ -109,6 +109,9 @@ func (h Host) pod(spec *config.Spec, c component) (*corev1.Pod, error) {
 			},
 		},
 	}
+	if len(c.annotations) == 0 {
+		pod.Annotations = nil
+	}
 	if spec.Gate(release.RootlessControlPlane) {
 		h.Accounts.dropRoot(pod)
 	}

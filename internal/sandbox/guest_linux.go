@@ -7,6 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	machine "slipway/internal/host"
 )
 
 // This file lets a virtual machine take the place of a host that has no power: its files, port and addresses.
@@ -14,7 +16,7 @@ import (
 // WithDisk calls work with the folder that would be the host's root. Mounts that work makes end with it.
 // As with Do, goroutines that it starts see none of this.
 func (h *Host) WithDisk(work func(root string) error) error {
-	return onSpareThread(func() error {
+	return machine.OnSpareThread(func() error {
 		var m mounter
 		m.do(func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNS)) })
 		m.mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")

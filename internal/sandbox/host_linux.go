@@ -20,6 +20,7 @@ import (
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
+	machine "slipway/internal/host"
 	"slipway/internal/wait"
 )
 
@@ -205,7 +206,7 @@ func (h *Host) Do(work func() error) error {
 		return finding.Errorf("", "host %s is stopped", h.Name).
 			Next("start it with `slipway sandbox start --name %s %s`", h.sandbox.Name, h.Name)
 	}
-	return inNamespaces(pid, []string{"net", "uts", "ipc", "pid", "mnt"}, work)
+	return machine.InNamespaces(pid, []string{"net", "uts", "ipc", "pid", "mnt"}, work)
 }
 
 // Command describes a program to run on a host. Start it inside Host.Do, and wait for it outside.

@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	machine "slipway/internal/host"
 )
 
 const (
@@ -114,7 +116,7 @@ func (h *Host) plugIn(pid int) error {
 	if err != nil {
 		return err
 	}
-	return inNetwork(pid, func() error {
+	return machine.InNetwork(pid, func() error {
 		if err := configureLink(hostLinkName, h.Number); err != nil {
 			return err
 		}
@@ -132,7 +134,7 @@ func (h *Host) unplug() error {
 	if !running {
 		return nil
 	}
-	return inNetwork(pid, func() error {
+	return machine.InNetwork(pid, func() error {
 		link, err := netlink.LinkByName(h.port())
 		if err == nil {
 			err = netlink.LinkDel(link)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"slipway/internal/finding"
+	machine "slipway/internal/host"
 	"slipway/internal/wait"
 )
 
@@ -78,7 +79,7 @@ func (p process) pid() (pid int, running bool) {
 	if err != nil || !strings.Contains(string(membership), "/"+filepath.Base(record.Cgroups[0])) {
 		return 0, false
 	}
-	_, err = os.Readlink(namespacePath(record.PID, "net")) // a zombie has none
+	_, err = os.Readlink(machine.NamespacePath(record.PID, "net")) // a zombie has none
 	return record.PID, err == nil
 }
 

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway/internal/finding"
+	machine "slipway/internal/host"
 	"slipway/internal/wait"
 )
 
@@ -40,7 +41,7 @@ func (s *Sandbox) InNetwork(work func() error) error {
 	if !running {
 		return finding.Errorf("", "sandbox %q is stopped", s.Name).Next("start it with `slipway sandbox start --name %s`", s.Name)
 	}
-	return inNetwork(pid, work)
+	return machine.InNetwork(pid, work)
 }
 
 // StartInNetwork starts a program of the machine on the switch. It ends with the sandbox at the latest.
@@ -89,7 +90,7 @@ func (s *Sandbox) StartSwitch(ctx context.Context) error {
 		files:      []*os.File{loopback},
 		orders:     switchOrders{CacheDir: s.cacheDir, Sandbox: s.Name},
 		prepare: func(pid int) error {
-			if err := inNetwork(pid, func() error { return errors.Join(makeBridge(), ranges.addRoutes(switchNumber)) }); err != nil {
+			if err := machine.InNetwork(pid, func() error { return errors.Join(makeBridge(), ranges.addRoutes(switchNumber)) }); err != nil {
 				return err
 			}
 			if current.Internet {
@@ -144,7 +145,7 @@ func (s *Sandbox) startUplink(ctx context.Context, switchPID int) error {
 	if _, err := io.WriteString(gate, "\n"); err != nil {
 		return err
 	}
-	return inNetwork(switchPID, func() error {
+	return machine.InNetwork(switchPID, func() error {
 		err := wait.Until(ctx, 10*time.Second, func(context.Context) error {
 			_, err := netlink.RouteGet(net.ParseIP(uplinkNameserver))
 			return err

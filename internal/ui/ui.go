@@ -73,6 +73,9 @@ func (p *Printer) text(to io.Writer, text string) {
 	}
 }
 
+// Yield leaves standard output to another program, and prints all to standard error from now on.
+func (p *Printer) Yield() { p.out = p.err }
+
 // Data turns a file into events. Unlike all other output, it fails once nobody reads.
 func (p *Printer) Data() io.Writer { return dataWriter{p} }
 

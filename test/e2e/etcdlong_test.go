@@ -175,7 +175,7 @@ func TestScheduledBackups(t *testing.T) {
 	toStore := "to: 's3://backups/prod', endpoint: '" + storeURL + "', credentialsFile: /etc/slipway/s3.ini"
 	f.settings = "backups: {schedule: whenever, " + toStore + ", recipients: [" + identity.Recipient().String() + "]}\n"
 	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "backups.schedule cannot be used", "fleet.yaml:")
-	f.settings = "renewCertificates: true\n" + strings.Replace(f.settings, "whenever", "'*:*:0/30', keep: 2, defragment: true", 1)
+	f.settings = "renewCertificates: true\n" + strings.Replace(f.settings, "whenever", "'*:*:0/30', keep: 2, defragment: true, rehearse: true", 1)
 	f.apply(t)
 	wantContains(t, hosts[2].Run("systemctl", "list-timers"), "slipway-backup.timer", "slipway-auto-renew.timer")
 
@@ -203,6 +203,7 @@ func TestScheduledBackups(t *testing.T) {
 	}
 	first := awaitBackup(t, hosts[0])
 	down := slices.IndexFunc(hosts, func(h *harness.Host) bool { return h.Name == first.Node })
+	wantContains(t, hosts[down].Run("journalctl", "-u", "slipway-backup"), "on a copy, etcd, kube-apiserver started")
 	up := hosts[(down+1)%3]
 
 	t.Run("another control plane takes over, and old ones go", func(t *testing.T) {

@@ -169,7 +169,7 @@ func must(t testing.TB, err error) {
 const logsScript = `{
 exec 2>&1
 if command -v systemctl >/dev/null; then
-  echo '--- kubelet';    journalctl -q -o cat -u kubelet | grep -v '^I[0-9]' | tail -n 12
+  echo '--- kubelet';    journalctl -q -o cat -u kubelet | grep -vE '^I[0-9]|node .* not found' | tail -n 12
   echo '--- containerd'; journalctl -q -o cat -u containerd | grep level=error | tail -n 4
 else
   tail -n 12 /var/log/kubelet/kubelet.log /var/log/containerd.log

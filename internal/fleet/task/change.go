@@ -7,28 +7,29 @@ import (
 	"strings"
 
 	"slipway/internal/check"
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
-	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
 	"slipway/internal/op/upgrade"
 	"slipway/internal/plan"
 )
 
-func (r Request) configure(ctx context.Context, options node.Options) (apply.Result, error) {
+// change is the fleet's file as this node is to apply it.
+func (r Request) change(ctx context.Context, options node.Options) (*config.File, apply.Options, error) {
+	chosen := apply.Options{Options: options, Ignored: r.Ignored, Edits: r.Edits, Preview: options.Report, Confirm: r.withinApproval}
 	local, err := node.ReadLocal(ctx, options.Program)
 	if err != nil {
-		return apply.Result{}, err
+		return nil, chosen, err
 	}
 	file := r.file()
 	document := r.runningNode(file, local)
-	var set *files.Set
 	if !r.KeepFiles {
 		own, err := r.nodeFiles(file, &document, local.State.PatchesDir)
-		if set = &own; err != nil {
-			return apply.Result{}, err
+		if chosen.Files = &own; err != nil {
+			return nil, chosen, err
 		}
 	}
 	if r.Host.ControlPlane() {
@@ -39,36 +40,45 @@ func (r Request) configure(ctx context.Context, options node.Options) (apply.Res
 	if file.Cluster != nil {
 		file.Cluster.KubernetesVersion = "" // the running one: versions are Upgrade's
 	}
-	preview := options.Report
 	if !r.DryRun {
-		preview = func(plan.Event) {} // the operator has seen it
+		chosen.Preview = func(plan.Event) {} // the operator has seen it
 	}
-	return apply.Run(ctx, file, apply.Options{
-		Options: options, Ignored: r.Ignored, Edits: r.Edits, Files: set, Preview: preview, Confirm: r.withinApproval,
-	})
+	return file, chosen, nil
 }
 
-// upgrade runs only its checks in a dry run.
-func (r Request) upgrade(ctx context.Context, options node.Options) error {
+func (r Request) configure(ctx context.Context, options node.Options) (apply.Result, error) {
+	file, chosen, err := r.change(ctx, options)
+	if err != nil {
+		return apply.Result{}, err
+	}
+	return apply.Run(ctx, file, chosen)
+}
+
+func (r Request) upgradeOptions(options node.Options) (upgrade.Options, error) {
 	file := r.file()
 	settings, findings := file.UpgradeConfig()
-	if err := findings.Err(); err != nil {
-		return err
-	}
 	on := func(choice *bool, otherwise bool) bool { return *cmp.Or(choice, &otherwise) }
 	chosen, shared := settings.Apply, file.RoleDocument(r.Host.Role).Registration
-	if r.DryRun {
-		options.Phase = "preflight"
-	}
-	_, err := upgrade.Run(ctx, upgrade.Options{
-		Options: options, Version: r.Kubernetes, First: r.First, ComingTags: r.BundledTags,
+	return upgrade.Options{
+		Options: options, Version: r.Kubernetes, First: r.First, ComingTags: r.BundledTags, Trial: r.Trial, EtcdTag: r.EtcdTag,
 		Etcd: on(chosen.EtcdUpgrade, true), RenewCertificates: on(chosen.CertificateRenewal, true), DiscardEdits: r.Edits == apply.DiscardEdits,
 		Allowed: check.Allowed{
 			Force: on(chosen.ForceUpgrade, false), Candidates: on(chosen.AllowRCUpgrades, false), Experimental: on(chosen.AllowExperimentalUpgrades, false),
 		},
 		IgnorePreflightErrors: slices.Concat(r.Ignored, shared.IgnorePreflightErrors, chosen.IgnorePreflightErrors),
 		ImagePullPolicy:       cmp.Or(shared.ImagePullPolicy, chosen.ImagePullPolicy), ImagePullSerial: chosen.ImagePullSerial, Timeouts: *settings.Timeouts,
-	})
+	}, findings.Err()
+}
+
+// upgrade runs only its checks in a dry run.
+func (r Request) upgrade(ctx context.Context, options node.Options) error {
+	if r.DryRun {
+		options.Phase = "preflight"
+	}
+	chosen, err := r.upgradeOptions(options)
+	if err == nil {
+		_, err = upgrade.Run(ctx, chosen)
+	}
 	return err
 }
 

@@ -46,7 +46,9 @@ type Facts struct {
 	// The rest is set on a joined control plane.
 	Endpoint  *config.APIEndpoint `json:"endpoint"`
 	APIServer string              `json:"apiServer"`
-	AdminConf []byte              `json:"adminConf"`
+	// Emulates is the cluster's version while the API server is on trial.
+	Emulates  string `json:"emulates"`
+	AdminConf []byte `json:"adminConf"`
 	// NamedFiles has a hash of each file of the operator's that the components read.
 	NamedFiles map[string]string `json:"namedFiles"`
 	// Encrypts reports a key for Secrets in slipway's encryption config.
@@ -91,7 +93,8 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	settings, _ := encryption.Parse(keys)              // the API server reports one that is damaged
 	facts.Encrypts = settings.Encrypts()
 	facts.Address, facts.NamedFiles = local.Endpoint.AdvertiseAddress, namedFiles(local)
-	facts.APIServer = render.ImageTag(node.Manifest(plan.Disk(), l, layout.APIServer)) // the endpoint came from it
+	server := node.Manifest(plan.Disk(), l, layout.APIServer) // the endpoint came from it
+	facts.APIServer, facts.Emulates = render.ImageTag(server), render.Emulated(server)
 	admin, err := kube.LoadKubeconfig(l.Kubeconfig(layout.AdminConf))
 	if err == nil {
 		err = clientcmdapi.FlattenConfig(admin)

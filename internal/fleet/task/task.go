@@ -16,6 +16,7 @@ import (
 	"slipway/internal/op/apply"
 	"slipway/internal/op/rotate"
 	"slipway/internal/op/save"
+	"slipway/internal/op/upgrade"
 	"slipway/internal/release"
 	"slipway/internal/rotation"
 )
@@ -47,19 +48,22 @@ const (
 	RestartKubelet Kind = "restart-kubelet"
 	Reset          Kind = "reset"
 
-	Place          Kind = "place"
-	PutOnPath      Kind = "put-on-path"
-	Inspect        Kind = "inspect"
-	Describe       Kind = "describe"
-	RunCommand     Kind = "run-command"
-	Reboot         Kind = "reboot"
-	Backup         Kind = "backup"
-	AddUser        Kind = "add-user"
-	BeginRotation  Kind = "begin-rotation"
-	Rotate         Kind = "rotate"
-	RewriteSecrets Kind = "rewrite-secrets"
-	SaveAside      Kind = "save-aside"
-	Recover        Kind = "recover"
+	Place           Kind = "place"
+	PutOnPath       Kind = "put-on-path"
+	Inspect         Kind = "inspect"
+	Describe        Kind = "describe"
+	RunCommand      Kind = "run-command"
+	Reboot          Kind = "reboot"
+	Backup          Kind = "backup"
+	AddUser         Kind = "add-user"
+	BeginRotation   Kind = "begin-rotation"
+	Rotate          Kind = "rotate"
+	RewriteSecrets  Kind = "rewrite-secrets"
+	SaveAside       Kind = "save-aside"
+	Recover         Kind = "recover"
+	RehearseChange  Kind = "rehearse-change"
+	RehearseUpgrade Kind = "rehearse-upgrade"
+	LookAhead       Kind = "look-ahead"
 )
 
 // Request is one task.
@@ -87,6 +91,9 @@ type Request struct {
 	Kubernetes string `json:"kubernetes"`
 	// BundledTags are those of the host's bundle, which is not installed yet when the plan is made.
 	BundledTags release.BundledTags `json:"bundledTags,omitempty"`
+	// Trial and EtcdTag are as in upgrade.Options.
+	Trial   upgrade.Trial `json:"trial,omitempty"`
+	EtcdTag string        `json:"etcdTag,omitempty"`
 	// Approved is the preview of Configure that the operator agreed to. It is nil when there was none.
 	Approved *apply.Result `json:"approved,omitempty"`
 	// First marks the host that founds the cluster, or that leads its upgrade.
@@ -149,6 +156,12 @@ func Serve(ctx context.Context, input io.Reader, data io.Writer, options node.Op
 		return r.configure(ctx, options)
 	case Upgrade:
 		return nil, r.upgrade(ctx, options)
+	case RehearseChange:
+		return nil, r.rehearseChange(ctx, options)
+	case RehearseUpgrade:
+		return nil, r.rehearseUpgrade(ctx, options)
+	case LookAhead:
+		return nil, r.lookAhead(ctx, options)
 	case RestartKubelet:
 		return nil, restartKubelet(ctx)
 	case Reset:

@@ -174,11 +174,14 @@ func manifestEdits(v plan.View, component string, content []byte, current, next 
 // pastSpecs are those from which either tool may have rendered a manifest. The version is the manifest's own:
 // the stored one moves on before the other control planes do.
 func pastSpecs(v plan.View, base *config.Spec, file *corev1.Pod) []*config.Spec {
-	keys := release.Keys{ControlPlane: render.ImageTag(file), Kubelet: base.Release.Kubelet()}
+	keys, copied := release.Keys{ControlPlane: render.ActsAs(file), Kubelet: base.Release.Kubelet()}, *base
+	if base, copied.Settings.Trial = &copied, nil; render.Emulated(file) != "" {
+		base.Settings.Trial = &config.Trial{KubernetesVersion: render.ImageTag(file)}
+	}
 	if file.Name == layout.Etcd && !base.ExternalEtcd() {
 		base, keys.Etcd, keys.ControlPlane = staticpod.WithEtcdTag(base, render.ImageTag(file)), render.ImageTag(file), ""
 		if server := node.Manifest(v, base.Layout, layout.APIServer); server != nil {
-			keys.ControlPlane = render.ImageTag(server)
+			keys.ControlPlane = render.ActsAs(server)
 		}
 	}
 	if _, err := release.For(keys); err != nil || keys.ControlPlane == "" {

@@ -42,6 +42,11 @@ func PlanStoredConfig(ctx context.Context, v plan.View, spec *config.Spec) ([]pl
 	return kube.Apply(ctx, v, slices.Concat(render.KubeadmConfig(spec), own)...)
 }
 
+// PlanSettings uploads slipway's own settings alone.
+func PlanSettings(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	return PlanRendered(ctx, v, spec, render.SlipwayConfig)
+}
+
 // PlanControlPlaneMark labels and taints this node.
 func PlanControlPlaneMark(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
 	return editNode(ctx, v, spec, "label and taint it as a control plane", func(node *corev1.Node) {

@@ -47,8 +47,28 @@ func (r *Rollout) waitHealthy(ctx context.Context, v plan.View, component string
 		return finding.Errorf("ComponentVersion", "%s answers as version %s, but its image is %s", component, running, render.MainContainer(pod).Image).
 			Next("put the right image under that name, then run the same command again")
 	}
+	if component == layout.APIServer && render.Emulated(pod) != "" {
+		if err := r.proveEmulation(ctx, pod); err != nil {
+			return err
+		}
+	}
 	v.Notef("%s is healthy", strings.TrimSpace(component+" "+running))
 	return nil
+}
+
+// proveEmulation asks the server itself, since a patch or extraArgs can override the flag.
+func (r *Rollout) proveEmulation(ctx context.Context, pod *corev1.Pod) error {
+	client, err := r.client(r.Spec)
+	if err != nil {
+		return err
+	}
+	return kube.Retry(ctx, r.Spec.APITimeout(), func(ctx context.Context) error {
+		info, err := kube.Get[version.Info](ctx, client, "/version")
+		if err == nil && release.Emulates(*info) != r.Spec.Release.Minor() {
+			return finding.Errorf(config.TrialFinding, "%s does not emulate %s", pod.Name, r.Spec.Release.Minor()).Next("remove --%s from your own flags and patches", render.EmulationFlag)
+		}
+		return err
+	})
 }
 
 // waitServing waits until a component whose old process has ended is healthy, and an API server ready.

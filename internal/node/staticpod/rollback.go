@@ -8,6 +8,7 @@ import (
 
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
+	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/containerd"
 	"slipway/internal/node/kubelet"
@@ -110,8 +111,10 @@ func (r *Rollout) rollBack(ctx context.Context) error {
 
 // makeWaySteps end the new pods through their twins, so that the kubelet starts the old ones the moment they are back.
 func (r *Rollout) makeWaySteps() (steps []plan.Step) {
+	putsBack := func(component string) bool { return r.Node.WouldPutBack(r.Spec.Layout.Manifest(component)) }
 	for _, component := range r.Components() {
-		if !r.Node.WouldPutBack(r.Spec.Layout.Manifest(component)) {
+		// An API server goes with its etcd, as on the way there.
+		if !putsBack(component) && (component != layout.APIServer || !putsBack(layout.Etcd)) {
 			continue
 		}
 		steps = append(steps, plan.Step{

@@ -34,6 +34,8 @@ type Rollout struct {
 	Kubeconfig string
 	// SkipEtcd leaves the local etcd as it is.
 	SkipEtcd bool
+	// ClientsFirst is for the way down, on which the API server must stay the newest.
+	ClientsFirst bool
 	// Moving is set for a lone control plane that takes another address, at which its etcd cannot be asked yet.
 	Moving bool
 	// Settled names components whose manifests stay, though this release of slipway would word them otherwise.
@@ -80,7 +82,11 @@ func (r *Rollout) Steps(after ...string) []plan.Step {
 	add(layout.Etcd, "health", nil, r.waitHealthy)
 	add(layout.Etcd, "data", nil, func(ctx context.Context, v plan.View, _ string) error { return r.checkEtcdData(ctx, v) })
 	add(layout.Etcd, "keep", r.planKeepEtcd, func(context.Context, plan.View, string) error { return r.etcdUnasked })
-	for _, component := range layout.APIComponents() {
+	order := layout.APIComponents()
+	if r.ClientsFirst {
+		order = append(layout.APIClients(), layout.APIServer)
+	}
+	for _, component := range order {
 		if component != layout.APIServer {
 			add(component, "prepare", r.planPrepare, nil)
 		}

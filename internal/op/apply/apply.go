@@ -35,6 +35,8 @@ type Options struct {
 	Edits   EditPolicy
 	// Files are a fleet's for this node. Nil leaves all files as they are.
 	Files *files.Set
+	// Rehearse tries a control plane's change on a copy first.
+	Rehearse bool
 	// Preview is told of the dry run that comes first.
 	Preview func(plan.Event)
 	// Confirm is asked between the dry run and the first change. An error stops the run.
@@ -75,21 +77,23 @@ type NodeBehind struct {
 
 // Run brings this node, and on a control plane the cluster's objects, up to a file. A document that it leaves out stays as stored.
 func Run(ctx context.Context, file *config.File, options Options) (result Result, err error) {
-	if err := file.Require(config.ClusterKind, config.InitKind, config.JoinKind, config.KubeletKind, config.KubeProxyKind, config.SettingsKind); err != nil && file.Fleet == nil {
-		return result, err
-	}
-	live, err := node.Open(ctx, options.Options, node.Apply)
+	c, live, dry, err := open(ctx, file, options)
 	if err != nil {
 		return result, err
 	}
 	defer live.Close(&err)
-
-	c, dry := &change{Options: options, file: file, local: live.Local, resumed: live.Resumed()}, live.Preview(options.Preview)
-	if err := c.resolve(ctx, dry); err != nil {
+	if result, err = c.preview(ctx, dry); err != nil {
 		return result, err
 	}
-	if result, err = c.preview(ctx, dry); err != nil || options.DryRun {
-		return result, err
+	if options.Rehearse && len(result.Differences) > 0 {
+		seen, err := c.rehearse(ctx, dry, nil)
+		if err != nil {
+			return result, err
+		}
+		seen.Tell(live.View("rehearse"))
+	}
+	if options.DryRun {
+		return result, nil
 	}
 	if len(result.Differences) > 0 {
 		if err := options.Confirm(result); err != nil {
@@ -98,6 +102,21 @@ func Run(ctx context.Context, file *config.File, options Options) (result Result
 	}
 	result.Applied = len(result.Differences) > 0
 	return result, c.carryOut(ctx, live, result.Applied || c.resumed)
+}
+
+// open takes the node, and works out what it is to become.
+func open(ctx context.Context, file *config.File, options Options) (c *change, live, dry *node.Node, err error) {
+	if err := file.Require(config.ClusterKind, config.InitKind, config.JoinKind, config.KubeletKind, config.KubeProxyKind, config.SettingsKind); err != nil && file.Fleet == nil {
+		return nil, nil, nil, err
+	}
+	if live, err = node.Open(ctx, options.Options, node.Apply); err != nil {
+		return nil, nil, nil, err
+	}
+	c, dry = &change{Options: options, file: file, local: live.Local, resumed: live.Resumed()}, live.Preview(options.Preview)
+	if err = c.resolve(ctx, dry); err != nil {
+		live.Close(&err)
+	}
+	return c, live, dry, err
 }
 
 // preview checks the change and runs its steps dry.

@@ -122,8 +122,8 @@ func (c *change) refuseVersions(v plan.View) finding.List {
 	}
 	server := node.Manifest(v, c.wanted.Layout, layout.APIServer)
 	if next, err := render.StaticPod(c.wanted, layout.APIServer); server != nil && err == nil {
-		if release.Differ(render.ImageTag(server), render.ImageTag(next)) {
-			return finding.List{finding.Errorf(staticpod.CannotChange, "this node's API server is at %s, and the config gives %s", render.ImageTag(server), render.ImageTag(next)).
+		if release.Differ(render.ImageTag(server), render.ImageTag(next)) || render.Emulated(server) != render.Emulated(next) {
+			return finding.List{finding.Errorf(staticpod.CannotChange, "this node's API server is at %s, and the config gives %s", render.VersionInWords(server), render.VersionInWords(next)).
 				Next("finish the upgrade first, with `%s upgrade node` or `%[1]s upgrade apply`", c.Program)}
 		}
 	}

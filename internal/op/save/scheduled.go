@@ -18,6 +18,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/rehearsal"
 	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 	"slipway/internal/shelf"
@@ -127,8 +128,10 @@ func (s Scheduled) take(ctx context.Context) (*shelf.Good, error) {
 	}
 	good := &shelf.Good{Time: time.Now().UTC().Truncate(time.Second), Node: s.spec.Node.Name}
 	name := shelf.Name(cluster, good.Time, len(recipients) > 0)
+	inTheClear, rehearse, end := s.prepareRehearsal(ctx)
+	defer end()
 	if _, err := Run(ctx, func(fill func(io.Writer) error) (err error) {
-		if good.Bytes, err = shelf.Add(ctx, place, name, backup.Sealed(recipients, fill)); err != nil {
+		if good.Bytes, err = shelf.Add(ctx, place, name, backup.Sealed(recipients, func(w io.Writer) error { return fill(io.MultiWriter(w, inTheClear)) })); err != nil {
 			return finding.Errorf("BackupFailed", "no backup was written to %s", s.settings.To).Quoting(err.Error())
 		}
 		return nil
@@ -137,11 +140,41 @@ func (s Scheduled) take(ctx context.Context) (*shelf.Good, error) {
 	}
 	good.Place = place.Place(name)
 	s.v.Notef("wrote %s, and read it back", good.Place)
+	if err := rehearse(); err != nil {
+		return good, err
+	}
 	deleted, err := shelf.Thin(ctx, place, cluster, name, int(cmp.Or(s.settings.Keep, config.DefaultBackupsKept)))
 	for _, old := range deleted {
 		s.v.Notef("deleted %s", place.Place(old))
 	}
 	return good, err
+}
+
+// prepareRehearsal takes the archive before it is encrypted, since the host has no key to open it with.
+func (s Scheduled) prepareRehearsal(ctx context.Context) (inTheClear io.Writer, rehearse func() error, end func()) {
+	if !s.settings.Rehearse {
+		return io.Discard, func() error { return nil }, func() {}
+	}
+	place, err := rehearsal.Open(ctx, s.Report)
+	if err != nil { // the backup is taken all the same
+		return io.Discard, func() error { return err }, func() {}
+	}
+	spool := place.Spool()
+	return spool, func() error {
+		archive, err := spool.Archive(ctx)
+		if err != nil {
+			return err
+		}
+		subject, err := rehearsal.OfBackup(ctx, archive, s.Program, s.spec.Node.CRISocket)
+		if err != nil {
+			return err
+		}
+		seen, err := place.Try(ctx, subject, nil)
+		if err == nil {
+			seen.Tell(s.v)
+		}
+		return err
+	}, func() { place.Close(ctx) }
 }
 
 // clusterID is kept on the node for the day that no API server answers.

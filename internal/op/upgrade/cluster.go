@@ -18,20 +18,14 @@ import (
 	"slipway/internal/render"
 )
 
-// planStoredConfig moves the cluster's version on. slipway's settings change only when their kubeadm release is left behind.
+// planStoredConfig moves the cluster's version on. slipway's settings change only when a trial or their kubeadm release is left behind.
 func (u *run) planStoredConfig(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	next := u.rollout.Spec
 	changes, err := kube.Apply(ctx, v, render.KubeadmConfig(next)...)
-	if err != nil || next.Settings.KubeadmVersion == u.current.Settings.KubeadmVersion {
+	if err != nil || next.Settings.KubeadmVersion == u.current.Settings.KubeadmVersion && u.Trial != Finalize {
 		return changes, err
 	}
-	// This node may have opted out of settings that hold for the others.
-	shared, findings := config.StoredSpec(u.local.Facts, u.stored, next.Node, &next.Endpoint)
-	if shared == nil {
-		return nil, findings
-	}
-	shared.Settings.KubeadmVersion = next.Settings.KubeadmVersion
-	settings, err := objects.PlanRendered(ctx, v, shared, render.SlipwayConfig)
+	settings, err := u.planSettings(ctx, v, next.Settings.KubeadmVersion, nil)
 	return append(changes, settings...), err
 }
 

@@ -97,7 +97,7 @@ func (u *run) takeSnapshot(ctx context.Context, v plan.View, path string) error 
 // planKubeletClientBinding comes before the certificate that depends on it.
 func (u *run) planKubeletClientBinding(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	// An earlier run that got as far as a manifest is past this step, and may have left no API server.
-	if next := u.rollout.Spec; next.ControlPlane && !slices.ContainsFunc(node.RenderedFiles(next.Layout), v.Wrote) {
+	if next := u.rollout.Spec; next.ControlPlane && !u.holdsBack && !slices.ContainsFunc(node.RenderedFiles(next.Layout), v.Wrote) {
 		return kube.Apply(ctx, v, render.KubeletClientBinding(next)...)
 	}
 	return nil, nil
@@ -106,7 +106,7 @@ func (u *run) planKubeletClientBinding(ctx context.Context, v plan.View) ([]plan
 // planCertificates renews what a component reads. etcd and the API server take new certificates while they run,
 // so theirs and the administrators' are all renewed before the first of the two goes down.
 func (u *run) planCertificates(_ context.Context, v plan.View, component string) ([]plan.Change, error) {
-	if !u.RenewCertificates {
+	if !u.RenewCertificates || u.holdsBack {
 		return nil, nil
 	}
 	next, read := u.rollout.Spec, pki.ReadFile(v.ReadFile)

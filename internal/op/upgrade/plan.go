@@ -93,7 +93,7 @@ func Plan(ctx context.Context, options Options) (Outlook, error) {
 		}
 		result.Upgrades = append(result.Upgrades, target)
 	}
-	result.Findings = check.EndOfLife(u.current.Release, time.Now())
+	result.Findings = append(check.EndOfLife(u.current.Release, time.Now()), u.current.TrialNotice()...)
 	if u.rollout == nil {
 		return result, nil
 	}
@@ -156,7 +156,7 @@ func (u *run) components(ctx context.Context, v plan.View, survey check.Survey) 
 			if versions == nil {
 				versions = map[string]string{}
 			}
-			versions[next.Node.Name] = render.ImageTag(pod)
+			versions[next.Node.Name] = render.ActsAs(pod)
 		}
 		for _, node := range slices.Sorted(maps.Keys(versions)) {
 			all = append(all, Move{Name: name, NodeName: node, CurrentVersion: versions[node], NewVersion: cmp.Or(to, versions[node])})

@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -32,11 +33,14 @@ func (u *run) planChecks(ctx context.Context, v plan.View) ([]plan.Change, error
 		v.Notef("carrying on with an upgrade that was not finished")
 	}
 	var survey check.Survey
-	if next.ControlPlane && !u.midway {
+	if next.ControlPlane && !u.midway && !u.apiDown {
 		var err error
 		if survey, err = check.TakeSurvey(ctx, u.client, next.Endpoint.BindPort); err != nil {
 			return nil, err
 		}
+	}
+	if u.Trial == Revert { // nothing may stand in the way back but the loss of data
+		return nil, u.rollout.Losses(v).Err()
 	}
 	found := u.lookAhead(ctx, v, survey)
 	if found.Err() != nil { // the step that finds these will not run, and all is to be said at once
@@ -49,7 +53,7 @@ func (u *run) planChecks(ctx context.Context, v plan.View) ([]plan.Change, error
 // lookAhead finds all that speaks against the target, but for hand edits. Half way through, the node is not
 // expected to be healthy, and the cluster may not answer.
 func (u *run) lookAhead(ctx context.Context, v plan.View, survey check.Survey) finding.List {
-	next := u.rollout.Spec
+	next := u.target
 	// `upgrade node` follows wherever `upgrade apply` was allowed to go.
 	unknown := check.UpgradeUnknown(next, check.Allowed{Force: u.Allowed.Force || !u.First})
 	found := slices.Concat(unknown, patch.Check(next.Facts.Patches), check.UpgradeConfig(next), check.UpgradeHost(ctx, next))
@@ -73,8 +77,11 @@ func (u *run) checkSkew(v plan.View, survey check.Survey) finding.List {
 	if !u.First || servers == nil {
 		servers = map[string]string{}
 		if pod := node.Manifest(v, next.Layout, layout.APIServer); pod != nil {
-			servers[next.Node.Name] = render.ImageTag(pod)
+			servers[next.Node.Name] = render.ActsAs(pod)
 		}
+	}
+	if u.Trial == Begin { // the versions are the target's, and the kubelets are judged by the emulated one
+		return append(check.Skew(servers, nil, u.target.Release, allowed), check.Skew(nil, kubelets, next.Release, check.Allowed{Force: allowed.Force, Experimental: true})...)
 	}
 	if !u.First {
 		kubelets, allowed = map[string]string{next.Node.Name: next.Release.Kubelet()}, check.Allowed{Force: true, Experimental: true}
@@ -123,7 +130,7 @@ func (u *run) edits(v plan.View) (finding.List, error) {
 	found, err := edits.Find(v, u.local.State, u.current, u.rollout.Spec)
 	return slices.DeleteFunc(found, func(edit finding.Finding) bool {
 		if edit.SetBy == l.KubeletConfig() {
-			return !u.Runs(phaseKubeletConfig) && u.Phase != node.Preflight
+			return u.holdsBack || !u.Runs(phaseKubeletConfig) && u.Phase != node.Preflight
 		}
 		return !u.Runs(staticpod.Phase) && u.Phase != node.Preflight || !u.Etcd && edit.SetBy == l.Manifest(layout.Etcd)
 	}), err
@@ -147,7 +154,8 @@ func (u *run) planConfirm(ctx context.Context, v plan.View) ([]plan.Change, erro
 			v.Notef("%s", u.describeRestarts(ctx, v, restarts))
 		}
 	}
-	if u.Confirm != nil && !u.Confirm("Upgrade to "+u.rollout.Spec.Release.Kubernetes()+"?") {
+	question := map[Trial]string{"": "Upgrade to %s?", Begin: "Try %s?", Revert: "Go back to %s?", Finalize: "Upgrade to %s for good?"}[u.Trial]
+	if u.Confirm != nil && !u.Confirm(fmt.Sprintf(question, u.rollout.Spec.Programs())) {
 		return nil, finding.Errorf("", "the upgrade was not confirmed, and nothing was changed").Next("answer y, or pass --yes")
 	}
 	return nil, nil
@@ -171,7 +179,7 @@ func (u *run) planImages(ctx context.Context, v plan.View) ([]plan.Change, error
 	}
 	// The manifests' own, since a patch may change or add one. Then those that no static pod has.
 	images := slices.DeleteFunc(next.Images(), func(image string) bool {
-		return slices.ContainsFunc(layout.StaticPods(), func(component string) bool { return image == next.Image(component) })
+		return u.holdsBack || slices.ContainsFunc(layout.StaticPods(), func(component string) bool { return image == next.Image(component) })
 	})
 	for _, component := range u.rollout.Components() {
 		pod, _, err := u.rollout.Pod(v, component)

@@ -43,6 +43,13 @@ type Options struct {
 	ImagePullSerial                       *bool
 	Timeouts                              config.Timeouts
 
+	// Trial is empty for an ordinary upgrade.
+	Trial Trial
+	// Rehearse tries the target on a copy first.
+	Rehearse bool
+	// EtcdTag, if set, moves etcd to that image and changes nothing else.
+	EtcdTag string
+
 	// ComingTags are those of the target's bundle, which a run that only looks ahead does not find installed yet.
 	ComingTags release.BundledTags
 
@@ -61,6 +68,10 @@ type Result struct {
 	Kubelet string `json:"kubelet"`
 	// Behind names the control planes that the addons are waiting for.
 	Behind []string `json:"behind,omitempty"`
+	// Trial is the version of the programs that emulate Version.
+	Trial string `json:"trial,omitempty"`
+	// HeldBack says that only the control plane's programs were changed.
+	HeldBack bool `json:"-"`
 }
 
 type run struct {
@@ -72,6 +83,12 @@ type run struct {
 	// current is this node under the stored config, and rollout.Spec the same under the target.
 	current *config.Spec
 	rollout *staticpod.Rollout
+	// target is the node under the version that was asked for. Under a trial, that is not what the rollout runs.
+	target *config.Spec
+	// holdsBack is set when etcd, the addons and the kubelet stay as they are.
+	holdsBack bool
+	// apiDown is set for a revert that had to read the config from etcd.
+	apiDown bool
 	// midway is set when an earlier run left the control plane between two versions.
 	midway bool
 	// notRenewed names the certificates that the operator was told stay as they are.
@@ -89,7 +106,10 @@ func Run(ctx context.Context, options Options) (result Result, err error) {
 		return Result{}, err
 	}
 	next := u.rollout.Spec
-	result = Result{Node: next.Node.Name, Version: next.Release.Kubernetes(), ControlPlane: next.ControlPlane, Kubelet: next.Facts.KubeletVersion}
+	result = Result{Node: next.Node.Name, Version: next.Release.Kubernetes(), ControlPlane: next.ControlPlane, Kubelet: next.Facts.KubeletVersion, HeldBack: u.holdsBack}
+	if next.Settings.Trial != nil {
+		result.Trial = next.Programs()
+	}
 
 	if err := u.node.Run(ctx, u.selected(u.preflightSteps())); err != nil {
 		if ctx.Err() != nil {
@@ -110,7 +130,9 @@ func (u *run) selected(steps []plan.Step) []plan.Step {
 		switch step {
 		case stepBackup, node.Finish:
 			return (u.Runs(staticpod.Phase) || u.Runs(phaseKubeletConfig)) && (step == stepBackup || !u.DryRun)
-		case stepEdits: // a run without preflight must not lose them either
+		case "preflight/rehearse":
+			return u.Rehearse
+		case stepEdits, stepTrial: // a run without preflight must not lose data either
 			return true
 		}
 		return u.Runs(step)
@@ -119,8 +141,10 @@ func (u *run) selected(steps []plan.Step) []plan.Step {
 
 func (u *run) preflightSteps() []plan.Step {
 	return plan.InOrder([]plan.Step{
+		{Name: stepTrial, Plan: u.planTrialGuard},
 		{Name: "preflight/checks", Plan: u.planChecks},
 		{Name: stepEdits, Plan: u.planEdits},
+		{Name: "preflight/rehearse", Plan: u.planRehearsal},
 		{Name: "preflight/confirm", Plan: u.planConfirm},
 		{Name: "preflight/images", Plan: u.planImages},
 	})
@@ -130,6 +154,7 @@ func (u *run) controlPlaneSteps() []plan.Step {
 	steps := plan.InOrder([]plan.Step{
 		{Name: stepBackup, Plan: u.planBackup},
 		{Name: "control-plane/snapshot", Plan: u.planSnapshot},
+		{Name: "control-plane/end-trial", Plan: u.planFinalizing},
 		{Name: "control-plane/kubelet-client-binding", Plan: u.planKubeletClientBinding},
 	})
 	steps = append(steps, u.rollout.Steps(staticpod.Phase)...)
@@ -138,6 +163,9 @@ func (u *run) controlPlaneSteps() []plan.Step {
 
 func (u *run) laterSteps(result *Result) []plan.Step {
 	next := u.rollout.Spec
+	if u.holdsBack || u.EtcdTag != "" {
+		return plan.InOrder([]plan.Step{{Name: "upload-config/kubeadm", Plan: u.planTrialRecord}, {Name: node.Finish, Plan: u.planState}})
+	}
 	var steps []plan.Step
 	if u.First {
 		steps = append(steps,
@@ -189,14 +217,18 @@ func open(ctx context.Context, options Options) (_ *run, err error) {
 		return nil, err
 	}
 	n.Store = u.client.Store(u.Timeouts.KubernetesAPICall.Duration)
-	found, err := u.local.FindConfig(ctx, v, node.Search{
+	search := node.Search{
 		Kubeconfig: u.Kubeconfig, Patience: u.Timeouts.KubernetesAPICall.Duration, Fallbacks: []node.Source{node.FromJournal},
 		Remedy: "an upgrade starts from a working cluster; `slipway doctor` shows what is wrong",
-	})
+	}
+	if u.Trial == Revert { // the new API server may be the trouble
+		search.Patience, search.Fallbacks = node.ReadPatience, []node.Source{node.FromEtcd, node.FromJournal}
+	}
+	found, err := u.local.FindConfig(ctx, v, search)
 	if err != nil {
 		return nil, err
 	}
-	u.stored = found.Stored
+	u.stored, u.apiDown = found.Stored, found.API == nil
 	u.local.Facts.ProxyEnv = keptProxyEnv(v, l, u.local.Facts.ProxyEnv)
 	u.local.State.Node.CRISocket = cmp.Or(node.Registration(l).CRISocket, u.local.State.Node.CRISocket)
 	u.current, err = u.local.Spec(u.stored)
@@ -210,6 +242,9 @@ func (u *run) aim(ctx context.Context, version string) (err error) {
 		if version, err = discovery.KubernetesVersion(ctx, version); err != nil {
 			return err
 		}
+	}
+	if u.Trial == Finalize {
+		version = u.current.Programs()
 	}
 	if cluster.KubernetesVersion, err = release.Normalize(cmp.Or(version, cluster.KubernetesVersion)); err != nil {
 		return finding.Errorf("", "%v", err).Next("name the version to upgrade to in full")
@@ -228,20 +263,38 @@ func (u *run) aim(ctx context.Context, version string) (err error) {
 		}
 		local.State.PatchesDir = u.PatchesDir
 	}
-	next, err := local.Spec(stored)
+	if u.target, err = u.specUnder(local, stored); err != nil {
+		return err
+	}
+	next, err := u.underTrial(local)
 	if err != nil {
 		return err
 	}
-	next.Timeouts, next.Node.IgnorePreflightErrors = u.Timeouts, u.IgnorePreflightErrors
-	next.Node.ImagePullPolicy, next.Node.ImagePullSerial = u.ImagePullPolicy, u.ImagePullSerial
+	if u.EtcdTag != "" && next.ControlPlane && !next.ExternalEtcd() {
+		next = staticpod.WithEtcdTag(next, u.EtcdTag)
+	}
 	u.node.Secrets.MeetSpec(next)
 	previous := *u.current
 	previous.Timeouts = u.Timeouts
 	u.rollout = &staticpod.Rollout{Node: u.node, Previous: &previous, Spec: next, Kubeconfig: u.Kubeconfig, SkipEtcd: !u.Etcd, Prepare: u.planCertificates}
+	u.rollout.ClientsFirst = u.holdsBack && next.Settings.Trial == nil && !u.apiDown
+	if u.EtcdTag != "" {
+		u.rollout.Settled = layout.APIComponents()
+	}
 	if u.Resolved != nil {
 		u.Resolved(next.Cluster)
 	}
 	return nil
+}
+
+func (u *run) specUnder(local node.Local, stored config.Stored) (*config.Spec, error) {
+	spec, err := local.Spec(stored)
+	if err != nil {
+		return nil, err
+	}
+	spec.Timeouts, spec.Node.IgnorePreflightErrors = u.Timeouts, u.IgnorePreflightErrors
+	spec.Node.ImagePullPolicy, spec.Node.ImagePullSerial = u.ImagePullPolicy, u.ImagePullSerial
+	return spec, nil
 }
 
 // keptProxyEnv carries over the proxy settings with which the node was built, when this shell has none.

@@ -1,0 +1,56 @@
+package upgrade
+
+import (
+	"context"
+
+	"slipway/internal/check"
+	"slipway/internal/finding"
+	"slipway/internal/node/rehearsal"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+)
+
+// Rehearse starts a copy of this control plane as the upgrade would leave it. It leaves the verdict on flags and gates to the components.
+func Rehearse(ctx context.Context, options Options, use rehearsal.Use) (result rehearsal.Result, err error) {
+	u, v, err := lookOnly(ctx, options)
+	if err != nil {
+		return result, err
+	}
+	defer u.node.Close(&err)
+	if err := u.aim(ctx, u.Version); err != nil {
+		return result, err
+	}
+	from, to := u.current.Release.Kubernetes(), u.target.Release.Kubernetes()
+	if minors := release.MinorsBetween(from, to); minors < 0 || minors > 1 {
+		return result, finding.Errorf(check.VersionSkew, "the cluster runs %s, and no upgrade leads from there straight to %s", from, to).Next("name a release of this minor or the next")
+	}
+	edited, err := u.edits(v)
+	if err != nil {
+		return result, err
+	}
+	for _, edit := range edited {
+		edit.Summary += ", and the copy does not get them"
+		v.Warn(edit)
+	}
+	return u.rehearse(ctx, v, use)
+}
+
+func (u *run) rehearse(ctx context.Context, v plan.View, use rehearsal.Use) (rehearsal.Result, error) {
+	subject, err := rehearsal.OfRollout(ctx, v, u.rollout, u.client)
+	if err != nil {
+		return rehearsal.Result{}, err
+	}
+	return rehearsal.Run(ctx, subject, u.Report, use)
+}
+
+// planRehearsal passes over a node that is between two versions: its way is forward.
+func (u *run) planRehearsal(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	if !u.Rehearse || u.midway {
+		return nil, nil
+	}
+	seen, err := u.rehearse(ctx, v, nil)
+	if err == nil {
+		seen.Tell(v)
+	}
+	return nil, err
+}

@@ -1,0 +1,120 @@
+//go:build e2e && long && linux
+
+package e2e
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway/internal/fleet/task"
+	"slipway/test/harness"
+)
+
+func TestFleetOnTrial(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3"}, harness.SSH(), harness.Version(upgradeFrom), harness.AlsoVersions(upgradeTo))
+	const balancer = "loadBalancer: {image: \"" + harness.HAProxyImage + "\"}\n"
+	f := fleetFile{lab: lab, fleet: balancer, cluster: "kubernetesVersion: " + upgradeFrom + "\n"}
+	for _, h := range hosts {
+		f.hosts = append(f.hosts, fleetLine(h, "control-plane"))
+	}
+	f.apply(t)
+	lab.PodNetwork(hosts[0])
+	lab.WaitReady(hosts[0], hosts[1:]...)
+	writer := startSteadyWriter(t, lab, hosts...)
+	wantServers := func(t *testing.T, version, emulated string) {
+		for _, h := range hosts {
+			wantContains(t, h.Kubectl("--server=https://"+h.IP+":6443", "get", "--raw=/version"), `"v`+version+`"`, `"emulationMinor": "`+emulated[2:4]+`"`)
+		}
+	}
+	try := func(t *testing.T, flags ...string) {
+		f.cluster, f.fleet = "kubernetesVersion: "+upgradeTo+"\n", balancer+"rollout: {reversible: true}\n"
+		f.apply(t, flags...)
+		wantServers(t, upgradeTo, upgradeFrom)
+		wantEtcdOf(t, hosts[2], upgradeFrom)
+		wantAddonsAt(t, hosts[0], upgradeFrom)
+	}
+	stage := changeStages(t, hosts[0], hosts[1])
+	stage("on trial", func(t *testing.T, _, _ *harness.Host) {
+		try(t, "--rehearse")
+		f.wantSettled(t, hosts...)
+		wantContains(t, f.run(t, "status"), "v"+upgradeTo+" as v"+upgradeFrom)
+	})
+	stage("back, through a kill", func(t *testing.T, cp, _ *harness.Host) {
+		f.cluster = "kubernetesVersion: " + upgradeFrom + "\n"
+		killed := f.start(t, "apply", "--yes")
+		awaitOutput(t, killed, "[cp2] write /etc/kubernetes/manifests")
+		killed.Kill()
+		f.apply(t)
+		wantServers(t, upgradeFrom, upgradeFrom)
+		wantControlPlaneAt(t, cp, upgradeFrom)
+	})
+	stage("forward for good", func(t *testing.T, cp, _ *harness.Host) {
+		try(t)
+		f.fleet = balancer
+		wantContains(t, f.apply(t), "no way back")
+		wantServers(t, upgradeTo, upgradeTo)
+		wantUpgraded(t, hosts[2].For(t))
+		wantAddonsAt(t, cp, upgradeTo)
+		f.cluster = "kubernetesVersion: " + upgradeFrom + "\n"
+		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "older minor")
+	})
+	writer.finish(t)
+}
+
+func TestFleetCrossesSixMinors(t *testing.T) {
+	lab, versions := harness.New(t), minorsFrom("1.31.4")
+	last := versions[len(versions)-1]
+	hosts := lab.Hosts([]string{"cp1", "w1"}, harness.SSH(), harness.Version(versions[0]))
+	cp, worker := hosts[0], hosts[1]
+	initCluster(cp, "kubeadm", "apiServer: {extraArgs: [{name: cloud-provider, value: external}]}\n")
+	worker.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
+	lab.PodNetwork(cp)
+	cp.Kubectl("create", "secret", "generic", "precious", "--from-literal=word="+secretValue)
+	cp.Apply("{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {selector: {matchLabels: {app: app}}, template: {metadata: {labels: {app: app}}, " +
+		"spec: {terminationGracePeriodSeconds: 0, tolerations: [{key: " + controlPlanes + "}], containers: [{name: main, image: '" + harness.BusyboxImage + "'}]}}}}")
+	lab.WaitReady(cp, worker)
+
+	// The stand-ins of etcd are past the patch that its guide asks for, so no plan has that step. This is the request that it would send.
+	cp.Run("ctr", "-n", "k8s.io", "images", "tag", "registry.k8s.io/etcd:3.5.15-0", "registry.k8s.io/etcd:3.5.32-0")
+	scheduler := cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml")
+	cp.StartWithInput(`{"version": 2, "kind": "upgrade", "etcdTag": "3.5.32-0"}`, "slipway", task.Command).Succeed()
+	if wantContains(t, cp.ReadFile(etcdManifest), "etcd:3.5.32-0"); cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml") != scheduler {
+		t.Error("more than etcd was changed")
+	}
+
+	var bundles []string
+	for _, version := range versions[1 : len(versions)-1] {
+		bundles = append(bundles, lab.Bundle(version).Dir)
+	}
+	endpoint := "controlPlaneEndpoint: " + cp.IP + ":6443\n"
+	f := fleetFile{lab: lab, version: last, hosts: []string{fleetLine(cp, "control-plane"), fleetLine(worker, "worker")}}
+	f.fleet = "upgradePath: {bundles: [" + strings.Join(bundles[1:], ", ") + "]}\n"
+	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "v1.32.", "upgradePath.bundles")
+	f.fleet = "upgradePath: {bundles: [" + strings.Join(bundles, ", ") + "]}\n"
+	f.cluster = endpoint + "apiServer: {extraArgs: [{name: cloud-provider, value: external}]}\n"
+	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "--cloud-provider: it was removed in 1.33")
+
+	f.cluster = endpoint
+	began, killed := time.Now(), f.start(t, "apply", "--yes")
+	awaitOutput(t, killed, "kube-apiserver v"+versions[3]+" is healthy")
+	output := killed.Kill().Stdout
+	wantContains(t, output, "The whole path:", "v"+versions[2]+": backup, control planes\n", "control planes, 1 worker(s)")
+	output += f.apply(t)
+	t.Logf("it took %s", time.Since(began).Round(time.Second))
+	moves := regexp.MustCompile(`(?m)^\[w1\] .*move the kubelet from (\S+) to (\S+)`).FindAllStringSubmatch(output, -1)
+	if len(moves) != 2 || moves[0][2] != "v"+versions[3] {
+		t.Errorf("the worker's moves: %q", moves)
+	}
+	if backups := strings.Fields(cp.Run("ls", task.SafetyFolder)); len(backups) < len(versions)-1 {
+		t.Errorf("the backups: %v", backups)
+	}
+	wantUpgraded(t, cp)
+	wantKubelet(t, cp, worker, last)
+	wantPreciousSecret(t, cp)
+	wantKubectl(t, cp, "1", "get", "deployment", "app", "-o", "jsonpath={.status.availableReplicas}")
+	lab.CheckPodTraffic(cp, cp, worker)
+	f.wantSettled(t, cp, worker)
+}
