@@ -54,13 +54,14 @@ linters:
             - {pkg: slipway/internal/node, desc: imports point down}
         pure-and-runner:
           list-mode: lax
-          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics,plan,atomicfile,wait}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics,plan,atomicfile,wait}/**", "!$test"]
           deny: [{pkg: slipway/internal, desc: imports point down}]
           allow:
             - slipway/internal/render
             - slipway/internal/pki
             - slipway/internal/config
             - slipway/internal/patch
+            - slipway/internal/usertext
             - slipway/internal/placement
             - slipway/internal/handedit
             - slipway/internal/jsonfield
@@ -75,7 +76,7 @@ linters:
             - slipway/internal/atomicfile
             - slipway/internal/wait
         pure:
-          files: ["**/internal/{render,pki,config,patch,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/plan, desc: imports point down}
             - {pkg: slipway/internal/atomicfile, desc: imports point down}

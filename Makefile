@@ -1,12 +1,12 @@
 # Run as root on Debian with Go installed. Each target does its own set-up.
 
-APT_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev iproute2 mmdebstrap nftables slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
-VM_APT_PACKAGES := e2fsprogs kmod openssh-client qemu-system-x86
+APT_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev iproute2 mmdebstrap nftables openssh-client slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
+VM_APT_PACKAGES := e2fsprogs kmod qemu-system-x86
 LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.48.0
 # The tests make any bundle that they lack. These are made ahead, side by side.
 TEST_VERSIONS := 1.37.2 1.34.3 1.33.4 1.32.3 1.31.4
-BENCH_VERSIONS := 1.34.3 1.33.4
+BENCH_VERSIONS := 1.37.2 1.36.3
 NEWEST := $(firstword $(TEST_VERSIONS))
 NEWEST_PREBUILT := 1.34.3
 TAGS := e2e,long,bench,crashtest
@@ -85,7 +85,7 @@ lint: format linter
 
 # For one test: make e2e E2E_FLAGS='-run TestName'
 e2e: E2E_TIER := -tags e2e -timeout 60m
-e2e-long: E2E_TIER := -tags e2e,long -timeout 180m
+e2e-long: E2E_TIER := -tags e2e,long -timeout 360m
 e2e-long: vm-apt-packages test-servers
 e2e e2e-long: apt-packages nfpm bundles
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli

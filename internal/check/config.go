@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -27,10 +28,10 @@ func Config(spec *config.Spec) finding.List {
 		if pod, err := inspect(spec, component); err != nil {
 			found = append(found, finding.From(err)...)
 		} else {
-			found = append(found, pod.mounts(spec.Release)...)
+			found = slices.Concat(found, pod.mounts(spec.Release), pod.clashes(spec))
 		}
 	}
-	return append(Unsupported(spec, spec.Release), found...)
+	return slices.Concat(Unsupported(spec, spec.Release), found, patchResults(spec), kubeletClashes(spec))
 }
 
 // Unsupported reports those of a node's flags and gates, patches included, that a release would refuse.
@@ -50,6 +51,8 @@ func Unsupported(spec *config.Spec, target release.Release) finding.List {
 	found = append(found, kubelet.documentGates(plannedKubeletConfig(spec), func(gate string) string {
 		return cmp.Or(patchPlace(spec, patch.KubeletConfiguration, gate), place(spec.Source, config.KubeletKind, "featureGates["+gate+"]"))
 	})...)
+	found = append(found, kubelet.choice("tls-cipher-suites", strings.Join(plannedKubeletConfig(spec).Strings("tlsCipherSuites"), ","),
+		cmp.Or(patchPlace(spec, patch.KubeletConfiguration, "tlsCipherSuites"), place(spec.Source, config.KubeletKind, "tlsCipherSuites")))...)
 	// kube-proxy's config is not a joining node's business.
 	if joining := spec.Source != nil && spec.Source.Join != nil && !spec.KubeProxyProvided; !joining && !spec.Cluster.Proxy.Disabled {
 		found = append(found, options{release: target, component: release.KubeProxy}.documentGates(spec.KubeProxy, func(gate string) string {

@@ -60,6 +60,11 @@ func (m *machine) manifests(n *subject) map[string]*corev1.Pod {
 	return pods
 }
 
+// SecondManifests finds the control plane's pods that two files describe.
+func SecondManifests(l layout.Layout) finding.List {
+	return thisMachine().secondManifests(&subject{layout: l}, nil).With(finding.Error)
+}
+
 // secondManifests finds pods that two files describe, counting the components whose files are yet to be written.
 func (m *machine) secondManifests(n *subject, planned []string) finding.List {
 	files := map[string][]string{}

@@ -1,23 +1,19 @@
 package check
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"slipway/internal/finding"
+	"slipway/internal/usertext"
 )
 
 const manifestCheck = "Manifest"
@@ -79,22 +75,21 @@ func manifestsInFile(path string) (manifests []Manifest, unread finding.List) {
 		skip(path, err)
 		return nil, unread
 	}
-	documents := yaml.NewYAMLReader(bufio.NewReader(transform.NewReader(bytes.NewReader(content), unicode.BOMOverride(transform.Nop))))
-	for line := 1; ; {
-		document, err := documents.Read()
-		place := fmt.Sprintf("%s:%d", path, line)
-		if err != nil {
-			if !errors.Is(err, io.EOF) {
-				skip(place, err)
-			}
-			return manifests, unread
+	documents, broken := usertext.Reader{Check: manifestCheck, Unlimited: true}.Read(path, content)
+	for _, f := range broken {
+		unread = append(unread, unreadManifest(path, f.SetBy, f).Next("%s", f.Remedy))
+	}
+	for _, document := range documents {
+		line := document.Offset + 1
+		if usertext.IsSeparator(strings.SplitAfter(document.Text, "\n")[0]) {
+			line++
 		}
-		line += bytes.Count(document, []byte("\n")) + 1
 		var object unstructured.Unstructured
-		if err := yaml.Unmarshal(document, &object.Object); err != nil {
-			skip(place, err)
+		if place := fmt.Sprintf("%s:%d", path, line); yaml.Unmarshal([]byte(document.Text), &object.Object) != nil {
+			skip(place, errors.New("it is not a set of keys"))
 		} else if len(object.Object) > 0 {
 			manifests = append(manifests, Manifest{Object: &object, File: path, Place: place})
 		}
 	}
+	return manifests, unread
 }

@@ -47,7 +47,45 @@ func (o options) flags(flags []setting) finding.List {
 			if wanted := misfit(support.Type, value); wanted != "" {
 				found = append(found, finding.Errorf(config.Invalid, "%s cannot read --%s=%q", o.component, flag.Name, value).At(flag.place).Next("give it %s", wanted))
 			}
+			found = append(found, o.choice(flag.Name, value, flag.place)...)
 		}
+	}
+	return found
+}
+
+// choice checks each item of a flag that takes them from a list.
+func (o options) choice(flag, items, place string) (found finding.List) {
+	var choices []string
+	for _, name := range o.release.Options(o.component, release.Value) {
+		if value, ofFlag := strings.CutPrefix(name, flag+"="); ofFlag {
+			choices = append(choices, value)
+		}
+	}
+	for item := range strings.SplitSeq(items, ",") {
+		if flag == "controllers" {
+			item = strings.TrimPrefix(strings.TrimPrefix(item, "-"), "*")
+		}
+		if choices == nil || item == "" || slices.Contains(choices, item) {
+			continue
+		}
+		f := finding.Errorf(config.Invalid, "%s has no %q among the values of --%s", o, item, flag).At(place)
+		const few = 8
+		switch support, closest := o.release.Supports(o.component, release.Value, flag+"="+item), finding.Closest(item, choices); {
+		case support.RemovedIn != "":
+			f = f.Next("remove it: it was removed in %s", support.RemovedIn)
+		case support.AddedIn != "":
+			f = f.Next("remove it until the cluster runs %s", support.AddedIn)
+		case closest != "":
+			f = f.Next("did you mean %q?", closest)
+		case len(choices) <= few:
+			f = f.Next("use one of %s", strings.Join(choices, ", "))
+		default:
+			f = f.Next("remove it; '%s --help' lists what there is", o.component)
+		}
+		if o.versionAssumed {
+			f.Severity = finding.Warning
+		}
+		found = append(found, f)
 	}
 	return found
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -19,14 +21,14 @@ import (
 // Placement warns of the cluster's workloads that fit no node, or rely on retired labels and taints.
 func Placement(ctx context.Context, client *kube.Client) (finding.List, error) {
 	kinds := placement.Kinds()
-	workloads := make([][]placement.Workload, len(kinds))
-	var nodes []corev1.Node
+	nodes, err := listNodes(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex
+	checker := placement.NewChecker(nodes)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		nodes, err = listNodes(ctx, client)
-		return err
-	})
-	for i, kind := range kinds {
+	for _, kind := range kinds {
 		group.Go(func() error {
 			// A page at a time: all at once, a large cluster's pods take gigabytes.
 			if err := kube.Pages(ctx, client, kube.Collection(kind), func(items []json.RawMessage) error {
@@ -40,7 +42,9 @@ func Placement(ctx context.Context, client *kube.Client) (finding.List, error) {
 					if err != nil {
 						return err
 					}
-					workloads[i] = append(workloads[i], found...)
+					mu.Lock()
+					checker.Add(found...)
+					mu.Unlock()
 				}
 				return nil
 			}); err != nil {
@@ -52,11 +56,12 @@ func Placement(ctx context.Context, client *kube.Client) (finding.List, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return placement.Check(nodes, slices.Concat(workloads...)), nil
+	slices.SortFunc(checker.Found, func(a, b finding.Finding) int { return strings.Compare(a.Summary, b.Summary) })
+	return checker.Found, nil
 }
 
 func listNodes(ctx context.Context, client *kube.Client) ([]corev1.Node, error) {
-	nodes, err := kube.List[corev1.Node](ctx, client, kube.Nodes)
+	nodes, err := kube.ListNodes(ctx, client)
 	if err != nil {
 		return nil, fmt.Errorf("list the nodes: %w", err)
 	}

@@ -103,11 +103,11 @@ func Clock(ctx context.Context, client *kube.Client) finding.List {
 
 func (m *machine) init(ctx context.Context, spec *config.Spec, own Own) finding.List {
 	n, kubelet := subjectOf(spec, own), m.plannedKubelet(spec)
-	addresses := append(rangeAddresses(spec), advertised(spec))
+	forwarded := append(rangeAddresses(spec), advertised(spec))
 	return run(ctx,
-		[]probe{settled(m.privileged(), versions(spec, finding.Error))},
+		[]probe{settled(m.privileged(), versions(spec, finding.Error), m.leftPodNetwork(spec, addresses()))},
 		m.anyNode(n, spec.Facts, spec.Node, kubelet),
-		[]probe{settled(m.forwarding(n, addresses...)), m.runtime(n, spec.Node.CRISocket, kubelet)},
+		[]probe{settled(m.forwarding(n, forwarded...)), m.runtime(n, spec.Node.CRISocket, kubelet)},
 		m.kubeletNeeds(n, kubelet),
 		[]probe{m.balancerPort(n, spec)},
 		m.controlPlane(n, spec, kubelet),
@@ -141,7 +141,7 @@ func (m *machine) join(ctx context.Context, facts config.Facts, join config.Join
 func (m *machine) joinCluster(ctx context.Context, spec *config.Spec, client *kube.Client, own Own) finding.List {
 	n, kubelet := subjectOf(spec, own), m.plannedKubelet(spec)
 	probes := append([]probe{
-		settled(versions(spec, finding.Warning), cloudProvider(spec, kubelet)),
+		settled(versions(spec, finding.Warning), cloudProvider(spec, kubelet), m.leftPodNetwork(spec, addresses())),
 		m.nodeName(n, spec.Node.Name, client),
 		m.clock(client, spec.ControlPlane),
 		m.balancerPort(n, spec),
@@ -205,11 +205,13 @@ func (m *machine) controlPlane(n *subject, spec *config.Spec, kubelet *kubeletSe
 		found = append(found, m.fileAvailable(n, n.layout.Manifest(component))...)
 	}
 	found = append(found, m.secondManifests(n, spec.Components())...)
+	var etcdPorts []int
 	if !spec.ExternalEtcd() {
+		etcdPorts = []int{2379, 2380}
 		dir := spec.Cluster.Etcd.Local.DataDir
 		found = slices.Concat(found, m.etcdDirAvailable(n, dir), m.etcdSpace(dir))
 	}
-	probes := []probe{settled(found), m.firewalld(int(spec.Endpoint.BindPort), kubelet.port())}
+	probes := []probe{settled(found), m.firewalld(append([]int{int(spec.Endpoint.BindPort), kubelet.port()}, etcdPorts...)...)}
 	for _, l := range listeners(n, spec) {
 		probes = append(probes, m.port(n, l))
 	}

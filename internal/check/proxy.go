@@ -13,10 +13,11 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/shell"
 )
 
 // proxy chooses a request's proxy as every Go program does. The control plane's pods inherit these variables.
-type proxy func(*url.URL) (*url.URL, error)
+type proxy struct{ httpproxy.Config }
 
 func proxyOf(env []corev1.EnvVar) proxy {
 	values := map[string]string{}
@@ -24,60 +25,50 @@ func proxyOf(env []corev1.EnvVar) proxy {
 		values[variable.Name] = variable.Value
 	}
 	get := func(name string) string { return cmp.Or(values[name], values[strings.ToLower(name)]) }
-	return (&httpproxy.Config{HTTPProxy: get("HTTP_PROXY"), HTTPSProxy: get("HTTPS_PROXY"), NoProxy: get("NO_PROXY")}).ProxyFunc()
+	return proxy{httpproxy.Config{HTTPProxy: get("HTTP_PROXY"), HTTPSProxy: get("HTTPS_PROXY"), NoProxy: get("NO_PROXY")}}
 }
 
 // via is the proxy that HTTPS to a host goes through, without its password, or "".
 func (p proxy) via(host string) string {
-	through, err := p(&url.URL{Scheme: "https", Host: net.JoinHostPort(host, "443")})
+	through, err := p.ProxyFunc()(&url.URL{Scheme: "https", Host: net.JoinHostPort(host, "443")})
 	if err != nil || through == nil {
 		return ""
 	}
 	return through.Host
 }
 
-func proxied(name, what, via, entries string) finding.List {
-	if via == "" {
-		return nil
-	}
-	return finding.List{finding.Warnf(name, "connections to %s would go through the proxy %s", what, via).
-		Next("unless that is meant, add %s to NO_PROXY", entries)}
-}
-
-func (p proxy) server(host string) finding.List {
-	return proxied("HTTPProxy", "the API server at "+host, p.via(host), host)
-}
-
-func (p proxy) controlPlane(spec *config.Spec) finding.List {
-	found := p.server(spec.Endpoint.AdvertiseAddress)
-	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
-		via := cmp.Or(p.via(prefix.Addr().Next().String()), p.via(lastAddress(prefix).String()))
-		found = append(found, proxied("HTTPProxyCIDR", "the cluster's range "+prefix.String(), via, prefix.String())...)
-	}
-	// The API server calls webhooks by their Service's name.
-	names := []string{".svc"}
-	if endpoint, _ := config.SplitEndpoint(spec.Cluster.ControlPlaneEndpoint); endpoint != "" && endpoint != spec.Endpoint.AdvertiseAddress {
-		names = append(names, endpoint)
-	}
-	if spec.ExternalEtcd() {
-		for _, endpoint := range spec.Cluster.Etcd.External.Endpoints {
-			if u, err := url.Parse(endpoint); err == nil && !slices.Contains(names, u.Hostname()) {
-				names = append(names, u.Hostname())
-			}
-		}
-	}
+// bypass gives one warning for all the NO_PROXY entries that are missing. Each is tried with a host that it covers.
+func (p proxy) bypass(entries [][2]string, more string) finding.List {
 	var missing []string
 	var via string
-	for _, name := range names {
-		host := name
-		if name == ".svc" {
-			host = "kubernetes.default.svc"
-		}
-		if through := p.via(host); through != "" {
-			missing, via = append(missing, name), through
+	for _, entry := range entries {
+		if through := p.via(entry[1]); through != "" && entry[1] != "" && !slices.Contains(missing, entry[0]) {
+			missing, via = append(missing, entry[0]), through
 		}
 	}
-	return append(found, proxied("NoProxy", strings.Join(missing, ", "), via, strings.Join(missing, ","))...)
+	if missing == nil {
+		return nil
+	}
+	line := strings.Trim(p.NoProxy+","+strings.Join(missing, ","), ",")
+	return finding.List{finding.Warnf("HTTPProxy", "connections to %s would go through the proxy %s%s", strings.Join(missing, ", "), via, more).
+		Next("unless that is meant, first run: export NO_PROXY=%s", shell.Quote(line))}
+}
+
+func (p proxy) server(host string) finding.List { return p.bypass([][2]string{{host, host}}, "") }
+
+func (p proxy) controlPlane(spec *config.Spec) finding.List {
+	endpoint, _ := config.SplitEndpoint(spec.Cluster.ControlPlaneEndpoint)
+	entries := [][2]string{{spec.Endpoint.AdvertiseAddress, spec.Endpoint.AdvertiseAddress}, {endpoint, endpoint}}
+	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
+		entries = append(entries, [2]string{prefix.String(), prefix.Addr().Next().String()}, [2]string{prefix.String(), lastAddress(prefix).String()})
+	}
+	if spec.ExternalEtcd() {
+		for _, member := range spec.Cluster.Etcd.External.Endpoints {
+			entries = append(entries, [2]string{config.HostOf(member), config.HostOf(member)})
+		}
+	}
+	// The API server calls webhooks by their Service's name.
+	return p.bypass(append(entries, [2]string{".svc", "kubernetes.default.svc"}), ", and this shell's proxy settings are saved in the manifests")
 }
 
 func lastAddress(prefix netip.Prefix) netip.Addr {

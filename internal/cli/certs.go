@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -51,7 +52,7 @@ func (f *inventoryFlags) declare(flags *pflag.FlagSet) {
 func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (creds.Inventory, error) {
 	var cluster *config.ClusterConfiguration
 	if f.config != "" {
-		file, err := a.loadConfig(f.config)
+		file, err := a.loadConfigFor(f.config, certificateFields()...)
 		if err == nil {
 			err = file.Require(config.InitKind, config.ClusterKind)
 		}
@@ -95,7 +96,7 @@ func (a *app) generateCSRCommand() *cobra.Command {
 
 // controlPlaneSpec resolves a config file, or the defaults, for a command that only signs or requests certificates.
 func (a *app) controlPlaneSpec(ctx context.Context, configPath, certDir string) (*config.Spec, error) {
-	file, err := a.loadConfig(configPath)
+	file, err := a.loadConfigFor(configPath, certificateFields()...)
 	if err == nil {
 		err = file.Require(config.InitKind, config.ClusterKind)
 	}
@@ -109,5 +110,14 @@ func (a *app) controlPlaneSpec(ctx context.Context, configPath, certDir string) 
 		}
 	}
 	spec, findings := node.InitSpec(ctx, file, node.Need{Program: a.name})
+	if spec != nil {
+		findings = config.Beyond(findings, certificateFields())
+	}
 	return spec, a.judge(findings)
+}
+
+// certificateFields are those of a config that certificates and kubeconfigs depend on.
+func certificateFields() []string {
+	return strings.Fields("kubernetesVersion kubeadmVersion clusterName certificatesDir controlPlaneEndpoint localAPIEndpoint nodeRegistration.name networking " +
+		"apiServer.certSANs etcd featureGates encryptionAlgorithm certificateValidityPeriod caCertificateValidityPeriod")
 }

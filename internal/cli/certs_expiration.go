@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"os"
 	"strings"
 	"time"
 
@@ -12,13 +13,18 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/fleet"
+	"slipway/internal/host"
+	"slipway/internal/layout"
 	"slipway/internal/node/creds"
+	"slipway/internal/pki"
 )
 
 type expirationOutput struct {
 	metav1.TypeMeta        `json:",inline"`
 	Certificates           []certificateOutput `json:"certificates"`
 	CertificateAuthorities []certificateOutput `json:"certificateAuthorities"`
+	// Kubelet renews its own. It is apart from the rest, whose list is kubeadm's.
+	Kubelet *certificateOutput `json:"kubelet,omitempty"`
 }
 
 type certificateOutput struct {
@@ -55,6 +61,9 @@ func (a *app) checkExpirationCommand() *cobra.Command {
 				TypeMeta:               metav1.TypeMeta{Kind: "CertificateExpirationInfo", APIVersion: outputAPIVersion},
 				Certificates:           certificateOutputs(leaves, now),
 				CertificateAuthorities: certificateOutputs(authorities, now),
+			}
+			if cert, _ := pki.ReadFile(os.ReadFile).Leaf(pki.KubeletCredential(host.Layout())); cert != nil && !a.asKubeadm() { // doctor reports one that cannot be read
+				output.Kubelet = &certificateOutputs([]creds.Expiry{{Name: layout.KubeletConf, Cert: cert, Signer: pki.ClusterCA}}, now)[0]
 			}
 			if format.text() {
 				a.ui.Printf("%s", output.tables())
@@ -109,6 +118,9 @@ func (o expirationOutput) tables() string {
 	leaves := []string{"CERTIFICATE\tEXPIRES\tRESIDUAL TIME\tCERTIFICATE AUTHORITY\tEXTERNALLY MANAGED"}
 	for _, c := range o.Certificates {
 		leaves = append(leaves, c.row(c.CAName))
+	}
+	if o.Kubelet != nil {
+		leaves = append(leaves, o.Kubelet.row(o.Kubelet.CAName))
 	}
 	authorities := []string{"CERTIFICATE AUTHORITY\tEXPIRES\tRESIDUAL TIME\tEXTERNALLY MANAGED"}
 	for _, c := range o.CertificateAuthorities {

@@ -125,7 +125,7 @@ func (a *app) migrateCommand() *cobra.Command {
 			if from == "" {
 				return finding.Errorf("", "there is no file to convert").Next("name it with --old-config")
 			}
-			file, findings := readConfig(from)
+			file, findings := a.readConfig(from)
 			findings = append(findings, a.checkOffline(cmd.Context(), file, valueFindings)...)
 			if err := a.judge(without(findings, config.DeprecatedAPI)); err != nil {
 				return err

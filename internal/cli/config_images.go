@@ -31,7 +31,8 @@ func (f *imageFlags) declare(cmd *cobra.Command) {
 
 // imageSpec needs no fact of this host but its kubelet's version and its bundles' tags, so it works on any machine.
 func (a *app) imageSpec(ctx context.Context, f *imageFlags) (*config.Spec, error) {
-	file, err := a.loadConfig(f.config)
+	used := strings.Fields("kubernetesVersion kubeadmVersion imageRepository featureGates dns proxy etcd.local.imageRepository etcd.local.imageTag loadBalancerImage podNetwork nodeRegistration.criSocket")
+	file, err := a.loadConfigFor(f.config, used...)
 	if err != nil {
 		return nil, err
 	}
@@ -63,10 +64,10 @@ func (a *app) imageSpec(ctx context.Context, f *imageFlags) (*config.Spec, error
 		return nil, err
 	}
 	spec, findings := file.InitSpec(facts)
-	if spec != nil {
-		findings = append(findings, check.Unknown(spec).Ignoring([]string{"all"})...)
+	if spec == nil {
+		return nil, a.judge(findings)
 	}
-	return spec, a.judge(findings)
+	return spec, a.judge(append(config.Beyond(findings, used), check.Unknown(spec).Ignoring([]string{"all"})...))
 }
 
 type imageList struct {

@@ -18,6 +18,7 @@ import (
 func (a *app) validateCommand() *cobra.Command {
 	var path string
 	var allowDeprecated bool
+	var format *outputFormat
 	cmd := &cobra.Command{
 		Use:   "validate",
 		Short: "Report every mistake in a config file",
@@ -28,7 +29,7 @@ func (a *app) validateCommand() *cobra.Command {
 			if path == "" {
 				return finding.Errorf("", "there is no file to check").Next("name it with --config")
 			}
-			file, ofText := readConfig(path)
+			file, ofText := a.readConfig(path)
 			findings := a.checkOffline(cmd.Context(), file, func(file *config.File, facts config.Facts) finding.List {
 				findings := slices.Concat(ofText, valueFindings(file, facts), phaseFindings(cmd, file))
 				return append(findings, notYetRefused(componentFindings(file, facts), findings)...)
@@ -36,17 +37,35 @@ func (a *app) validateCommand() *cobra.Command {
 			if allowDeprecated {
 				findings = without(findings, config.DeprecatedAPI)
 			}
-			if err := a.judge(distinct(findings)); err != nil {
+			if findings = distinct(findings); !format.text() {
+				return a.printVerdict(format, findings)
+			}
+			if err := a.judge(findings); err != nil {
 				return err
 			}
 			a.ui.Printf("ok\n")
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&path, "config", "", "The file to check")
+	cmd.Flags().StringVar(&path, "config", "", "The file to check, or - for standard input")
+	cmd.Flags().StringVarP(&path, "file", "f", "", "The same as --config")
+	cmd.MarkFlagsMutuallyExclusive("config", "file")
+	format = addOutputFlags(cmd)
 	cmd.Flags().Bool("allow-experimental-api", false, experimentalAPIUsage)
 	cmd.Flags().BoolVar(&allowDeprecated, "allow-deprecated-api", false, "Say nothing about v1beta3, even for a release whose kubeadm no longer reads it")
 	return cmd
+}
+
+func (a *app) printVerdict(format *outputFormat, findings finding.List) error {
+	verdict := struct {
+		Version  int          `json:"version"`
+		Valid    bool         `json:"valid"`
+		Findings finding.List `json:"findings"`
+	}{1, findings.Err() == nil, append(finding.List{}, findings...)}
+	if err := a.printObject(format, verdict); err != nil || verdict.Valid {
+		return err
+	}
+	return exitStatus(1)
 }
 
 // forInit reports a file with something that only init would read.

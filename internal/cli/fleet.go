@@ -16,6 +16,7 @@ import (
 	"slipway/internal/fleet"
 	"slipway/internal/fleet/task"
 	"slipway/internal/node"
+	"slipway/internal/provision"
 	"slipway/internal/remote"
 	"slipway/internal/ui"
 )
@@ -98,18 +99,18 @@ func (a *app) printPlan(display *ui.Hosts, plan fleet.Plan) {
 		}
 		return
 	}
-	const cluster = "cluster"
-	width, shown := len(cluster), map[string]bool{}
-	for _, step := range steps {
-		width = max(width, len(step.Host))
+	width, shown := len(wholeCluster), map[string]bool{}
+	groups := alike(steps)
+	for _, group := range groups {
+		width = max(width, len(labelOf(group)))
 	}
 	if len(plan.Path) > 0 {
 		a.ui.Printf("The whole path:\n  %s\n\n", strings.Join(plan.Path, "\n  "))
 	}
 	a.ui.Printf("The plan:\n")
-	for _, step := range steps {
-		a.ui.Printf("  %-*s  %s\n", width, cmp.Or(step.Host, cluster), step.Summary)
-		for _, change := range step.Changes {
+	for _, group := range groups {
+		a.ui.Printf("  %-*s  %s\n", width, labelOf(group), group[0].Summary)
+		for _, change := range group[0].Changes {
 			a.ui.Printf("  %*s    %s\n", width, "", change.Text)
 			if !shown[change.Diff] {
 				a.ui.Printf("%s", change.Diff)
@@ -121,6 +122,38 @@ func (a *app) printPlan(display *ui.Hosts, plan fleet.Plan) {
 		a.ui.Printf("Anything else that differs gets a plan of its own, once this is done.\n")
 	}
 	a.ui.Printf("\n")
+}
+
+const wholeCluster = "cluster"
+
+// alike puts together the steps of one stage that differ only in their host and its name, where there are many. A group takes the place of its first step.
+func alike(steps []fleet.Step) (groups [][]fleet.Step) {
+	const few = 5
+	keys, members := make([]string, len(steps)), map[string][]fleet.Step{}
+	run := 0
+	for i, step := range steps {
+		if i > 0 && step.Action != steps[i-1].Action {
+			run++
+		}
+		step.Summary = step.General()
+		keys[i] = fmt.Sprint(run, step.Summary, step.Changes)
+		members[keys[i]] = append(members[keys[i]], step)
+	}
+	for i, step := range steps {
+		if group := members[keys[i]]; len(group) <= few {
+			groups = append(groups, []fleet.Step{step})
+		} else if group[0].Host == step.Host {
+			groups = append(groups, group)
+		}
+	}
+	return groups
+}
+
+func labelOf(group []fleet.Step) string {
+	if len(group) > 1 {
+		return fmt.Sprintf("%s and %d more", group[0].Host, len(group)-1)
+	}
+	return cmp.Or(group[0].Host, wholeCluster)
 }
 
 func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.Status, error) {
@@ -162,6 +195,15 @@ func (a *app) fleetTaskCommand() *cobra.Command {
 				return err
 			}
 			return a.ui.Result(result)
+		},
+	}
+}
+
+func unpackCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: provision.UnpackCommand, Short: "Decompress what a fleet's operator sends", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return provision.Unpack(cmd.OutOrStdout(), cmd.InOrStdin())
 		},
 	}
 }

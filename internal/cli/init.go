@@ -180,7 +180,7 @@ func (a *app) initSpec(ctx context.Context, file *config.File, read finding.List
 
 // initFile gives the config file with what its reading found, or the file that the flags amount to.
 func (a *app) initFile(f *initFlags) (file *config.File, read finding.List, err error) {
-	file, read = readConfig(f.config)
+	file, read = a.readConfig(f.config)
 	switch {
 	case f.config == "":
 		if f.cluster.FeatureGates, err = parseGates(f.gates); err != nil {

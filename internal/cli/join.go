@@ -115,7 +115,7 @@ func (a *app) runJoin(cmd *cobra.Command, f *joinFlags, phase string, args []str
 
 // joinFile gives the config file, or the one that the flags amount to.
 func (a *app) joinFile(f *joinFlags, args []string) (*config.File, error) {
-	file, read := readConfig(f.config)
+	file, read := a.readConfig(f.config)
 	switch {
 	case f.config == "":
 		file.Join = a.joinFromFlags(f, args)

@@ -86,7 +86,8 @@ func (a *app) printKubeconfig(kubeconfig []byte, groups []string, token bool, va
 	case token:
 		a.ui.Notef("To take this access away, revoke the token where it was made.")
 	case slices.Contains(groups, "system:masters"):
-		a.ui.Notef("RBAC does not bind system:masters. Before %s, only `%s rotate ca` takes this access away.", ends, a.name)
+		a.ui.Findings(finding.Warnf("", "this access cannot be revoked: RBAC does not bind system:masters, and before %s only `%s rotate ca` takes it away", ends, a.name).
+			Next("prefer --org kubeadm:cluster-admins, or a group of your own"))
 	default:
 		a.ui.Notef("To take this access away before %s, delete the bindings of this user and of its groups, or run `%s rotate ca`.", ends, a.name)
 	}

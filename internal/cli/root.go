@@ -19,8 +19,9 @@ import (
 // app is what every command shares.
 type app struct {
 	// name is "kubeadm" when the binary was started under that name, else "slipway".
-	name string
-	ui   *ui.Printer
+	name  string
+	ui    *ui.Printer
+	stdin io.Reader
 }
 
 func (a *app) asKubeadm() bool { return a.name == "kubeadm" }
@@ -39,7 +40,7 @@ func failsWith(status int) map[string]string {
 
 // Run executes one command line, args[0] included, and returns its exit status.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{name: "slipway", ui: ui.New(stdin, stdout, stderr)}
+	a := &app{name: "slipway", ui: ui.New(stdin, stdout, stderr), stdin: stdin}
 	a.ui.Interrupted = ctx.Done()
 	if strings.TrimSuffix(strings.ToLower(filepath.Base(args[0])), ".exe") == "kubeadm" {
 		a.name = "kubeadm"
@@ -99,6 +100,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.rehearseCommand(),
 		a.doctorCommand(),
 		a.fleetTaskCommand(),
+		unpackCommand(),
 		a.etcdCommand(),
 		a.balancerCommand(),
 		a.bundleCommand(),

@@ -109,7 +109,7 @@ func (a *app) createTokens(cmd *cobra.Command, f *tokenCreation) error {
 			return finding.Errorf("", "%v", err).Next("use the key that `%s init phase upload-certs --upload-certs` prints", a.name)
 		}
 	}
-	file, err := a.loadConfig(f.config)
+	file, err := a.loadConfigFor(f.config, "bootstrapTokens", "timeouts")
 	if err != nil {
 		return err
 	}

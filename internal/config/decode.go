@@ -13,6 +13,7 @@ import (
 	kubelet "k8s.io/kubelet/config/v1beta1"
 
 	"slipway/internal/finding"
+	"slipway/internal/usertext"
 )
 
 // decoder walks one document beside its Go type. It returns JSON values that fit the type,
@@ -170,7 +171,7 @@ func (d *decoder) unknownKey(e entry, path string, parent reflect.Type, siblings
 	case movedTo(d.kind.name, path) != "":
 		remedy = "in v1beta4 it is " + movedTo(d.kind.name, path)
 	case strings.Contains(key, "\u00a0"):
-		remedy = nonBreakingSpace
+		remedy = usertext.NonBreakingSpace
 	default:
 		remedy = suggestKey(d.kind, key, siblings)
 	}

@@ -1,7 +1,10 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -11,6 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/usertext"
 )
 
 // FleetKind is the document that lists a cluster's hosts.
@@ -225,4 +230,22 @@ func (f *File) RoleDocument(role Role) NodeDocument {
 		}
 	}
 	return NodeDocument{}
+}
+
+// TextWithoutHosts is the file as one of its hosts needs it. The Fleet shrinks to one line, and the other documents keep theirs.
+func (f *File) TextWithoutHosts() []byte {
+	documents, _ := usertext.Reader{}.Read(f.Name, f.text) // Load has reported its mistakes
+	fleet, at := copyOf(f.Fleet), f.sources[FleetKind].lines[""]
+	fleet.Hosts = nil
+	var text []byte
+	for _, document := range documents {
+		text = append(text, strings.Repeat("\n", max(0, document.Offset-bytes.Count(text, []byte("\n"))))...)
+		if at <= document.Offset || at > document.Offset+len(slices.Collect(strings.Lines(document.Text))) {
+			text = append(text, document.Text...)
+			continue
+		}
+		line, _ := json.Marshal(fleet) // a Fleet always encodes
+		text = fmt.Appendf(text, "--- %s\n", line)
+	}
+	return text
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	validator "github.com/santhosh-tekuri/jsonschema/v6"
+
+	"slipway/internal/usertext"
 )
 
 func compiledSchema(t *testing.T) *validator.Schema {
@@ -33,10 +35,10 @@ func compiledSchema(t *testing.T) *validator.Schema {
 // schemaVerdict checks each document of a file, as an editor does.
 func schemaVerdict(t *testing.T, schema *validator.Schema, data []byte) error {
 	t.Helper()
-	text := decodeText(data)
+	read, unread := usertext.Reader{}.Read("file", data)
 	var verdict error
-	for _, c := range split(text) {
-		roots, err := parse(c.text)
+	for _, c := range read {
+		roots, err := c.Roots, unread.Err()
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/finding"
+	"slipway/internal/usertext"
 )
 
 // Load reads a config file and reports every mistake of syntax, type and key. The File is never nil:
@@ -28,18 +28,15 @@ type loader struct {
 
 func load(name string, data []byte, stored bool) (*File, finding.List) {
 	l := &loader{file: &File{Name: name, text: data, sources: map[string]*source{}}, stored: stored}
-	if exceeded := l.read(data); exceeded != "" {
-		return &File{Name: name, sources: map[string]*source{}}, finding.List{
-			finding.Errorf(Invalid, "%s %s, which is past the limit", name, exceeded).
-				Next("check that this is the right file; a config is a few documents of plain settings"),
-		}
-	}
+	l.read(data)
 	if len(l.file.sources) == 0 && l.findings.Err() == nil {
 		l.add(finding.Errorf(Invalid, "%s holds no configuration", name).
 			Next("start from the output of `config print init-defaults` or `config print join-defaults`"))
 	}
 	return l.file, redacted(l.findings)
 }
+
+const maxFindings = 200
 
 func (l *loader) full() bool { return len(l.findings) > maxFindings }
 
@@ -52,55 +49,30 @@ func (l *loader) add(f finding.Finding) {
 	}
 }
 
-// read names the limit that the file passes, if any.
-func (l *loader) read(data []byte) (exceeded string) {
-	if len(data) > MaxSize {
-		return tooLarge()
+func (l *loader) read(data []byte) {
+	documents, unread := usertext.Reader{Check: Invalid}.Read(l.file.Name, data)
+	l.file.incomplete = len(unread) > 0
+	for _, f := range unread {
+		l.add(f)
 	}
-	text := decodeText(data)
-	if line, problem := unreadableLine(text); line > 0 {
-		l.add(finding.Errorf(Invalid, "%s %s", l.file.Name, problem).At(l.file.at(line, "")).Next("save the file as plain UTF-8 text"))
-		return ""
-	}
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
+	if usertext.IsUTF16(data) && len(documents) > 0 {
 		l.add(finding.Warnf(Invalid, "%s is UTF-16; all of it was read, but kubeadm and other tools read only its first document", l.file.Name).
 			Next("save it as UTF-8, in PowerShell with `Set-Content -Encoding utf8`"))
 	}
-	if separators(text) > maxValues {
-		return tooManyValues()
-	}
-	chunks := split(text)
-	if len(chunks) > maxDocuments {
-		return fmt.Sprintf("has more than %d documents", maxDocuments)
-	}
-	var used budget
-	for _, c := range chunks {
-		roots, err := parse(c.text)
-		if err != nil {
-			if strings.Contains(err.Error(), "exceeded max depth") {
-				return tooDeep()
-			}
-			l.file.incomplete = true
-			line, problem, remedy := explainSyntax(c.text, err)
-			l.add(finding.Errorf(Invalid, "%s is not valid YAML: %s", l.file.Name, problem).At(l.file.at(c.offset+line, "")).Next("%s", remedy))
-		}
-		for _, root := range roots {
-			if exceeded := used.spend(root, 0); exceeded != "" {
-				return exceeded
-			}
+	for _, document := range documents {
+		for _, root := range document.Roots {
 			if !isNull(root) {
-				l.document(c, root)
+				l.document(document, root)
 			}
 		}
 	}
-	return ""
 }
 
-func (l *loader) document(c chunk, root *yaml.Node) {
-	d := &decoder{loader: l, offset: c.offset, source: &source{lines: map[string]int{}}}
+func (l *loader) document(c usertext.Document, root *yaml.Node) {
+	d := &decoder{loader: l, offset: c.Offset, source: &source{lines: map[string]int{}}}
 	readable := d.identify(root)
 	if apiGroup(d.source.apiVersion) != apiGroup(V1beta4) {
-		l.file.verbatim = append(l.file.verbatim, c.text)
+		l.file.verbatim = append(l.file.verbatim, c.Text)
 	}
 	if !readable {
 		return

@@ -14,6 +14,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/layout"
+	"slipway/internal/usertext"
 )
 
 const (
@@ -157,7 +158,7 @@ func pastLimits() map[string][2]string {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i, i-1)
 	}
 	return map[string][2]string{
-		"size":         {clusterHead + strings.Repeat("#", MaxSize), "larger than 4 MiB"},
+		"size":         {clusterHead + strings.Repeat("#", usertext.MaxSize), "larger than 4 MiB"},
 		"nesting":      {clusterHead + "a: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), "nested"},
 		"deep nesting": {clusterHead + "a: " + strings.Repeat("[", 50_000), "nested"},
 		"cycle":        {clusterHead + "a: &a [*a]", "nested"},
@@ -174,7 +175,7 @@ func TestLimits(t *testing.T) {
 			t.Errorf("%s: %.300v", name, findings)
 		}
 	}
-	mustLoad(t, clusterHead+strings.Repeat("# a, b\n", (MaxSize-len(clusterHead))/7))
+	mustLoad(t, clusterHead+strings.Repeat("# a, b\n", (usertext.MaxSize-len(clusterHead))/7))
 	var keys strings.Builder
 	for i := range 5000 {
 		fmt.Fprintf(&keys, "k%d: 1\n", i)

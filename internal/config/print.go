@@ -7,6 +7,7 @@ import (
 
 	"slipway/internal/layout"
 	"slipway/internal/release"
+	"slipway/internal/usertext"
 )
 
 // The placeholders in printed defaults.
@@ -80,7 +81,7 @@ func (f *File) Migrate(l layout.Layout) ([]byte, error) {
 		documents = append(documents, data)
 	}
 	for _, text := range slices.Compact(slices.Clone(f.verbatim)) {
-		if isSeparator(text) {
+		if usertext.IsSeparator(text) {
 			text = text[len("---"):]
 		}
 		documents = append(documents, []byte(strings.TrimLeft(strings.TrimSuffix(strings.TrimLeft(text, " \t"), "\n"), "\n")+"\n"))

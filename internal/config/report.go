@@ -2,7 +2,9 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"slipway/internal/finding"
 )
@@ -69,4 +71,18 @@ func field(path, key string) string {
 		return key
 	}
 	return path + "." + key
+}
+
+// Beyond makes warnings of the errors in fields that lie outside the given ones. An unknown key at the top may be a misspelling of one of those.
+func Beyond(findings finding.List, fields []string) finding.List {
+	findings = slices.Clone(findings)
+	for i, f := range findings {
+		_, path, placed := strings.Cut(f.SetBy, "  ")
+		used := slices.ContainsFunc(append(fields, "apiVersion", "kind"), func(field string) bool { return within(path, field) || within(field, path) })
+		isDocument := slices.ContainsFunc(documentKinds(), func(kind documentKind) bool { return kind.name == path })
+		if placed && !used && !isDocument && (f.Name != UnknownKey || strings.Contains(path, ".")) {
+			findings[i].Severity = finding.Warning
+		}
+	}
+	return findings
 }

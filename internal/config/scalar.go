@@ -82,6 +82,9 @@ func (d *decoder) scalar(node *yaml.Node, schema reflect.Type, path string) any 
 		if _, ok := value.(string); ok {
 			return value
 		}
+		if node.Kind == yaml.ScalarNode && (strings.HasSuffix(path, "kubernetesVersion") || path == "kubeadmVersion" || within(path, "upgradePath.versions")) {
+			return d.refuse(node, path, "a version", "write all three numbers, as in v"+node.Value+".0")
+		}
 		if node.Kind == yaml.ScalarNode {
 			return d.refuse(node, path, "text", "put it in quotes")
 		}

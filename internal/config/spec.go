@@ -42,6 +42,8 @@ type Facts struct {
 	DefaultIPv4, DefaultIPv6 netip.Addr
 	SystemdResolved          bool
 	ProxyEnv                 []corev1.EnvVar
+	// FormerAddresses are those that a moved control plane kept. Its etcd may still dial its peers from one.
+	FormerAddresses []string
 	// CACertDirs are those of kubeadm's optional host CA folders that exist.
 	CACertDirs []string
 	Patches    []patch.File

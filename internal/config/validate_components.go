@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"slipway/internal/finding"
 )
 
 // kubelet checks the values in a KubeletConfiguration that stop a kubelet, or that contradict the cluster.
@@ -22,6 +24,15 @@ func (r report) kubelet(s *Spec, doc Document) {
 	r.kubeletValues(doc)
 	r.kubeletPairs(doc)
 	r.kubeletAgainstCluster(s, doc)
+}
+
+// CheckKubelet reports the keys, types and values of a kubelet's own config file that would stop it.
+func CheckKubelet(text []byte) finding.List {
+	file, found := Load(KubeletKind, text)
+	r := newReport(file, KubeletKind)
+	r.kubeletValues(file.Kubelet)
+	r.kubeletPairs(file.Kubelet)
+	return append(found, r.findings().With(finding.Error)...)
 }
 
 // kubeletValues checks each value by itself.

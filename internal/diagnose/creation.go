@@ -46,7 +46,7 @@ func (s *session) creationTrouble(ctx context.Context, pod staticPod) *trouble {
 func (s *session) readComplaint(pod staticPod, text string) *trouble {
 	report := func(sure bool, f finding.Finding, says, remedy string) *trouble {
 		f = f.Quoting(shorten(says)).Next("%s", s.again(remedy))
-		return &trouble{f.At(cmp.Or(f.SetBy, blame(s.Spec, pod.component, says, pod.flags()))), sure}
+		return &trouble{f.At(cmp.Or(f.SetBy, blame(s.Spec, pod.component, says, pod.flags()))), sure, false}
 	}
 	if strings.HasPrefix(text, "Could not process manifest file") || strings.Contains(text, "can't process config file") {
 		return report(true, finding.Errorf("ManifestRejected", "the kubelet rejects %s", pod.path), text, "correct it")

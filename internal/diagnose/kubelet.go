@@ -129,7 +129,7 @@ func (s *session) kubeletTrouble(ctx context.Context) *trouble {
 		sure:    status.GivenUp || last.repeats && !slowHost.MatchString(last.says),
 	}
 	if last.says != "" {
-		found.Finding = found.Quoting(last.says)
+		found.Finding, found.fresh = found.Quoting(last.says), began.After(s.Since) && !s.Since.IsZero()
 	}
 	found.Finding = found.Next("its log is in `%s`; %s", hints.Log, s.again("correct the cause"))
 	for _, cause := range kubeletCauses(s.Spec.Layout.Windows()) {

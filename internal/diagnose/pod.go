@@ -178,6 +178,10 @@ func (s *session) podUnhealthy(ctx context.Context, component, verdict string, c
 		}
 		return found.Next("check that the kubelet runs and that its staticPodPath is %s; its log is in `%s`", s.Spec.Layout.ManifestsDir(), s.service.Hints().Log)
 	}
+	if s.afterwards && os.IsTimeout(cause) { // its latest complaint would be about something else
+		found.Summary = component + " runs, but does not answer"
+		return found.Next("see whether this machine is overloaded; its log is %s", running.LogPath)
+	}
 	lines, _ := running.LogTail(logLines)
 	if says := tellingLine(lines); says != "" {
 		found = found.Quoting(says).At(blame(s.Spec, component, says, pod.flags()))

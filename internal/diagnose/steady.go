@@ -16,7 +16,18 @@ import (
 const settling = time.Second
 
 // Proofs remembers which container of each component passed its health check. The zero value is ready.
-type Proofs struct{ byComponent sync.Map }
+type Proofs struct {
+	byComponent, told sync.Map
+}
+
+// firstToTell lets one of the waits that run side by side give a warning. The receiver may be nil.
+func (p *Proofs) firstToTell(name string) bool {
+	if p == nil {
+		return false
+	}
+	_, told := p.told.LoadOrStore(name, true)
+	return !told
+}
 
 type proof struct {
 	container cri.Container

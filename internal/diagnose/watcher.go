@@ -4,6 +4,7 @@ package diagnose
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"time"
 
@@ -39,6 +40,9 @@ type Watcher struct {
 	Warn func(finding.Finding)
 	// Ignore names the static pods that Guard does not watch.
 	Ignore []string
+
+	// Patient has Examine tell a slow program from a dead one, which takes longer.
+	Patient bool
 
 	// Proofs, if set, is told of each container that passes its health check, for Steady.
 	Proofs *Proofs
@@ -100,11 +104,15 @@ func (w Watcher) Guard(ctx context.Context, wait func(context.Context) error) er
 func (w Watcher) Examine(ctx context.Context, name string) finding.List {
 	s := w.begin()
 	defer s.close()
-	var err error
-	if name == Kubelet {
-		err = s.kubeletHealth(ctx)
-	} else {
-		err = s.podHealth(ctx, name)
+	health := s.kubeletHealth
+	if name != Kubelet {
+		health = func(ctx context.Context) error { return s.podHealth(ctx, name) }
+	}
+	err := health(ctx)
+	if w.Patient && os.IsTimeout(err) {
+		if s.http.Timeout = SlowPatience; health(ctx) == nil {
+			return finding.List{Slow(subject(name), time.Since(s.began))}
+		}
 	}
 	if err == nil {
 		return nil
@@ -114,6 +122,14 @@ func (w Watcher) Examine(ctx context.Context, name string) finding.List {
 		return finding.List{suspect.Finding}
 	}
 	return finding.List{s.unhealthy(ctx, name, "is not healthy", err)}
+}
+
+// SlowPatience is how long a program that takes connections gets to answer, before it counts as dead.
+const SlowPatience = 15 * time.Second
+
+// Slow is the warning about one that does answer.
+func Slow(who string, took time.Duration) finding.Finding {
+	return finding.Warnf("Slow", "%s works, but took %s to answer", who, took.Round(time.Second)).Next("see what keeps this machine's processors or its disk busy; nothing needs a restart")
 }
 
 // needs lists the static pods without which one cannot become healthy.
@@ -132,6 +148,8 @@ type trouble struct {
 	finding.Finding
 	// sure says that waiting longer cannot help.
 	sure bool
+	// fresh marks an exit of the kubelet during this run, which is worth quoting before it is sure.
+	fresh bool
 }
 
 // certain carries the trouble that cut a wait short.
@@ -153,6 +171,8 @@ func (s *session) guard(parent context.Context, pods []string, await func(contex
 		for wait.Sleep(ctx, wait.Relaxed(s.pace.inspect, time.Since(s.began))) == nil {
 			if found := s.inspect(ctx, pods); found != nil && found.sure {
 				cancel(certain{found.Finding})
+			} else if found != nil && found.fresh && s.Warn != nil && s.Proofs.firstToTell(found.Name) {
+				s.Warn(found.Next("it may pass; the wait ends if it happens again"))
 			}
 		}
 	}()

@@ -76,7 +76,7 @@ func (s *search) signedInfo(ctx context.Context, server, token string) (kubeconf
 		if signature == "" {
 			return obstacle{finding.Errorf("BootstrapToken", "the token %q is unknown to %s, or has expired", id, server).
 				Next("run `%s token create --print-join-command` on a control plane; if `token list` shows this token "+
-					"with the usage \"signing\", the controller manager is not running", s.Program)}
+					"with the usage \"signing\", the controller manager is not running, or its --controllers leaves out bootstrapsigner", s.Program)}
 		}
 		if !jws.DetachedTokenIsValid(signature, kubeconfig, id, secret) {
 			return finding.Errorf("BootstrapToken", "%s knows the token %q, but with another secret after the dot", server, id).

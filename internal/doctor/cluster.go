@@ -43,7 +43,7 @@ func (n Node) registration(ctx context.Context) (finding.List, error) {
 		return nil, err
 	}
 	found := conditions(own)
-	all, _ := kube.List[corev1.Node](ctx, n.API, kube.Nodes) // a worker may see only itself
+	all, _ := kube.ListNodes(ctx, n.API) // a worker may see only itself
 	var down, cordoned []string
 	if len(all) == 0 {
 		all = []corev1.Node{*own}

@@ -144,7 +144,7 @@ func Examine(ctx context.Context, n Node) (Result, error) {
 }
 
 func (n Node) examinations() []examination {
-	watcher := diagnose.Watcher{Spec: n.Spec}
+	watcher := diagnose.Watcher{Spec: n.Spec, Patient: true}
 	program := func(name string) examination {
 		return examination{name, func(ctx context.Context) (finding.List, error) { return watcher.Examine(ctx, name), nil }}
 	}
@@ -229,7 +229,11 @@ func (n Node) config(context.Context) (finding.List, error) {
 }
 
 func (n Node) etcdCluster(ctx context.Context) (finding.List, error) {
-	health, err := etcd.HealthOf(ctx, os.ReadFile, n.Spec, n.API)
+	client, err := etcd.ForNode(ctx, os.ReadFile, n.Spec, n.API)
+	var health etcd.Health
+	if err == nil {
+		health, err = client.Patient(diagnose.SlowPatience).Health(ctx)
+	}
 	if err != nil {
 		return finding.List{etcd.Unreachable(err)}, nil
 	}

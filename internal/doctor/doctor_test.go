@@ -202,7 +202,9 @@ func TestUnschedulablePodsAreGroupedByReason(t *testing.T) {
 			{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: reason, Message: message},
 		}}}
 	}
-	wantFindings(t, unschedulable([]corev1.Pod{
+	waiting := unschedulable{}
+	must(t, waiting.add([]corev1.Pod{
 		pod("a", "Unschedulable", "1 Insufficient cpu. preemption: no victims"), pod("b", "Unschedulable", "1 Insufficient cpu."), pod("c", "SchedulingGated", "gated"),
-	}), "no node can take app/a, app/b: 1 Insufficient cpu.")
+	}))
+	wantFindings(t, waiting.findings(), "no node can take app/a, app/b: 1 Insufficient cpu.")
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
@@ -43,14 +44,15 @@ func (n Node) missingAddresses(have []netip.Addr) finding.List {
 		}
 	}
 	need(n.Spec.Endpoint.AdvertiseAddress, "the control plane", n.Spec.Layout.Manifest(layout.APIServer),
-		"reset this node and join it again (with one control plane, back it up first)")
+		"with one control plane, set localAPIEndpoint.advertiseAddress to the new one in its file, and run `"+n.Spec.Program+" apply -f FILE`; "+
+			"one of several must be reset and joined again")
 	// Behind one-to-one NAT an API server advertises an address that is not its own. etcd cannot: it listens on it.
 	if n.Spec.ExternalEtcd() && n.API != nil {
 		found = found.Ignoring([]string{"AddressChanged"})
 	}
 	nodeIPs, _ := config.ArgValue(n.Spec.Node.KubeletExtraArgs, "node-ip")
 	for address := range strings.SplitSeq(nodeIPs, ",") {
-		need(address, "the kubelet", n.Spec.Layout.KubeletFlags()+"  --node-ip", "correct the flag and restart the kubelet")
+		need(address, "the kubelet", n.Spec.Layout.KubeletFlags()+"  --node-ip", "correct it in nodeRegistration.kubeletExtraArgs, and run `"+n.Spec.Program+" apply -f FILE`")
 	}
 	return found
 }
@@ -67,7 +69,7 @@ func (n Node) runtimeStatus(ctx context.Context) (cri.Status, error) {
 func (n Node) podNetwork(ctx context.Context) (finding.List, error) {
 	status, err := n.runtimeStatus(ctx)
 	if err != nil || status.Network.Ready {
-		return nil, err
+		return check.LeftPodNetwork(n.Spec), err
 	}
 	return finding.List{finding.Errorf("PodNetwork", "this node has no pod network, so it is not Ready and runs only pods on the host's network").
 		Quoting(status.Network.Message).Next("install a network add-on (CNI); if there is one, see why its pod on this node is not running")}, nil

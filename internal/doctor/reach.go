@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	certificatesv1 "k8s.io/api/certificates/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/finding"
@@ -22,7 +21,7 @@ func (n Node) kubelets(ctx context.Context) (finding.List, error) {
 	if n.API == nil {
 		return nil, errNoAPI
 	}
-	nodes, err := kube.List[corev1.Node](ctx, n.API, kube.Nodes)
+	nodes, err := kube.ListNodes(ctx, n.API)
 	if err != nil {
 		return nil, err
 	}

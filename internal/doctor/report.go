@@ -146,7 +146,7 @@ func (r *report) addCluster(ctx context.Context, n Node) {
 		r.add("nodes.txt", "", errNoAPI)
 		return
 	}
-	nodes, err := kube.List[corev1.Node](ctx, n.API, kube.Nodes)
+	nodes, err := kube.ListNodes(ctx, n.API)
 	var listed strings.Builder
 	for _, node := range nodes {
 		info := node.Status.NodeInfo

@@ -22,13 +22,15 @@ func (n Node) workloads(ctx context.Context) (finding.List, error) {
 	if err != nil {
 		return nil, err
 	}
-	pending, err := kube.List[corev1.Pod](ctx, n.API, kube.Pods.Where("status.phase=Pending"))
-	return append(misplaced, unschedulable(pending)...), err
+	stuck := unschedulable{}
+	err = kube.Pages(ctx, n.API, kube.Pods.Where("status.phase=Pending"), stuck.add)
+	return append(misplaced, stuck.findings()...), err
 }
 
-// unschedulable gives one finding for each reason, since the replicas of a workload share theirs.
-func unschedulable(pods []corev1.Pod) finding.List {
-	byReason := map[string][]string{}
+// unschedulable has the pods' names by reason, since the replicas of a workload share theirs.
+type unschedulable map[string][]string
+
+func (byReason unschedulable) add(pods []corev1.Pod) error {
 	for _, pod := range pods {
 		for _, c := range pod.Status.Conditions {
 			if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable {
@@ -38,7 +40,10 @@ func unschedulable(pods []corev1.Pod) finding.List {
 			}
 		}
 	}
-	var found finding.List
+	return nil
+}
+
+func (byReason unschedulable) findings() (found finding.List) {
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
 		found = append(found, finding.Warnf("Unschedulable", "no node can take %s", strings.Join(firstFew(byReason[reason]), ", ")).Quoting(reason).
 			Next("add or mend a node that fits, or change what the pods ask for"))

@@ -2,11 +2,13 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
 	"strings"
@@ -30,6 +32,8 @@ type Client struct {
 	tls *tls.Config
 	// alone reads what one member has, without asking for a quorum.
 	alone bool
+	// patience, if set, replaces callTimeout for a member that takes the connection.
+	patience time.Duration
 
 	mu        sync.Mutex
 	endpoints []string
@@ -45,6 +49,11 @@ func New(endpoints []string, credentials *tls.Config) *Client {
 // Alone is a client of one member that has no quorum. It reads all that this member knows to be committed.
 func (c *Client) Alone(endpoints []string) *Client {
 	return &Client{tls: c.tls, alone: true, endpoints: endpoints}
+}
+
+// Patient tells a slow member from a dead one.
+func (c *Client) Patient(patience time.Duration) *Client {
+	return &Client{tls: c.tls, alone: c.alone, patience: patience, endpoints: c.Endpoints()}
 }
 
 // Endpoints returns every client URL known so far.
@@ -127,7 +136,14 @@ func (c *Client) dial(endpoint string) (*grpc.ClientConn, error) {
 }
 
 func ask[T any](ctx context.Context, c *Client, endpoint string, send request[T]) (T, error) {
-	return askWithin(ctx, c, endpoint, callTimeout, send)
+	if parsed, err := url.Parse(endpoint); err == nil && c.patience > 0 {
+		conn, err := (&net.Dialer{Timeout: callTimeout}).DialContext(ctx, "tcp", parsed.Host)
+		if err != nil {
+			return *new(T), callError{endpoint, err.Error()}
+		}
+		_ = conn.Close()
+	}
+	return askWithin(ctx, c, endpoint, cmp.Or(c.patience, callTimeout), send)
 }
 
 func askWithin[T any](ctx context.Context, c *Client, endpoint string, timeout time.Duration, send request[T]) (answer T, err error) {

@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/rest"
 
 	"slipway/internal/kube"
 )
@@ -74,7 +73,7 @@ func ConfigReader(prefix string, read func(prefixes []string) (Values, error)) (
 			return nil, err
 		}
 	}
-	return kube.New(&rest.Config{Host: "http://etcd.invalid", Transport: served})
+	return kube.StandIn("etcd's data", served), nil
 }
 
 func asJSON(value []byte, object storedObject) ([]byte, error) {

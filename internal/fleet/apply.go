@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"slipway/internal/check"
 	"slipway/internal/config"
@@ -32,6 +33,11 @@ func (r *run) finishApply(ctx context.Context, result *Result) error {
 		return h.perform(ctx, plain(task.PutOnPath), listen, nil)
 	}); err != nil {
 		return err
+	}
+	if slices.ContainsFunc(result.Steps, func(step Step) bool { return step.Action == "join" }) {
+		if err := r.spreadDNS(ctx); err != nil {
+			return err
+		}
 	}
 	return r.renewKubeconfig(ctx, result)
 }

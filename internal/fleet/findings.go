@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -50,14 +51,21 @@ func gather(hosts []*host, found []finding.List) (distinct []sharedFinding) {
 				index[key], distinct = len(distinct), append(distinct, sharedFinding{Finding: f})
 			}
 			shared := &distinct[index[key]]
-			shared.hosts = slices.Compact(append(shared.hosts, hosts[i]))
+			if last := len(shared.hosts) - 1; last < 0 || shared.hosts[last] != hosts[i] {
+				shared.hosts = append(shared.hosts, hosts[i])
+			}
 		}
 	}
 	return distinct
 }
 
+const ifGone = "; if it is gone for good, mark it `state: absent`"
+
 // about says on which hosts something was found.
 func about(f finding.Finding, hosts ...*host) finding.Finding {
+	if f.Name == "EtcdMemberDown" || f.Name == "ControlPlaneNodesReady" { // the host's own advice is for a cluster without a file
+		f.Remedy = "start it again" + ifGone
+	}
 	if len(hosts) > 0 {
 		f.Summary = labels(hosts) + ": " + f.Summary
 	}
@@ -68,6 +76,10 @@ func labels(hosts []*host) string {
 	names := make([]string, len(hosts))
 	for i, h := range hosts {
 		names[i] = h.label()
+	}
+	const shown = 10
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 	}
 	return strings.Join(names, ", ")
 }

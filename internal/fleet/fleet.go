@@ -54,6 +54,7 @@ type run struct {
 	// said holds the warnings so far: preflight finds each once before the plan, and again on the way.
 	said          warnings
 	inputsRead    bool
+	textForHosts  []byte
 	unreadBundles finding.List
 	locks         *locks
 	// pathShown is set once the operator has seen an upgrade's whole path.

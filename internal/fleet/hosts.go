@@ -40,7 +40,7 @@ func (h *host) perform(ctx context.Context, request task.Request, listen listene
 func (r *run) request(h *host, kind task.Kind) task.Request {
 	request := task.Request{
 		Version: r.requestVersion(h), Kind: kind, Ignored: r.Ignored, Operator: r.Operator, Edits: r.Edits, KeepFiles: r.local,
-		FileName: r.file.Name, FileText: r.file.Text(), Host: h.FleetHost,
+		FileName: r.file.Name, FileText: r.textForHosts, Host: h.FleetHost,
 		Cluster: r.goal.cluster, Settings: r.goal.settings, Kubernetes: r.goal.version, BundledTags: h.bundled.tags,
 	}
 	if slices.Contains([]task.Kind{task.Preflight, task.Place, task.Init, task.Join, task.Configure, task.RehearseChange}, kind) {

@@ -96,6 +96,9 @@ func (c *cluster) createToken(ctx context.Context, withCerts bool) (string, erro
 	if apierrors.IsAlreadyExists(err) { // a try whose answer was lost
 		err = nil
 	}
+	if err == nil {
+		_ = tokens.Sign(ctx, c.api, secret) // or else the controller manager does
+	}
 	return token, err
 }
 

@@ -31,6 +31,10 @@ func newRun(file *config.File, options Options) (_ *run, err error) {
 	if r.fleet, found = file.FleetConfig(); r.judge(found) != nil {
 		return nil, found.Err()
 	}
+	r.textForHosts = file.Text()
+	if len(r.fleet.Hosts) > largeFleet {
+		r.textForHosts = file.TextWithoutHosts()
+	}
 	supplies := map[string]supply{"": {provisioner: provision.New(nil)}}
 	for i, listed := range r.fleet.Hosts {
 		h := &host{FleetHost: listed, place: file.Place(config.FleetKind, fmt.Sprintf("hosts[%d]", i))}
@@ -96,7 +100,8 @@ func (s *state) localPath(path string) string {
 // connect logs in everywhere before anything is printed, since a login may ask a question.
 // A host that is to be absent may well be dead.
 func (r *run) connect(ctx context.Context) finding.List {
-	each(r.hosts, len(r.hosts), func(h *host) { h.conn, h.unreachable = r.dial(ctx, h) })
+	const loginsAtOnce = 128
+	each(r.hosts, loginsAtOnce, func(h *host) { h.conn, h.unreachable = r.dial(ctx, h) })
 	return unreachableAmong(r.present())
 }
 
@@ -109,6 +114,9 @@ func (r *run) dial(ctx context.Context, h *host) (connection, error) {
 		KeyPath: r.localPath(h.SSH.KeyPath), KnownHosts: r.localPath(h.SSH.KnownHostsPath),
 	})
 }
+
+// largeFleet is the most hosts that are each sent the list of all.
+const largeFleet = 100
 
 // manyHosts is the most that get a finding each for the same kind of failure.
 const manyHosts = 3
@@ -125,7 +133,7 @@ func unreachableAmong(hosts []*host) (found finding.List) {
 		for _, h := range failed {
 			for _, f := range finding.From(h.unreachable) {
 				if f.Name == remote.Unreachable {
-					f.Remedy += "; if it is gone for good, mark it `state: absent`"
+					f.Remedy += ifGone
 				}
 				own = append(own, f.At(h.place))
 			}
@@ -149,5 +157,6 @@ func (r *run) sendSlipway(ctx context.Context) error {
 func (r *run) disconnect() {
 	for _, h := range r.reachable() {
 		_ = h.conn.Close()
+		h.provisioner.Close()
 	}
 }

@@ -38,6 +38,14 @@ type Step struct {
 	first bool
 }
 
+// General is the summary without the name of the step's own node.
+func (step Step) General() string {
+	if step.host == nil || step.host.facts.Name == "" {
+		return step.Summary
+	}
+	return strings.TrimSuffix(step.Summary, " "+step.host.facts.Name)
+}
+
 // Change is a detail of a step.
 type Change struct {
 	Text string `json:"text"`

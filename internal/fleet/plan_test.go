@@ -58,7 +58,7 @@ func built(names string) *state {
 			h.facts.Endpoint, h.facts.APIServer = &config.APIEndpoint{AdvertiseAddress: h.Address, BindPort: 6443}, older
 			s.cluster.etcd = append(s.cluster.etcd, etcd.MemberHealth{Member: etcd.Member{ID: etcd.ID(100 + i), Name: h.Name, PeerURLs: []string{"https://" + h.Address + ":2380"}}})
 		}
-		s.cluster.nodes = append(s.cluster.nodes, node)
+		s.cluster.setNodes(append(s.cluster.nodes, node))
 	}
 	return s
 }

@@ -101,6 +101,7 @@ type cluster struct {
 	stored config.Stored
 	spec   *config.Spec
 	nodes  []corev1.Node
+	byName map[string]*corev1.Node
 	// etcd is nil when it is external.
 	etcd etcd.Health
 	// tokens reports that a run has left a token behind.
@@ -111,8 +112,13 @@ func (h *host) label() string { return cmp.Or(h.Name, h.Address) }
 
 func (h *host) absent() bool { return h.State == config.Absent }
 
-func filter[T any](all []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !keep(item) })
+func filter[T any](all []T, keep func(T) bool) (kept []T) {
+	for _, item := range all {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
 }
 
 func controlPlanes(hosts []*host) []*host { return filter(hosts, (*host).ControlPlane) }
@@ -162,12 +168,17 @@ func (s *state) founder() *host {
 }
 
 func (s *state) nodeNamed(name string) *corev1.Node {
-	if s.cluster != nil {
-		if i := slices.IndexFunc(s.cluster.nodes, func(node corev1.Node) bool { return node.Name == name }); i >= 0 {
-			return &s.cluster.nodes[i]
-		}
+	if s.cluster == nil {
+		return nil
 	}
-	return nil
+	return s.cluster.byName[name]
+}
+
+func (c *cluster) setNodes(nodes []corev1.Node) {
+	c.nodes, c.byName = nodes, map[string]*corev1.Node{}
+	for i := range nodes {
+		c.byName[nodes[i].Name] = &nodes[i]
+	}
 }
 
 // nameInUse reports a node name that a host which stays is using.
@@ -208,10 +219,12 @@ func (s *state) remains(h *host) (node *corev1.Node, member *etcd.MemberHealth) 
 
 // unlisted are the nodes that no line of the file stands for.
 func (s *state) unlisted() []corev1.Node {
+	listed, absent := map[string]bool{}, filter(s.hosts, (*host).absent)
+	for _, h := range s.present() {
+		listed[h.facts.Name] = true
+	}
 	return filter(s.cluster.nodes, func(node corev1.Node) bool {
-		return !slices.ContainsFunc(s.hosts, func(h *host) bool {
-			return !h.absent() && h.facts.Name == node.Name || h.absent() && s.isKnownAs(h, node.Name, addressesOf(&node)...)
-		})
+		return !listed[node.Name] && !slices.ContainsFunc(absent, func(h *host) bool { return s.isKnownAs(h, node.Name, addressesOf(&node)...) })
 	})
 }
 

@@ -2,11 +2,11 @@ package fleet
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway/internal/config"
@@ -94,8 +94,12 @@ func (r *run) readCluster(ctx context.Context) (err error) {
 	if c.spec, findings = config.StoredSpec(config.Facts{Offline: true}, c.stored, config.NodeRegistrationOptions{}, nil); c.spec == nil {
 		return findings
 	}
-	if c.nodes, err = list[corev1.Node](ctx, c.api, kube.Nodes); err != nil {
+	if err := kube.Retry(ctx, apiPatience, func(ctx context.Context) error {
+		nodes, err := kube.ListNodes(ctx, c.api)
+		c.setNodes(nodes)
 		return err
+	}); err != nil {
+		return fmt.Errorf("cannot list the nodes: %w", err)
 	}
 	tokens, err := c.ownTokens(ctx)
 	if err != nil {

@@ -4,10 +4,13 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -15,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,7 +35,14 @@ const requestTimeout = 15 * time.Second
 // Client is a connection to one API server. Its calls are made once; see Retry.
 type Client struct {
 	server string
-	http   *http.Client
+	// name is set for a stand-in, which has no URL.
+	name string
+	http *http.Client
+}
+
+// StandIn answers through a transport of its own, and goes by a name in messages.
+func StandIn(name string, answers http.RoundTripper) *Client {
+	return &Client{name: name, http: &http.Client{Transport: answers}}
 }
 
 // FromFile connects as a kubeconfig file says.
@@ -81,7 +92,7 @@ func New(config *rest.Config) (*Client, error) {
 }
 
 // Server is the URL that the client dials.
-func (c *Client) Server() string { return c.server }
+func (c *Client) Server() string { return cmp.Or(c.name, c.server) }
 
 // At is the same identity at another server of the cluster.
 func (c *Client) At(server string) *Client { return &Client{server: server, http: c.http} }
@@ -112,6 +123,18 @@ func List[T any](ctx context.Context, c *Client, collection Path) (items []T, er
 		return nil, err
 	}
 	return items, nil
+}
+
+// ListNodes leaves out their images and managed fields, which are most of a large cluster's Nodes.
+func ListNodes(ctx context.Context, c *Client) (nodes []corev1.Node, err error) {
+	err = Pages(ctx, c, Nodes, func(page []corev1.Node) error {
+		for _, node := range page {
+			node.Status.Images, node.ManagedFields = nil, nil
+			nodes = append(nodes, node)
+		}
+		return nil
+	})
+	return nodes, err
 }
 
 // Pages is List for a collection that is too large to hold.
@@ -175,7 +198,9 @@ func (c *Client) do(ctx context.Context, method string, path Path, contentType s
 		request.Header.Set("Content-Type", contentType)
 	}
 	response, err := c.http.Do(request)
-	if err != nil {
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "proxyconnect" {
+		return nil, fmt.Errorf("%w; unless the proxy is meant for it, add %s to NO_PROXY", err, request.URL.Hostname())
+	} else if err != nil {
 		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()

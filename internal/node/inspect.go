@@ -46,7 +46,7 @@ func Inspect(ctx context.Context, program, kubeconfig string) (Inspected, error)
 			return node, err
 		}
 	}
-	found, err := local.FindConfig(ctx, plan.Disk(), Search{Kubeconfig: kubeconfig, Everywhere: true, Fallbacks: []Source{FromDisk}})
+	found, err := local.FindConfig(ctx, plan.Disk(), Search{AllowSlow: true, Kubeconfig: kubeconfig, Everywhere: true, Fallbacks: []Source{FromDisk}})
 	if err != nil {
 		return node, err
 	}

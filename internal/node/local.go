@@ -41,7 +41,7 @@ func ReadLocal(ctx context.Context, program string) (Local, error) {
 	if local.Facts, err = Facts(ctx, Need{Program: program, Runtime: true}, state.Node.CRISocket, ""); err != nil {
 		return Local{}, err
 	}
-	local.Facts.Patches = state.Patches
+	local.Facts.Patches, local.Facts.FormerAddresses = state.Patches, state.FormerAddresses
 	local.Endpoint, err = Endpoint(l)
 	return local, err
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway/internal/config"
+	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
@@ -43,7 +46,9 @@ type Search struct {
 	// Servers are tried after those.
 	Servers []string
 	// Patience is how long each server gets to come up. Zero means one try.
-	Patience  time.Duration
+	Patience time.Duration
+	// AllowSlow gives that one try longer, at a server that takes the connection.
+	AllowSlow bool
 	Fallbacks []Source
 	// Remedy is the advice for when no source has it. Without one, each obstacle is reported with its own.
 	Remedy string
@@ -184,11 +189,17 @@ func (s Search) read(ctx context.Context, client *kube.Client) (config.Stored, e
 	if s.Patience > 0 {
 		return StoredPatiently(ctx, client, s.Patience)
 	}
-	brief, cancel := context.WithTimeout(ctx, firstAnswer)
+	limit := firstAnswer
+	if server, err := url.Parse(client.Server()); err == nil && s.AllowSlow {
+		if conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", server.Host); err == nil {
+			limit, _ = diagnose.SlowPatience, conn.Close()
+		}
+	}
+	brief, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	// An object, since /version answers even without etcd.
 	if _, err := client.Raw(brief, kube.ConfigMaps.System().Named(render.KubeadmConfigName)); errors.Is(err, context.DeadlineExceeded) {
-		return config.Stored{}, errors.New("no answer within " + firstAnswer.String())
+		return config.Stored{}, errors.New("no answer within " + limit.String())
 	} else if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 		return config.Stored{}, err
 	}

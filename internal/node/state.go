@@ -29,7 +29,8 @@ type State struct {
 	// Asked has a hash of each part of what the node was built from, to recognise the same command again.
 	Asked Fingerprint `json:"asked"`
 	// Rendered has the hash of each manifest and of the kubelet's config and flags as slipway last wrote them.
-	Rendered map[string]string `json:"rendered,omitempty"`
+	Rendered        map[string]string `json:"rendered,omitempty"`
+	FormerAddresses []string          `json:"formerAddresses,omitempty"`
 	// TokenID names the bootstrap token that init made. Its secret is only in the cluster.
 	TokenID string `json:"tokenID,omitempty"`
 }

@@ -5,11 +5,8 @@
 package patch
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -18,12 +15,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	kubeletv1beta1 "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
 
 	"slipway/internal/finding"
 	"slipway/internal/layout"
+	"slipway/internal/usertext"
 )
 
 // The targets besides the static pods, which go by their component's name.
@@ -94,17 +91,13 @@ func (f File) patchType() (string, error) {
 }
 
 // documents returns the file's patches as JSON, without the empty ones.
-func (f File) documents(patchType string) ([][]byte, error) {
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(f.Data)))
-	var documents [][]byte
-	for {
-		document, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return documents, nil
-		}
-		if err == nil {
-			document, err = yaml.YAMLToJSON(document)
-		}
+func (f File) documents(patchType string) (documents [][]byte, err error) {
+	read, unread := usertext.Reader{Check: Invalid}.Read(f.Name, f.Data)
+	if unread != nil {
+		return nil, unread
+	}
+	for _, text := range read {
+		document, err := yaml.YAMLToJSON([]byte(text.Text))
 		if err == nil && string(document) == "null" {
 			continue
 		}
@@ -116,6 +109,7 @@ func (f File) documents(patchType string) ([][]byte, error) {
 		}
 		documents = append(documents, document)
 	}
+	return documents, nil
 }
 
 func checkShape(patchType string, document []byte) error {

@@ -63,8 +63,8 @@ func Certificates() []Certificate {
 		{FrontProxyCA, "front-proxy-ca", "", "the front proxy's CA", "", fixed(Profile{CommonName: "front-proxy-ca"})},
 		{"front-proxy-client", "front-proxy-client", FrontProxyCA, "the API server's client certificate for extension servers", layout.APIServer, fixed(Client("front-proxy-client"))},
 		{EtcdCA, "etcd/ca", "", "etcd's CA", "", fixed(Profile{CommonName: "etcd-ca"})},
-		{EtcdServer, "etcd/server", EtcdCA, "etcd's serving certificate", layout.Etcd, etcdMember(func(e *config.LocalEtcd) []string { return e.ServerCertSANs })},
-		{EtcdPeer, "etcd/peer", EtcdCA, "etcd's certificate for its peers", layout.Etcd, etcdMember(func(e *config.LocalEtcd) []string { return e.PeerCertSANs })},
+		{EtcdServer, "etcd/server", EtcdCA, "etcd's serving certificate", layout.Etcd, etcdMember(func(e *config.LocalEtcd, _ config.Facts) []string { return e.ServerCertSANs })},
+		{EtcdPeer, "etcd/peer", EtcdCA, "etcd's certificate for its peers", layout.Etcd, etcdMember(peerNames)},
 		{"etcd-healthcheck-client", "etcd/healthcheck-client", EtcdCA, "the client certificate for checks of etcd's health", "", fixed(Client("kube-etcd-healthcheck-client"))},
 		{"apiserver-etcd-client", "apiserver-etcd-client", EtcdCA, "the API server's client certificate for etcd", layout.APIServer, fixed(Client("kube-apiserver-etcd-client"))},
 	}
@@ -144,12 +144,12 @@ func kubeletClient(spec *config.Spec) Profile {
 }
 
 // A member is also a client: of its peers, and of itself for the gRPC gateway.
-func etcdMember(extraHosts func(*config.LocalEtcd) []string) func(*config.Spec) Profile {
+func etcdMember(extraHosts func(*config.LocalEtcd, config.Facts) []string) func(*config.Spec) Profile {
 	return func(spec *config.Spec) Profile {
 		p := Profile{CommonName: spec.Node.Name, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}}.
 			serving(spec.Node.Name, "localhost", spec.Endpoint.AdvertiseAddress, "127.0.0.1", "::1")
 		if local := spec.Cluster.Etcd.Local; local != nil {
-			return p.serving(extraHosts(local)...)
+			return p.serving(extraHosts(local, spec.Facts)...)
 		}
 		return p
 	}
@@ -195,4 +195,9 @@ func SharedFiles(spec *config.Spec) []SharedFile {
 // ServiceAccountPaths gives the files of the key that signs service-account tokens.
 func ServiceAccountPaths(dir string) (key, public string) {
 	return filepath.Join(dir, "sa.key"), filepath.Join(dir, "sa.pub")
+}
+
+// peerNames covers a former address too: a member refuses a peer that dials from an address which its certificate lacks.
+func peerNames(e *config.LocalEtcd, facts config.Facts) []string {
+	return slices.Concat(e.PeerCertSANs, facts.FormerAddresses)
 }

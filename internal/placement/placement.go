@@ -22,14 +22,26 @@ const (
 // cluster holds the same nodes twice, in the same order.
 type cluster struct{ now, later []*corev1.Node }
 
-// Check gives at most one finding for each workload. With no nodes, it finds only the use of retired keys.
-func Check(nodes []corev1.Node, workloads []Workload) finding.List {
-	var c cluster
+// Checker judges workloads one at a time, and keeps only its findings.
+type Checker struct {
+	cluster
+	// Found has at most one finding for each workload.
+	Found finding.List
+	// reported is by owner: an operator's pods are alike, so one speaks for all.
+	reported map[string]bool
+}
+
+// NewChecker with no nodes finds only the use of retired keys.
+func NewChecker(nodes []corev1.Node) *Checker {
+	c := &Checker{reported: map[string]bool{}}
 	for i := range nodes {
 		c.now, c.later = append(c.now, &nodes[i]), append(c.later, later(&nodes[i]))
 	}
-	var found finding.List
-	reported := map[string]bool{} // an operator's pods are alike, so one speaks for all
+	return c
+}
+
+// Add judges more workloads.
+func (c *Checker) Add(workloads ...Workload) {
 	for _, w := range workloads {
 		f, mended := c.examine(w)
 		if mended == nil {
@@ -37,14 +49,20 @@ func Check(nodes []corev1.Node, workloads []Workload) finding.List {
 		}
 		if w.Owner != nil {
 			key := w.Namespace + "/" + w.Owner.Kind + "/" + w.Owner.Name + "/" + f.Name
-			if reported[key] {
+			if c.reported[key] {
 				continue
 			}
-			reported[key] = true
+			c.reported[key] = true
 		}
-		found = append(found, f.At(w.Source).Next("%s", w.remedy(mended)))
+		c.Found = append(c.Found, f.At(w.Source).Next("%s", w.remedy(mended)))
 	}
-	return found
+}
+
+// Check is a Checker for workloads that are all at hand.
+func Check(nodes []corev1.Node, workloads []Workload) finding.List {
+	c := NewChecker(nodes)
+	c.Add(workloads...)
+	return c.Found
 }
 
 // examine returns no spec for a workload that needs no change.

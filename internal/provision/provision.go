@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
 	"slipway/internal/install"
@@ -37,6 +39,7 @@ type Provisioner struct {
 	self   func() (remote.File, error)
 	// placed maps each Conn to the path of its host's slipway.
 	placed *sync.Map
+	packer *packer
 }
 
 // New takes a nil bundle for hosts that get only slipway.
@@ -50,12 +53,12 @@ func New(from *bundle.Bundle) *Provisioner {
 
 // With is New for a caller that is not slipway, and names one for this machine's platform.
 func With(from *bundle.Bundle, slipway string) *Provisioner {
-	return &Provisioner{bundle: from, placed: new(sync.Map), self: sync.OnceValues(func() (remote.File, error) { return remote.LocalFile(slipway, "", 0o755) })}
+	return &Provisioner{bundle: from, placed: new(sync.Map), packer: &packer{packs: map[string]func() (*io.SectionReader, error){}}, self: sync.OnceValues(func() (remote.File, error) { return remote.LocalFile(slipway, "", 0o755) })}
 }
 
 // For serves another bundle to the hosts that this one has given slipway.
 func (p *Provisioner) For(other *bundle.Bundle) *Provisioner {
-	return &Provisioner{bundle: other, self: p.self, placed: p.placed}
+	return &Provisioner{bundle: other, self: p.self, placed: p.placed, packer: p.packer}
 }
 
 func binDir() string { return layout.Layout{}.StateDir() + "/bin" }
@@ -74,7 +77,7 @@ func (p *Provisioner) Slipway(ctx context.Context, conn Conn) (string, error) {
 		return "", err
 	}
 	file.Path = binDir() + "/slipway-" + file.SHA256[:12]
-	sent, err := conn.Upload(ctx, file)
+	sent, err := conn.Upload(ctx, p.packer.pack(file, ""))
 	if sent {
 		err = conn.Run(ctx, remote.Command{Args: []string{"find", binDir(), "-type", "f", "-mtime", "+7", "-delete"}})
 	}
@@ -112,24 +115,55 @@ func (p *Provisioner) Install(ctx context.Context, conn Conn, want Want, listen 
 		return err
 	}
 	manifest, err := p.bundle.Encode()
+	if err == nil {
+		_, err = conn.Upload(ctx, remote.Bytes(stagingDir()+"/"+bundle.ManifestName, 0o600, manifest))
+	}
 	if err != nil {
 		return err
 	}
-	files := []remote.File{remote.Bytes(stagingDir()+"/"+bundle.ManifestName, 0o600, manifest)}
-	for _, file := range p.bundle.Files {
-		if slices.Contains(planned.Uses, file.Path) {
-			files = append(files, p.upload(file, 0o600))
-		}
+	installs := func(ctx context.Context, want Want) error {
+		return p.Ask(ctx, conn, Question{Args: installArgs(want, "--bundle", stagingDir()), Listen: listen}, nil)
 	}
-	for _, file := range files {
-		if _, err := conn.Upload(ctx, file); err != nil {
+	// The runtime is installed and started while the images are on their way.
+	var first []string
+	early := want
+	if early.Parts = []string{install.Runtime}; len(want.Parts) == 0 {
+		ofRuntime, err := p.Plan(ctx, conn, early)
+		if first = ofRuntime.Uses; err != nil {
 			return err
 		}
 	}
-	if err := p.Ask(ctx, conn, Question{Args: installArgs(want, "--bundle", stagingDir()), Listen: listen}, nil); err != nil {
+	group, groupCtx := errgroup.WithContext(ctx)
+	if len(first) > 0 {
+		if err := p.send(ctx, conn, first); err != nil {
+			return err
+		}
+		group.Go(func() error { return installs(groupCtx, early) })
+	}
+	group.Go(func() error {
+		return p.send(groupCtx, conn, slices.DeleteFunc(planned.Uses, func(path string) bool { return slices.Contains(first, path) }))
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := installs(ctx, want); err != nil {
 		return err
 	}
 	return conn.Run(ctx, remote.Command{Args: []string{"rm", "-rf", stagingDir()}})
+}
+
+// send compresses with gzip for a host of another platform, whose slipway is the bundle's and may be older.
+func (p *Provisioner) send(ctx context.Context, conn Conn, paths []string) error {
+	unpacker, err := p.Slipway(ctx, conn)
+	if system, arch := conn.Platform(); system != runtime.GOOS || arch != runtime.GOARCH {
+		unpacker = ""
+	}
+	for _, file := range p.bundle.Files {
+		if err == nil && slices.Contains(paths, file.Path) {
+			_, err = conn.Upload(ctx, p.packer.pack(p.upload(file, 0o600), unpacker))
+		}
+	}
+	return err
 }
 
 // Plan says what Install would change. Of the bundle it sends only the manifest.

@@ -32,7 +32,9 @@ func (r Release) KubeletClientBinding() bool {
 }
 
 // ExtraArgsKeepOrder reports that the user's arguments follow the sorted defaults in the order written.
-func (r Release) ExtraArgsKeepOrder() bool { return since(r.kubeadm, 35, 1) }
+func (r Release) ExtraArgsKeepOrder() bool {
+	return sincePatch(r.kubeadm, map[uint]uint{32: 12, 33: 8, 34: 4, 35: 1})
+}
 
 // KubeProxyDefaultMode is what an empty mode is written as.
 func (r Release) KubeProxyDefaultMode() string {

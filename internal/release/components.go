@@ -16,13 +16,18 @@ const (
 	KubeProxy = "kube-proxy"
 )
 
-// Both tables are written by tools/flagtables. A row is a kind, a name, the components that have it,
+// The tables are written by tools/flagtables. A row is a kind, a name, the components that have it,
 // and a cell for each minor: "-", a flag's type, "open", or the value that a gate is locked to.
 var (
 	//go:embed components/kubernetes.tsv
 	kubernetesTable string
 	//go:embed components/etcd.tsv
 	etcdTable string
+	// These two have the values of the flags that take theirs from a list, each named FLAG=VALUE.
+	//go:embed components/kubernetes-values.tsv
+	kubernetesValues string
+	//go:embed components/etcd-values.tsv
+	etcdValues string
 )
 
 // OptionKind tells flags from feature gates.
@@ -32,6 +37,8 @@ type OptionKind string
 const (
 	Flag        OptionKind = "flag"
 	FeatureGate OptionKind = "gate"
+	// Value is named FLAG=VALUE.
+	Value OptionKind = "value"
 )
 
 // Support is what is known of one flag or gate of one component. The zero value is no verdict.
@@ -59,13 +66,18 @@ type table struct {
 	version *version.Version
 }
 
-func (r Release) table(component string) table {
+func (r Release) table(component string, kind OptionKind) table {
 	t := table{text: kubernetesTable, version: r.controlPlane}
 	switch component {
 	case layout.Etcd:
 		t.text, t.version = etcdTable, r.etcd
 	case Kubelet:
 		t.version = r.kubelet
+	}
+	if kind == Value {
+		if t.text = kubernetesValues; component == layout.Etcd {
+			t.text = etcdValues
+		}
 	}
 	_, header, _ := strings.Cut(t.text, "\tcomponents\t")
 	header, _, _ = strings.Cut(header, "\n")
@@ -94,14 +106,16 @@ func (t table) rows(prefix string) []tableRow {
 }
 
 // ComponentMinor is the minor that decides a component's flags and gates, such as "1.34" or "3.6".
-func (r Release) ComponentMinor(component string) string { return minorOf(r.table(component).version) }
+func (r Release) ComponentMinor(component string) string {
+	return minorOf(r.table(component, Flag).version)
+}
 
 // Supports says whether a component, at this release's version of it, has a flag (named without dashes) or a gate.
 func (r Release) Supports(component string, kind OptionKind, name string) Support {
 	if kind == Flag && component != layout.Etcd {
 		name = strings.ReplaceAll(name, "_", "-") // Kubernetes takes either
 	}
-	t := r.table(component)
+	t := r.table(component, kind)
 	if t.column >= 0 {
 		return t.supports(component, kind, name)
 	}
@@ -146,10 +160,10 @@ func (t table) supports(component string, kind OptionKind, name string) Support 
 	return s
 }
 
-// Options lists a component's flags or gates. It is empty where there is no table.
+// Options lists a component's flags, gates or values. It is empty where there is no table.
 func (r Release) Options(component string, kind OptionKind) []string {
 	var names []string
-	t := r.table(component)
+	t := r.table(component, kind)
 	for _, row := range t.rows(string(kind) + "\t") {
 		if t.column >= 0 && row.cells[t.column] != "-" && slices.Contains(row.components, component) {
 			names = append(names, row.name)

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -25,9 +26,18 @@ type Conn struct {
 	// OS and Arch have Go's names, such as linux and arm64.
 	OS, Arch string
 
-	name string
-	link *link
-	sudo bool
+	name   string
+	dialer *Dialer
+	login  *login
+	sudo   bool
+	// gzip reports that the host has the program.
+	gzip bool
+
+	mu sync.Mutex
+	// link is nil while the connection is idle and not kept.
+	link         *link
+	users        int
+	kept, closed bool
 }
 
 // Command is a program to run as root. Other users of the host can see Args: secrets belong on Stdin.
@@ -53,22 +63,25 @@ func (e *ExitError) Error() string {
 // Platform is OS and Arch.
 func (c *Conn) Platform() (system, arch string) { return c.OS, c.Arch }
 
-// Close ends the connection, and with it the streams of all that still runs.
-func (c *Conn) Close() error { return c.link.client.Close() }
-
 // greet learns the platform, and whether root is reached through sudo.
 func (c *Conn) greet(ctx context.Context, user string) error {
-	output, err := c.Output(ctx, "sh", "-c", "uname -sm; id -u")
+	_, release, err := c.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	output, err := c.Output(ctx, "sh", "-c", "uname -sm; id -u; command -v gzip || true")
 	if _, ran := errors.AsType[*ExitError](err); err != nil && !ran {
 		return err
 	}
 
 	words := strings.Fields(string(output))
-	if err != nil || len(words) != 3 || words[0] != "Linux" {
+	if err != nil || len(words) < 3 || words[0] != "Linux" {
 		return finding.Errorf("SSHPlatform", "%s gives the user %s no Linux shell", c.name, user).Quoting(fmt.Sprint(cmp.Or(err, errors.New(strings.Join(words, " "))))).
 			Next("name a Linux host, and a user who may run commands")
 	}
 	machine, uid := words[1], words[2]
+	c.gzip = len(words) > 3
 	c.OS, c.Arch = "linux", cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine], machine)
 	if c.sudo = uid != "0"; !c.sudo {
 		return nil
@@ -86,9 +99,14 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	session, err := c.link.client.NewSession()
+	link, release, err := c.acquire(ctx)
 	if err != nil {
-		return c.lost(err)
+		return err
+	}
+	defer release()
+	session, err := link.client.NewSession()
+	if err != nil {
+		return c.lost(link, err)
 	}
 	defer session.Close()
 	var stderr tail
@@ -99,7 +117,7 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 		line = "sudo -n -- " + line
 	}
 	if err := session.Start("echo " + outputMark + "; exec " + line); err != nil {
-		return c.lost(err)
+		return c.lost(link, err)
 	}
 	defer context.AfterFunc(ctx, func() {
 		_ = session.Signal(ssh.SIGTERM)
@@ -115,7 +133,7 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 	case exited:
 		return &ExitError{Host: c.name, Program: command.Args[0], Status: exit.ExitStatus(), Stderr: strings.TrimSpace(string(stderr))}
 	}
-	return c.lost(err)
+	return c.lost(link, err)
 }
 
 // Output is Run for a command with no input and little output.
@@ -127,15 +145,19 @@ func (c *Conn) Output(ctx context.Context, args ...string) ([]byte, error) {
 
 // DialContext connects from the host. Its sshd must allow TCP forwarding.
 func (c *Conn) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := c.link.client.DialContext(ctx, network, address)
+	link, _, err := c.acquire(ctx) // only a few hosts are dialled from, and those stay open
+	if err != nil {
+		return nil, err
+	}
+	conn, err := link.client.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s from %s: %w", address, c.name, err)}
 	}
 	return conn, nil
 }
 
-func (c *Conn) lost(cause error) error {
-	if c.link.dead.Load() {
+func (c *Conn) lost(link *link, cause error) error {
+	if link != nil && link.dead.Load() {
 		cause = errors.New("it has stopped answering")
 	}
 	return finding.Errorf("SSHConnection", "the SSH connection to %s is lost", c.name).Quoting(cause.Error()).

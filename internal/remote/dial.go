@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -34,10 +34,12 @@ type Dialer struct {
 	// DialContext opens the first hop. The default is this machine's network.
 	DialContext func(ctx context.Context, network, address string) (net.Conn, error)
 
-	prepare   sync.Once
-	config    userConfig
-	configErr error
-	asking    sync.Mutex
+	prepare sync.Once
+	openSSH openSSH
+	known   knownFiles
+	// files counts what the open connections take of this process's limit.
+	files  atomic.Int32
+	asking sync.Mutex
 
 	mu       sync.Mutex
 	unlocked map[string]ssh.Signer
@@ -56,21 +58,13 @@ func (d *Dialer) timeout() time.Duration { return cmp.Or(d.Timeout, defaultTimeo
 func (d *Dialer) Dial(ctx context.Context, target Target) (*Conn, error) {
 	d.prepare.Do(func() {
 		d.unlocked, d.jumps = map[string]ssh.Signer{}, map[string]*jump{}
-		home, _ := os.UserHomeDir() // without one, only what the target names is found
-		d.config, d.configErr = readUserConfig(cmp.Or(d.Home, home))
+		d.openSSH, d.known.read = findOpenSSH(d.Home), map[string]*knownFile{}
 	})
-	if d.configErr != nil {
-		return nil, d.configErr
-	}
-	l, err := d.config.resolve(target, 0)
+	l, err := d.openSSH.resolve(ctx, target, 0)
 	if err != nil {
 		return nil, err
 	}
-	opened, err := d.open(ctx, l)
-	if err != nil {
-		return nil, err
-	}
-	conn := &Conn{name: l.name, link: opened}
+	conn := &Conn{name: l.name, dialer: d, login: l}
 	if err := conn.greet(ctx, l.user); err != nil {
 		_ = conn.Close()
 		return nil, err
@@ -82,6 +76,15 @@ func (d *Dialer) open(ctx context.Context, l *login) (*link, error) {
 	dial, leave := dialFunc(new(net.Dialer).DialContext), func() {}
 	if d.DialContext != nil {
 		dial = d.DialContext
+	}
+	if l.command != "" {
+		dial = func(context.Context, string, string) (net.Conn, error) {
+			through, err := dialCommand(l.command)
+			if err != nil {
+				return nil, err
+			}
+			return through, nil
+		}
 	}
 	if l.via != nil {
 		via, release, err := d.share(ctx, l.via)
@@ -162,12 +165,10 @@ func (d *Dialer) logIn(ctx context.Context, l *login, dial dialFunc) (*link, err
 // handshake also returns the locked keys, when those that it offered were refused.
 // The accepted key counts apart from known_hosts, which may be /dev/null.
 func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, accepted ssh.PublicKey) (*link, []string, error) {
-	ctx, cancel := context.WithTimeout(parent, d.timeout())
+	limit := max(d.timeout(), l.timeout)
+	ctx, cancel := context.WithTimeout(parent, limit)
 	defer cancel()
-	known, err := readKnownKeys(l)
-	if err != nil {
-		return nil, nil, err
-	}
+	known := d.known.about(l)
 	ring, err := d.keyring(ctx, l)
 	if err != nil {
 		return nil, nil, err
@@ -178,7 +179,7 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 		if parent.Err() != nil {
 			return parent.Err()
 		} else if ctx.Err() != nil {
-			err = fmt.Errorf("no answer within %s", d.timeout())
+			err = fmt.Errorf("no answer within %s", limit)
 		}
 		return finding.Errorf(Unreachable, "cannot reach %s by SSH at %s", l.name, l.address).Quoting(err.Error()).
 			Next("check that the host is up, that sshd listens there, and that no firewall is in the way")
@@ -192,7 +193,7 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 	conn, channels, requests, err := ssh.NewClientConn(opened, l.knownAs, &ssh.ClientConfig{
 		User: l.user, Auth: []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)}, HostKeyAlgorithms: known.algorithms(),
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-			if sameKey(key, accepted) {
+			if certificate, ok := key.(*ssh.Certificate); sameKey(key, accepted) || ok && sameKey(certificate.Key, accepted) {
 				return nil
 			}
 			return known.check(key)
@@ -211,6 +212,9 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 	}
 	// The library has no type for a refusal, nor for a server that hangs up after too many keys.
 	if err == nil || !strings.Contains(err.Error(), "authenticat") {
+		if through, ok := raw.(*piped); ok && err != nil {
+			err = through.explain(err)
+		}
 		return nil, nil, unreachable(err)
 	}
 	if len(ring.notes) == 0 {

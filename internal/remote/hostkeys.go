@@ -1,10 +1,8 @@
 package remote
 
 import (
-	"crypto/ed25519"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,71 +33,69 @@ func (unknownKey) Error() string { return "the host's key is not known" }
 
 // knownKeys is what the known_hosts files say of one host.
 type knownKeys struct {
-	login  *login
-	lookUp ssh.HostKeyCallback
+	login *login
+	lines []knownLine
+	// own are the plain keys under the host's exact name. With one of those, any other key is a changed one.
+	own []knownLine
 }
 
-func readKnownKeys(l *login) (knownKeys, error) {
-	files := slices.DeleteFunc(slices.Clone(l.knownHosts), func(path string) bool {
-		_, err := os.Stat(path)
-		return err != nil
-	})
-	lookUp, err := knownhosts.New(files...)
-	if err != nil {
-		return knownKeys{}, finding.Errorf(hostKeyFinding, "cannot read the known hosts").Quoting(err.Error()).Next("correct that file")
-	}
-	return knownKeys{l, lookUp}, nil
+func (k knownKeys) lists(marker string, key ssh.PublicKey) bool {
+	return slices.ContainsFunc(k.lines, func(line knownLine) bool { return line.marker == marker && sameKey(line.key, key) })
 }
 
+// check takes a certificate from an authority that is not known as the plain key inside it.
 func (k knownKeys) check(key ssh.PublicKey) error {
 	l := k.login
-	err := k.lookUp(l.knownAs, &net.TCPAddr{}, key)
-	if err == nil {
+	untrusted := func(why string) error {
+		return finding.Errorf(hostKeyFinding, "the key of %s is not trusted", l.name).Quoting(why).Next("have the host's key or certificate replaced")
+	}
+	certificate, certified := key.(*ssh.Certificate)
+	if certified {
+		key = certificate.Key
+	}
+	if k.lists("revoked", key) || certified && k.lists("revoked", certificate.SignatureKey) {
+		return untrusted("it is marked as revoked")
+	}
+	if k.lists("", key) {
 		return nil
 	}
-	mismatch, ok := errors.AsType[*knownhosts.KeyError](err)
-	switch {
-	case !ok:
-		return finding.Errorf(hostKeyFinding, "the key of %s is not trusted", l.name).Quoting(err.Error()).Next("have the host's key or certificate replaced")
-	case len(mismatch.Want) == 0:
+	if certified && k.lists(authority, certificate.SignatureKey) {
+		checker := ssh.CertChecker{IsHostAuthority: func(ssh.PublicKey, string) bool { return true }}
+		if err := checker.CheckHostKey(l.knownAs, nil, certificate); err != nil {
+			return untrusted(err.Error())
+		}
+		return nil
+	}
+	if len(k.own) == 0 {
 		return unknownKey{key}
 	}
-	known := mismatch.Want[0]
+	known := k.own[0]
 	return finding.Errorf(hostKeyFinding, "the key of %s has changed: this is another machine, or someone is listening in", l.name).
-		Quoting("it offers "+key.Type()+" "+ssh.FingerprintSHA256(key), "known is "+known.Key.Type()+" "+ssh.FingerprintSHA256(known.Key)).
-		At(fmt.Sprintf("%s:%d", known.Filename, known.Line)).
-		Next("if the host was reinstalled, run `%s`", shell.Quote("ssh-keygen", "-f", known.Filename, "-R", knownhosts.Normalize(l.knownAs)))
+		Quoting("it offers "+key.Type()+" "+ssh.FingerprintSHA256(key), "known is "+known.key.Type()+" "+ssh.FingerprintSHA256(known.key)).
+		At(fmt.Sprintf("%s:%d", known.file, known.number)).
+		Next("if the host was reinstalled, run `%s`", shell.Quote("ssh-keygen", "-f", known.file, "-R", knownhosts.Normalize(l.knownAs)))
 }
+
+const authority = "cert-authority"
 
 // algorithms puts first those for which a key is known: a host has several keys, and shows only one.
 func (k knownKeys) algorithms() []string {
-	// No file lists this key, so the refusal names all that are listed.
-	absent, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
-	var listed []knownhosts.KnownKey
-	if mismatch, ok := errors.AsType[*knownhosts.KeyError](k.lookUp(k.login.knownAs, &net.TCPAddr{}, absent)); ok {
-		listed = mismatch.Want
-	}
 	supported := ssh.SupportedAlgorithms().HostKeys
 	certificates := slices.DeleteFunc(slices.Clone(supported), func(name string) bool { return !strings.Contains(name, "-cert-") })
-	var preferred []string
-	for _, known := range listed {
+	var preferred, certified []string
+	for _, known := range k.lines {
 		switch {
-		case isAuthority(known):
-			preferred = append(preferred, certificates...)
-		case known.Key.Type() == ssh.KeyAlgoRSA:
+		case known.marker == authority:
+			certified = certificates
+		case known.marker != "":
+		case known.key.Type() == ssh.KeyAlgoRSA:
 			preferred = append(preferred, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
 		default:
-			preferred = append(preferred, known.Key.Type())
+			preferred = append(preferred, known.key.Type())
 		}
 	}
 	plain := slices.DeleteFunc(supported, func(name string) bool { return slices.Contains(certificates, name) })
-	return slices.Concat(preferred, []string{ssh.KeyAlgoED25519}, plain)
-}
-
-func isAuthority(known knownhosts.KnownKey) bool {
-	content, _ := os.ReadFile(known.Filename)
-	lines := strings.Split(string(content), "\n")
-	return known.Line <= len(lines) && strings.HasPrefix(strings.TrimSpace(lines[known.Line-1]), "@cert-authority")
+	return slices.Concat(certified, preferred, []string{ssh.KeyAlgoED25519}, plain)
 }
 
 // consent records an unknown key if the user accepts it.
@@ -107,17 +103,14 @@ func (d *Dialer) consent(l *login, key ssh.PublicKey) error {
 	d.asking.Lock()
 	defer d.asking.Unlock()
 	// Another connection to the same host may have asked in the meantime.
-	known, err := readKnownKeys(l)
-	if err == nil {
-		err = known.check(key)
-	}
+	err := d.known.about(l).check(key)
 	if _, unknown := errors.AsType[unknownKey](err); !unknown {
 		return err
 	}
 	offered := HostKey{Host: l.name, Type: key.Type(), Fingerprint: ssh.FingerprintSHA256(key), File: l.knownHosts[0]}
-	if d.Accept == nil || !d.Accept(offered) {
+	if !l.acceptsNew && (d.Accept == nil || !d.Accept(offered)) {
 		return finding.Errorf(hostKeyFinding, "the key of %s is not in %s", l.name, offered.File).Quoting("it offers " + offered.Type + " " + offered.Fingerprint).
-			Next("compare that with `ssh-keygen -lf /etc/ssh/ssh_host_*_key.pub` on the host's console, and then accept it, for example by logging in once with ssh")
+			Next("compare that with `ssh-keygen -lf /etc/ssh/ssh_host_*_key.pub` on the host's console, and then log in once with ssh, or pass --accept-new-host-keys")
 	}
 	if err := appendLine(offered.File, knownhosts.Line([]string{l.knownAs}, key)); err != nil {
 		return finding.Errorf(hostKeyFinding, "cannot record the key of %s", l.name).Quoting(err.Error()).Next("name a known_hosts file that you can write")

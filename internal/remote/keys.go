@@ -39,7 +39,14 @@ func (d *Dialer) keyring(ctx context.Context, l *login) (keyring, error) {
 		_, locked := errors.AsType[*ssh.PassphraseMissingError](err)
 		switch {
 		case err == nil:
-			ring.signers = append(append(ring.signers, certified(path, signer)...), signer)
+			ring.signers = append(append(ring.signers, certified(signer, l.certificates, path+"-cert.pub")...), signer)
+			held = slices.DeleteFunc(held, func(s ssh.Signer) bool { // the agent may hold the key's certificate
+				certificate, ok := parsed(s.PublicKey()).(*ssh.Certificate)
+				if ok = ok && sameKey(certificate.Key, signer.PublicKey()); ok {
+					ring.signers = append(ring.signers, s)
+				}
+				return ok
+			})
 			ring.notes = append(ring.notes, "offered "+path)
 		case locked:
 			ring.locked = append(ring.locked, path)
@@ -52,7 +59,9 @@ func (d *Dialer) keyring(ctx context.Context, l *login) (keyring, error) {
 		}
 	}
 	if !l.onlyKeys && len(held) > 0 {
-		ring.signers = append(ring.signers, held...)
+		for _, signer := range held {
+			ring.signers = append(append(ring.signers, certified(signer, l.certificates)...), signer)
+		}
 		ring.notes = append(ring.notes, "offered the agent's keys")
 	}
 	return ring, nil
@@ -128,14 +137,22 @@ func (d *Dialer) unlock(path string) (bool, error) {
 	return true, nil
 }
 
-// certified is the key with the certificate that lies beside it, if there is one.
-func certified(path string, signer ssh.Signer) []ssh.Signer {
-	if certificate, ok := readPublicKey(path + "-cert.pub").(*ssh.Certificate); ok {
-		if both, err := ssh.NewCertSigner(certificate, signer); err == nil {
-			return []ssh.Signer{both}
+// certified is the key with each of its certificates among those in the files.
+func certified(signer ssh.Signer, files []string, more ...string) (signers []ssh.Signer) {
+	for _, file := range slices.Concat(files, more) {
+		if certificate, ok := readPublicKey(file).(*ssh.Certificate); ok {
+			if both, err := ssh.NewCertSigner(certificate, signer); err == nil { // it is another key's otherwise
+				signers = append(signers, both)
+			}
 		}
 	}
-	return nil
+	return signers
+}
+
+// parsed gives an agent's key its real type.
+func parsed(key ssh.PublicKey) ssh.PublicKey {
+	typed, _ := ssh.ParsePublicKey(key.Marshal()) // nil is of no type
+	return typed
 }
 
 // readPublicKey is nil for a file that is missing or holds something else.

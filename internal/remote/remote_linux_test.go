@@ -204,7 +204,7 @@ Host gate
 Host circle
   ProxyJump circle
 Host piped
-  ProxyCommand nc %%h %%p
+  ProxyCommand sh -c "echo no way to %%h >&2"
 Host *
   HostName 127.0.0.1
 `, s.port, inner.address, outer.port))
@@ -227,7 +227,7 @@ Host *
 		t.Errorf("logins: %v, through %v and %d", users, inner.recorded(&inner.users), outer.logins.Load())
 	}
 	wantRefused(t, d, Target{Address: "circle"}, "SSHConfig", "circle")
-	wantRefused(t, d, Target{Address: "piped"}, "SSHConfig", "ProxyCommand")
+	wantRefused(t, d, Target{Address: "piped"}, "SSHUnreachable", "no way to 127.0.0.1")
 	wantRefused(t, d, Target{Address: "node", ProxyJump: "a:b"}, "SSHConfig", `"a:b"`)
 	wantRefused(t, &Dialer{Home: d.Home}, Target{Address: "node", ProxyJump: outer.address}, "SSHAuth", "on the way to node")
 }

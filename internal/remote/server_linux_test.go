@@ -68,7 +68,7 @@ func newServer(t *testing.T, allowed ssh.PublicKey, moreHostKeys ...ssh.Signer) 
 	s := &server{address: listener.Addr().String(), port: listener.Addr().(*net.TCPAddr).Port, hostKey: newKey(), bin: t.TempDir()}
 	write(t, s.bin+"/id", "#!/bin/sh\necho 0\n")
 	config := &ssh.ServerConfig{PublicKeyCallback: func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
-		if !sameKey(key, allowed) {
+		if certificate, ok := key.(*ssh.Certificate); !sameKey(key, allowed) && (!ok || !sameKey(certificate.SignatureKey, allowed)) {
 			return nil, errors.New("refused")
 		}
 		return nil, nil

@@ -2,20 +2,17 @@
 package remote
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"io/fs"
+	"context"
 	"net"
 	"net/url"
 	"os"
 	"os/user"
-	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/kevinburke/ssh_config"
+	"time"
 
 	"slipway/internal/finding"
 )
@@ -26,7 +23,7 @@ const (
 	maxJumps = 8
 )
 
-// Target is a host to log in to. Fields that are zero come from ~/.ssh/config, and then from OpenSSH's defaults.
+// Target is a host to log in to. Fields that are zero come from OpenSSH's settings.
 type Target struct {
 	// Address is an IP address, a name, or an alias in ~/.ssh/config.
 	Address string
@@ -43,97 +40,60 @@ type login struct {
 	// name is what the user calls the host.
 	name, address, user string
 	// knownAs is the HOST:PORT under which known_hosts lists it.
-	knownAs    string
-	knownHosts []string
-	keys       []string
+	knownAs            string
+	knownHosts         []string
+	keys, certificates []string
+	// acceptsNew is StrictHostKeyChecking's choice to record an unknown key unasked.
+	acceptsNew bool
+	// timeout is zero unless ConnectTimeout is set.
+	timeout time.Duration
+	// command, if set, is the ProxyCommand that leads to the host.
+	command string
 	// onlyKeys keeps the agent's other keys from being offered. mustRead makes a missing key an error.
 	onlyKeys, mustRead bool
 	agent              string
 	via                *login
 }
 
-// userConfig is ~/.ssh/config.
-type userConfig struct {
-	home string
-	file *ssh_config.Config
-}
+var variable = regexp.MustCompile(`\$\{\w+\}`)
 
-func readUserConfig(home string) (userConfig, error) {
-	path := filepath.Join(home, ".ssh", "config")
-	content, err := os.ReadFile(path)
-	var file *ssh_config.Config
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		file, err = ssh_config.DecodeBytes(withoutConditionalBlocks(content))
-	}
+func (o openSSH) resolve(ctx context.Context, target Target, jumps int) (*login, error) {
+	set, err := o.ask(ctx, target)
 	if err != nil {
-		return userConfig{}, finding.Errorf(configFinding, "cannot read %s", path).Quoting(err.Error()).Next("correct that line")
+		return nil, err
 	}
-	return userConfig{home: home, file: file}, nil
-}
-
-// withoutConditionalBlocks blanks each Match block that needs more than a host's name, such as "Match exec".
-// The parser would refuse the whole file for one of them.
-func withoutConditionalBlocks(content []byte) []byte {
-	var kept []byte
-	skipping := false
-	for line := range bytes.Lines(content) {
-		words := strings.Fields(strings.ToLower(strings.Replace(string(line), "=", " ", 1)))
-		if len(words) > 0 && (words[0] == "host" || words[0] == "match") {
-			byName := len(words) == 2 && words[1] == "all" || len(words) == 3 && words[1] == "host"
-			skipping = words[0] == "match" && !byName
-		}
-		if skipping {
-			line = []byte("\n")
-		}
-		kept = append(kept, line...)
+	host, port := set.get("hostname"), set.get("port")
+	l := &login{
+		name: target.Address, address: net.JoinHostPort(host, port), user: set.get("user"),
+		onlyKeys: set.get("identitiesonly") == "yes", acceptsNew: slices.Contains([]string{"accept-new", "false"}, set.get("stricthostkeychecking")),
 	}
-	return kept
-}
-
-func (c userConfig) resolve(target Target, jumps int) (*login, error) {
-	// The file has been parsed, Includes and all, and a look-up fails in no other way.
-	get := func(key string) string {
-		value, _ := c.file.Get(target.Address, key)
-		return value
+	seconds, _ := strconv.Atoi(set.get("connecttimeout")) // or "none"
+	if l.knownAs, l.timeout = l.address, time.Duration(seconds)*time.Second; set.get("hostkeyalias") != "" {
+		l.knownAs = net.JoinHostPort(set.get("hostkeyalias"), "22")
 	}
-	host := strings.ReplaceAll(cmp.Or(get("HostName"), "%h"), "%h", target.Address)
-	port := cmp.Or(get("Port"), "22")
-	if target.Port != 0 {
-		port = strconv.Itoa(target.Port)
-	}
-	l := &login{name: target.Address, address: net.JoinHostPort(host, port), user: cmp.Or(target.User, get("User"), localUser())}
-	l.knownAs = l.address
-	if alias := get("HostKeyAlias"); alias != "" {
-		l.knownAs = net.JoinHostPort(alias, "22")
-	}
-	tokens := strings.NewReplacer("%%", "%", "%d", c.home, "%h", host, "%n", target.Address, "%p", port, "%r", l.user, "%u", localUser())
+	// OpenSSH prints some values as they were written.
+	machine, _ := os.Hostname()
+	short, _, _ := strings.Cut(machine, ".")
+	tokens := strings.NewReplacer("%%", "%", "%d", o.home, "%h", host, "%n", target.Address, "%p", port, "%r", l.user, "%u", localUser(),
+		"%i", strconv.Itoa(os.Getuid()), "%l", machine, "%L", short, "%k", cmp.Or(set.get("hostkeyalias"), target.Address), "__PROGRAMDATA__", os.Getenv("ProgramData"))
 	expand := func(paths ...string) (expanded []string) {
 		for _, path := range paths {
-			expanded = append(expanded, c.inHome(tokens.Replace(strings.Trim(path, `"`))))
+			if path == "none" {
+				path = os.DevNull
+			}
+			expanded = append(expanded, o.inHome(tokens.Replace(variable.ReplaceAllStringFunc(path, os.ExpandEnv)))...)
 		}
 		return expanded
 	}
 
-	files := func(key, usual string) []string {
-		if strings.EqualFold(get(key), "none") {
-			return []string{os.DevNull}
-		}
-		return expand(strings.Fields(cmp.Or(get(key), usual))...)
-	}
-	l.knownHosts = append(files("UserKnownHostsFile", "~/.ssh/known_hosts ~/.ssh/known_hosts2"), files("GlobalKnownHostsFile", "/etc/ssh/ssh_known_hosts")...)
+	l.knownHosts = expand(append(set.paths("userknownhostsfile"), set.paths("globalknownhostsfile")...)...)
 	if target.KnownHosts != "" {
-		l.knownHosts = []string{c.inHome(target.KnownHosts)}
+		l.knownHosts = o.inHome(target.KnownHosts)[:1]
 	}
-
-	identities, _ := c.file.GetAll(target.Address, "IdentityFile")
-	if len(identities) == 0 {
-		identities = []string{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"}
+	if l.keys, l.certificates = expand(set["identityfile"]...), expand(set["certificatefile"]...); target.KeyPath != "" {
+		l.keys, l.mustRead = o.inHome(target.KeyPath)[:1], true
 	}
-	l.keys, l.onlyKeys = expand(identities...), strings.EqualFold(get("IdentitiesOnly"), "yes")
-	if target.KeyPath != "" {
-		l.keys, l.mustRead = []string{c.inHome(target.KeyPath)}, true
-	}
-	switch agent := get("IdentityAgent"); agent {
+	switch agent := set.get("identityagent"); agent {
 	case "none":
 	case "", "SSH_AUTH_SOCK":
 		l.agent = cmp.Or(os.Getenv("SSH_AUTH_SOCK"), defaultAgent)
@@ -141,10 +101,9 @@ func (c userConfig) resolve(target Target, jumps int) (*login, error) {
 		l.agent = os.ExpandEnv(expand(agent)[0])
 	}
 
-	route := cmp.Or(target.ProxyJump, get("ProxyJump"))
-	if command := get("ProxyCommand"); route == "" && command != "" && command != "none" {
-		return nil, finding.Errorf(configFinding, "~/.ssh/config reaches %s through a ProxyCommand, which slipway does not run", target.Address).
-			Next("name the jump host with ProxyJump instead")
+	route := cmp.Or(target.ProxyJump, set.get("proxyjump"))
+	if command := set.get("proxycommand"); route == "" && command != "none" {
+		l.command = tokens.Replace(command)
 	}
 	if route == "" || route == "none" {
 		return l, nil
@@ -153,12 +112,12 @@ func (c userConfig) resolve(target Target, jumps int) (*login, error) {
 		return nil, finding.Errorf(configFinding, "the ProxyJump of %s goes round in a circle", target.Address).
 			Next("give the jump host `ProxyJump none` in ~/.ssh/config")
 	}
-	jump, err := lastJump(route)
+	jump, err := lastJump(tokens.Replace(route))
 	if err != nil {
 		return nil, err
 	}
 	jump.KnownHosts = target.KnownHosts
-	if l.via, err = c.resolve(jump, jumps+1); err == nil && target.KeyPath != "" {
+	if l.via, err = o.resolve(ctx, jump, jumps+1); err == nil && target.KeyPath != "" {
 		l.via.alsoOffer(l.keys[0])
 	}
 	return l, err
@@ -173,23 +132,19 @@ func (l *login) alsoOffer(key string) {
 	}
 }
 
+var bracketedIPv4 = regexp.MustCompile(`\[([\d.]+)\]`)
+
 // lastJump is the hop next to the destination, with the earlier ones as its own route.
 func lastJump(route string) (Target, error) {
 	hops := strings.Split(route, ",")
 	last := strings.TrimSpace(hops[len(hops)-1])
-	parsed, err := url.Parse("ssh://" + strings.TrimPrefix(last, "ssh://"))
+	// OpenSSH prints any numeric address in brackets.
+	parsed, err := url.Parse("ssh://" + bracketedIPv4.ReplaceAllString(strings.TrimPrefix(last, "ssh://"), "$1"))
 	if err != nil || parsed.Hostname() == "" {
 		return Target{}, finding.Errorf(configFinding, "the jump host %q is not [USER@]HOST[:PORT]", last).Next("correct ProxyJump")
 	}
 	port, _ := strconv.Atoi(parsed.Port()) // digits, or absent
 	return Target{Address: parsed.Hostname(), User: parsed.User.Username(), Port: port, ProxyJump: strings.Join(hops[:len(hops)-1], ",")}, nil
-}
-
-func (c userConfig) inHome(path string) string {
-	if rest, found := strings.CutPrefix(filepath.ToSlash(path), "~/"); found {
-		return filepath.Join(c.home, rest)
-	}
-	return path
 }
 
 func localUser() string {

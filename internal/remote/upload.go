@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 
 	"slipway/internal/finding"
@@ -24,7 +25,19 @@ type File struct {
 	// SHA256 is in lower-case hexadecimal.
 	SHA256 string
 	Open   func() (io.ReadCloser, error)
+	// Packed, if set, is what crosses the network in its place.
+	Packed *Packed
 }
+
+// Packed is a File's content, compressed.
+type Packed struct {
+	Open func() (io.ReadCloser, error)
+	// Unpack is the command on the host that reads it, and prints the content.
+	Unpack []string
+}
+
+// Gunzip is the Unpack for gzip. A host without that program gets the plain content.
+func Gunzip() []string { return []string{"gzip", "-d"} }
 
 // Bytes is a File from memory.
 func Bytes(path string, mode fs.FileMode, content []byte) File {
@@ -49,7 +62,7 @@ func LocalFile(source, path string, mode fs.FileMode) (File, error) {
 	return file, err
 }
 
-// The scripts get the path, the size and the mode as arguments. The checksum is the first line of their input:
+// The scripts get the path, the size, the mode and the command that unpacks as arguments. The checksum is the first line of their input:
 // that of a short secret is as good as the secret.
 const (
 	// OpenSSL uses the processor's SHA instructions, and is five times as fast as Debian's sha256sum.
@@ -63,14 +76,14 @@ matches() { [ "$({ openssl dgst -sha256 -r <"$1" 2>/dev/null || sha256sum <"$1";
 mkdir -p "${1%/*}/"
 partial=$(mktemp "${1%/*}/.upload.XXXXXX")
 trap 'rm -f "$partial"' EXIT; trap 'exit 1' HUP TERM PIPE
-cat >"$partial"
+(shift 3; exec "$@") >"$partial"
 matches "$partial" || { echo "what arrived does not match its checksum" >&2; exit 1; }
 chmod "$3" "$partial"; sync "$partial"; mv -f "$partial" "$1"`
 )
 
-func (f File) command(script string, content io.Reader) Command {
+func (f File) command(script string, content io.Reader, unpack ...string) Command {
 	return Command{
-		Args:  []string{"sh", "-c", script, "sh", f.Path, strconv.FormatInt(f.Size, 10), fmt.Sprintf("%o", f.Mode.Perm())},
+		Args:  append([]string{"sh", "-c", script, "sh", f.Path, strconv.FormatInt(f.Size, 10), fmt.Sprintf("%o", f.Mode.Perm())}, unpack...),
 		Stdin: io.MultiReader(bytes.NewBufferString(f.SHA256+"\n"), content),
 	}
 }
@@ -89,12 +102,16 @@ func (c *Conn) Upload(ctx context.Context, file File) (sent bool, err error) {
 	if there, err := c.has(ctx, file); there || err != nil {
 		return false, err
 	}
-	content, err := file.Open()
+	packed := file.Packed
+	if packed == nil || !c.gzip && slices.Equal(packed.Unpack, Gunzip()) {
+		packed = &Packed{file.Open, []string{"cat"}}
+	}
+	content, err := packed.Open()
 	if err != nil {
 		return false, err
 	}
 	defer content.Close()
-	err = c.Run(ctx, file.command(uploadScript, content))
+	err = c.Run(ctx, file.command(uploadScript, content, packed.Unpack...))
 	if failed, ok := errors.AsType[*ExitError](err); ok {
 		return false, finding.Errorf("SSHUpload", "cannot put %s on %s", file.Path, c.name).Quoting(failed.Stderr).
 			Next("check the room on the host's disk and the file on this machine, then run the same command again")

@@ -134,6 +134,11 @@ func coreDNSContainer(spec *config.Spec) corev1.Container {
 		return corev1.ProbeHandler{HTTPGet: action}
 	}
 	live, ready := get("/health", "liveness-probe", 8080), get("/ready", "readiness-probe", 8181)
+	readiness := &corev1.Probe{ProbeHandler: ready}
+	if spec.Program != "kubeadm" {
+		// By default a pod that misses its first probe serves nobody for ten seconds. It still has 30 s before it counts as down.
+		readiness.PeriodSeconds, readiness.FailureThreshold = 1, 30
+	}
 	requests := cpu("100m")
 	requests[corev1.ResourceMemory] = resource.MustParse("70Mi")
 	return corev1.Container{
@@ -145,7 +150,7 @@ func coreDNSContainer(spec *config.Spec) corev1.Container {
 		LivenessProbe: &corev1.Probe{
 			ProbeHandler: live, InitialDelaySeconds: 60, TimeoutSeconds: 5, SuccessThreshold: 1, FailureThreshold: 5,
 		},
-		ReadinessProbe: &corev1.Probe{ProbeHandler: ready},
+		ReadinessProbe: readiness,
 		Resources: corev1.ResourceRequirements{
 			Requests: requests,
 			Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("170Mi")},

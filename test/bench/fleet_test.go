@@ -16,7 +16,7 @@ import (
 )
 
 // cost is that of the operator's slipway, for one apply.
-type cost struct{ seconds, cpuSeconds, peakMiB float64 }
+type cost struct{ seconds, cpuSeconds, peakMiB, sentMiB float64 }
 
 // BenchmarkFleet installs and joins bare workers with one apply, in a new cluster for each size.
 func BenchmarkFleet(b *testing.B) {
@@ -29,6 +29,7 @@ func BenchmarkFleet(b *testing.B) {
 			b.ReportMetric(c.seconds, "s")
 			b.ReportMetric(c.cpuSeconds, "cpu-s")
 			b.ReportMetric(c.peakMiB, "peak-MiB")
+			b.ReportMetric(c.sentMiB, "MiB-to-a-worker")
 		})
 	}
 	if len(costs) < 2 {
@@ -50,6 +51,8 @@ func joinWorkers(b *testing.B, count int) cost {
 	if nodes := strings.Fields(hosts[0].Kubectl("get", "nodes", "-o", "name")); len(nodes) != len(hosts) {
 		b.Fatalf("the cluster has only %v", nodes)
 	}
+	received := hosts[1].Shell(`awk '$1 == "eth0:" {print $2}' /proc/net/dev`)
+	measured.sentMiB = must(strconv.ParseFloat(strings.TrimSpace(received), 64)) / (1 << 20)
 	return measured
 }
 
@@ -71,7 +74,7 @@ func applyFleet(b *testing.B, lab *harness.Lab, hosts []*harness.Host) cost {
 	if err := result.Err(); err != nil {
 		b.Fatal(err)
 	}
-	return cost{result.Elapsed.Seconds(), result.CPU.Seconds(), peak}
+	return cost{result.Elapsed.Seconds(), result.CPU.Seconds(), peak, 0}
 }
 
 var highWaterMark = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)

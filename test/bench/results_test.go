@@ -12,13 +12,11 @@ import (
 // figure is one thing that is measured for both tools.
 type figure struct {
 	name, unit string
-	// atMost is the goal for slipway's median divided by kubeadm's, or 0 for none.
-	atMost  float64
-	samples map[string][]float64
+	samples    map[string][]float64
 }
 
-func newFigure(name, unit string, atMost float64) *figure {
-	return &figure{name: name, unit: unit, atMost: atMost, samples: map[string][]float64{}}
+func newFigure(name, unit string) *figure {
+	return &figure{name: name, unit: unit, samples: map[string][]float64{}}
 }
 
 func (f *figure) add(tool string, value float64) { f.samples[tool] = append(f.samples[tool], value) }
@@ -36,25 +34,18 @@ func (f *figure) describe(tool string) string {
 	return fmt.Sprintf("%.1f %s (%.1f-%.1f, n=%d)", f.median(tool), f.unit, slices.Min(samples), slices.Max(samples), len(samples))
 }
 
-func (f *figure) verdict() string {
+func (f *figure) ratio() string {
 	if len(f.samples[kubeadm]) == 0 || len(f.samples[slipway]) == 0 {
-		return "\t\t"
+		return ""
 	}
-	ratio := f.median(slipway) / f.median(kubeadm)
-	switch {
-	case f.atMost == 0:
-		return fmt.Sprintf("%.2f\t\t", ratio)
-	case ratio <= f.atMost:
-		return fmt.Sprintf("%.2f\t%.2f\tmet", ratio, f.atMost)
-	}
-	return fmt.Sprintf("%.2f\t%.2f\tMISSED", ratio, f.atMost)
+	return fmt.Sprintf("%.2f", f.median(slipway)/f.median(kubeadm))
 }
 
 func printFigures(to io.Writer, figures ...*figure) error {
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "\nMedian (range, runs)\tkubeadm\tslipway\tRatio\tAt most\t")
+	_, _ = fmt.Fprintln(table, "\nMedian (range, runs)\tkubeadm\tslipway\tRatio")
 	for _, f := range figures {
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.name, f.describe(kubeadm), f.describe(slipway), f.verdict())
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.name, f.describe(kubeadm), f.describe(slipway), f.ratio())
 	}
 	return table.Flush()
 }

@@ -224,7 +224,7 @@ kind: ValidatingAdmissionPolicy
 metadata: {name: no-uncordon}
 spec:
   matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]}
-  validations: [{expression: "has(object.spec.unschedulable) || !has(oldObject.spec.unschedulable)"}]
+  validations: [{expression: "object.spec.?unschedulable.orValue(false) || !oldObject.spec.?unschedulable.orValue(false)"}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

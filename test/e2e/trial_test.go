@@ -73,7 +73,7 @@ func TestFleetCrossesSixMinors(t *testing.T) {
 	worker.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
 	lab.PodNetwork(cp)
 	cp.Kubectl("create", "secret", "generic", "precious", "--from-literal=word="+secretValue)
-	cp.Apply("{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {selector: {matchLabels: {app: app}}, template: {metadata: {labels: {app: app}}, " +
+	cp.Apply("---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {selector: {matchLabels: {app: app}}, template: {metadata: {labels: {app: app}}, " +
 		"spec: {terminationGracePeriodSeconds: 0, tolerations: [{key: " + controlPlanes + "}], containers: [{name: main, image: '" + harness.BusyboxImage + "'}]}}}}")
 	lab.WaitReady(cp, worker)
 

@@ -6,6 +6,8 @@
 //	go run ./tools/flagtables kubernetes internal/release/components/kubernetes.tsv DIR...
 //	go run ./tools/flagtables etcd internal/release/components/etcd.tsv DIR...
 //
+// kubernetes-values and etcd-values write the tables of those names in the same way.
+//
 // Each DIR holds the binaries of one minor release, oldest first. It needs root and
 // util-linux's unshare: the binaries run as nobody, in a network namespace with only loopback.
 package main
@@ -39,9 +41,12 @@ func main() {
 }
 
 func run(args []string) error {
-	surveyors := map[string]func([]string) ([]survey, error){"kubernetes": surveyKubernetes, "etcd": surveyEtcd}
+	surveyors := map[string]func([]string) ([]survey, error){
+		"kubernetes": surveyKubernetes, "etcd": surveyEtcd,
+		"kubernetes-values": valuesOf("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"), "etcd-values": valuesOf("etcd"),
+	}
 	if len(args) < 3 || surveyors[args[0]] == nil {
-		return errors.New("usage: flagtables kubernetes|etcd OUTPUT DIR [DIR ...]")
+		return errors.New("usage: flagtables TABLE OUTPUT DIR [DIR ...]")
 	}
 	const isolated = "FLAGTABLES_ISOLATED"
 	if os.Getenv(isolated) == "" {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/encryption"
@@ -27,8 +28,11 @@ const (
 	IssuerFlag     = "service-account-issuer"
 )
 
-// Losses are the ways in which the new manifests would cut the cluster off from its data. No flag lifts them.
+// Losses are the ways in which the new manifests would cut the cluster off from its data, or would not be the ones that run. No flag lifts them.
 func (r *Rollout) Losses(v plan.View) (refused finding.List) {
+	if restarts, _ := r.Restarts(v); len(restarts) > 0 {
+		refused = check.SecondManifests(r.Spec.Layout)
+	}
 	for _, component := range r.Components() {
 		if next, _, err := r.Pod(v, component); err == nil { // the rollout reports a pod that does not render
 			refused = append(refused, losses(v, r.Spec.Layout, next)...)

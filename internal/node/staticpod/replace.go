@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/layout"
@@ -61,6 +62,9 @@ func (r Replacement) Plan(ctx context.Context, v plan.View) ([]plan.Change, erro
 }
 
 func (r Replacement) guard(ctx context.Context, v plan.View, differs bool) error {
+	if refused := check.SecondManifests(r.Spec.Layout); len(refused) > 0 {
+		return refused
+	}
 	if differs {
 		if refused := losses(v, r.Spec.Layout, r.Pod); refused != nil {
 			return refused

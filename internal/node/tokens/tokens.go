@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"k8s.io/cluster-bootstrap/token/jws"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"slipway/internal/config"
@@ -113,4 +115,23 @@ func Plan(ctx context.Context, v plan.View, tokens []config.BootstrapToken) ([]p
 		changes = append(changes, change...)
 	}
 	return changes, nil
+}
+
+// Sign does for a new token what the controller manager will, which may not have started yet, or may have its signer off.
+func Sign(ctx context.Context, api *kube.Client, secret *corev1.Secret) error {
+	token, err := From(secret)
+	if err != nil || !slices.Contains(token.Usages, "signing") || token.Expires != nil && token.Expires.Time.Before(time.Now()) {
+		return err
+	}
+	path := kube.ConfigMaps.In(metav1.NamespacePublic).Named(bootstrapapi.ConfigMapClusterInfo)
+	info, err := kube.Get[corev1.ConfigMap](ctx, api, path)
+	if err != nil {
+		return err
+	}
+	id, key, _ := strings.Cut(token.Token, ".")
+	signature, err := jws.ComputeDetachedSignature(info.Data[bootstrapapi.KubeConfigKey], id, key)
+	if err != nil {
+		return err
+	}
+	return api.Patch(ctx, path, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"data":{%q:%q}}`, info.ResourceVersion, bootstrapapi.JWSSignatureKeyPrefix+id, signature))
 }

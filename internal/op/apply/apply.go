@@ -179,6 +179,7 @@ func (c *change) planBackup(_ context.Context, v plan.View) ([]plan.Change, erro
 func (c *change) planState(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	state := c.local.State
 	state.Node, state.PatchesDir, state.Patches = c.wanted.Node, c.wanted.PatchesDir, c.wanted.Facts.Patches
+	state.FormerAddresses = c.wanted.Facts.FormerAddresses
 	state.NoClusterKubeletArgs, state.Asked = c.optedOut, c.asked(ctx)
 	return state.Plan(v, c.wanted.Layout)
 }

@@ -42,7 +42,7 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	}
 	c.handEdited = c.differsFromStored(v)
 	if refused := slices.Concat(c.refuseFlags(v), c.refuseKeys(v)); len(refused) > 0 {
-		return append(refused, c.edits...)
+		return append(refused, edits.Weigh(c.edits, c.Program, c.Edits == DiscardEdits)...)
 	}
 	c.warnOfLimits(v)
 	c.warnOfStaleTokens(ctx, v)
@@ -250,9 +250,6 @@ func (c *change) warnOfLimits(v plan.View) {
 		"to keep it up to date, set podNetwork: flannel in the Settings again")
 	warn(!next.ControlPlane && c.knowsTaints() && node.Hash(append([]corev1.Taint{}, old.Node.Taints...)) != node.Hash(append([]corev1.Taint{}, next.Node.Taints...)), "-",
 		"a worker may set its taints only when it first registers", "change them with `kubectl taint node "+next.Node.Name+"`")
-	warn(c.readdresses() && !c.addressGone && !next.ExternalEtcd(), "-",
-		"this host keeps its old address "+old.Endpoint.AdvertiseAddress+", and etcd's peers refuse connections that come from there",
-		"before another control plane joins, remove that address, or make "+next.Endpoint.AdvertiseAddress+" the source of the route to it")
 	if running := node.Manifest(v, next.Layout, layout.Etcd); running != nil && old.Image(layout.Etcd) != next.Image(layout.Etcd) {
 		for _, stays := range check.EtcdStays(next, next.Node.Name, render.ImageTag(running)) {
 			v.Warn(stays)

@@ -75,7 +75,7 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 		return err
 	}
 	if c.local.Endpoint != nil {
-		if c.nodes, err = kube.List[corev1.Node](ctx, c.reader, kube.Nodes); err != nil {
+		if c.nodes, err = kube.ListNodes(ctx, c.reader); err != nil {
 			return err
 		}
 		if *c.local.Endpoint, err = endpointBefore(v, *c.local.Endpoint); err != nil {
@@ -198,6 +198,9 @@ func (c *change) keepUnsaid() {
 	}
 	if !c.stored.ControlPlane {
 		c.shared.KubeProxy = c.stored.KubeProxy // a worker may not even read it
+	}
+	if old := c.stored.Endpoint.AdvertiseAddress; c.readdresses() && !c.addressGone && !slices.Contains(c.shared.Facts.FormerAddresses, old) {
+		c.shared.Facts.FormerAddresses = append(slices.Clone(c.shared.Facts.FormerAddresses), old)
 	}
 	if c.readdresses() && c.document.Registration.KubeletExtraArgs == nil {
 		c.shared.Node.KubeletExtraArgs = c.movedKubeletArgs()

@@ -60,8 +60,8 @@ type run struct {
 	// built is set on a node that an earlier init finished with another config.
 	built *node.State
 	// eager is set when each program starts as early as it can; see startsEarly.
-	eager *eagerStore
-	api   func() (*kube.Client, error)
+	eager           *eagerStore
+	api, superAdmin func() (*kube.Client, error)
 }
 
 // Run makes this host the first control plane of a cluster, or runs one phase of that.
@@ -90,8 +90,8 @@ func Run(ctx context.Context, spec *config.Spec, options Options) (result Result
 		}
 	}
 	if i.startsEarly() {
-		superAdmin := kube.Lazy(func() (*kube.Client, error) { return i.connectAs(spec.Layout.Kubeconfig(layout.SuperAdminConf)) })
-		i.eager = &eagerStore{store: kube.Store{Connect: superAdmin, Timeout: spec.APITimeout()}, healthy: make(chan struct{})}
+		i.superAdmin = kube.Lazy(func() (*kube.Client, error) { return i.connectAs(spec.Layout.Kubeconfig(layout.SuperAdminConf)) })
+		i.eager = &eagerStore{store: kube.Store{Connect: i.superAdmin, Timeout: spec.APITimeout()}, healthy: make(chan struct{})}
 		n.Store = i.eager
 	}
 	err = n.Complete(ctx, plan.Select(i.steps(&result), i.selected))
@@ -143,6 +143,7 @@ func (i *run) steps(result *Result) []plan.Step {
 		{Name: "addon/kube-proxy", After: api, Plan: plan.With(spec, addon.PlanKubeProxy)},
 		{Name: "addon/pod-network", After: api, Plan: plan.With(spec, addon.PlanPodNetwork)},
 	}...)
+	steps = append(steps, i.headStartSteps()...)
 	for _, step := range harden.Steps(harden.Known(spec)) {
 		steps = plan.Last(steps, step)
 	}

@@ -67,6 +67,9 @@ func (i *run) planPreflight(ctx context.Context, v plan.View) ([]plan.Change, er
 	if i.built != nil && findings.Err() != nil {
 		return nil, i.refuseDifferent()
 	}
+	if choice := check.AddressChoice(i.spec); choice != "" {
+		v.Notef("%s", choice)
+	}
 	return nil, v.Judge(findings)
 }
 
@@ -214,7 +217,7 @@ func (i *run) waitEndpoint(ctx context.Context, v plan.View) error {
 	if i.spec.Release.InitUsesLocalEndpoint() {
 		return nil
 	}
-	if err = ready.Answers(ctx, client, i.spec.Timeouts.ControlPlaneComponentHealthCheck.Duration); err == nil || ctx.Err() != nil {
+	if err = ready.Answers(ctx, client, i.spec.APITimeout()); err == nil || ctx.Err() != nil {
 		return err
 	}
 	return silent(err)

@@ -12,10 +12,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/node"
 	"slipway/internal/node/tokens"
+	"slipway/internal/render"
 )
 
 // How long list and delete wait for an API server that is restarting.
@@ -62,10 +65,21 @@ func (c Cluster) Create(ctx context.Context, secret *corev1.Secret, timeout time
 		retried = true
 		return err
 	})
+	if err == nil {
+		_ = tokens.Sign(ctx, c.Client, secret) // or else the controller manager does
+		c.warnOfSigner(ctx)
+	}
 	if apierrors.IsAlreadyExists(err) {
 		return finding.Errorf("", "a token with this ID already exists").Quoting(err.Error()).Next("remove it with `%s token delete`, or choose another", c.Program)
 	}
 	return c.explain("create the token", err)
+}
+
+func (c Cluster) warnOfSigner(ctx context.Context) {
+	text, _ := node.StoredValue(ctx, c.Client, render.KubeadmConfigName, render.KubeadmConfigKey, true) // the token is of use without it
+	if stored, _ := config.Load(render.KubeadmConfigName, []byte(text)); stored.Cluster != nil {
+		c.Warn(check.BootstrapSigner(stored.Cluster.ControllerManager.ExtraArgs)...)
+	}
 }
 
 // Delete goes on past a token that is already gone, which must not leave those after it alive.

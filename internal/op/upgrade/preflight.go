@@ -42,6 +42,9 @@ func (u *run) planChecks(ctx context.Context, v plan.View) ([]plan.Change, error
 	if u.Trial == Revert { // nothing may stand in the way back but the loss of data
 		return nil, u.rollout.Losses(v).Err()
 	}
+	if copies := check.SecondManifests(next.Layout); len(copies) > 0 { // one of them may be why a component looks unwell
+		return nil, copies
+	}
 	found := u.lookAhead(ctx, v, survey)
 	if found.Err() != nil { // the step that finds these will not run, and all is to be said at once
 		edited, _ := u.edits(v)

@@ -1,4 +1,4 @@
-package config
+package usertext
 
 import (
 	"fmt"
@@ -7,13 +7,12 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// The limits of a config file. Size and values are counted again with every alias expanded.
+// The limits of a file. Size and values are counted again with every alias expanded.
 const (
 	MaxSize      = 4 << 20
 	maxDepth     = 64
 	maxValues    = 100_000
 	maxDocuments = 100
-	maxFindings  = 200
 )
 
 // separators counts, without parsing, the marks that can start a value. It keeps the parser from

@@ -3,7 +3,9 @@ package remote
 import (
 	"context"
 	"net"
+	"os/exec"
 	"strings"
+	"syscall"
 
 	"github.com/Microsoft/go-winio"
 )
@@ -15,4 +17,11 @@ func dialAgent(ctx context.Context, path string) (net.Conn, error) {
 		return winio.DialPipeContext(ctx, path)
 	}
 	return new(net.Dialer).DialContext(ctx, "unix", path)
+}
+
+// proxyCommand passes the line as it is: cmd has quoting rules of its own.
+func proxyCommand(line string) *exec.Cmd {
+	cmd := exec.Command("cmd.exe")
+	cmd.SysProcAttr = &syscall.SysProcAttr{CmdLine: `cmd.exe /s /c "` + line + `"`}
+	return cmd
 }

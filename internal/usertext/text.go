@@ -1,6 +1,7 @@
-package config
+package usertext
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
@@ -29,7 +30,8 @@ type chunk struct {
 	text   string
 }
 
-func isSeparator(line string) bool {
+// IsSeparator reports the line between two documents.
+func IsSeparator(line string) bool {
 	rest, ok := strings.CutPrefix(line, "---")
 	return ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\n"))
 }
@@ -52,7 +54,7 @@ func split(text string) []chunk {
 	}
 	for line := range strings.Lines(text) {
 		content := line
-		if isSeparator(line) {
+		if IsSeparator(line) {
 			flush()
 			content = line[len("---"):]
 		}
@@ -70,16 +72,33 @@ func unreadableLine(text string) (number int, problem string) {
 		number++
 		switch {
 		case strings.Contains(line, "\x00"):
-			return number, "holds a zero byte, as UTF-16 without a byte-order mark does"
+			return number, "holds a zero byte, as UTF-16 without a byte-order mark does, and UTF-32"
 		case strings.HasSuffix(line, string(utf8.RuneError)):
 			return number, "ends in the middle of a character"
 		case !utf8.ValidString(line):
-			return number, "is not UTF-8 text"
+			return number, "is not UTF-8 text; it may be Latin-1 or a Windows code page"
 		case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' }):
 			return number, "holds a control character"
 		}
 	}
 	return 0, ""
+}
+
+// jsonEscape matches each escape of a JSON string, and the two halves of a surrogate pair as one.
+var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB]..\\u....|\\.`)
+
+// jsonAsYAML respells the escapes that JSON has and the YAML parser lacks, and the tabs that JSON allows anywhere.
+func jsonAsYAML(text string) string {
+	if !json.Valid([]byte(strings.TrimPrefix(text, "---"))) {
+		return text
+	}
+	return jsonEscape.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(escape string) string {
+		var plain string
+		if escape != `\/` && len(escape) == 2 || json.Unmarshal([]byte(`"`+escape+`"`), &plain) != nil {
+			return escape
+		}
+		return plain
+	})
 }
 
 func parse(text string) ([]*yaml.Node, error) {
@@ -101,7 +120,8 @@ var (
 	anchorName   = regexp.MustCompile(`anchor '.*'`)
 )
 
-const nonBreakingSpace = "there is a non-breaking space here, as in text copied from a web page; type the spaces again"
+// NonBreakingSpace is the remedy for one.
+const NonBreakingSpace = "there is a non-breaking space here, as in text copied from a web page; type the spaces again"
 
 // explainSyntax finds the line of a syntax error, and words it without any of the file's text.
 // The parser often names the start of the enclosing block, so the line is found as the end
@@ -120,7 +140,7 @@ func explainSyntax(text string, failure error) (line int, problem, remedy string
 	case strings.Contains(indent, "\t"):
 		remedy = "indent with spaces; YAML does not allow tabs there"
 	case strings.Contains(lines[max(index-1, 0)]+culprit, "\u00a0"):
-		remedy = nonBreakingSpace
+		remedy = NonBreakingSpace
 	case strings.HasPrefix(culprit, "```"):
 		remedy = "remove the Markdown fence around the text"
 	case strings.Contains(culprit, "*"):
