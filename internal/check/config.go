@@ -1,7 +1,6 @@
 package check
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -15,6 +14,7 @@ import (
 	"slipway/internal/patch"
 	"slipway/internal/release"
 	"slipway/internal/render"
+	"slipway/internal/usertext"
 )
 
 // Config finds what the components themselves would refuse: flags and gates that they lack, values of the wrong type,
@@ -113,8 +113,9 @@ func kubeletFlags(file *config.File, args []config.Arg) []setting {
 // patchPlace is the last line of a target's patches that holds some text, or "".
 func patchPlace(spec *config.Spec, target, text string) string {
 	for _, file := range slices.Backward(patch.For(spec.Facts.Patches, target)) {
-		if at := bytes.LastIndex(file.Data, []byte(text)); at >= 0 {
-			return fmt.Sprintf("%s:%d", file.Name, 1+bytes.Count(file.Data[:at], []byte("\n")))
+		content := usertext.Decode(file.Data)
+		if at := strings.LastIndex(content, text); at >= 0 {
+			return fmt.Sprintf("%s:%d", file.Name, 1+strings.Count(content[:at], "\n"))
 		}
 	}
 	return ""

@@ -132,8 +132,9 @@ func TestInit(t *testing.T) {
 		"no resolver file": {kubelet: "resolvConf: /nonesuch", want: []string{"warning ResolvConf ... /nonesuch"}},
 
 		"proxy": {cluster: "controlPlaneEndpoint: api.example.com", facts: proxyEnv("10.96.0.0/16"),
-			want: []string{"warning HTTPProxy: ... proxy proxy.example.com:3128 ... add 192.0.2.10", "warning HTTPProxyCIDR ... add 10.96.0.0/12", "warning NoProxy ... add .svc,api.example.com"}},
-		"proxy bypassed": {facts: proxyEnv("192.0.2.0/24,10.0.0.0/8,.svc")},
+			want: []string{"warning HTTPProxy: ... proxy proxy.example.com:3128 ... NO_PROXY=10.96.0.0/16,192.0.2.10,10.96.0.0/12,api.example.com,.svc"}},
+		"proxy for a range": {facts: proxyEnv("192.0.2.10"), want: []string{"warning HTTPProxyCIDR ... NO_PROXY=192.0.2.10,10.96.0.0/12,.svc"}},
+		"proxy bypassed":    {facts: proxyEnv("192.0.2.0/24,10.0.0.0/8,.svc")},
 
 		"disk full":        {spoil: func(h *fakeHost) { h.free = 0 }, want: []string{"error DiskSpace ... /var/lib/kubelet", "error DiskSpace ... /var/lib/etcd"}},
 		"disk nearly full": {spoil: func(h *fakeHost) { h.free = 5 << 30 }, want: []string{"warning DiskSpace ... 10%"}},

@@ -37,38 +37,45 @@ func (p proxy) via(host string) string {
 	return through.Host
 }
 
-// bypass gives one warning for all the NO_PROXY entries that are missing. Each is tried with a host that it covers.
-func (p proxy) bypass(entries [][2]string, more string) finding.List {
+const addressProxied, rangeProxied, nameProxied = "HTTPProxy", "HTTPProxyCIDR", "NoProxy"
+
+// noProxyEntry is something that NO_PROXY should have. It is tried with a host that it covers.
+type noProxyEntry struct{ check, text, covers string }
+
+// bypass gives one warning for all the entries that are missing, named after the first.
+func (p proxy) bypass(entries []noProxyEntry, more string) finding.List {
 	var missing []string
-	var via string
+	var via, check string
 	for _, entry := range entries {
-		if through := p.via(entry[1]); through != "" && entry[1] != "" && !slices.Contains(missing, entry[0]) {
-			missing, via = append(missing, entry[0]), through
+		if through := p.via(entry.covers); through != "" && entry.covers != "" && !slices.Contains(missing, entry.text) {
+			missing, via, check = append(missing, entry.text), through, cmp.Or(check, entry.check)
 		}
 	}
 	if missing == nil {
 		return nil
 	}
 	line := strings.Trim(p.NoProxy+","+strings.Join(missing, ","), ",")
-	return finding.List{finding.Warnf("HTTPProxy", "connections to %s would go through the proxy %s%s", strings.Join(missing, ", "), via, more).
+	return finding.List{finding.Warnf(check, "connections to %s would go through the proxy %s%s", strings.Join(missing, ", "), via, more).
 		Next("unless that is meant, first run: export NO_PROXY=%s", shell.Quote(line))}
 }
 
-func (p proxy) server(host string) finding.List { return p.bypass([][2]string{{host, host}}, "") }
+func (p proxy) server(host string) finding.List {
+	return p.bypass([]noProxyEntry{{addressProxied, host, host}}, "")
+}
 
 func (p proxy) controlPlane(spec *config.Spec) finding.List {
 	endpoint, _ := config.SplitEndpoint(spec.Cluster.ControlPlaneEndpoint)
-	entries := [][2]string{{spec.Endpoint.AdvertiseAddress, spec.Endpoint.AdvertiseAddress}, {endpoint, endpoint}}
+	entries := []noProxyEntry{{addressProxied, spec.Endpoint.AdvertiseAddress, spec.Endpoint.AdvertiseAddress}}
 	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
-		entries = append(entries, [2]string{prefix.String(), prefix.Addr().Next().String()}, [2]string{prefix.String(), lastAddress(prefix).String()})
+		entries = append(entries, noProxyEntry{rangeProxied, prefix.String(), prefix.Addr().Next().String()}, noProxyEntry{rangeProxied, prefix.String(), lastAddress(prefix).String()})
 	}
 	if spec.ExternalEtcd() {
 		for _, member := range spec.Cluster.Etcd.External.Endpoints {
-			entries = append(entries, [2]string{config.HostOf(member), config.HostOf(member)})
+			entries = append(entries, noProxyEntry{nameProxied, config.HostOf(member), config.HostOf(member)})
 		}
 	}
 	// The API server calls webhooks by their Service's name.
-	return p.bypass(append(entries, [2]string{".svc", "kubernetes.default.svc"}), ", and this shell's proxy settings are saved in the manifests")
+	return p.bypass(append(entries, noProxyEntry{nameProxied, endpoint, endpoint}, noProxyEntry{nameProxied, ".svc", "kubernetes.default.svc"}), ", and this shell's proxy settings are saved in the manifests")
 }
 
 func lastAddress(prefix netip.Prefix) netip.Addr {

@@ -144,7 +144,7 @@ func runBeside(own *cobra.Command, running rehearsal.Copy, command []string) err
 }
 
 func (a *app) printRehearsal(result rehearsal.Result, passed bool) error {
-	if a.ui.JSON {
+	if result.Passed = passed; a.ui.JSON {
 		return a.ui.Result(result)
 	}
 	rows, objects := []string{"KIND\tOBJECTS"}, 0

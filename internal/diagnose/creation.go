@@ -15,7 +15,11 @@ import (
 
 var (
 	syncFailure = regexp.MustCompile(`failed to "\w+" for "[^"]+" with (\w+): "(.*)"`)
-	hostPath    = regexp.MustCompile(`hostPath type check failed: (\S+) [^"]*`)
+	hostPath    = regexp.MustCompile(`hostPath type check failed[:,] (\S+) [^":]*`)
+	// unrunnable is an OCI runtime that the loader could not start. It says why only to the shim.
+	unrunnable = regexp.MustCompile(`(\S+) did not terminate successfully: exit status 12[67]`)
+	// containerID differs in each try.
+	containerID = regexp.MustCompile(`[0-9a-f]{64}`)
 	// busyRegistry is a pull that may well work next time.
 	busyRegistry = regexp.MustCompile(`(?i)too many requests|50[0234] |connection reset|unexpected EOF|QPS exceeded`)
 )
@@ -64,7 +68,11 @@ func (s *session) readComplaint(pod staticPod, text string) *trouble {
 	}
 	reason, says := match[1], strings.ReplaceAll(strings.ReplaceAll(match[2], `\\\"`, `"`), `\"`, `"`)
 	says = strings.Replace(says, "rpc error: code = Unknown desc = ", "", 1)
-	switch {
+	says = containerID.ReplaceAllString(says, "ID")
+	switch program := unrunnable.FindStringSubmatch(says); {
+	case program != nil:
+		return report(true, finding.Errorf("PodCreate", "the runtime cannot run %s, so %s cannot start", program[1], pod.component),
+			program[0], "see what `"+program[1]+" --version` says, mend or reinstall it or its libraries,")
 	case reason == "CrashLoopBackOff" || reason == "ImagePullBackOff":
 		return nil // each only follows the failure that holds the cause
 	case strings.Contains(reason, "Image"):

@@ -383,11 +383,16 @@ func TestPodsThatGetNoContainer(t *testing.T) {
 	mount := `E1225 07:17:26.022806 1 nestedpendingoperations.go:348] Error: MountVolume.SetUp failed for volume "audit" pod "kube-apiserver-cp1" : hostPath type check failed: /etc/audit.yaml is not a file`
 	slow := syncError("CreatePodSandbox", "CreatePodSandboxError", "context deadline exceeded")
 	for name, c := range map[string]struct{ log, want []string }{
-		"image":    {[]string{syncError("StartContainer", "ErrImagePull", `failed to pull image "example.com/kube-apiserver:1": no such host`)}, []string{"[ImageMissing]", `image "example.com/kube-apiserver:1": no such host`, "kubernetesVersion"}},
-		"pause":    {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `failed to get sandbox image "pause:9"`)}, []string{"[ImageMissing]", "pause:9"}},
-		"pause 2":  {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `failed to pull image "pause:9"`)}, []string{"[ImageMissing]", "pause:9"}},
-		"cgroups":  {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `expected cgroupsPath to be of format "slice:prefix:name"`)}, []string{"[CgroupDriver]"}},
-		"hostPath": {[]string{mount, mount}, []string{"[PodCreate]", "is not a file", "cluster.yaml:20  apiServer.extraVolumes[audit]"}},
+		"image":                     {[]string{syncError("StartContainer", "ErrImagePull", `failed to pull image "example.com/kube-apiserver:1": no such host`)}, []string{"[ImageMissing]", `image "example.com/kube-apiserver:1": no such host`, "kubernetesVersion"}},
+		"pause":                     {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `failed to get sandbox image "pause:9"`)}, []string{"[ImageMissing]", "pause:9"}},
+		"pause 2":                   {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `failed to pull image "pause:9"`)}, []string{"[ImageMissing]", "pause:9"}},
+		"cgroups":                   {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", `expected cgroupsPath to be of format "slice:prefix:name"`)}, []string{"[CgroupDriver]"}},
+		"hostPath":                  {[]string{mount, mount}, []string{"[PodCreate]", "is not a file", "cluster.yaml:20  apiServer.extraVolumes[audit]"}},
+		"hostPath, as 1.37 says it": {slices.Repeat([]string{strings.Replace(mount, "failed: ", "failed, ", 1)}, 2), []string{"[PodCreate]", "is not a file"}},
+		"runc":                      {[]string{syncError("CreatePodSandbox", "CreatePodSandboxError", "runc did not terminate successfully: exit status 127")}, []string{"`runc --version`"}},
+		"two sandboxes": {[]string{
+			syncError("CreatePodSandbox", "CreatePodSandboxError", strings.Repeat("a", 64)+" failed"), syncError("CreatePodSandbox", "CreatePodSandboxError", strings.Repeat("b", 64)+" failed"),
+		}, []string{"[PodCreate]"}},
 		"manifest": {[]string{`E1225 07:17:26.022806 1 file.go:187] "Could not process manifest file" err="invalid pod: hostNetwork" path="PATH"`}, []string{"[ManifestRejected]", "invalid pod"}},
 		"slow":     {[]string{slow, slow}, nil},
 	} {

@@ -11,7 +11,7 @@ import (
 
 func chosenSteps(s *state, hosts ...string) string {
 	r := &run{Options: Options{Hosts: hosts}, state: *s}
-	found := slices.Concat(r.choose(), r.decide())
+	found := slices.Concat(r.choose(), r.decideAsListed())
 	plan, held := r.narrow(r.plan())
 	if err := append(found, held...).Err(); err != nil {
 		return err.Error()

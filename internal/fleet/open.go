@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"slipway/internal/bundle"
-	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/provision"
@@ -20,7 +19,7 @@ import (
 // newRun checks the Fleet. What is wrong with its bundles is kept for readInputs: a look at a fleet needs none.
 // With no file, the fleet is this machine.
 func newRun(file *config.File, options Options) (_ *run, err error) {
-	r := &run{Options: options, state: state{file: file, local: file == nil, skipsEtcdPatch: finding.Ignored(options.Ignored, check.EtcdVersionCheck)}}
+	r := &run{Options: options, state: state{file: file, local: file == nil, skipsEtcdPatch: namesEtcdVersion(options.Ignored)}}
 	if r.local {
 		if r.file, err = thisMachine(); err != nil {
 			return nil, err

@@ -266,3 +266,8 @@ func (s *state) planWayUp(p *Plan, upgrades []*host) {
 		})
 	}
 }
+
+// namesEtcdVersion is not satisfied by "all", which is about checks and should drop no step.
+func namesEtcdVersion(ignored []string) bool {
+	return slices.ContainsFunc(ignored, func(name string) bool { return strings.EqualFold(name, check.EtcdVersionCheck) })
+}

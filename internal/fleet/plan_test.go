@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/internal/bundle"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
@@ -82,9 +83,18 @@ func (s *state) cutOff(name string) {
 	h.State, h.unreachable, h.facts = config.Absent, errors.New("no route"), task.Facts{}
 }
 
+// decideAsListed takes the bundles that a test has given the hosts for the file's own.
+func (s *state) decideAsListed() finding.List {
+	for _, h := range s.hosts {
+		h.own = h.supply
+		h.own.name = h.Bundle
+	}
+	return s.decide()
+}
+
 // outline gives the stages, each with how many of its steps run at once where that is a limit, or else the first error.
 func (s *state) outline() string {
-	found := s.decide()
+	found := s.decideAsListed()
 	var plan Plan
 	if found.Err() == nil {
 		plan = s.plan()
@@ -134,6 +144,14 @@ func TestPlans(t *testing.T) {
 			s.host(name).facts.APIServer = newer
 		}
 	}
+	onPath := func(s *state) {
+		s.wantVersion("v1.35.4")
+		s.fleet.UpgradePath = &config.UpgradePath{}
+		s.onTheWay = []supply{{name: "next.tar", bundle: &bundle.Bundle{}, bundled: bundled{version: newer}}}
+		for _, h := range s.hosts {
+			h.bundle = &bundle.Bundle{}
+		}
+	}
 	newRuntime := func(s *state, names string) {
 		for name := range strings.FieldsSeq(names) {
 			s.host(name).runtime = install.RuntimeResult{Moves: []string{"containerd"}, Restarts: true}
@@ -154,6 +172,14 @@ func TestPlans(t *testing.T) {
 		{"the host that began an init finishes it", bare("c1 c2"), func(s *state) { s.host("c2").facts.Unfinished = []task.Kind{task.Init} },
 			"install:c1 install:c2 | init:c2 | join:c1 | balancer:c1! | balancer:c2"},
 		{"nothing to do", built(big), nil, ""},
+		{"a trial moves no kubelet", built("c1 c2 c3 w1"), func(s *state) { s.wantVersion(newer); s.fleet.Rollout.Reversible = true },
+			"images:c1 images:c2 images:c3 | backup:c1 | upgrade:c1! upgrade:c2 upgrade:c3 by 1"},
+		{"a trial is of the next minor only", built("c1"), func(s *state) { onPath(s); s.fleet.Rollout.Reversible = true }, "Trial only the next minor can be tried, and the file asks for v1.35.4"},
+		{"a path begins with the next minor, and a worker stays behind", built("c1 w1"), onPath, "images:c1 images:w1 | backup:c1 | upgrade:c1! | drain+kubelet:c1 | more"},
+		{"unless it would fall out of skew", built("c1 w1"), func(s *state) {
+			onPath(s)
+			s.host("w1").facts.Kubelet, s.nodeNamed("w1").Status.NodeInfo.KubeletVersion = "v1.31.4", "v1.31.4"
+		}, "images:c1 images:w1 | backup:c1 | upgrade:c1! | drain+kubelet:c1 | drain+kubelet:w1 | more"},
 		{"a missing line removes nothing", built(big), func(s *state) { s.hosts = s.hosts[:2] }, ""},
 		{"a token that was left", built(big), func(s *state) { s.cluster.tokens = true }, "revoke"},
 		{"a stale balancer", built(big), func(s *state) { s.host("w2").balancer = []Change{{}} }, "balancer:w2"},
@@ -307,7 +333,7 @@ func TestAcceptingAPauseDoesNotAcceptARemoval(t *testing.T) {
 	s.etcdDown("c3")
 	s.host("c2").State = config.Absent
 	s.host("c1").settings, s.host("c1").preview = []Change{{}}, &apply.Result{Restarts: []string{"etcd"}}
-	if found := s.decide(); found.Err() != nil {
+	if found := s.decideAsListed(); found.Err() != nil {
 		t.Fatal(found)
 	}
 	if left := s.guardQuorum(s.plan()).Ignoring([]string{restartFinding}).With(finding.Error); len(left) != 1 || left[0].Name != removalFinding {

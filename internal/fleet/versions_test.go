@@ -24,7 +24,7 @@ func TestAPlanWithNewSettingsStillJudgesEtcd(t *testing.T) {
 		s.cluster.etcd[0].Version, s.hosts[0].bundled.tags = c.runs, c.bundled
 		s.file.Cluster = &config.ClusterConfiguration{Etcd: config.Etcd{Local: &config.LocalEtcd{ImageMeta: config.ImageMeta{ImageTag: c.tag}}}}
 		s.wantVersion(newer)
-		if err := s.decide().Err(); err != nil {
+		if err := s.decideAsListed().Err(); err != nil {
 			t.Fatal(err)
 		}
 		if found := s.checkEtcdMove(s.hosts[0]); (len(found) == 1) != (c.want != "") || !strings.Contains(found.Error(), c.want) {

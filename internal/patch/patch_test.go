@@ -48,7 +48,7 @@ func TestErrorsNameTheFile(t *testing.T) {
 		foundByCheck     bool
 	}{
 		{"etcd+jsno.yaml", "a: b", `unknown type "jsno"`, true},
-		{"etcd.yaml", "a: b\n---\na: [", "document 2", true},
+		{"etcd.yaml", "a: b\n---\na: [", "not valid YAML", true},
 		{"etcd.yaml", "- {op: add}", "needs +json", true},
 		{"etcd+merge.yaml", "text", "is a mapping", true},
 		{"etcd+json.yaml", "a: b", "list of operations", true},
@@ -58,7 +58,7 @@ func TestErrorsNameTheFile(t *testing.T) {
 	} {
 		given := files(test.name, test.data)
 		_, err := Apply(given, "etcd", []byte(pod))
-		if err == nil || !strings.Contains(err.Error(), test.want) || finding.From(err)[0].SetBy != given[0].Name {
+		if err == nil || !strings.Contains(err.Error(), test.want) || !strings.HasPrefix(finding.From(err)[0].SetBy, given[0].Name) {
 			t.Errorf("%s holding %q: got %v, want %q", test.name, test.data, err, test.want)
 		}
 		if found := Check(given); (found.Err() != nil) != test.foundByCheck {

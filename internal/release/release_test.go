@@ -42,7 +42,7 @@ func TestCapabilitiesChangeAtTheRightRelease(t *testing.T) {
 	}{
 		"kubelet-client binding": {Release.KubeletClientBinding, []string{"1.33.12", "1.34.8", "1.35.5", "1.36.1", "1.37.0-rc.0"}, []string{"1.32.13", "1.33.11", "1.34.7", "1.35.4", "1.36.0"}},
 		"local endpoint":         {Release.InitUsesLocalEndpoint, []string{"1.35.5", "1.36.1", "1.37.0"}, []string{"1.34.10", "1.35.4", "1.36.0"}},
-		"argument order":         {Release.ExtraArgsKeepOrder, []string{"1.35.1", "1.36.0"}, []string{"1.34.9", "1.35.0"}},
+		"argument order":         {Release.ExtraArgsKeepOrder, []string{"1.32.12", "1.33.8", "1.34.4", "1.35.1", "1.36.0"}, []string{"1.31.14", "1.33.7", "1.34.3", "1.35.0"}},
 		"pod-infra flag":         {Release.PodInfraFlag, []string{"1.34.9"}, []string{"1.35.0"}},
 		"flex-volume mount":      {Release.FlexVolumeMount, []string{"1.35.9"}, []string{"1.36.0"}},
 		"old etcd flags":         {Release.EtcdExperimentalFlags, []string{"1.33.9"}, []string{"1.34.0"}},

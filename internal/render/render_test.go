@@ -46,7 +46,7 @@ func TestLaterReleases(t *testing.T) {
 	type traits struct{ podInfra, argumentOrder, flexVolume, kubeletBinding, proxyPatch bool }
 	for version, want := range map[string]traits{
 		"v1.34.3": {podInfra: true, flexVolume: true},
-		"v1.34.8": {podInfra: true, flexVolume: true, kubeletBinding: true},
+		"v1.34.8": {podInfra: true, argumentOrder: true, flexVolume: true, kubeletBinding: true},
 		"v1.35.0": {flexVolume: true},
 		"v1.35.1": {argumentOrder: true, flexVolume: true},
 		"v1.36.1": {argumentOrder: true, kubeletBinding: true},

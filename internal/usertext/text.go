@@ -16,8 +16,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// decodeText returns the file as UTF-8 with plain line ends.
-func decodeText(data []byte) string {
+// Decode returns the file as UTF-8 with plain line ends.
+func Decode(data []byte) string {
 	text, _, _ := transform.String(encoding.BOMOverride(transform.Nop), string(data)) // it replaces what it cannot decode
 	// Files that were joined together have a byte-order mark in the middle too, and DOS tools end a file with Ctrl-Z.
 	return strings.TrimSuffix(strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text), "\x1a")

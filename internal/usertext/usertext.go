@@ -35,7 +35,7 @@ func (r Reader) Read(name string, data []byte) (documents []Document, found find
 	if len(data) > MaxSize && !r.Unlimited {
 		return past(tooLarge())
 	}
-	text := decodeText(data)
+	text := Decode(data)
 	if line, problem := unreadableLine(text); line > 0 {
 		return nil, finding.List{finding.Errorf(r.Check, "%s %s", name, problem).At(fmt.Sprintf("%s:%d", name, line)).Next("save the file as plain UTF-8 text")}
 	}

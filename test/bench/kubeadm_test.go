@@ -245,7 +245,7 @@ func BenchmarkFatalFlag(b *testing.B) {
 	failed := newFigure("a fatal flag, until init ends", "s")
 	inTurn(b, 1, func(b *testing.B, lab *harness.Lab, tool string) {
 		cp := lab.Host("cp1")
-		writeConfig(cp, "controllerManager: {extraArgs: [{name: leader-elect-resource-lock, value: nonesuch}]}\n")
+		writeConfig(cp, "controllerManager: {extraArgs: [{name: max-endpoints-per-slice, value: '5000'}]}\n")
 		result := cp.Try(with(tool, "init", "--config", clusterFile)...)
 		if result.Status == 0 || tool == slipway && !strings.Contains(result.Stderr, "[ComponentStart]") {
 			b.Fatalf("want a failure with its cause: %s", result)

@@ -191,7 +191,8 @@ func deliberate(asKubeadm bool) []difference {
 	}
 	if !asKubeadm {
 		all = append(all, differs("--shutdown-watch-termination-grace-period=2s",
-			`kube-apiserver.yaml: .* --shutdown-watch-termination-grace-period: kubeadm lacks it, slipway <"2s">`))
+			`kube-apiserver.yaml: .* --shutdown-watch-termination-grace-period: kubeadm lacks it, slipway <"2s">`),
+			differs("CoreDNS's readiness probe", `^deployments[^:]*/kube-system/coredns: .* readinessProbe (periodSeconds: kubeadm <10>, slipway <1>|failureThreshold: kubeadm <3>, slipway <30>)`))
 	}
 	return all
 }

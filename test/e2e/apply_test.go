@@ -70,9 +70,9 @@ func TestApply(t *testing.T) {
 	stage("a fatal flag is rolled back", func(t *testing.T, cp, _ *harness.Host) {
 		bad := c
 		bad.init = "" // the patches stay all the same
-		bad.cluster += "controllerManager: {extraArgs: [{name: controllers, value: nonesuch}]}\n"
+		bad.cluster += "controllerManager: {extraArgs: [{name: max-endpoints-per-slice, value: '5000'}]}\n"
 		bad.apiServer = strings.Replace(bad.apiServer, "more.example.test", "other.example.test", 1)
-		wantRolledBack(t, cp, bad, `"nonesuch" is not in the list`, "controllerManager.extraArgs[controllers]")
+		wantRolledBack(t, cp, bad, "must not be more than", "controllerManager.extraArgs[max-endpoints-per-slice]")
 		wantServed(t, cp, "more.example.test", cp.IP)
 		wantContains(t, cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml"), "CLOUD")
 	})

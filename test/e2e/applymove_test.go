@@ -17,17 +17,25 @@ const (
 
 // TestApplyMoves takes a lone control plane that the real kubeadm built through what interrupts its API.
 func TestApplyMoves(t *testing.T) {
-	hosts := harness.New(t).Hosts([]string{"cp1", "w1"})
+	hosts := harness.New(t).Hosts([]string{"cp1", "w1", "cp2"})
 	c := kubeadmCluster(hosts[0], hosts[1], "kubeadm")
 	stage := changeStages(t, hosts[0], hosts[1])
 	stage("a fatal flag of the API server is rolled back", func(t *testing.T, cp, _ *harness.Host) {
 		bad := c
-		bad.apiServer = "apiServer: {extraArgs: [{name: enable-admission-plugins, value: Nonesuch}]}\n"
-		wantRolledBack(t, cp, bad, `"Nonesuch" is unknown`, "apiServer.extraArgs[enable-admission-plugins]")
+		bad.apiServer = "apiServer: {extraArgs: [{name: service-account-max-token-expiration, value: 1s}]}\n"
+		wantRolledBack(t, cp, bad, "must be between", "apiServer.extraArgs[service-account-max-token-expiration]")
 	})
 	stage("a new address, the old one gone", func(t *testing.T, cp, worker *harness.Host) { testChangedAddress(t, cp, worker, &c) })
 	stage("a new address beside the old one, with etcd's flags, CoreDNS and taints", func(t *testing.T, cp, worker *harness.Host) {
 		testPlannedMove(t, cp, worker, &c)
+	})
+	stage("a control plane joins while the old address is still there", func(t *testing.T, cp, _ *harness.Host) {
+		c.cluster += "controlPlaneEndpoint: " + finalAddress + "\n"
+		applyConfig(t, cp, c)
+		printed := strings.Fields(cp.Run("slipway", "init", "phase", "upload-certs", "--upload-certs"))
+		second := hosts[2].For(t)
+		second.Run(joinArgs(cp, "slipway", "slipway", "--control-plane", "--certificate-key", printed[len(printed)-1])...)
+		wantEtcdVoters(t, second, 2)
 	})
 }
 
@@ -39,6 +47,7 @@ func testChangedAddress(t *testing.T, cp, worker *harness.Host, c *changeConfig)
 		ip route replace default via ` + harness.MachineIP + `
 		kill -9 $(pidof etcd kube-apiserver)
 		systemctl restart kubelet`)
+	wantStatus(t, cp.Try("slipway", "doctor"), 2, "slipway apply -f FILE")
 	wantStatus(t, cp.Try("slipway", "apply", "--yes"), 1, "does not have the address "+cp.IP)
 	c.init = "localAPIEndpoint: {advertiseAddress: " + changedAddress + "}\n"
 	wantMoved(t, cp, worker, *c, cp.IP, changedAddress)

@@ -123,7 +123,7 @@ func TestFaultsOfInit(t *testing.T) {
 	faultNamedInTime(t, "API server flag", cp, faultConfig{cluster: "apiServer: {extraArgs: [{name: event-ttl, value: abc}]}"}.write(cp, "Config"),
 		"invalid duration", "kube-apiserver exits at start", "cluster.yaml:6  apiServer.extraArgs[event-ttl]")
 	// This one must exit twice, and the machine decides how long that takes. The long tier times it.
-	faultNamed(t, "controller manager flag", cp.Try(faultConfig{cluster: faultControllers}.write(cp)...),
+	faultNamed(t, "controller manager flag", cp.Try(faultConfig{cluster: faultControllers}.write(cp, "Config")...),
 		"(twice", "not in the list of known controllers", "cluster.yaml:6  controllerManager.extraArgs[controllers]")
 	cp.Run(faultConfig{}.write(cp)...)
 

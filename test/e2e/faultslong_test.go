@@ -53,7 +53,7 @@ func faultsOfComponents(t *testing.T, cp *harness.Host) {
 	faultNamedInTime(t, "etcd flag", cp, faultConfig{cluster: "etcd: {local: {extraArgs: [{name: heartbeat-interval, value: '5000'}]}}"}.write(cp),
 		"at least as 5 times", "etcd exits at start", "cluster.yaml:6  etcd.local.extraArgs[heartbeat-interval]")
 	const unknown = "not in the list of known controllers"
-	controllers := faultConfig{cluster: faultControllers}.write(cp)
+	controllers := faultConfig{cluster: faultControllers}.write(cp, "Config")
 	faultNamedInTime(t, "controller manager flag", cp, controllers, unknown, "controllerManager.extraArgs[controllers]")
 	faultNamed(t, "the same again", cp.Try(controllers...), unknown)
 

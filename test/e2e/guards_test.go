@@ -47,7 +47,7 @@ func TestGuardsOfALoneControlPlane(t *testing.T) {
 		killed.Kill()
 		cp.Kubectl("cordon", cp.Name)
 		cp.Kubectl("label", "node", cp.Name, "theirs=yes")
-		cp.WriteFile("/root/fatal.yaml", cp.ClusterConfig()+secrets+"controllerManager: {extraArgs: [{name: controllers, value: nonesuch}]}\n")
+		cp.WriteFile("/root/fatal.yaml", cp.ClusterConfig()+secrets+"controllerManager: {extraArgs: [{name: max-endpoints-per-slice, value: '5000'}]}\n")
 		wantRefusal(t, cp.Try("slipway", "apply", "-f", "/root/fatal.yaml", "--yes"), "[RolledBack]")
 		wantKubectl(t, cp, "true yes", "get", "node", cp.Name, "-o", "jsonpath={.spec.unschedulable} {.metadata.labels.theirs}")
 	})

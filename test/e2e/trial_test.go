@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,14 @@ import (
 	"slipway/internal/fleet/task"
 	"slipway/test/harness"
 )
+
+// askThroughBalancer prints the status of one read after another, and tries none of them twice.
+const askThroughBalancer = `cd /etc/kubernetes/pki
+server=$(awk '/server:/ {print $2}' ../admin.conf)
+while [ -e /root/asking ]; do
+  curl -s -m 10 -o /dev/null -w '%{http_code}\n' --cacert ca.crt $server/api/v1/namespaces/kube-public/configmaps/cluster-info
+  sleep 0.1
+done`
 
 func TestFleetOnTrial(t *testing.T) {
 	lab := harness.New(t)
@@ -52,6 +61,16 @@ func TestFleetOnTrial(t *testing.T) {
 		wantControlPlaneAt(t, cp, upgradeFrom)
 	})
 	stage("forward for good", func(t *testing.T, cp, _ *harness.Host) {
+		cp.Shell("touch /root/asking")
+		asker := cp.Start("bash", "-c", askThroughBalancer)
+		defer func() {
+			cp.Run("rm", "/root/asking")
+			answers := strings.Fields(asker.Succeed())
+			failed := slices.DeleteFunc(slices.Clone(answers), func(status string) bool { return status == "200" })
+			if t.Logf("%d requests went through the node's balancer", len(answers)); len(answers) == 0 || len(failed) > 0 {
+				t.Errorf("these failed: %v", failed)
+			}
+		}()
 		try(t)
 		f.fleet = balancer
 		wantContains(t, f.apply(t), "no way back")

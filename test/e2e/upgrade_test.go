@@ -113,10 +113,10 @@ func upgradedFiles(cp *harness.Host) string {
 
 func testUpgradeRollback(t *testing.T, cp, _ *harness.Host) {
 	before := upgradedFiles(cp)
-	cp.WriteFile("/root/fatal/kube-apiserver+json.yaml", "[{op: add, path: /spec/containers/0/command/-, value: --enable-admission-plugins=Nonesuch}]")
+	cp.WriteFile("/root/fatal/kube-apiserver+json.yaml", "[{op: add, path: /spec/containers/0/command/-, value: --service-account-max-token-expiration=1s}]")
 	result := cp.Try("slipway", "upgrade", "apply", upgradeTo, "--yes", "--patches", "/root/fatal", "--timings")
 	t.Log(result)
-	wantStatus(t, result, 1, "kube-apiserver exits at start", "Nonesuch", "[RolledBack]", "etcd-snapshot.db")
+	wantStatus(t, result, 1, "kube-apiserver exits at start", "must be between", "[RolledBack]", "etcd-snapshot.db")
 	if after := upgradedFiles(cp); after != before {
 		t.Errorf("manifests and certificates were not put back:\n%s\nwas:\n%s", after, before)
 	}

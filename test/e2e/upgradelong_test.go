@@ -3,7 +3,7 @@
 package e2e
 
 import (
-	"strings"
+	"regexp"
 	"testing"
 
 	"slipway/test/harness"
@@ -28,7 +28,7 @@ func TestUpgradeStartsEachComponentOnce(t *testing.T) {
 	// containerd logs each container that it makes. The first is init's.
 	made := cp.Shell("journalctl -u containerd -o short-precise | grep 'CreateContainer.*returns'")
 	for _, name := range []string{"etcd", "kube-apiserver"} {
-		if count := strings.Count(made, "Name:"+name+","); count != 2 {
+		if count := len(regexp.MustCompile(`[Nn]ame:\W*`+name+`[^-]`).FindAllString(made, -1)); count != 2 {
 			t.Errorf("%s was started %d times after init", name, count-1)
 		}
 	}

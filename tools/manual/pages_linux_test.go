@@ -101,9 +101,12 @@ func unknownWord(root *cobra.Command, args []string) string {
 		return rest[0]
 	}
 	for _, word := range rest {
+		if word == "--" { // another program's command line follows
+			break
+		}
 		name, _, _ := strings.Cut(word, "=")
 		if long, ok := strings.CutPrefix(name, "--"); ok && long != "" && cmd.Flag(long) == nil ||
-			len(name) == 2 && name[0] == '-' && name != "--" && cmd.Flags().ShorthandLookup(name[1:]) == nil {
+			len(name) == 2 && name[0] == '-' && cmd.Flags().ShorthandLookup(name[1:]) == nil {
 			return word
 		}
 	}

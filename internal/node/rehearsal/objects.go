@@ -172,7 +172,8 @@ func (t *attempt) readAll(ctx context.Context) (found finding.List, err error) {
 			if strings.HasSuffix(r.plural, "webhookconfigurations") && count > 0 {
 				t.skip("the admission webhooks")
 			}
-		case slices.Contains(served.converted, r.name()) && strings.Contains(err.Error(), "conversion webhook"), t.usesKMS():
+		case slices.Contains(served.converted, r.name()) && strings.Contains(err.Error(), "conversion webhook"),
+			t.usesKMS() && aboutDecryption.MatchString(err.Error()):
 			t.skip("the objects of %s", r.name())
 		default:
 			found = append(found, unreadable(r, err))
@@ -243,3 +244,5 @@ func (t *attempt) compare(ctx context.Context, coming catalogue) (found finding.
 	}
 	return found
 }
+
+var aboutDecryption = regexp.MustCompile(`(?i)transform|decrypt|kms`)

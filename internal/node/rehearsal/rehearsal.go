@@ -42,6 +42,7 @@ const (
 type Result struct {
 	Version           int    `json:"version"`
 	KubernetesVersion string `json:"kubernetesVersion"`
+	Passed            bool   `json:"passed"`
 	// Started names the components that came up.
 	Started []string `json:"started"`
 	// Kinds are those that were read to their end.

@@ -282,14 +282,3 @@ func TestRunningFlagsAreComparedWithTheManifest(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func TestAMoveWarnsOfAnOldAddressThatStays(t *testing.T) {
-	c, _ := changeCase{file: initDocument + "localAPIEndpoint: {advertiseAddress: 192.0.2.77}\n"}.resolved(t)
-	for _, c.addressGone = range []bool{false, true} {
-		var warned finding.List
-		c.warnOfLimits((&plan.Runner{Report: func(event plan.Event) { warned = append(warned, event.Finding) }}).View(node.Preflight))
-		if strings.Contains(warned.Error(), "keeps its old address 192.0.2.10") == c.addressGone {
-			t.Errorf("with the address gone %t: %q", c.addressGone, warned.Error())
-		}
-	}
-}

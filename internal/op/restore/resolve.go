@@ -47,6 +47,7 @@ func resolve(ctx context.Context, archive *backup.Archive, options Options) (*ru
 
 	own := &r.state.Node
 	own.Name, own.CRISocket, own.KubeletExtraArgs = r.move.To.Name, cmp.Or(socket, facts.CRISocket), r.move.KubeletArgs(own.KubeletExtraArgs)
+	facts.FormerAddresses = r.state.FormerAddresses
 	local := node.Local{Facts: facts, State: r.state, Endpoint: &config.APIEndpoint{AdvertiseAddress: r.move.To.Address, BindPort: archive.Node.Port}}
 	if r.spec, err = local.Spec(archive.Config.Stored()); err != nil {
 		return nil, err
