@@ -107,6 +107,12 @@ func (s *session) exitTrouble(ctx context.Context, pod staticPod, containers []c
 			At(blame(s.Spec, pod.component, last.says, pod.flags())),
 		sure: !s.excused(pod, last) && (last.repeats || pod.hasBadFlag(last.says) || strings.HasPrefix(last.says, "failed to verify flags")),
 	}
+	// A kubelet that has just started may run the new pod before it has ended the old one, which still has the port.
+	if strings.Contains(last.says, "address already in use") && slices.ContainsFunc(containers, func(c cri.Container) bool {
+		return c.State == cri.Running && c.PodUID != last.container.PodUID
+	}) {
+		found.sure = false
+	}
 	if last.says != "" {
 		found.Finding = found.Quoting(last.says)
 	}

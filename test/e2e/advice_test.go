@@ -33,7 +33,7 @@ func TestCausesAndAdvice(t *testing.T) {
 		cp.WriteFile("/root/runc", "#!/bin/sh\necho 'runc: symbol lookup error: runc: undefined symbol: seccomp_notify_respond' >&2\nexit 127\n")
 		cp.Shell("chmod +x runc; mount --bind runc " + runc + "; systemctl restart containerd")
 		faultNamedInTime(t, "runc", cp, faultConfig{}.write(cp), "exit status 127", "`runc --version`")
-		cp.Shell("umount " + runc + "; systemctl restart containerd")
+		cp.Shell("umount " + runc + "; systemctl restart containerd; slipway reset --force")
 	})
 	const controllers = "controllerManager: {extraArgs: [{name: controllers, value: '*'}]}\n"
 	stage("an endpoint that nothing serves", func(t *testing.T, cp, _ *harness.Host) {
@@ -56,14 +56,6 @@ func TestCausesAndAdvice(t *testing.T) {
 			t.Error(said)
 		}
 	})
-	stage("a copy of a manifest", func(t *testing.T, cp, _ *harness.Host) {
-		cp.Shell("cp /etc/kubernetes/manifests/kube-scheduler.yaml{,.bak}")
-		cp.WriteFile("/root/change.yaml", cp.ClusterConfig()+controllers+"scheduler: {extraArgs: [{name: v, value: '1'}]}\n")
-		for _, command := range []string{"apply -f change.yaml --yes", "upgrade apply v" + cp.Version + " --force", "certs renew all --restart"} {
-			wantRefusal(t, cp.Try(strings.Fields("slipway "+command)...), "kube-scheduler.yaml.bak")
-		}
-		cp.Shell("rm /etc/kubernetes/manifests/*.bak")
-	})
 	stage("slow is told from dead", func(t *testing.T, cp, _ *harness.Host) {
 		const paused = "$(pidof kube-scheduler etcd)"
 		cp.Shell("kill -STOP " + paused)
@@ -81,6 +73,14 @@ func TestCausesAndAdvice(t *testing.T) {
 		wantContains(t, cp.Shell("slipway config validate -f - -o json <"+clusterFile), `"BootstrapSigner"`)
 	})
 	stage("pairs of flags that the API server refuses", func(t *testing.T, cp, _ *harness.Host) { testRefusedFlags(t, cp) })
+	stage("a copy of a manifest", func(t *testing.T, cp, _ *harness.Host) {
+		cp.Shell("cp /etc/kubernetes/manifests/kube-scheduler.yaml{,.bak}")
+		cp.WriteFile("/root/change.yaml", cp.ClusterConfig()+controllers+"scheduler: {extraArgs: [{name: v, value: '1'}]}\n")
+		for _, command := range []string{"apply -f change.yaml --yes", "upgrade apply v" + cp.Version + " --force", "certs renew all --restart"} {
+			wantRefusal(t, cp.Try(strings.Fields("slipway "+command)...), "kube-scheduler.yaml.bak")
+		}
+		cp.Shell("rm /etc/kubernetes/manifests/*.bak")
+	})
 	stage("pairs of settings that the kubelet refuses", func(t *testing.T, _, worker *harness.Host) { testRefusedKubeletSettings(t, worker) })
 }
 
@@ -116,8 +116,8 @@ func testRefusedFlags(t *testing.T, cp *harness.Host) {
 func testRefusedKubeletSettings(t *testing.T, h *harness.Host) {
 	h.Run("systemctl", "stop", "kubelet")
 	for settings, says := range map[string]string{
-		"cpuManagerPolicy: static":                                     "greater than zero",
-		"memoryManagerPolicy: Static":                                  "reserved",
+		"cpuManagerPolicy: static":                                     "reserved CPU resources",
+		"memoryManagerPolicy: Static":                                  "Failed to initialize memory manager",
 		"enforceNodeAllocatable: [pods, system-reserved]":              "systemReservedCgroup",
 		"enforceNodeAllocatable: [pods, kube-reserved]":                "kubeReservedCgroup",
 		"reservedSystemCPUs: '0'\nsystemReservedCgroup: /system.slice": "reservedSystemCPUs",
