@@ -3,12 +3,12 @@ package check
 import (
 	"bytes"
 	"cmp"
-	"k8s.io/apimachinery/pkg/runtime"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
 	"slipway/internal/config"

@@ -3,10 +3,11 @@ package provision
 import (
 	"compress/gzip"
 	"errors"
-	"github.com/klauspost/compress/zstd"
 	"io"
 	"os"
 	"sync"
+
+	"github.com/klauspost/compress/zstd"
 
 	"slipway/internal/finding"
 	"slipway/internal/remote"

@@ -4,8 +4,9 @@ package usertext
 import (
 	"bytes"
 	"fmt"
-	"go.yaml.in/yaml/v3"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"slipway/internal/finding"
 )

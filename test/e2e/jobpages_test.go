@@ -96,6 +96,13 @@ func TestPagesOnProductionAndABadNight(t *testing.T) {
 	if ready := regexp.MustCompile(`(?m)^\w+ +Ready +\S+ +\S+ +v1\S+$`).FindAllString(built, -1); len(ready) != 4 {
 		t.Errorf("kubectl shows %q", ready)
 	}
+	harness.Eventually(t, time.Minute, func() error {
+		nodes := strings.Fields(cp.Kubectl("-n", "kube-system", "get", "pods", "-l", "k8s-app=kube-dns", "-o", "jsonpath={.items[*].spec.nodeName}"))
+		if len(nodes) != 2 || nodes[0] == nodes[1] {
+			return fmt.Errorf("CoreDNS runs on %v", nodes)
+		}
+		return nil
+	})
 	cp.Kubectl("create", "secret", "generic", "precious", "--from-literal=word="+secretValue)
 
 	stage := changeStages(t, cp, hosts[3])
