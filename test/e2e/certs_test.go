@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -52,7 +53,9 @@ func TestCertificateRenewal(t *testing.T) {
 			t.Errorf("slipway lists\n%s\nand kubeadm\n%s", ours, theirs)
 		}
 		ours, theirs := cp.Run("slipway", "certs", "check-expiration"), cp.Run("kubeadm", "certs", "check-expiration")
-		if _, tables, _ := strings.Cut(theirs, "\n\n"); !slices.Equal(strings.Fields(ours), strings.Fields(tables)) {
+		// The kubelet's row is slipway's one addition.
+		kubelet := regexp.MustCompile(`(?m)^kubelet\.conf .* 364d +ca +no$`).FindString(ours)
+		if _, tables, _ := strings.Cut(theirs, "\n\n"); kubelet == "" || !slices.Equal(strings.Fields(strings.Replace(ours, kubelet, "", 1)), strings.Fields(tables)) {
 			t.Errorf("slipway lists\n%s\nand kubeadm\n%s", ours, theirs)
 		}
 		cp.Run("slipway", "token", "delete", "abcdef")
