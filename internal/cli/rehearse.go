@@ -52,7 +52,7 @@ func (a *app) rehearseCommand() *cobra.Command {
 	flags.StringVarP(&f.file, "file", "f", "", "Would this config start? A Fleet's is tried on one of its control planes")
 	flags.StringVar(&f.criSocket, "cri-socket", "", "With --backup: containerd's socket, on a host that has several runtimes")
 	declareDecryption(flags, &f.keys)
-	f.shelfFlags.declareSource(flags)
+	f.declareSource(flags)
 	declareEventOutput(flags, &f.output)
 	declareAcceptKeys(flags, &f.acceptKeys)
 	cmd.MarkFlagsMutuallyExclusive("backup", "to", "file")

@@ -76,7 +76,8 @@ func (s *state) choosePath() finding.List {
 	if len(path) == 0 {
 		return nil
 	}
-	s.goal.version, s.goal.path = path[0], append(path, last)
+	path = append(path, last)
+	s.goal.version, s.goal.path = path[0], path
 	s.useBundlesOfGoal()
 	return s.refusePath()
 }

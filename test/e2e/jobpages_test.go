@@ -128,6 +128,7 @@ func TestPagesOnProductionAndABadNight(t *testing.T) {
 		user.edit(t, func(file string) string { return regexp.MustCompile(`.*state: absent.*\n`).ReplaceAllString(file, "") })
 	})
 	night("Certificates have expired", func(t *testing.T, cp *harness.Host) {
+		cp.Upload(lab.Bundle(cp.Version).Binary("kubeadm"), "/usr/local/bin/kubeadm") // to judge the result
 		cp.WriteFile("/root/short.yaml", cp.ClusterConfig()+"certificateValidityPeriod: 1s\n")
 		cp.Run("slipway", "certs", "renew", "all", "--config", "short.yaml")
 		harness.Eventually(t, time.Minute, func() error {
