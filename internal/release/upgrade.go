@@ -20,6 +20,15 @@ func (r Release) Builders() []string {
 	return builders
 }
 
+// KubeletBuilders is Builders for the kubelet's files, which may be as old as the kubelet is.
+func (r Release) KubeletBuilders() []string {
+	builders := r.Builders()
+	for minor := max(r.kubelet.Minor(), oldestMinor); minor+1 < r.controlPlane.Minor(); minor++ {
+		builders = append(builders, fmt.Sprintf("v1.%d.0", minor))
+	}
+	return builders
+}
+
 // TagOf is the tag of an image, or "" when it has none.
 func TagOf(image string) string {
 	name, _, _ := strings.Cut(image[strings.LastIndex(image, "/")+1:], "@")

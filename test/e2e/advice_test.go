@@ -12,7 +12,8 @@ import (
 
 // TestCausesAndAdvice meets on one host the faults whose cause lies outside what fails.
 func TestCausesAndAdvice(t *testing.T) {
-	hosts := harness.New(t).Hosts([]string{"cp1", "w1"}, harness.SSH())
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "w1"}, harness.SSH())
 	stage := changeStages(t, hosts[0], hosts[1])
 	const ownLink = `$(ip -o -4 route show default | awk '{print $5}')`
 
@@ -37,10 +38,17 @@ func TestCausesAndAdvice(t *testing.T) {
 	})
 	const controllers = "controllerManager: {extraArgs: [{name: controllers, value: '*'}]}\n"
 	stage("an endpoint that nothing serves", func(t *testing.T, cp, _ *harness.Host) {
-		command := faultConfig{cluster: controllers}.write(cp)
-		cp.Run("sed", "-i", "/^controlPlaneEndpoint/s/:6443/:6444/", clusterFile)
-		faultNamed(t, "dead endpoint", cp.Try(command...), cp.IP+":6444")
+		initWithDeadEndpoint := func(h *harness.Host) harness.Result {
+			command := faultConfig{}.write(h)
+			h.Run("sed", "-i", "/^controlPlaneEndpoint/s/:6443/:6444/", clusterFile)
+			return h.Try(command...)
+		}
+		// From 1.35.5 and 1.36.1, kubeadm's init no longer needs the endpoint.
+		wantStatus(t, initWithDeadEndpoint(cp), 0, "cannot be reached at https://"+cp.IP+":6444")
 		cp.Run("slipway", "reset", "--force")
+		older := lab.Host("older", harness.Version("1.34.3")).For(t)
+		faultNamed(t, "dead endpoint", initWithDeadEndpoint(older), "error: this node's API server is up, but cannot be reached at https://"+older.IP+":6444")
+		older.Destroy()
 	})
 	stage("no bootstrap signer", func(t *testing.T, cp, worker *harness.Host) {
 		wantStatus(t, cp.Try(faultConfig{cluster: controllers}.write(cp)...), 0, "[BootstrapSigner]")

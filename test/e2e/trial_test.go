@@ -123,9 +123,9 @@ func TestFleetCrossesSixMinors(t *testing.T) {
 	wantContains(t, output, "The whole path:", "v"+versions[2]+": backup, control planes\n", "control planes, 1 worker(s)")
 	output += f.apply(t)
 	t.Logf("it took %s", time.Since(began).Round(time.Second))
-	moves := regexp.MustCompile(`(?m)^\[w1\] .*move the kubelet from (\S+) to (\S+)`).FindAllStringSubmatch(output, -1)
-	if len(moves) != 2 || moves[0][2] != "v"+versions[3] {
-		t.Errorf("the worker's moves: %q", moves)
+	moves := regexp.MustCompile(`(?m)^\[w1\] drain, then (.*)`).FindAllStringSubmatch(output, -1)
+	if len(moves) != 2 || moves[0][1] != "move the kubelet from v"+versions[0]+" to v"+versions[3] {
+		t.Errorf("the worker's drains: %q", moves)
 	}
 	if backups := strings.Fields(cp.Run("ls", task.SafetyFolder)); len(backups) < len(versions)-1 {
 		t.Errorf("the backups: %v", backups)

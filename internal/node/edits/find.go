@@ -116,7 +116,7 @@ func kubeletEdits(content []byte, current, next *config.Spec) (handedit.Edits, e
 		other.Facts.SystemdResolved, other.Layout = !spec.Facts.SystemdResolved, layout.Layout{}
 		specs = append(specs, spec, &other)
 		// The stored version moves on before a node's file does, and its kubelet may be further behind still.
-		for _, version := range append(spec.Release.Builders(), spec.Release.Kubelet()) {
+		for _, version := range append(spec.Release.KubeletBuilders(), spec.Release.Kubelet()) {
 			if past, err := release.For(release.Keys{ControlPlane: version}); err == nil {
 				earlier := *spec
 				earlier.Release = past

@@ -17,9 +17,11 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/kubelet"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
 	"slipway/internal/redact"
+	"slipway/internal/release"
 	"slipway/internal/render"
 )
 
@@ -254,6 +256,23 @@ func TestKubeletFlagsAddedByHandAreEdits(t *testing.T) {
 	c.local.State.Rendered = map[string]string{path: node.Hash([]byte(flags))}
 	if edits := c.addedKubeletFlags(v); edits != nil {
 		t.Errorf("a file that slipway wrote under an earlier config has the edits %v", edits)
+	}
+}
+
+func TestFilesAsOldAsTheKubeletAreLeftAlone(t *testing.T) {
+	c, v := changeCase{worker: true}.resolved(t)
+	written, err := kubelet.PlanFiles(c.wanted)
+	for _, change := range written {
+		if file, isFile := change.(plan.File); isFile {
+			putTestFile(t, file.Path, file.Content)
+		}
+	}
+	for _, cluster := range []string{"v1.34.3", "v1.35.4", "v1.36.3", "v1.37.2"} {
+		var unknown error
+		c.wanted.Release, unknown = release.For(release.Keys{ControlPlane: cluster, Kubelet: "v1.34.3"})
+		if changes, failed := (&pass{change: c}).planKubeletFiles(t.Context(), v); len(changes) > 0 || cmp.Or(err, unknown, failed) != nil {
+			t.Errorf("under %s, %d files would change: %v", cluster, len(changes), cmp.Or(err, unknown, failed))
+		}
 	}
 }
 

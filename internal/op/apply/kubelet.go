@@ -47,7 +47,7 @@ func (a *pass) kubeletSteps() []plan.Step {
 // planKubeletFiles leaves the files alone when they mean what either tool, in some release, would write.
 func (a *pass) planKubeletFiles(_ context.Context, v plan.View) ([]plan.Change, error) {
 	r := a.wanted.Release
-	for _, builder := range r.Builders() {
+	for _, builder := range r.KubeletBuilders() {
 		past := *a.wanted
 		past.Release, _ = release.For(release.Keys{ControlPlane: r.Kubernetes(), Kubelet: r.Kubelet(), Kubeadm: builder}) // Builders are all supported
 		if changes, err := changedKubeletFiles(v, &past); err == nil && len(changes) == 0 {
