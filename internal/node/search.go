@@ -137,8 +137,12 @@ func (l Local) askAPI(ctx context.Context, search Search) (found Found, err erro
 			if slices.Contains(silent, server) {
 				continue
 			}
+			began := time.Now()
 			found.Stored, err = search.read(ctx, client.At(server))
 			if err == nil {
+				if took := time.Since(began); search.AllowSlow && took > firstAnswer {
+					found.Obstacles = append(found.Obstacles, diagnose.Slow("the API server at "+server, took))
+				}
 				found.API, found.Reader = client.At(server), client.At(server)
 				return found, nil
 			}
