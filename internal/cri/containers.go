@@ -153,6 +153,14 @@ func (r *Runtime) StopContainer(ctx context.Context, id string, grace time.Durat
 	return plain(unlessGone(err))
 }
 
+// RemoveContainer deletes a container that has ended. Its log stays.
+func (r *Runtime) RemoveContainer(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	_, err := r.pods.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id})
+	return plain(unlessGone(err))
+}
+
 // RemovePods stops and removes every pod with its containers. One that fails does not hold back the others.
 func (r *Runtime) RemovePods(ctx context.Context) error {
 	// A pod that the kubelet asked for just before it stopped shows up only once it has been made.

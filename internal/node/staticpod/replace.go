@@ -4,6 +4,7 @@ package staticpod
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -102,14 +103,26 @@ func restart(spec *config.Spec, component string) plan.Action {
 	return plan.Action{Name: "restart " + component, Settles: component, Do: func(ctx context.Context) error {
 		return cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
 			containers, err := runtime.Containers(ctx, component+"-"+spec.Node.Name)
+			containers = slices.DeleteFunc(containers, func(container cri.Container) bool { return container.Name != component })
 			for _, container := range containers {
-				if container.State == cri.Running && container.Name == component {
-					stop := cutWatches(ctx, spec.Layout, runtime, container)
-					err = errors.Join(err, runtime.StopContainer(ctx, container.ID, stopGrace))
-					stop()
+				if container.State != cri.Running {
+					continue
+				}
+				stop := cutWatches(ctx, spec.Layout, runtime, container)
+				err = errors.Join(err, runtime.StopContainer(ctx, container.ID, stopGrace))
+				if stop(); err == nil {
+					forgetExits(ctx, runtime, containers)
 				}
 			}
 			return err
 		})
 	}}
+}
+
+// forgetExits keeps the kubelet from taking a restart for a crash. While it finds an ended container, it holds the
+// next one back, twice as long each time and for up to five minutes.
+func forgetExits(ctx context.Context, runtime *cri.Runtime, ended []cri.Container) {
+	for _, container := range ended {
+		_ = runtime.RemoveContainer(ctx, container.ID) // the restart then only takes longer
+	}
 }
