@@ -81,6 +81,7 @@ func Examine(ctx context.Context, file *config.File, options Options, extras Ext
 		found = append(found, about(shared.Finding, shared.hosts...))
 	}
 	found = append(found, r.examineList(ctx)...)
+	r.adviceForOperator(found)
 	if extras.NetworkImage != "" {
 		found = append(found, doctor.PodTraffic(ctx, cmp.Or(r.cluster, new(cluster)).api, extras.NetworkImage)...)
 	}

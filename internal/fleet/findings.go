@@ -2,11 +2,13 @@ package fleet
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"slipway/internal/finding"
+	"slipway/internal/shell"
 	"slipway/internal/ui"
 )
 
@@ -70,6 +72,17 @@ func about(f finding.Finding, hosts ...*host) finding.Finding {
 		f.Summary = labels(hosts) + ": " + f.Summary
 	}
 	return f
+}
+
+var etcdAdvice = regexp.MustCompile("etcd (defrag|recover)`")
+
+// adviceForOperator makes a host's advice on etcd work where it is read, on a machine that is no node.
+func (s *state) adviceForOperator(found finding.List) {
+	for i := range found {
+		found[i].Remedy = etcdAdvice.ReplaceAllStringFunc(found[i].Remedy, func(command string) string {
+			return strings.TrimSuffix(command, "`") + " " + shell.Quote("-f", s.file.Name) + "`"
+		})
+	}
 }
 
 func labels(hosts []*host) string {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/provision"
 	"slipway/internal/ui"
@@ -65,5 +66,14 @@ kind: Nameless
 	}
 	if len(s.manifests) != 3 || nameOf(s.manifests[0].Object) != "Namespace b" {
 		t.Errorf("got %v", s.manifests)
+	}
+}
+
+func TestAdviceOnEtcdNamesTheFleetsFile(t *testing.T) {
+	s := state{file: &config.File{Name: "my fleet.yaml"}}
+	found := finding.List{finding.Warnf("", "full").Next("run `slipway etcd defrag`; then wait")}
+	s.adviceForOperator(found)
+	if want := "run `slipway etcd defrag -f 'my fleet.yaml'`; then wait"; found[0].Remedy != want {
+		t.Errorf("got %q, want %q", found[0].Remedy, want)
 	}
 }

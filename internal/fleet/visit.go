@@ -75,6 +75,7 @@ func EtcdStatus(ctx context.Context, file *config.File, options Options) (member
 
 func (r *run) etcdStatus(ctx context.Context) (status members.Status, err error) {
 	err = r.firstToAnswer(func(h *host) error { return h.ask(ctx, nil, &status, "etcd", "status", "--output=json") })
+	r.adviceForOperator(status.Findings)
 	return status, err
 }
 
