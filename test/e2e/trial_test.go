@@ -9,15 +9,16 @@ import (
 	"testing"
 	"time"
 
+	"slipway/internal/config"
 	"slipway/internal/fleet/task"
 	"slipway/test/harness"
 )
 
 // askThroughBalancer prints the status of one read after another, and tries none of them twice.
 const askThroughBalancer = `cd /etc/kubernetes/pki
-server=$(awk '/server:/ {print $2}' ../admin.conf)
+server=https://` + config.BalancerEndpoint + `
 while [ -e /root/asking ]; do
-  curl -s -m 10 -o /dev/null -w '%{http_code}\n' --cacert ca.crt $server/api/v1/namespaces/kube-public/configmaps/cluster-info
+  curl -s -m 10 -o /dev/null -w "%{http_code} at $(date +%T.%2N) %{errormsg}\n" --cacert ca.crt $server/api/v1/namespaces/kube-public/configmaps/cluster-info
   sleep 0.1
 done`
 
@@ -65,8 +66,8 @@ func TestFleetOnTrial(t *testing.T) {
 		asker := cp.Start("bash", "-c", askThroughBalancer)
 		defer func() {
 			cp.Run("rm", "/root/asking")
-			answers := strings.Fields(asker.Succeed())
-			failed := slices.DeleteFunc(slices.Clone(answers), func(status string) bool { return status == "200" })
+			answers := slices.Collect(strings.Lines(asker.Succeed()))
+			failed := slices.DeleteFunc(slices.Clone(answers), func(answer string) bool { return strings.HasPrefix(answer, "200 ") })
 			if t.Logf("%d requests went through the node's balancer", len(answers)); len(answers) == 0 || len(failed) > 0 {
 				t.Errorf("these failed: %v", failed)
 			}
