@@ -27,6 +27,20 @@ func faultKeepsTrying(t *testing.T, fault string, join *harness.Process, began t
 	}
 }
 
+// joinWithLateCertificate approves the kubelet's request only once it pauses for seconds between tries to register.
+func joinWithLateCertificate(t *testing.T, cp, worker *harness.Host, join []string) {
+	const approval = "clusterrolebinding/kubeadm:node-autoapprove-bootstrap"
+	binding := cp.Kubectl("get", approval, "-o", "yaml")
+	cp.Kubectl("delete", approval)
+	joining := worker.Start(join...)
+	harness.Eventually(t, time.Minute, func() error {
+		return worker.Try("sh", "-c", `[ $(journalctl -u kubelet | grep -c 'Unable to register node') -ge 6 ]`).Err()
+	})
+	cp.Kubectl(append([]string{"certificate", "approve"}, strings.Fields(cp.Kubectl("get", "csr", "-o", "name"))...)...)
+	wantContains(t, joining.Succeed(), "so that it registers at once")
+	cp.Apply(binding)
+}
+
 // The released kubeadm builds the cluster, so that doctor also meets a node that slipway never touched.
 func TestFaultsOfJoin(t *testing.T) {
 	lab := harness.New(t)
@@ -59,7 +73,7 @@ func TestFaultsOfJoin(t *testing.T) {
 
 	lab.WaitReady(cp)
 	faultNamed(t, "another machine's name", w1.Try(join(6443, good, "--node-name", "cp1")...), "[NodeName]", cp.IP)
-	w1.Run(join(6443, good)...)
+	joinWithLateCertificate(t, cp, w1, join(6443, good))
 	wantNodes(t, cp, "", "cp1 w1 w2 w3")
 
 	lab.PodNetwork(cp)
