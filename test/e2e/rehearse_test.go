@@ -107,6 +107,10 @@ func TestRehearsalAndTrial(t *testing.T) {
 		cp.Kubectl("create", "configmap", "meanwhile")
 
 		cp.Shell(`sed -i 's|^    - kube-apiserver$|&\n    - --crash|' /etc/kubernetes/manifests/kube-apiserver.yaml; pkill -KILL kube-apiserver`)
+		// Until the kubelet has read the edit, it may start the old pod once more.
+		harness.Eventually(t, time.Minute, func() error {
+			return cp.Try("sh", "-c", "grep -q 'unknown flag: --crash' /var/log/pods/*/kube-apiserver/*.log").Err()
+		})
 		mustUpgrade(t, cp, "revert", "--yes", "--discard-edits")
 		wantControlPlaneAt(t, cp, upgradeFrom)
 		wantKubectl(t, cp, "configmap/meanwhile", "get", "configmap", "meanwhile", "-o", "name")

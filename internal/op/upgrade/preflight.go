@@ -32,15 +32,15 @@ func (u *run) planChecks(ctx context.Context, v plan.View) ([]plan.Change, error
 	if u.midway {
 		v.Notef("carrying on with an upgrade that was not finished")
 	}
+	if u.Trial == Revert { // nothing may stand in the way back but the loss of data
+		return nil, u.rollout.Losses(v).Err()
+	}
 	var survey check.Survey
 	if next.ControlPlane && !u.midway && !u.apiDown {
 		var err error
 		if survey, err = check.TakeSurvey(ctx, u.client, next.Endpoint.BindPort); err != nil {
 			return nil, err
 		}
-	}
-	if u.Trial == Revert { // nothing may stand in the way back but the loss of data
-		return nil, u.rollout.Losses(v).Err()
 	}
 	if copies := check.SecondManifests(next.Layout); len(copies) > 0 { // one of them may be why a component looks unwell
 		return nil, copies

@@ -112,8 +112,8 @@ func (u *run) planSettings(ctx context.Context, v plan.View, kubeadmVersion stri
 const stepTrial = "preflight/trial"
 
 func (u *run) planTrialGuard(ctx context.Context, _ plan.View) (_ []plan.Change, err error) {
-	var survey check.Survey
-	if u.holdsBack && !u.midway && !u.apiDown {
+	survey := u.beforeRevert
+	if u.holdsBack && !u.midway && u.Trial != Revert {
 		if survey, err = check.TakeSurvey(ctx, u.client, u.current.Endpoint.BindPort); err != nil {
 			return nil, err
 		}

@@ -87,8 +87,10 @@ type run struct {
 	target *config.Spec
 	// holdsBack is set when etcd, the addons and the kubelet stay as they are.
 	holdsBack bool
-	// apiDown is set for a revert that had to read the config from etcd.
+	// apiDown is set for a revert whose API server does not answer, or not for long.
 	apiDown bool
+	// beforeRevert is the cluster as a revert found it. It is empty when the API is down.
+	beforeRevert check.Survey
 	// midway is set when an earlier run left the control plane between two versions.
 	midway bool
 	// notRenewed names the certificates that the operator was told stay as they are.
@@ -231,8 +233,15 @@ func open(ctx context.Context, options Options) (_ *run, err error) {
 	u.stored, u.apiDown = found.Stored, found.API == nil
 	u.local.Facts.ProxyEnv = keptProxyEnv(v, l, u.local.Facts.ProxyEnv)
 	u.local.State.Node.CRISocket = cmp.Or(node.Registration(l).CRISocket, u.local.State.Node.CRISocket)
-	u.current, err = u.local.Spec(u.stored)
-	return u, err
+	if u.current, err = u.local.Spec(u.stored); err != nil {
+		return u, err
+	}
+	if u.Trial == Revert && !u.midway && !u.apiDown { // a server that keeps crashing may have answered only once
+		if u.beforeRevert, err = check.TakeSurvey(ctx, u.client, u.current.Endpoint.BindPort); err != nil {
+			u.beforeRevert, u.apiDown = check.Survey{}, true
+		}
+	}
+	return u, ctx.Err()
 }
 
 // aim resolves this node under a target version.
