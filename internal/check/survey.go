@@ -47,7 +47,7 @@ func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, e
 	if err != nil {
 		return s, fmt.Errorf("list the control plane's pods: %w", err)
 	}
-	onTrial := map[string]bool{}
+	mirrored := map[string]string{}
 	for _, pod := range pods {
 		if _, listed := s.Versions[release.Kubelet][pod.Spec.NodeName]; !listed {
 			continue // a deleted Node's pods linger for a minute
@@ -58,19 +58,29 @@ func TakeSurvey(ctx context.Context, client *kube.Client, port int32) (Survey, e
 		}
 		s.Versions[component][pod.Spec.NodeName] = render.ActsAs(&pod)
 		if endpoint := pod.Annotations[render.AnnotationAPIEndpoint]; endpoint != "" {
-			s.servers[pod.Spec.NodeName], onTrial["https://"+endpoint] = "https://"+endpoint, render.Emulated(&pod) != ""
+			s.servers[pod.Spec.NodeName], mirrored["https://"+endpoint] = "https://"+endpoint, render.ActsAs(&pod)
 		}
 	}
 	for node, answer := range askServers(ctx, s.servers, 3*time.Second, func(ctx context.Context, url string) string {
 		info, err := kube.Get[version.Info](ctx, client.At(url), "/version")
-		if err != nil || onTrial[url] && release.Emulates(*info) != "" {
+		if err != nil {
 			return ""
 		}
-		return info.GitVersion
+		return actingVersion(*info, mirrored[url])
 	}) {
 		s.Versions[layout.APIServer][node] = cmp.Or(answer, s.Versions[layout.APIServer][node])
 	}
 	return s, nil
+}
+
+// actingVersion counts a server on trial as what it emulates, even while its mirror pod is still the old one or is missing.
+// One whose mirror pod has the server's own minor emulates by the user's flag, which is no trial.
+func actingVersion(info version.Info, mirrored string) string {
+	emulated := release.Emulates(info)
+	if emulated == "" || mirrored != "" && release.MinorsBetween(mirrored, info.GitVersion) == 0 {
+		return info.GitVersion
+	}
+	return cmp.Or(mirrored, "v"+emulated+".0")
 }
 
 func askServers(ctx context.Context, servers map[string]string, patience time.Duration, ask func(ctx context.Context, url string) string) map[string]string {
