@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -122,6 +123,9 @@ frontend kube-apiserver
   use_backend ready if { nbsrv(ready) gt 0 }
   default_backend answering
 `
+
+// BalancerNotices is the longest that a balancer takes to mark a closed port down: haproxyBackend's inter, and two of its fastinter.
+const BalancerNotices = 4 * time.Second
 
 // A server that is starting refuses strangers for a moment, and everyone else too. So one that refuses them
 // gets traffic only while none says that it is ready, as in a cluster with anonymous-auth=false.

@@ -15,6 +15,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/balancer"
 	"slipway/internal/plan"
 	"slipway/internal/render"
 	"slipway/internal/wait"
@@ -180,7 +181,11 @@ func (r *Rollout) waitReleased(ctx context.Context, v plan.View, component strin
 	if old.Finished.After(ended) {
 		ended = old.Finished
 	}
-	return wait.Sleep(ctx, max(100*time.Millisecond, min(releaseUsual, time.Until(ended.Add(releaseUsual)))))
+	pause := releaseUsual
+	if component == layout.APIServer && len(balancer.OnDisk(v, r.Spec.Layout).Backends) > 1 {
+		pause = render.BalancerNotices // or they would send requests to the new server while it still refuses everyone
+	}
+	return wait.Sleep(ctx, max(100*time.Millisecond, min(pause, time.Until(ended.Add(pause)))))
 }
 
 // podCgroups looks below a controller, a cgroupRoot and a QoS class, each of which may be absent.
