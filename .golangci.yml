@@ -19,6 +19,9 @@ linters:
       rules:
         everywhere:
           deny: [{pkg: k8s.io/kubernetes, desc: it is never linked}]
+        one-lock:
+          files: ["**/internal/**", "!**/internal/lock/**"]
+          deny: [{pkg: github.com/gofrs/flock, desc: use internal/lock}]
         many-hosts:
           files: ["**/internal/{fleet,provision,sandbox}/**", "!$test"]
           deny:

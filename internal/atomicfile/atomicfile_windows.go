@@ -1,6 +1,7 @@
 package atomicfile
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -8,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/windows"
+
+	"slipway/internal/wait"
 )
 
 // privateACL stands in for a mode that shuts others out: full control for SYSTEM and Administrators,
@@ -81,13 +84,13 @@ func attributesWith(descriptor *windows.SECURITY_DESCRIPTOR) *windows.SecurityAt
 
 // replace keeps trying for a moment: Windows will not replace a file that the kubelet or a virus scanner is reading.
 func replace(temp, path string) error {
-	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+	return wait.Until(context.Background(), 3*time.Second, func(context.Context) error {
 		err := os.Rename(temp, path)
-		inUse := errors.Is(err, windows.ERROR_ACCESS_DENIED) || errors.Is(err, windows.ERROR_SHARING_VIOLATION)
-		if !inUse || time.Now().After(deadline) {
+		if err == nil || errors.Is(err, windows.ERROR_ACCESS_DENIED) || errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
 			return err
 		}
-	}
+		return wait.Stop(err)
+	})
 }
 
 // Windows flushes only a file that is open for writing.

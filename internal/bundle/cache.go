@@ -13,12 +13,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
+	"slipway/internal/lock"
 )
 
 // sizesName is the list of an entry's files and their sizes, by which a lost or cut file is noticed.
@@ -94,14 +94,13 @@ func (c *cache) ensureOne(ctx context.Context, e entry, abort context.CancelCaus
 	if err := c.ensureAll(ctx, e.needs, abort); err != nil {
 		return err
 	}
-	lock := flock.New(filepath.Join(c.dir, "."+e.key+".lock"))
-	defer lock.Close()
 	stop := c.beat(func() string { return "waiting for another slipway, which is " + e.doing })
-	_, err := lock.TryLockContext(ctx, 50*time.Millisecond)
+	unlock, err := lock.InCache(ctx, filepath.Join(c.dir, "."+e.key+".lock"), lock.Forever)
 	stop()
 	if err != nil {
 		return fmt.Errorf("%s: %w", e.doing, err)
 	}
+	defer unlock()
 	if whole(c.path(e)) {
 		return nil
 	}

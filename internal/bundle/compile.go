@@ -11,9 +11,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/gofrs/flock"
+	"slipway/internal/lock"
 )
 
 var (
@@ -89,13 +88,13 @@ func (b goBuild) build(ctx context.Context, scratch, dir string) error {
 		return err
 	}
 	// Downloads overlap, but compilers take turns: side by side, each would compile the packages that they share.
-	turn := flock.New(filepath.Join(filepath.Dir(dir), ".compiler.lock"))
-	defer turn.Close()
-	if _, err := turn.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+	unlock, err := lock.InCache(ctx, filepath.Join(filepath.Dir(dir), ".compiler.lock"), lock.Forever)
+	if err != nil {
 		return err
 	}
+	defer unlock()
 	// The linker drops the debugging data, so the compiler need not make it.
-	_, err := run(ctx, module, env, "go", slices.Concat([]string{"build", "-gcflags=all=-dwarf=false", "-tags=" + b.tags, linker, "-o", output}, targets)...)
+	_, err = run(ctx, module, env, "go", slices.Concat([]string{"build", "-gcflags=all=-dwarf=false", "-tags=" + b.tags, linker, "-o", output}, targets)...)
 	return err
 }
 

@@ -24,15 +24,28 @@ func (h Held) Error() string { return "it is held by " + cmp.Or(h.Holder, "anoth
 // Forever is the patience of a caller that waits until it has the lock.
 const Forever = 1000 * time.Hour
 
-// File takes the lock at path. A holder that is not empty is what others are told meanwhile.
+// File takes the lock at path, and makes its folder private. A holder that is not empty is what others are told meanwhile.
 func File(ctx context.Context, path, holder string, patience time.Duration) (unlock func(), err error) {
+	if err := atomicfile.PrivateDir(filepath.Dir(path)); err != nil {
+		return nil, unwritable(path, err)
+	}
+	return take(ctx, path, holder, patience)
+}
+
+// InCache takes a lock in a folder of the user's cache, which must exist, and keeps its mode.
+func InCache(ctx context.Context, path string, patience time.Duration) (unlock func(), err error) {
+	return take(ctx, path, "", patience)
+}
+
+func unwritable(path string, cause error) error {
+	return finding.Errorf("", "cannot write %s", path).Quoting(cause.Error()).Next("make it writable, with room on its disk, and run the same command again")
+}
+
+func take(ctx context.Context, path, holder string, patience time.Duration) (unlock func(), err error) {
 	file := flock.New(path)
 	unlock = func() { _ = file.Unlock() }
 	err = wait.Until(ctx, patience, func(context.Context) error {
-		locked, err := false, atomicfile.PrivateDir(filepath.Dir(path))
-		if err == nil {
-			locked, err = file.TryLock()
-		}
+		locked, err := file.TryLock()
 		if err == nil && !locked {
 			other, _ := os.ReadFile(path) // only some holders name themselves
 			return Held{string(other)}
@@ -41,7 +54,7 @@ func File(ctx context.Context, path, holder string, patience time.Duration) (unl
 			err = os.WriteFile(path, []byte(holder+", since "+time.Now().UTC().Format(time.RFC3339)), 0o600)
 		}
 		if err != nil {
-			return wait.Stop(finding.Errorf("", "cannot write %s", path).Quoting(err.Error()).Next("make it writable, with room on its disk, and run the same command again"))
+			return wait.Stop(unwritable(path, err))
 		}
 		return nil
 	})

@@ -14,10 +14,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
+
+	"slipway/internal/lock"
 )
 
 const (
@@ -41,11 +41,11 @@ func cached(ctx context.Context, cacheDir, kind, recipe string, build func(dir s
 	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
 		return "", err
 	}
-	lock := flock.New(filepath.Join(filepath.Dir(dir), kind+".lock"))
-	if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+	unlock, err := lock.InCache(ctx, filepath.Join(filepath.Dir(dir), kind+".lock"), lock.Forever)
+	if err != nil {
 		return "", err
 	}
-	defer func() { _ = lock.Unlock() }()
+	defer unlock()
 	if exists(dir) {
 		return dir, nil
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,11 +9,13 @@ import (
 	"path/filepath"
 	"regexp"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"slipway/internal/finding"
+	"slipway/internal/lock"
 )
 
 const stateVersion = 1
@@ -24,7 +27,7 @@ type Sandbox struct {
 	Progress func(string)
 
 	cacheDir string
-	lock     *os.File
+	unlock   func()
 	// mu orders the start of the switch and the numbering of hosts.
 	mu sync.Mutex
 }
@@ -111,26 +114,25 @@ func (s *Sandbox) Create(internet bool) error {
 
 // Lock keeps other commands from changing the sandbox until Unlock, or the end of this process.
 func (s *Sandbox) Lock() error {
-	if s.lock != nil {
+	if s.unlock != nil {
 		return nil
 	}
-	dir, err := os.Open(s.Dir())
+	_, err := os.Stat(s.Dir())
 	if err != nil {
 		return s.explainMissing(err)
 	}
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = dir.Close()
+	s.unlock, err = lock.InCache(context.Background(), filepath.Join(s.Dir(), "lock"), time.Millisecond)
+	if errors.As(err, new(lock.Held)) {
 		return finding.Errorf("", "another command is changing sandbox %q", s.Name).Next("wait for it, or interrupt it")
 	}
-	s.lock = dir
-	return nil
+	return err
 }
 
 // Unlock undoes Lock.
 func (s *Sandbox) Unlock() {
-	if s.lock != nil {
-		_ = s.lock.Close()
-		s.lock = nil
+	if s.unlock != nil {
+		s.unlock()
+		s.unlock = nil
 	}
 }
 
