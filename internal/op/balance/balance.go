@@ -24,20 +24,20 @@ type Options struct {
 	node.Options
 	// Backends is empty for the list that the cluster stores.
 	Backends render.Backends
-	// Image is empty for the one that the node runs, or else the cluster'n.
+	// Image is empty for the one that the node runs, or else the cluster's.
 	Image string
-	// Store makes Backends the cluster'n list, too. It needs a control plane whose API server is up.
+	// Store makes Backends the cluster's list, too. It needs a control plane whose API server is up.
 	Store bool
 }
 
-// Result is the node'n balancer as it is afterwards.
+// Result is the node's balancer as it is afterwards.
 type Result struct {
 	Backends render.Backends `json:"backends"`
 	Image    string          `json:"image"`
 	Changed  bool            `json:"changed"`
 }
 
-// Run gives this node'n load balancer its list. With a list and a pod to take the image from, it needs no API server.
+// Run gives this node's load balancer its list. With a list and a pod to take the image from, it needs no API server.
 func Run(ctx context.Context, options Options) (result Result, err error) {
 	l := host.Layout()
 	if l.Windows() {
@@ -85,7 +85,7 @@ func Run(ctx context.Context, options Options) (result Result, err error) {
 	if failed := n.RollbackFiles(); failed != nil {
 		return result, append(finding.From(err), finding.From(failed)...)
 	}
-	return result, append(finding.From(err), finding.Warnf("RolledBack", "this node'n load balancer was put back as it was").Next("correct the cause, and run the same command again"))
+	return result, append(finding.From(err), finding.Warnf("RolledBack", "this node's load balancer was put back as it was").Next("correct the cause, and run the same command again"))
 }
 
 // resolve fills in what the options leave open, and asks the cluster only for what the node cannot tell.
@@ -113,14 +113,14 @@ func (o Options) resolve(ctx context.Context, n *node.Node) (*config.Spec, rende
 		return nil, wanted, err
 	}
 	if !spec.Balanced() && (o.Store || len(o.Backends) == 0) {
-		return nil, wanted, finding.Errorf(diagnose.BalancerFinding, "this cluster'n nodes have no load balancers of their own").
+		return nil, wanted, finding.Errorf(diagnose.BalancerFinding, "this cluster's nodes have no load balancers of their own").
 			Next("set controlPlaneEndpoint to %s with `%s apply`", config.BalancerEndpoint, o.Program)
 	}
 	wanted.Image = cmp.Or(wanted.Image, spec.BalancerImage())
 	return spec, wanted, nil
 }
 
-// checkBackends refuses a new list on which no server is this cluster'n. The node'n own credentials tell.
+// checkBackends refuses a new list on which no server is this cluster's. The node's own credentials tell.
 func checkBackends(ctx context.Context, v plan.View, spec *config.Spec, backends render.Backends) error {
 	if len(backends) == 0 || slices.Equal(backends, balancer.OnDisk(v, spec.Layout).Backends) {
 		return nil
