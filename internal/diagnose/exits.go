@@ -22,7 +22,9 @@ var (
 		`invalid (?:argument|(?:boolean )?value) ("(?:[^"\\]|\\.)*") for (?:flag )?"?(?:-\w, )?-+([\w.-]+)`)
 	// notUpYet is how a program ends when what it needs does not answer.
 	notUpYet = regexp.MustCompile(`(?i)connection refused|context deadline exceeded|no route to host|connection reset|\bEOF\b|timed out|(?:i/o|handshake) timeout|Client\.Timeout|` +
-		`is forbidden|not supported for learner|apiserver being healthy|leaderelection lost|leader election lost`)
+		`is forbidden|not supported for learner|apiserver being healthy|` + lostLease.String())
+	// lostLease is how the controller manager and the scheduler end when the API has been away for ten seconds.
+	lostLease = regexp.MustCompile(`(?i)leader ?election lost`)
 	// slowHost is how things fail on a machine that is merely busy.
 	slowHost = regexp.MustCompile(`(?i)context deadline exceeded|context canceled|timed out|timeout exceeded|is reserved for`)
 )

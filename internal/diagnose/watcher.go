@@ -124,6 +124,24 @@ func (w Watcher) Examine(ctx context.Context, name string) finding.List {
 	return finding.List{s.unhealthy(ctx, name, "is not healthy", err)}
 }
 
+// AwaitReturn gives a static pod that has just lost its lease the time that the kubelet takes to start it again.
+// It judges nothing: Examine does.
+func (w Watcher) AwaitReturn(ctx context.Context, name string) {
+	s := w.begin()
+	defer s.close()
+	pod, err := s.readPod(name)
+	if err != nil {
+		return
+	}
+	_ = wait.Every(s.pace.inspect).Until(ctx, 2*s.pace.react, func(ctx context.Context) error {
+		containers, _ := s.containers(ctx, pod)
+		if exits := s.remember(pod, containers); len(exits) == 0 || !lostLease.MatchString(exits[len(exits)-1].says) {
+			return nil
+		}
+		return s.answers(ctx, pod)
+	})
+}
+
 // SlowPatience is how long a program that takes connections gets to answer, before it counts as dead.
 const SlowPatience = 15 * time.Second
 

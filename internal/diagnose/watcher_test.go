@@ -441,6 +441,22 @@ func TestExamineBlamesNeitherTheVictimNorAFreshEdit(t *testing.T) {
 	n.says(n.watcher.Examine(t.Context(), layout.APIServer), "staticPodPath")
 }
 
+func TestOnlyALostLeaseIsWaitedOut(t *testing.T) {
+	n := newNode(t)
+	n.watcher.standIn.pace.react = time.Hour
+	n.manifest(layout.Scheduler, time.Hour)
+	n.exited(layout.Scheduler, time.Minute, failed("no such profile"))
+	n.watcher.AwaitReturn(t.Context(), layout.Scheduler)
+	n.says(n.watcher.Examine(t.Context(), layout.Scheduler), "no such profile")
+
+	n.exited(layout.Scheduler, time.Second, failed("leaderelection lost"))
+	time.AfterFunc(50*time.Millisecond, func() { n.run(layout.Scheduler, 0) })
+	n.watcher.AwaitReturn(t.Context(), layout.Scheduler)
+	if found := n.watcher.Examine(t.Context(), layout.Scheduler); found != nil {
+		t.Error(found)
+	}
+}
+
 func TestKubeletsFlagIsBlamedBeforeTheFieldThatItOverrides(t *testing.T) {
 	n := newNode(t)
 	n.watcher.Spec.Node.KubeletExtraArgs = []config.Arg{{Name: "cgroup-driver", Value: "x"}}

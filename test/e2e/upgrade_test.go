@@ -132,8 +132,6 @@ func testKilledUpgrade(t *testing.T, cp, _ *harness.Host) {
 	certificate, etcd := cp.ReadFile("/etc/kubernetes/pki/apiserver.crt"), cp.Run("pidof", "etcd")
 
 	command := []string{"slipway", "upgrade", "apply", "--config", "/root/upgrade.yaml", "--yes", "--timings"}
-	// The outage of the stage before can cost the controller manager its lease, and an upgrade refuses until it is back.
-	harness.Eventually(t, time.Minute, func() error { return cp.Try(append(command, "--dry-run")...).Err() })
 	killed := cp.Start(command...)
 	awaitUpgradeOf(t, killed, "kube-apiserver")
 	killed.Kill()

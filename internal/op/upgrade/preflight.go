@@ -98,6 +98,9 @@ func (u *run) checkComponents(ctx context.Context, v plan.View) finding.List {
 	found := watcher.Examine(ctx, diagnose.Kubelet)
 	for _, component := range u.rollout.Components() {
 		if path := u.current.Layout.Manifest(component); v.Exists(path) {
+			if len(found) == 0 { // as just after a rollback, when the API is back and its clients are not yet
+				watcher.AwaitReturn(ctx, component)
+			}
 			found = append(found, watcher.Examine(ctx, component)...)
 		} else {
 			found = append(found, finding.Errorf("StaticPodManifest", "there is no %s", path).
