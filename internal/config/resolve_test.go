@@ -126,3 +126,14 @@ func TestFindingsThatDependOnTheRelease(t *testing.T) {
 		}
 	}
 }
+
+func TestPodsAreNamedAsTheKubeletNamesThem(t *testing.T) {
+	spec := Spec{Node: NodeRegistrationOptions{Name: "cp1"}}
+	if got := spec.PodName("etcd"); got != "etcd-cp1" {
+		t.Errorf("got %s", got)
+	}
+	spec.Node.KubeletExtraArgs = []Arg{{Name: "hostname-override", Value: "Other"}}
+	if got := spec.PodName("etcd"); got != "etcd-other" {
+		t.Errorf("with an override, got %s", got)
+	}
+}

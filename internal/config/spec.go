@@ -250,3 +250,9 @@ func HostOf(server string) string {
 	}
 	return parsed.Hostname()
 }
+
+// PodName is what the kubelet calls a static pod on this node.
+func (s *Spec) PodName(manifestName string) string {
+	override, _ := ArgValue(s.Node.KubeletExtraArgs, "hostname-override")
+	return manifestName + "-" + nodeName(cmp.Or(override, s.Node.Name))
+}

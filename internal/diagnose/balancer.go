@@ -15,17 +15,17 @@ import (
 const BalancerFinding = "LoadBalancer"
 
 // Balancer is nil when this very balancer runs and listens. hopeless reports one that has exited twice since a time.
-func Balancer(ctx context.Context, socket, nodeName string, wanted render.Balancer, since time.Time) (hopeless bool, err error) {
+func Balancer(ctx context.Context, spec *config.Spec, wanted render.Balancer, since time.Time) (hopeless bool, err error) {
 	down := func(state string) finding.Finding {
 		return finding.Errorf(BalancerFinding, "this node's load balancer %s", state).
 			Next("see that the kubelet runs, that the runtime has the HAProxy image %s, and that %s is free", wanted.Image, config.BalancerEndpoint)
 	}
-	runtime, err := cri.Dial(socket)
+	runtime, err := cri.Dial(spec.Node.CRISocket)
 	if err != nil {
 		return false, err
 	}
 	defer runtime.Close()
-	runs, err := runtime.Containers(ctx, wanted.Running+"-"+nodeName)
+	runs, err := runtime.Containers(ctx, spec.PodName(wanted.Running))
 	if err != nil {
 		return false, down("cannot be seen").Quoting(err.Error())
 	}

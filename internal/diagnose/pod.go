@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
 	"slipway/internal/render"
@@ -64,8 +62,7 @@ func (s *session) readPod(component string) (staticPod, error) {
 		return pod, fmt.Errorf("%s: %w", pod.path, err)
 	}
 	pod.container = render.MainContainer(pod.manifest)
-	override, _ := config.ArgValue(s.Spec.Node.KubeletExtraArgs, "hostname-override")
-	pod.name, pod.written = pod.manifest.Name+"-"+strings.ToLower(cmp.Or(override, s.Spec.Node.Name)), info.ModTime()
+	pod.name, pod.written = s.Spec.PodName(pod.manifest.Name), info.ModTime()
 	return pod, nil
 }
 

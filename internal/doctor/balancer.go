@@ -18,7 +18,7 @@ func (n Node) balancer(ctx context.Context) (finding.List, error) {
 		return finding.List{finding.Errorf(diagnose.BalancerFinding, "this node has no load balancer, so its kube-proxy cannot reach the API").
 			Next("run `%s balancer set`", n.Spec.Program)}, nil
 	}
-	if _, err := diagnose.Balancer(ctx, n.Spec.Node.CRISocket, n.Spec.Node.Name, own, time.Now()); err != nil {
+	if _, err := diagnose.Balancer(ctx, n.Spec, own, time.Now()); err != nil {
 		return finding.From(err), nil
 	}
 	if n.API == nil {

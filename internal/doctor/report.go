@@ -129,7 +129,7 @@ func (r *report) addLogs(ctx context.Context, n Node) {
 	var listed strings.Builder
 	for _, c := range containers {
 		fmt.Fprintf(&listed, "%s/%s %s %s attempt=%d status=%d %s\n", c.Namespace, c.Pod, c.Name, c.State, c.Attempt, c.ExitCode, c.Image)
-		if slices.Contains(layout.StaticPods(), c.Name) && c.Pod == c.Name+"-"+n.Spec.Node.Name {
+		if slices.Contains(layout.StaticPods(), c.Name) && c.Pod == n.Spec.PodName(c.Name) {
 			lines, err := c.LogTail(reportLogLines)
 			r.addLog(fmt.Sprintf("%s-%s-%d", c.Name, c.Created.UTC().Format("20060102T150405"), c.Attempt), lines, err)
 		}

@@ -70,7 +70,7 @@ func Wait(ctx context.Context, v plan.View, spec *config.Spec) error {
 		return nil
 	}
 	return wait.Until(ctx, balancerStart, func(ctx context.Context) error {
-		hopeless, err := diagnose.Balancer(ctx, spec.Node.CRISocket, spec.Node.Name, wanted, began)
+		hopeless, err := diagnose.Balancer(ctx, spec, wanted, began)
 		if hopeless {
 			return wait.Stop(err)
 		}

@@ -90,7 +90,7 @@ func stopSuperseded(ctx context.Context, v plan.View, spec *config.Spec) {
 				continue
 			}
 			manifest, gone := os.Stat(spec.Layout.Manifest(component))
-			containers, _ := runtime.Containers(ctx, component+"-"+spec.Node.Name)
+			containers, _ := runtime.Containers(ctx, spec.PodName(component))
 			for _, c := range containers {
 				if c.State == cri.Running && (gone != nil || c.Created.Before(manifest.ModTime())) {
 					_ = runtime.StopContainer(ctx, c.ID, grace) // and a port that stays taken
@@ -112,7 +112,7 @@ func backingOff(ctx context.Context, spec *config.Spec) (found bool) {
 	}
 	_ = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error { // the waits report a runtime that is down
 		found = slices.ContainsFunc(append(layout.APIComponents(), layout.Etcd), func(component string) bool {
-			containers, _ := runtime.Containers(ctx, component+"-"+spec.Node.Name)
+			containers, _ := runtime.Containers(ctx, spec.PodName(component))
 			return len(containers) > 0 && containers[0].State == cri.Exited
 		})
 		return nil

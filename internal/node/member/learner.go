@@ -62,7 +62,7 @@ func PlanStalledLearner(ctx context.Context, v plan.View, spec *config.Spec, api
 	}
 	var stalled bool
 	_ = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error { // without the runtime, the timeout ends the stall
-		containers, _ := runtime.Containers(ctx, layout.Etcd+"-"+spec.Node.Name)
+		containers, _ := runtime.Containers(ctx, spec.PodName(layout.Etcd))
 		stalled = slices.ContainsFunc(containers, func(c cri.Container) bool {
 			// The kubelet delays every restart but the first.
 			if c.Name != layout.Etcd || c.State != cri.Running || c.Attempt > 0 || time.Since(c.Started) > stallWorthEnding {

@@ -155,7 +155,7 @@ func endSalvage(ctx context.Context, spec *config.Spec, local etcd.Local) {
 	}
 	_ = atomicfile.Remove(spec.Layout.Manifest(SalvagePod))
 	_ = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
-		containers, err := runtime.Containers(ctx, SalvagePod+"-"+spec.Node.Name)
+		containers, err := runtime.Containers(ctx, spec.PodName(SalvagePod))
 		for _, container := range containers {
 			err = errors.Join(err, runtime.StopContainer(ctx, container.ID, time.Second))
 		}

@@ -4,7 +4,6 @@ package staticpod
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -102,8 +101,7 @@ const stopGrace = 30 * time.Second
 func restart(spec *config.Spec, component string) plan.Action {
 	return plan.Action{Name: "restart " + component, Settles: component, Do: func(ctx context.Context) error {
 		return cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
-			containers, err := runtime.Containers(ctx, component+"-"+spec.Node.Name)
-			containers = slices.DeleteFunc(containers, func(container cri.Container) bool { return container.Name != component })
+			containers, err := runsOf(ctx, runtime, spec, component)
 			for _, container := range containers {
 				if container.State != cri.Running {
 					continue

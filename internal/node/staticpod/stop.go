@@ -43,12 +43,17 @@ func Look(ctx context.Context, spec *config.Spec, component string) (seen Sighti
 		return seen, err
 	}
 	seen.written = info.ModTime()
-	err = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
-		all, err := runtime.Containers(ctx, component+"-"+spec.Node.Name)
-		seen.Containers = slices.DeleteFunc(all, func(c cri.Container) bool { return c.Name != component })
+	err = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) (err error) {
+		seen.Containers, err = runsOf(ctx, runtime, spec, component)
 		return err
 	})
 	return seen, err
+}
+
+// runsOf leaves out the other containers that a patch has put in the component's pod.
+func runsOf(ctx context.Context, runtime *cri.Runtime, spec *config.Spec, component string) ([]cri.Container, error) {
+	all, err := runtime.Containers(ctx, spec.PodName(component))
+	return slices.DeleteFunc(all, func(c cri.Container) bool { return c.Name != component }), err
 }
 
 // old is the newest container from before the manifest. It is zero when there is none.

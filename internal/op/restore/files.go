@@ -104,7 +104,7 @@ func (r *run) stopActions(ctx context.Context) ([]plan.Change, error) {
 	}}
 	_ = cri.With(r.spec.Node.CRISocket, func(runtime *cri.Runtime) error { // and the removal a runtime
 		containers, err := runtime.Containers(ctx, "")
-		if slices.ContainsFunc(containers, func(c cri.Container) bool { return c.Pod == c.Name+"-"+r.spec.Node.Name && r.pods[c.Name] != nil }) {
+		if slices.ContainsFunc(containers, func(c cri.Container) bool { return c.Pod == r.spec.PodName(c.Name) && r.pods[c.Name] != nil }) {
 			pods.Name = "stop the control plane"
 		}
 		return err
