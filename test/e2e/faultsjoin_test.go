@@ -66,6 +66,7 @@ func TestFaultsOfJoin(t *testing.T) {
 		hopeless.Signal(os.Interrupt)
 		wantRefusal(t, hopeless.Wait(), "run the same command again")
 	}
+	faultNamed(t, "the name of a node without a pod network", w1.Try(join(6443, good, "--node-name", "cp1")...), "[NodeName]", "not Ready but still reports")
 	cp.Run("kubeadm", "token", "create", late)
 	lab.PodNetwork(cp)
 	w2.Run(join(6443, good)...)

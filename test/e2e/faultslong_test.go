@@ -98,6 +98,8 @@ func TestFaultsOfControlPlaneJoin(t *testing.T) {
 	faultDoctor(t, cp2, 2, "EtcdMemberDown")
 	faultNamed(t, "a removal that costs the quorum", cp1.Try("slipway", "etcd", "remove-member", "cp2", "--force"), "[EtcdQuorum]")
 	cp1.Run("slipway", "etcd", "remove-member", "cp3")
+	cp4.WriteFile("/root/patches/kube-scheduler+json.yaml", "- {op: add, path: /spec/containers/0/command/-, value: --leader-elect-lease-duration=1s}")
+	faultNamed(t, "healthy only for a moment", cp4.Try(append(join, "--patches", "patches")...), "kube-scheduler", "[ComponentStart]")
 	cp4.Run(join...)
 	faultMembers(t, cp1, "cp1", "cp2", "cp4")
 

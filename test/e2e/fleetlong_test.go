@@ -188,9 +188,13 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 	})
 	t.Run("a node that stays cordoned is named", func(t *testing.T) {
 		cp.Apply(noUncordon)
+		// `kubectl uncordon` exits 0 even when it is refused.
+		uncordon := func() error {
+			return cp.TryKubectl("patch", "node", "cp", "-p", `{"spec": {"unschedulable": false}}`).Err()
+		}
 		harness.Eventually(t, time.Minute, func() error {
 			cp.Kubectl("cordon", "cp")
-			if cp.TryKubectl("uncordon", "cp").Status == 0 {
+			if uncordon() == nil {
 				return errors.New("the policy is not in force yet")
 			}
 			return nil
@@ -200,7 +204,7 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 		wantContains(t, cp.Try("slipway", "doctor").Stdout, "no new pods: w1 [Cordoned]")
 
 		cp.Kubectl("delete", "validatingadmissionpolicybinding", "no-uncordon")
-		harness.Eventually(t, time.Minute, func() error { return cp.TryKubectl("uncordon", "cp").Err() })
+		harness.Eventually(t, time.Minute, uncordon)
 		wantContains(t, f.apply(t), "put it back in service")
 		wantKubectl(t, cp, "", "get", "node", "w1", "-o", "jsonpath={.spec.unschedulable}")
 	})

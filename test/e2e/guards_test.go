@@ -37,6 +37,11 @@ func TestGuardsOfALoneControlPlane(t *testing.T) {
 	stage("previews hide secrets", func(t *testing.T, cp, _ *harness.Host) {
 		wantHidden(t, cp.Try("slipway", "upgrade", "diff", upgradeTo, "--context-lines=99"))
 		wantHidden(t, cp.Try(proxy, "NO_PROXY=192.0.2.0/24", "slipway", "upgrade", "apply", upgradeTo, "--dry-run", "--ignore-preflight-errors=ControlPlaneNodesReady"))
+		restore := restoreArgs(cp, takeBackup(cp))
+		cp.Run("mv", "/etc/kubernetes/manifests/kube-scheduler.yaml", "/root") // so that the restore has a manifest to show
+		wantHidden(t, cp.Try(append(restore, "--dry-run")...))
+		cp.Run("mv", "/root/kube-scheduler.yaml", "/etc/kubernetes/manifests")
+		harness.Eventually(t, time.Minute, func() error { return cp.Try("curl", "-fk", "https://127.0.0.1:10259/livez").Err() })
 	})
 	stage("a rollback keeps a cordon", func(t *testing.T, cp, _ *harness.Host) {
 		const registration = "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nnodeRegistration: {taints: [{key: ours, effect: PreferNoSchedule}]}\n"
@@ -47,9 +52,10 @@ func TestGuardsOfALoneControlPlane(t *testing.T) {
 		killed.Kill()
 		cp.Kubectl("cordon", cp.Name)
 		cp.Kubectl("label", "node", cp.Name, "theirs=yes")
+		cp.Kubectl("taint", "node", cp.Name, "theirs:PreferNoSchedule")
 		cp.WriteFile("/root/fatal.yaml", cp.ClusterConfig()+secrets+"controllerManager: {extraArgs: [{name: max-endpoints-per-slice, value: '5000'}]}\n")
 		wantRefusal(t, cp.Try("slipway", "apply", "-f", "/root/fatal.yaml", "--yes"), "[RolledBack]")
-		wantKubectl(t, cp, "true yes", "get", "node", cp.Name, "-o", "jsonpath={.spec.unschedulable} {.metadata.labels.theirs}")
+		wantKubectl(t, cp, "true yes PreferNoSchedule", "get", "node", cp.Name, "-o", `jsonpath={.spec.unschedulable} {.metadata.labels.theirs} {.spec.taints[?(@.key=="theirs")].effect}`)
 	})
 	stage("one that is healthy only for a moment is rolled back", func(t *testing.T, cp, _ *harness.Host) {
 		cp.WriteFile("/root/brief.yaml", cp.ClusterConfig()+strings.Replace(secrets, "scheduler: {", "scheduler: {extraArgs: [{name: leader-elect-lease-duration, value: 1s}], ", 1))
