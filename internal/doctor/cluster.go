@@ -109,34 +109,17 @@ func (n Node) leases(ctx context.Context) (finding.List, error) {
 		return found, err
 	}
 	for _, component := range []string{layout.ControllerManager, layout.Scheduler} {
-		path, elected := n.leaseOf(component)
+		pod, _ := n.manifest(component) // a worker has none
+		lease, elected := render.LeaseOf(component, pod)
 		if !elected {
 			continue
 		}
-		stale, err := n.lease(ctx, now, path, "any "+component)
+		stale, err := n.lease(ctx, now, kube.Leases.In(lease.Namespace).Named(lease.Name), "any "+component)
 		if found = append(found, stale...); err != nil {
 			return found, err
 		}
 	}
 	return found, nil
-}
-
-// leaseOf finds a component's lease from its flags. A scheduler's config file can name any lease, or none.
-func (n Node) leaseOf(component string) (lease kube.Path, elected bool) {
-	name, namespace := component, "kube-system"
-	if pod, err := n.manifest(component); err == nil {
-		_, configured := render.Flag(pod, "config")
-		if elect, _ := render.Flag(pod, "leader-elect"); elect == "false" || configured && elect != "true" {
-			return "", false
-		}
-		if value, set := render.Flag(pod, "leader-elect-resource-name"); set {
-			name = value
-		}
-		if value, set := render.Flag(pod, "leader-elect-resource-namespace"); set {
-			namespace = value
-		}
-	}
-	return kube.Leases.In(namespace).Named(name), true
 }
 
 func (n Node) manifest(component string) (*corev1.Pod, error) {

@@ -96,6 +96,9 @@ func drain(ctx context.Context, e *execution, step Step) error {
 	if err == nil {
 		err = unmanaged(pods).Ignoring(e.Ignored).Err()
 	}
+	if err == nil && len(pods) > 0 && !finding.Ignored(e.Ignored, controllersFinding) {
+		err = e.cluster.awaitControllers(ctx, controllersPatience)
+	}
 	var moving []workload
 	if err == nil {
 		moving, err = workloadsOf(ctx, api, pods)

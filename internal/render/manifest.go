@@ -179,3 +179,19 @@ func ProxyEnv(pod *corev1.Pod) []corev1.EnvVar {
 		return variable.ValueFrom != nil || !strings.HasSuffix(strings.ToLower(variable.Name), "_proxy")
 	})
 }
+
+// Lease is where a component's leader says that it is alive.
+type Lease struct{ Namespace, Name string }
+
+// LeaseOf goes by a component's flags, or by the defaults if pod is nil. A scheduler's config file can name any lease, or none.
+func LeaseOf(component string, pod *corev1.Pod) (lease Lease, elected bool) {
+	lease = Lease{Namespace: "kube-system", Name: component}
+	if pod == nil {
+		return lease, true
+	}
+	_, configured := Flag(pod, "config")
+	elect := FlagValue(pod, "leader-elect")
+	lease.Namespace = cmp.Or(FlagValue(pod, "leader-elect-resource-namespace"), lease.Namespace)
+	lease.Name = cmp.Or(FlagValue(pod, "leader-elect-resource-name"), lease.Name)
+	return lease, elect != "false" && (!configured || elect == "true")
+}
