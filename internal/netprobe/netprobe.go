@@ -51,7 +51,9 @@ func Run(ctx context.Context, api *kube.Client, image string) (found finding.Lis
 		return nil, err
 	}
 	defer func() {
-		err = errors.Join(err, api.Delete(context.WithoutCancel(ctx), kube.Namespaces.Named(p.namespace)))
+		// A namespace's pods are deleted only some seconds after it, and would stop a drain until then.
+		ctx := context.WithoutCancel(ctx)
+		err = errors.Join(err, api.Delete(ctx, kube.Pods.In(p.namespace)), api.Delete(ctx, kube.Namespaces.Named(p.namespace)))
 	}()
 
 	// An account of its own needs no wait for the namespace's default one.

@@ -48,7 +48,8 @@ func TestFleetWithFlannel(t *testing.T) {
 	doctor := func() harness.Result {
 		return f.start(t, "doctor", "--network", "--network-image", harness.BusyboxImage, "--ignore", "SystemVerification").Wait()
 	}
-	t.Run("doctor proves the network, and names the pair that fails", func(t *testing.T) {
+	stage := changeStages(t, cp, cp)
+	stage("doctor proves the network, and names the pair that fails", func(t *testing.T, cp, _ *harness.Host) {
 		wantStatus(t, doctor(), 0, "The fleet is healthy")
 		w2.Run("iptables", "-I", "INPUT", "-s", inside(w1), "-p", "udp", "--dport", "8472", "-j", "DROP")
 		cp.Apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}")
@@ -58,17 +59,17 @@ func TestFleetWithFlannel(t *testing.T) {
 		}
 		w2.Run("iptables", "-D", "INPUT", "1")
 	})
-	t.Run("a canary", func(t *testing.T) {
+	stage("a canary", func(t *testing.T, cp, _ *harness.Host) {
 		withPods(61, "")
 		wantRefusal(t, f.start(t, "apply", "--yes", "--hosts", "w3").Wait(), `--hosts names "w3"`)
 		wantContains(t, f.apply(t, "--hosts", "w2"), "1 step(s) are left")
 		wantPods(t, "60 61")
 	})
-	t.Run("harm stops a rollout", func(t *testing.T) {
+	stage("harm stops a rollout", func(t *testing.T, cp, _ *harness.Host) {
 		// Its pods are ready only while the host has this file, and only w1 has it.
 		w1.WriteFile("/srv/ready/yes", "")
 		cp.Apply(strings.ReplaceAll(fragile, "IMAGE", harness.BusyboxImage))
-		wantKubectl(t, cp.For(t), "1", "get", "deployment", "fragile", "-o", "jsonpath={.status.availableReplicas}")
+		wantKubectl(t, cp, "1", "get", "deployment", "fragile", "-o", "jsonpath={.status.availableReplicas}")
 		withPods(62, "drainTimeout: 25s")
 		for range 2 {
 			wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "w1: ", "Deployment default/fragile has 0 available, and had 1")
@@ -78,14 +79,14 @@ func TestFleetWithFlannel(t *testing.T) {
 		f.apply(t)
 		wantPods(t, "62 62")
 	})
-	t.Run("pruning", func(t *testing.T) {
+	stage("pruning", func(t *testing.T, cp, _ *harness.Host) {
 		f.write(t, "web.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: other}}\n")
 		wantStatus(t, f.start(t, "diff").Wait(), 1, "delete the Deployment web", "the Namespace kept has left the manifests, and stays")
 		f.apply(t)
-		wantKubectl(t, cp.For(t), "service/kubernetes", "get", "deployments,services,poddisruptionbudgets", "-o", "name")
-		wantKubectl(t, cp.For(t), "Active", "get", "namespace", "kept", "-o", "jsonpath={.status.phase}")
+		wantKubectl(t, cp, "service/kubernetes", "get", "deployments,services,poddisruptionbudgets", "-o", "name")
+		wantKubectl(t, cp, "Active", "get", "namespace", "kept", "-o", "jsonpath={.status.phase}")
 	})
-	t.Run("a lost lock stops a run", func(t *testing.T) {
+	stage("a lost lock stops a run", func(t *testing.T, cp, _ *harness.Host) {
 		withPods(63, "")
 		run := f.start(t, "apply", "--yes")
 		awaitOutput(t, run, "[w1] drain")
@@ -94,7 +95,7 @@ func TestFleetWithFlannel(t *testing.T) {
 		f.apply(t)
 		wantPods(t, "63 63")
 	})
-	t.Run("two at once, and one loses power", func(t *testing.T) {
+	stage("two at once, and one loses power", func(t *testing.T, cp, _ *harness.Host) {
 		withPods(64, "workers: 2")
 		run := f.start(t, "apply", "--yes")
 		awaitOutput(t, run, "[w2] write /var/lib/kubelet/config.yaml")
