@@ -106,7 +106,8 @@ func (s *state) recordManifests(ctx context.Context) error {
 func (l leftover) whyKept() string {
 	managed := func(operation metav1.ManagedFieldsOperationType, managers ...string) bool {
 		return slices.ContainsFunc(l.live.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-			return entry.Operation == operation && slices.Contains(managers, entry.Manager)
+			// A status says nothing of who made the object: the API server writes a budget's at each eviction.
+			return entry.Subresource == "" && entry.Operation == operation && slices.Contains(managers, entry.Manager)
 		})
 	}
 	switch {
