@@ -26,6 +26,8 @@ const defaultClientPort = "2379"
 type Local struct {
 	Name                 string
 	PeerURLs, ClientURLs []string
+	// MetricsURL is the first at which it serves its metrics without TLS, or "".
+	MetricsURL string
 	// DataDir and WALDir are paths on the host. WALDir is empty when the log is in its usual place.
 	DataDir, WALDir string
 	// Joined lists the cluster that it first joined. It is nil for the member that founded one.
@@ -47,6 +49,11 @@ func LocalOf(pod *corev1.Pod) Local {
 		ClientURLs: splitList(flag("advertise-client-urls")),
 		DataDir:    onHost(flag("data-dir")),
 		WALDir:     onHost(flag("wal-dir")),
+	}
+	for _, address := range splitList(flag("listen-metrics-urls")) {
+		if local.MetricsURL == "" && strings.HasPrefix(address, "http://") {
+			local.MetricsURL = address
+		}
 	}
 	if flag("initial-cluster-state") == "existing" {
 		for _, entry := range splitList(flag("initial-cluster")) {

@@ -9,5 +9,5 @@ import (
 // LogIsEmpty is false where no member runs.
 func LogIsEmpty(string) bool { return false }
 
-// Committed is for control planes, which run only on Linux.
-func (Local) Committed() (uint64, error) { return 0, errors.ErrUnsupported }
+// ReadLog is for control planes, which run only on Linux.
+func (Local) ReadLog() (Log, error) { return Log{}, errors.ErrUnsupported }

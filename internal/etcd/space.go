@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"path"
 	"slices"
 	"strings"
@@ -23,18 +21,14 @@ const SpaceFinding = "EtcdSpace"
 
 // Measure adds to each member that answers what only its metrics tell.
 func (c *Client) Measure(ctx context.Context, health Health) {
-	web := http.Client{Timeout: callTimeout, Transport: &http.Transport{TLSClientConfig: c.tls, DisableKeepAlives: true}}
 	var group sync.WaitGroup
 	for i := range health {
+		if health[i].endpoint == "" {
+			continue
+		}
 		group.Go(func() {
-			request, err := http.NewRequestWithContext(ctx, http.MethodGet, health[i].endpoint+"/metrics", nil)
-			if err != nil || health[i].endpoint == "" {
-				return
-			}
-			if response, err := web.Do(request); err == nil { // they may be served on another port, and then stay unknown
-				text, _ := io.ReadAll(response.Body)
-				_ = response.Body.Close()
-				health[i].measure(metrics.Parse(text))
+			if page := readMetrics(ctx, health[i].endpoint, c.tls); page != nil { // they may be served on another port, and then stay unknown
+				health[i].measure(page)
 			}
 		})
 	}

@@ -57,7 +57,8 @@ func built(names string) *state {
 		if h.ControlPlane() {
 			node.Labels = map[string]string{render.LabelControlPlane: ""}
 			h.facts.Endpoint, h.facts.APIServer = &config.APIEndpoint{AdvertiseAddress: h.Address, BindPort: 6443}, older
-			s.cluster.etcd = append(s.cluster.etcd, etcd.MemberHealth{Member: etcd.Member{ID: etcd.ID(100 + i), Name: h.Name, PeerURLs: []string{"https://" + h.Address + ":2380"}}})
+			h.facts.PeerURLs = []string{"https://" + h.Address + ":2380"}
+			s.cluster.etcd = append(s.cluster.etcd, etcd.MemberHealth{Member: etcd.Member{ID: etcd.ID(100 + i), Name: h.Name, PeerURLs: h.facts.PeerURLs}})
 		}
 		s.cluster.setNodes(append(s.cluster.nodes, node))
 	}
@@ -338,5 +339,18 @@ func TestAcceptingAPauseDoesNotAcceptARemoval(t *testing.T) {
 	}
 	if left := s.guardQuorum(s.plan()).Ignoring([]string{restartFinding}).With(finding.Error); len(left) != 1 || left[0].Name != removalFinding {
 		t.Errorf("got %v", left)
+	}
+}
+
+func TestAMemberNeedNotBeNamedAsItsNode(t *testing.T) {
+	s := built("c1 c2 c3")
+	s.etcdDown("c3")
+	s.cluster.etcd[0].Name = "first"
+	if found := canRestart(s.cluster.etcd, s.host("c1")); found.Err() == nil {
+		t.Error("its restart may take the quorum")
+	}
+	plan, err := (&run{state: *s}).planRejoining(t.Context(), false)
+	if len(plan.stages) > 0 || err == nil || !strings.Contains(err.Error(), "etcd has its quorum") {
+		t.Errorf("recover plans %v, and says %v", plan.Steps(), err)
 	}
 }

@@ -42,7 +42,7 @@ func (s *state) guardQuorum(p Plan) (found finding.List) {
 		switch step.etcd {
 		case leavesEtcdAlone:
 		case restartsMember:
-			note(step, canRestart(health, step.host.facts.Name)...)
+			note(step, canRestart(health, step.host)...)
 		case addsMember:
 			health = append(health, etcd.MemberHealth{Member: etcd.Member{ID: etcd.ID(len(health) + 1), Name: step.host.facts.Name}})
 		case removesMember:
@@ -58,9 +58,21 @@ func (s *state) guardQuorum(p Plan) (found finding.List) {
 	return found
 }
 
+// memberOf finds a host's member by its peer URLs. Its name is whatever --name says.
+func memberOf(health etcd.Health, h *host) (etcd.Member, error) {
+	member, listed := health.Members().WithPeerURL(h.facts.PeerURLs...)
+	if !listed {
+		return member, finding.Errorf(restartFinding, "etcd has no member at its address").Next("see `slipway etcd members`")
+	}
+	return member, nil
+}
+
 // canRestart also refuses the pause that one of two members means, of which a single node only warns.
-func canRestart(health etcd.Health, name string) finding.List {
-	member, _ := health.Members().Named(name)
+func canRestart(health etcd.Health, h *host) finding.List {
+	member, err := memberOf(health, h)
+	if err != nil {
+		return finding.From(err)
+	}
 	found := health.CanStop(member.ID, "slipway")
 	if len(found) > 0 && found[0].Severity == finding.Warning {
 		found[0].Severity = finding.Error
@@ -79,7 +91,7 @@ func awaitSpareMember(ctx context.Context, e *execution, step Step) error {
 	}
 	return wait.Until(ctx, etcdPatience, func(ctx context.Context) error {
 		health, err := e.cluster.etcdHealth(ctx)
-		return cmp.Or(err, canRestart(health, step.host.facts.Name).Err())
+		return cmp.Or(err, canRestart(health, step.host).Err())
 	})
 }
 
@@ -90,10 +102,12 @@ func awaitOwnMember(ctx context.Context, e *execution, step Step) error {
 	}
 	return e.notReady(wait.Until(ctx, readyPatience, func(ctx context.Context) error {
 		health, err := step.host.etcdHealth(ctx)
-		for _, member := range health {
-			if member.Name == step.host.facts.Name && member.Problem != "" {
-				return errors.New("its etcd member does not work: " + member.Problem)
-			}
+		if err != nil {
+			return err
+		}
+		member, err := memberOf(health, step.host)
+		if err == nil && !health.Works(member.ID) {
+			return errors.New("its etcd member does not work")
 		}
 		return err
 	}))

@@ -1,20 +1,20 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"slipway/internal/config"
-	"slipway/internal/finding"
+	"slipway/internal/etcd"
 	"slipway/internal/fleet/task"
 	"slipway/internal/kube"
+	"slipway/internal/node"
 	"slipway/internal/render"
 )
 
 func safetyFile(occasion string) string {
-	return task.SafetyFolder + "/" + occasion + "-" + time.Now().UTC().Format("20060102T150405Z") + ".tar.gz"
+	return node.SafetyPath(occasion, time.Now()) + ".tar.gz"
 }
 
 func writes(kind task.Kind, file string) work {
@@ -46,49 +46,57 @@ func Recover(ctx context.Context, file *config.File, options Options) (Result, e
 	}.run(ctx, file, options)
 }
 
-// planSurvivor is empty when the cluster answers.
+// planSurvivor is empty when the cluster answers. It checks everything, then copies, and only then changes a host.
 func (r *run) planSurvivor(ctx context.Context) (p Plan, err error) {
-	recoverStep := func(*host) Step {
-		file := safetyFile("survivor")
-		return stepf("recover", "back its data up to %s, and make it etcd's only member", file).doing(writes(task.Recover, file))
-	}
+	file := safetyFile("survivor")
 	p.Partial = true
-	if p.add(filter(r.hosts, func(h *host) bool { return h.facts.Began(task.Recover) }), 1, recoverStep); len(p.stages) > 0 {
+	p.add(filter(r.hosts, func(h *host) bool { return h.facts.Began(task.Recover) }), 1, func(*host) Step {
+		return stepf("recover", "finish making it etcd's only member").doing(writes(task.Recover, file))
+	})
+	if len(p.stages) > 0 {
 		return p, nil
 	}
 	if r.cluster == nil || r.cluster.lead != nil {
 		return Plan{}, r.keepAsItIs().Err()
 	}
-	survivors := r.serving()
-	if err := r.everywhere(survivors, func(h *host, listen listener) error {
-		if health, _ := h.etcdHealth(ctx); len(health) > 0 && health.HasQuorum() { // most do not answer
-			return errHasQuorum()
-		}
-		request := plain(task.Inspect)
-		request.ReadLog = true
-		return h.perform(ctx, request, listen, &h.condition)
+	hosts := r.serving()
+	survivors := make([]etcd.Survivor, len(hosts))
+	if err := r.everywhere(hosts, func(h *host, listen listener) error {
+		survivor := &survivors[slices.Index(hosts, h)]
+		survivor.Host = h.label()
+		return h.perform(ctx, plain(task.ReadMember), listen, &survivor.State)
 	}); err != nil {
 		return p, err
 	}
-	slices.SortStableFunc(survivors, func(a, b *host) int { return cmp.Compare(b.condition.EtcdCommitted, a.condition.EtcdCommitted) })
-	if len(survivors) == 0 || survivors[0].condition.EtcdCommitted == 0 {
-		return p, finding.Errorf(restartFinding, "no control plane that answers has data of etcd that can be read").Next("restore a backup; an external etcd is recovered with its own tools")
+	chosen, found := etcd.ChooseSurvivor(survivors, len(controlPlanes(r.hosts)), r.Ignored)
+	if err := r.judge(found); err != nil {
+		return p, err
 	}
-	if len(survivors) > 1 { // no host is reset before every one's data is safe
-		p.add(survivors, 1, func(h *host) Step {
-			if h.condition.EtcdCommitted == 0 {
-				return Step{}
-			}
-			return saveAside("before-recovery")
-		})
+	best, others := hosts[chosen:chosen+1], slices.Delete(slices.Clone(hosts), chosen, chosen+1)
+	request := plain(task.CheckRecovery)
+	request.Path, request.Ignored, request.Log = file, r.Ignored, survivors[chosen].Log
+	for _, h := range others {
+		request.Leaving = append(request.Leaving, h.facts.PeerURLs...)
 	}
-	p.add(survivors[1:], 1, retireStep)
-	p.add(survivors[:1], 1, recoverStep)
+	asks := func(kind task.Kind) work {
+		request := request
+		request.Kind = kind
+		return func(ctx context.Context, e *execution, step Step) error {
+			return step.host.perform(ctx, request, e.progress(step.host), nil)
+		}
+	}
+	p.add(best, 1, func(*host) Step {
+		return stepf("backup", "back its data up to %s, and check that this can be restored", file).doing(asks(task.SaveAside), asks(task.CheckRecovery))
+	})
+	p.add(others, 1, copyStep)
+	p.add(others, 1, retireStep)
+	p.add(best, 1, func(*host) Step { return stepf("recover", "make it etcd's only member").doing(asks(task.Recover)) })
 	return p, nil
 }
 
-func errHasQuorum() error {
-	return finding.Errorf(restartFinding, "etcd has its quorum, so there is nothing to recover").Next("see `slipway doctor`; a dead member goes with `slipway etcd remove-member`")
+func copyStep(*host) Step {
+	folder := node.SafetyPath("etcd", time.Now())
+	return stepf("backup", "copy its etcd data to %s", folder).doing(writes(task.CopyMember, folder))
 }
 
 func retireStep(*host) Step {
@@ -98,22 +106,27 @@ func retireStep(*host) Step {
 // planRejoining takes out the control planes that etcd no longer has, and then does what apply would.
 func (r *run) planRejoining(ctx context.Context, recovered bool) (p Plan, err error) {
 	if r.cluster.etcd == nil {
-		return p, errHasQuorum()
+		return p, etcd.ErrHasQuorum()
 	}
-	isOut := func(name string) bool { _, listed := r.cluster.etcd.Members().Named(name); return !listed }
-	p.add(filter(r.serving(), func(h *host) bool { return isOut(h.facts.Name) }), 1, retireStep)
-	for _, old := range filter(r.cluster.nodes, render.IsControlPlane) {
-		if isOut(old.Name) {
-			p.addForCluster(stepf("forget", "delete the Node %s, which has no etcd member any more", old.Name).doing(func(ctx context.Context, e *execution, _ Step) error {
-				return remove(ctx, e.cluster.api, kube.Nodes.Named(old.Name))
-			}))
+	// A member that no host of the file accounts for may belong to any other Node, or to a host that has moved.
+	inside := filter(r.serving(), func(h *host) bool { _, err := memberOf(r.cluster.etcd, h); return err == nil })
+	if len(inside) == len(r.cluster.etcd) {
+		outside := filter(r.serving(), func(h *host) bool { return !slices.Contains(inside, h) })
+		p.add(outside, 1, copyStep)
+		p.add(outside, 1, retireStep)
+		for _, old := range filter(r.cluster.nodes, render.IsControlPlane) {
+			if !slices.ContainsFunc(inside, func(h *host) bool { return h.facts.Name == old.Name }) {
+				p.addForCluster(stepf("forget", "delete the Node %s, which has no etcd member any more", old.Name).doing(func(ctx context.Context, e *execution, _ Step) error {
+					return remove(ctx, e.cluster.api, kube.Nodes.Named(old.Name))
+				}))
+			}
 		}
 	}
 	switch p.Partial = len(p.stages) > 0; {
 	case p.Partial:
 		return p, nil
-	case !recovered && len(controlPlanes(r.newcomers())) == 0 && len(r.cluster.etcd) > 1:
-		return p, errHasQuorum()
+	case !recovered && len(controlPlanes(r.newcomers())) == 0:
+		return p, etcd.ErrHasQuorum()
 	case r.local || len(controlPlanes(r.newcomers())) == 0:
 		return p, nil
 	}

@@ -274,3 +274,10 @@ func hashAt(path string) string {
 	state, _ := readFile(path) // an unreadable file matches nothing that we wrote
 	return state.hash()
 }
+
+// Touched lists the files that the operation has written or removed, even if they are as before again.
+func (j *Journal) Touched() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Sorted(maps.Keys(j.record.Written))
+}

@@ -11,6 +11,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/fleet/task"
+	"slipway/internal/node"
 	"slipway/test/harness"
 )
 
@@ -128,7 +129,7 @@ func TestFleetCrossesSixMinors(t *testing.T) {
 	if len(moves) != 2 || moves[0][1] != "move the kubelet from v"+versions[0]+" to v"+versions[3] {
 		t.Errorf("the worker's drains: %q", moves)
 	}
-	if backups := strings.Fields(cp.Run("ls", task.SafetyFolder)); len(backups) < len(versions)-1 {
+	if backups := strings.Fields(cp.Run("ls", node.SafetyFolder)); len(backups) < len(versions)-1 {
 		t.Errorf("the backups: %v", backups)
 	}
 	wantUpgraded(t, cp)

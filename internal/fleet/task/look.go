@@ -12,6 +12,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/encryption"
+	"slipway/internal/etcd"
 	"slipway/internal/host"
 	"slipway/internal/install"
 	"slipway/internal/kube"
@@ -51,6 +52,8 @@ type Facts struct {
 	AdminConf []byte `json:"adminConf"`
 	// NamedFiles has a hash of each file of the operator's that the components read.
 	NamedFiles map[string]string `json:"namedFiles"`
+	// PeerURLs are those of its etcd member, which need not be named as the node is.
+	PeerURLs []string `json:"peerURLs"`
 	// Encrypts reports a key for Secrets in slipway's encryption config.
 	Encrypts bool `json:"encrypts"`
 }
@@ -74,7 +77,7 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 			facts.Unfinished = append(facts.Unfinished, kind)
 		}
 	}
-	if recovering(l) {
+	if node.Recovering(l) {
 		facts.Unfinished = append(facts.Unfinished, Recover)
 	}
 	if _, err := os.Stat(l.Kubeconfig(layout.KubeletConf)); err != nil || facts.Began(Init) || facts.Began(Join) {
@@ -88,6 +91,12 @@ func (r Request) look(ctx context.Context, program string) (Facts, error) {
 	dir := node.CertificatesDir(l)
 	if facts.Rotation, err = rotation.Read(os.ReadFile, dir); err != nil || local.Endpoint == nil {
 		return facts, err
+	}
+	member, err := etcd.ReadLocal(os.ReadFile, l)
+	if err != nil {
+		return facts, err
+	} else if member != nil {
+		facts.PeerURLs = member.PeerURLs
 	}
 	keys, _ := os.ReadFile(config.EncryptionFile(dir)) // most clusters have none
 	settings, _ := encryption.Parse(keys)              // the API server reports one that is damaged

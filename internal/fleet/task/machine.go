@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/install"
@@ -29,8 +28,6 @@ type Condition struct {
 	Unfinished []node.Operation `json:"unfinished"`
 	// Rotating names the keys of a rotation that is under way.
 	Rotating []rotation.Subject `json:"rotating"`
-	// EtcdCommitted is how far the host's member has come, and zero if that cannot be read.
-	EtcdCommitted uint64 `json:"etcdCommitted"`
 }
 
 // Expiry is the end of a certificate.
@@ -45,9 +42,6 @@ func (r Request) inspect(ctx context.Context) (c Condition, err error) {
 		return c, err
 	}
 	c.RebootOwed, c.Expiry = host.RebootOwed(ctx), nearestExpiry(l)
-	if local, _ := etcd.ReadLocal(os.ReadFile, l); local != nil && r.ReadLog {
-		c.EtcdCommitted, _ = local.Committed() // such a member is not chosen
-	}
 	c.Unfinished, err = node.UnfinishedOperations(l)
 	if progress, _ := rotation.Read(os.ReadFile, node.CertificatesDir(l)); progress.Underway() { // Look has reported a damaged record
 		c.Rotating = progress.Subjects()

@@ -9,11 +9,13 @@ import (
 	"slices"
 
 	"slipway/internal/config"
+	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/node"
 	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
+	"slipway/internal/op/restore"
 	"slipway/internal/op/rotate"
 	"slipway/internal/op/save"
 	"slipway/internal/op/upgrade"
@@ -60,6 +62,9 @@ const (
 	Rotate          Kind = "rotate"
 	RewriteSecrets  Kind = "rewrite-secrets"
 	SaveAside       Kind = "save-aside"
+	ReadMember      Kind = "read-member"
+	CopyMember      Kind = "copy-member"
+	CheckRecovery   Kind = "check-recovery"
 	Recover         Kind = "recover"
 	RehearseChange  Kind = "rehearse-change"
 	RehearseUpgrade Kind = "rehearse-upgrade"
@@ -110,8 +115,9 @@ type Request struct {
 	User            User          `json:"user,omitzero"`
 	Choice          rotate.Choice `json:"choice,omitzero"`
 	Rotation        rotate.Task   `json:"rotation,omitzero"`
-	// ReadLog has Inspect read etcd's whole log.
-	ReadLog bool `json:"readLog,omitempty"`
+	// Log is the survivor's, and Leaving has the peer URLs of the other survivors.
+	Log     etcd.Log `json:"log,omitzero"`
+	Leaving []string `json:"leaving,omitempty"`
 	// Path is where SaveAside and Recover leave their backup.
 	Path string `json:"path,omitempty"`
 	// KeepFiles has Configure leave a fleet's files alone, for a run that has no fleet's file.
@@ -181,8 +187,14 @@ func Serve(ctx context.Context, input io.Reader, data io.Writer, options node.Op
 		return save.Run(ctx, func(fill func(io.Writer) error) error { return fill(data) }, save.Options{Options: options, WithoutSnapshot: r.WithoutSnapshot})
 	case SaveAside:
 		return nil, r.saveAside(ctx, options)
+	case ReadMember:
+		return readMember(ctx, options.Program)
+	case CopyMember:
+		return nil, r.copyMember(ctx)
+	case CheckRecovery:
+		return nil, restore.CheckRecovery(ctx, r.Path, r.Leaving, restore.Options{Options: options, Ignored: r.Ignored})
 	case Recover:
-		return nil, r.recoverEtcd(ctx, options)
+		return nil, restore.Recover(ctx, restore.Recovery{Path: r.Path, Log: r.Log}, host.Layout(), restore.Options{Options: options, Ignored: r.Ignored})
 	case BeginRotation:
 		return rotate.Begin(ctx, r.Choice, options)
 	case Rotate:

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -78,17 +77,7 @@ func salvageDir(local etcd.Local) string { return filepath.Join(local.DataDir, "
 
 func (s *Survivor) salvage(ctx context.Context, spec *config.Spec, pod *corev1.Pod) (err error) {
 	local := etcd.LocalOf(pod)
-	database := filepath.Join(local.DataDir, "member", "snap")
-	if err := wait.Until(ctx, time.Minute, func(context.Context) error {
-		before, _ := os.Stat(database + "/db") // the copy reports one that is missing
-		if err := errors.Join(os.RemoveAll(salvageDir(local)), copyFolder(database, salvageDir(local)+"/member/snap"), copyFolder(local.LogDir(), salvageDir(local)+"/member/wal")); err != nil {
-			return wait.Stop(err)
-		}
-		if after, err := os.Stat(database + "/db"); err != nil || before == nil || !after.ModTime().Equal(before.ModTime()) {
-			return errors.New("its database keeps changing")
-		}
-		return nil
-	}); err != nil {
+	if err := CopyData(ctx, local, salvageDir(local)); err != nil {
 		return err
 	}
 	if s.Members, err = etcd.MembersStopped(salvageDir(local)); err != nil {
@@ -105,23 +94,6 @@ func (s *Survivor) salvage(ctx context.Context, spec *config.Spec, pod *corev1.P
 		_, err := s.Client.Alone([]string{salvageURL}).Members(ctx) // with a leader it has replayed its log
 		return err
 	})
-}
-
-func copyFolder(from, to string) error {
-	entries, err := os.ReadDir(from)
-	if err == nil {
-		err = atomicfile.MkdirAll(to, 0o700)
-	}
-	for _, entry := range entries {
-		if err != nil || !entry.Type().IsRegular() || strings.HasSuffix(entry.Name(), ".tmp") {
-			continue
-		}
-		var file *os.File
-		if file, err = os.Open(filepath.Join(from, entry.Name())); err == nil {
-			err = errors.Join(atomicfile.Copy(filepath.Join(to, entry.Name()), file, 0o600), file.Close())
-		}
-	}
-	return err
 }
 
 // salvageOf is the member's own etcd as a cluster of one, which replays all that the log has as committed.

@@ -47,7 +47,11 @@ func (r *run) planConfirm(_ context.Context, v plan.View) ([]plan.Change, error)
 	if err != nil {
 		return nil, err
 	}
-	return nil, r.Confirm(planned)
+	if err := r.Confirm(planned); err != nil || r.archive.Path == node.RecoveryFile {
+		return nil, err
+	}
+	// This restore replaces any recovery that is unfinished, whose backup must never be restored over it.
+	return nil, retireRecoveryFile()
 }
 
 func (r *run) planChecks(ctx context.Context, v plan.View) ([]plan.Change, error) {
@@ -156,7 +160,9 @@ func (r *run) otherMembers(ctx context.Context, v plan.View) (others []backup.Me
 		}
 	}
 	for _, member := range members {
-		if !slices.ContainsFunc(member.URLs, func(url string) bool { return slices.Contains(own, url) || host.HasAddress(config.HostOf(url)) }) {
+		if !slices.ContainsFunc(member.URLs, func(url string) bool {
+			return slices.Contains(own, url) || slices.Contains(r.leaving, url) || host.HasAddress(config.HostOf(url))
+		}) {
 			others = append(others, member)
 		}
 	}

@@ -36,6 +36,10 @@ type Options struct {
 	Ignored                      []string
 	// Confirm is called before the first change.
 	Confirm func(Result) error
+
+	// onlyCheck stops after the checks and the images. leaving are the peer URLs of members that will be stopped before the restore.
+	onlyCheck bool
+	leaving   []string
 }
 
 // Result is what a restore will do, or has done.
@@ -94,8 +98,18 @@ func Run(ctx context.Context, archive *backup.Archive, options Options) (result 
 		r.node.Store = kube.Store{Connect: r.api, Timeout: r.spec.APITimeout()}
 	}
 	result = r.describe()
-	err = r.node.Complete(ctx, plan.Select(r.steps(&result), func(step string) bool { return !r.DryRun || step != stepConfirm && step != node.Finish }))
+	err = r.node.Complete(ctx, plan.Select(r.steps(&result), r.includes))
 	return result, err
+}
+
+func (r *run) includes(step string) bool {
+	switch {
+	case r.onlyCheck:
+		return plan.Under(step, node.Preflight) && step != stepConfirm
+	case r.DryRun:
+		return step != stepConfirm && step != node.Finish
+	}
+	return true
 }
 
 // steps is the whole of restore. Nothing that runs is disturbed until the new data and the images are there.
