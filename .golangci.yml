@@ -57,7 +57,7 @@ linters:
             - {pkg: slipway/internal/node, desc: imports point down}
         pure-and-runner:
           list-mode: lax
-          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics,plan,atomicfile,wait}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,condition,identity,metrics,plan,atomicfile,wait}/**", "!$test"]
           deny: [{pkg: slipway/internal, desc: imports point down}]
           allow:
             - slipway/internal/render
@@ -75,11 +75,13 @@ linters:
             - slipway/internal/layout
             - slipway/internal/finding
             - slipway/internal/encryption
+            - slipway/internal/condition
+            - slipway/internal/rotation
             - slipway/internal/plan
             - slipway/internal/atomicfile
             - slipway/internal/wait
         pure:
-          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,metrics}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,condition,identity,metrics}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/plan, desc: imports point down}
             - {pkg: slipway/internal/atomicfile, desc: imports point down}

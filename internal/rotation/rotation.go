@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"slipway/internal/condition"
 	"slipway/internal/encryption"
 	"slipway/internal/finding"
 	"slipway/internal/pki"
@@ -141,6 +142,14 @@ func (p Progress) Underway() bool { return p.ID != "" && p.Done < Finished }
 // InTheWay explains why something must wait.
 func (p Progress) InTheWay(consequence string) finding.Finding {
 	return finding.Errorf(Finding, "a rotation of %s is under way, so %s", Names(p.Subjects()), consequence).Next("%s", p.Advice())
+}
+
+// Conditions is the rotation for the table of conditions. It is empty when none is under way.
+func (p Progress) Conditions() []condition.Present {
+	if !p.Underway() {
+		return nil
+	}
+	return []condition.Present{condition.Rotating(Names(p.Subjects()), p.Advice())}
 }
 
 // Advice says how the rotation ends.

@@ -1,0 +1,78 @@
+package condition
+
+// Command is a row of the table. Its value names it in a refusal.
+type Command string
+
+// What a fleet's verb does as a whole. These plan from the API.
+const (
+	ApplyFleet  Command = "apply"
+	RotateFleet Command = "the rotation"
+	RebootFleet Command = "the round of reboots"
+	// AskCluster reads through the API, and changes nothing.
+	AskCluster Command = "this command"
+)
+
+// What is done on one node, by a fleet's task or by a command that is run there.
+const (
+	// Look reads whatever can be reached.
+	Look Command = "a look at the cluster"
+	// Prepare brings software, files or a balancer's list.
+	Prepare   Command = "preparing a host"
+	Init      Command = "init"
+	Join      Command = "a join"
+	Configure Command = "a change of settings"
+	Upgrade   Command = "an upgrade"
+	Rehearse  Command = "a rehearsal"
+	// BeginRotation also turns encryption on or off. RotateNode is one stage of a rotation that has begun.
+	BeginRotation Command = "a new rotation"
+	RotateNode    Command = "a stage of the rotation"
+	Renew         Command = "a renewal"
+	Reboot        Command = "a reboot"
+	Reset         Command = "a reset"
+	RemoveMember  Command = "the removal of a member"
+	Defragment    Command = "a defragmentation"
+	Backup        Command = "a backup"
+	Restore       Command = "a restore"
+	Recover       Command = "a recovery"
+)
+
+// cell is what a command does under a condition.
+type cell int
+
+const (
+	// waits is the zero value, so that a missing cell refuses.
+	waits cell = iota
+	warns
+	goes
+)
+
+type row map[Condition]cell
+
+// table has a cell for each command under each condition. A test holds it to that.
+//
+// Configure, Upgrade and RotateNode go without an API or a quorum, since the run that was cut off may be what took those away.
+// Renew and Restore never wait: they are the way out of expired certificates and of everything else.
+var table = map[Command]row{
+	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns},
+	RotateFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns},
+	RebootFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	AskCluster:  {Recovery: goes, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+
+	Look:          {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Prepare:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Init:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: waits, RebootRound: waits},
+	Join:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes},
+	Configure:     {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Upgrade:       {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: waits, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Rehearse:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	BeginRotation: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes},
+	RotateNode:    {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Renew:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Reboot:        {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Reset:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	RemoveMember:  {Recovery: goes, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Defragment:    {Recovery: waits, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Backup:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Restore:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Recover:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+}
