@@ -5,18 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
+	"slipway/internal/node"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
@@ -33,16 +31,19 @@ const (
 	dropTimeout = 10 * time.Second
 )
 
-// joiner is a node on its way into the cluster's etcd.
-type joiner struct {
-	spec   *config.Spec
-	client *etcd.Client
-	// self is the member that this node is to be; written is the one in its manifest, if it has one.
+// Joiner is a node on its way into the cluster's etcd, as one step sees it.
+type Joiner struct {
+	spec     *config.Spec
+	view     plan.View
+	client   *etcd.Client
+	manifest manifest
+	// self is the member that this node is to be; written is the one that its manifest runs, if it has one.
 	self    etcd.Local
 	written *etcd.Local
 }
 
-func newJoiner(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) (*joiner, error) {
+// newJoiner is a new control plane, which finds etcd through the API.
+func newJoiner(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) (*Joiner, error) {
 	pod, err := render.EtcdPod(spec, nil)
 	if err != nil {
 		return nil, err
@@ -64,14 +65,34 @@ func newJoiner(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the cluster's etcd: %w", err)
 	}
-	return &joiner{spec: spec, client: etcd.New(endpoints, credentials), self: etcd.LocalOf(pod), written: written}, nil
+	return &Joiner{
+		spec: spec, view: v, client: etcd.New(endpoints, credentials), manifest: renderedManifest{spec},
+		self: etcd.LocalOf(pod), written: written,
+	}, nil
 }
 
-func (j *joiner) patiently(ctx context.Context) (context.Context, context.CancelFunc) {
+// Returning is a control plane that joins the etcd behind client with the name, peer URLs, image and flags of the manifest that it has.
+func Returning(v plan.View, spec *config.Spec, client *etcd.Client) (*Joiner, error) {
+	content, err := staticpod.Unheld(v, spec.Layout, layout.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	pod, err := render.ParseManifest(content)
+	if err != nil {
+		return nil, err
+	}
+	j := &Joiner{spec: spec, view: v, client: client, manifest: keptManifest{spec, pod}, self: etcd.LocalOf(pod)}
+	if !staticpod.Held(node.Manifest(v, spec.Layout, layout.Etcd)) {
+		j.written = &j.self
+	}
+	return j, nil
+}
+
+func (j *Joiner) patiently(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, j.spec.Timeouts.EtcdAPICall.Duration)
 }
 
-func (j *joiner) members(ctx context.Context) (etcd.Members, error) {
+func (j *Joiner) members(ctx context.Context) (etcd.Members, error) {
 	limited, cancel := j.patiently(ctx)
 	defer cancel()
 	members, err := j.client.AwaitMembers(limited)
@@ -82,13 +103,12 @@ func (j *joiner) members(ctx context.Context) (etcd.Members, error) {
 }
 
 // hasData reports whether a member has ever run from the data folder. Only its log makes etcd think so.
-func (j *joiner) hasData() bool {
-	logs, _ := os.ReadDir(filepath.Join(j.self.DataDir, "member", "wal")) // no folder, no data
-	return len(logs) > 0
+func (j *Joiner) hasData() bool {
+	return len(logFiles(j.self)) > 0
 }
 
 // own finds this node's member, or a learner that it added before its address was corrected.
-func (j *joiner) own(members etcd.Members) (etcd.Member, bool) {
+func (j *Joiner) own(members etcd.Members) (etcd.Member, bool) {
 	if member, found := members.WithPeerURL(j.self.PeerURLs...); found || j.written == nil {
 		return member, found
 	}
@@ -97,7 +117,7 @@ func (j *joiner) own(members etcd.Members) (etcd.Member, bool) {
 }
 
 // conflict is a member that has this node's name or address and is not this node.
-func (j *joiner) conflict(members etcd.Members) error {
+func (j *Joiner) conflict(members etcd.Members) error {
 	own, listed := j.own(members)
 	if other, taken := members.Named(j.self.Name); taken && (!listed || other.ID != own.ID) {
 		return finding.Errorf("EtcdMemberExists", "etcd already has a member named %s, at %s", other.Name, strings.Join(other.PeerURLs, ", ")).
@@ -121,6 +141,11 @@ func CheckJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 	if err != nil {
 		return err
 	}
+	return j.Check(ctx)
+}
+
+// Check is CheckJoin.
+func (j *Joiner) Check(ctx context.Context) error {
 	return wait.Until(ctx, memberPatience, func(context.Context) error {
 		// The outer context, so that a member that drops packets is named rather than cut off.
 		health, err := j.client.Health(ctx)
@@ -134,7 +159,7 @@ func CheckJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 		if own, listed := j.own(members); listed && !own.Learner {
 			return nil // an earlier run added it, and starting it again can only help
 		}
-		return health.Findings(spec.Program).Err()
+		return health.Findings(j.spec.Program).Err()
 	})
 }
 
@@ -144,6 +169,12 @@ func PlanJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cli
 	if err != nil {
 		return nil, err
 	}
+	return j.Plan(ctx)
+}
+
+// Plan is PlanJoin.
+func (j *Joiner) Plan(ctx context.Context) ([]plan.Change, error) {
+	v, spec := j.view, j.spec
 	members, err := j.members(ctx)
 	if err != nil {
 		return nil, err
@@ -158,7 +189,7 @@ func PlanJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cli
 		if own.Started() && j.written != nil {
 			cluster = j.written.Joined // etcd no longer reads it, and a new list would restart it for nothing
 		}
-		return j.planManifest(ctx, v, cluster)
+		return j.manifest.planStart(ctx, v, cluster)
 	}
 
 	var changes []plan.Change
@@ -168,8 +199,9 @@ func PlanJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cli
 	}
 	if j.written != nil {
 		// Nothing may start from the old manifest while the data is moved. The rest is planned without it.
-		return append(changes, plan.File{Path: spec.Layout.Manifest(layout.Etcd), Remove: true, Owes: []string{kubelet.Owed}},
-			plan.Action{Do: func(context.Context) error { return plan.ErrStale }}), nil
+		withdrawal, err := j.manifest.planWithdraw(v)
+		planAgain := plan.Action{Do: func(context.Context) error { return plan.ErrStale }}
+		return slices.Concat(changes, withdrawal, []plan.Change{planAgain}), err
 	}
 	if v.Owed(kubelet.Owed) { // see kubelet.StartsAfresh: the new manifest may be the same as the old
 		restart, err := kubelet.PlanRestart(ctx, v, spec, true)
@@ -179,27 +211,15 @@ func PlanJoin(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cli
 		changes = append(changes, restart...)
 	}
 	if j.hasData() {
-		changes = append(changes, j.moveDataAside())
+		changes = append(changes, moveDataAside(j.self))
 	}
 	cluster := j.initialCluster(members)
-	manifest, err := j.planManifest(ctx, v, cluster)
+	manifest, err := j.manifest.planStart(ctx, v, cluster)
 	return slices.Concat(changes, []plan.Change{j.addLearner(v), j.confirm(cluster)}, manifest), err
 }
 
-func (j *joiner) planManifest(ctx context.Context, v plan.View, cluster []render.EtcdMember) ([]plan.Change, error) {
-	host, err := staticpod.Host(v, j.spec)
-	if err != nil {
-		return nil, err
-	}
-	pod, err := host.EtcdPod(j.spec, cluster)
-	if err != nil {
-		return nil, err
-	}
-	return staticpod.PlanPod(ctx, v, j.spec, pod)
-}
-
 // initialCluster is the list that a new member must be started with: every member, and itself last.
-func (j *joiner) initialCluster(members etcd.Members) []render.EtcdMember {
+func (j *Joiner) initialCluster(members etcd.Members) []render.EtcdMember {
 	own, listed := members.WithPeerURL(j.self.PeerURLs...)
 	others := slices.DeleteFunc(slices.Clone(members), func(m etcd.Member) bool { return listed && m.ID == own.ID })
 	var cluster []render.EtcdMember
@@ -211,19 +231,7 @@ func (j *joiner) initialCluster(members etcd.Members) []render.EtcdMember {
 	return cluster
 }
 
-// moveDataAside keeps the data of a member that etcd has removed, and would never let back in.
-// It stays in the data folder, which may be a file system of its own.
-func (j *joiner) moveDataAside() plan.Action {
-	from := filepath.Join(j.self.DataDir, "member")
-	to := from + ".removed-" + time.Now().UTC().Format("20060102T150405.000Z")
-	return plan.Action{
-		Name:         "move the data of a removed etcd member to " + to,
-		Irreversible: true,
-		Do:           func(context.Context) error { return atomicfile.Rename(from, to) },
-	}
-}
-
-func (j *joiner) addLearner(v plan.View) plan.Action {
+func (j *Joiner) addLearner(v plan.View) plan.Action {
 	return plan.Action{
 		Name:         "add " + j.self.Name + " to etcd as a learner",
 		Irreversible: true,
@@ -256,7 +264,7 @@ func (j *joiner) addLearner(v plan.View) plan.Action {
 }
 
 // confirm has the step planned again when another node joined or left while this one waited.
-func (j *joiner) confirm(cluster []render.EtcdMember) plan.Action {
+func (j *Joiner) confirm(cluster []render.EtcdMember) plan.Action {
 	return plan.Action{Do: func(ctx context.Context) error {
 		members, err := j.members(ctx)
 		if err == nil && !slices.Equal(cluster, j.initialCluster(members)) {
@@ -278,6 +286,11 @@ func PlanDropLearner(ctx context.Context, v plan.View, spec *config.Spec, api *k
 	if err != nil {
 		return nil, err
 	}
+	return j.PlanDrop(ctx)
+}
+
+// PlanDrop is PlanDropLearner.
+func (j *Joiner) PlanDrop(ctx context.Context) ([]plan.Change, error) {
 	members, err := j.client.Members(ctx)
 	if err != nil {
 		return nil, etcd.Unreachable(err)
@@ -286,5 +299,6 @@ func PlanDropLearner(ctx context.Context, v plan.View, spec *config.Spec, api *k
 	if !listed || !own.Learner {
 		return nil, nil
 	}
-	return []plan.Change{removeMember(j.client, own), plan.File{Path: spec.Layout.Manifest(layout.Etcd), Remove: true}}, nil
+	withdrawal, err := j.manifest.planWithdraw(j.view)
+	return append([]plan.Change{removeMember(j.client, own)}, withdrawal...), err
 }

@@ -25,9 +25,15 @@ func WithLearner(ctx context.Context, v plan.View, spec *config.Spec, api *kube.
 	if err != nil {
 		return err
 	}
+	return j.Advance(ctx, step)
+}
+
+// Advance is WithLearner.
+func (j *Joiner) Advance(ctx context.Context, step LearnerStep) error {
 	limited, cancel := j.patiently(ctx)
 	defer cancel()
-	if err = step(j.client, limited, j.self.PeerURLs); err != nil && ctx.Err() == nil {
+	err := step(j.client, limited, j.self.PeerURLs)
+	if err != nil && ctx.Err() == nil {
 		return finding.Errorf("EtcdJoin", "this node's etcd did not become a voting member").Quoting(err.Error()).
 			Next("check that this node and the other control planes reach each other at etcd's peer port (%s), then run the same command again",
 				strings.Join(j.self.PeerURLs, ", "))
@@ -50,6 +56,12 @@ func PlanStalledLearner(ctx context.Context, v plan.View, spec *config.Spec, api
 	if err != nil {
 		return nil, err
 	}
+	return j.PlanStalled(ctx)
+}
+
+// PlanStalled is PlanStalledLearner.
+func (j *Joiner) PlanStalled(ctx context.Context) ([]plan.Change, error) {
+	v, spec := j.view, j.spec
 	members, err := j.members(ctx)
 	if err != nil {
 		return nil, err

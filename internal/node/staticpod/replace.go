@@ -28,6 +28,8 @@ type Replacement struct {
 	NotInService bool
 	// Alone says that this etcd cannot be asked about its quorum, and that the caller knows it to have none to lose.
 	Alone bool
+	// EndsHold is for the one caller that may start a held component.
+	EndsHold bool
 
 	throughTwin bool
 	owes        []string
@@ -36,6 +38,9 @@ type Replacement struct {
 // Plan refuses a replacement that would lose data, or etcd's quorum.
 func (r Replacement) Plan(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	old := node.Manifest(v, r.Spec.Layout, r.Component)
+	if Held(old) && !r.EndsHold {
+		return nil, errHeld(r.Spec, r.Component)
+	}
 	differs := r.Pod != nil && (old == nil || !render.SamePod(old, r.Pod))
 	if r.Pod != nil && !differs && !v.Owed(r.Component) {
 		return nil, nil
