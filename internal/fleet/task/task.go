@@ -200,7 +200,7 @@ func Serve(ctx context.Context, input io.Reader, data io.Writer, options node.Op
 	case Rotate:
 		return nil, rotate.Run(ctx, r.Rotation, options)
 	case RewriteSecrets:
-		return nil, rotate.Rewrite(ctx, *r.Rotation.Rotation.Pairs[rotation.Encryption].New.Provider, options)
+		return nil, rotate.Rewrite(ctx, r.Rotation.Rotation.Pairs[rotation.Encryption].New.Provider, options)
 	case AddUser:
 		return r.addUser(ctx, options.Program)
 	}

@@ -24,6 +24,8 @@ import (
 type Task struct {
 	Rotation rotation.Rotation `json:"rotation"`
 	Stage    rotation.Stage    `json:"stage"`
+	// ClusterStage is the furthest stage that any node has done. It is past Stage for a worker that joined during the rotation.
+	ClusterStage rotation.Stage `json:"clusterStage,omitempty"`
 	// Kubelet is the node's new client certificate, for the stage in which the kubelets switch.
 	Kubelet rotation.Key `json:"kubelet"`
 }

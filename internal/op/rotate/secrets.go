@@ -19,33 +19,83 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
 	"slipway/internal/rotation"
 )
 
-// staleSecrets reads etcd itself, and names the Secrets that none of the providers wrote.
-func staleSecrets(ctx context.Context, l layout.Layout, providers ...encryption.Provider) (stale []string, all int, err error) {
+// walkSecrets reads each Secret from etcd itself, as it is stored. name is NAMESPACE/NAME.
+func walkSecrets(ctx context.Context, l layout.Layout, visit func(name string, stored []byte)) error {
 	server := node.Manifest(plan.Disk(), l, layout.APIServer)
 	if server == nil {
-		return nil, 0, errors.New("the API server's manifest cannot be read")
+		return errors.New("the API server's manifest cannot be read")
 	}
 	client, err := etcd.ForAPIServer(os.ReadFile, server)
 	if err != nil {
-		return nil, 0, err
+		return err
 	}
 	prefix := path.Join("/", etcd.PrefixOf(server), "secrets") + "/"
-	err = client.Walk(ctx, prefix, func(key string, value []byte) {
-		if all++; !slices.ContainsFunc(providers, func(p encryption.Provider) bool { return encryption.Wrote(p, value) }) {
-			stale = append(stale, strings.TrimPrefix(key, prefix))
+	return client.Walk(ctx, prefix, func(key string, value []byte) { visit(strings.TrimPrefix(key, prefix), value) })
+}
+
+// staleSecrets names the Secrets that none of the providers wrote.
+func staleSecrets(ctx context.Context, l layout.Layout, providers ...encryption.Provider) (stale []string, all int, err error) {
+	err = walkSecrets(ctx, l, func(name string, stored []byte) {
+		all++
+		if !slices.ContainsFunc(providers, func(p encryption.Provider) bool { return encryption.Wrote(p, stored) }) {
+			stale = append(stale, name)
 		}
 	})
 	return stale, all, err
 }
 
+// SecretCount says how etcd holds the cluster's Secrets.
+type SecretCount struct {
+	Clear     int `json:"clear"`
+	Encrypted int `json:"encrypted"`
+}
+
+// CountSecrets runs on a control plane, and reads etcd itself. It needs no API server, and writes nothing.
+func CountSecrets(ctx context.Context) (SecretCount, error) {
+	var count SecretCount
+	err := walkSecrets(ctx, host.Layout(), func(_ string, stored []byte) {
+		if encryption.Wrote(encryption.Identity(), stored) {
+			count.Clear++
+		} else {
+			count.Encrypted++
+		}
+	})
+	return count, err
+}
+
+// writingProvider is the one with which this node's API server stores Secrets.
+func writingProvider(v plan.View, l layout.Layout) (*encryption.Provider, error) {
+	file := staticpod.EncryptionFileOf(node.Manifest(v, l, layout.APIServer))
+	if file == "" {
+		return new(encryption.Identity()), nil
+	}
+	content, err := v.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := encryption.Parse(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	return &settings.Providers()[0], nil
+}
+
 // Rewrite has every Secret stored again with a provider, until etcd shows that none is left. Their content does not change.
-func Rewrite(ctx context.Context, provider encryption.Provider, options node.Options) error {
+// A nil provider means the first one in this node's encryption config.
+func Rewrite(ctx context.Context, provider *encryption.Provider, options node.Options) (err error) {
 	const rounds, atOnce = 3, 8
 	l, v := host.Layout(), (&plan.Runner{Report: options.Report}).View(phase)
+	if provider == nil {
+		provider, err = writingProvider(v, l)
+		if err != nil {
+			return err
+		}
+	}
 	own, err := node.Endpoint(l)
 	if err != nil {
 		return err
@@ -56,7 +106,7 @@ func Rewrite(ctx context.Context, provider encryption.Provider, options node.Opt
 	}
 	var refusal error
 	for round := 0; ; round++ {
-		stale, all, err := staleSecrets(ctx, l, provider)
+		stale, all, err := staleSecrets(ctx, l, *provider)
 		switch {
 		case err != nil:
 			return err
