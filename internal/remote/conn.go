@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -18,8 +20,12 @@ import (
 	"slipway/internal/shell"
 )
 
-// stopPatience is how long a cancelled command has to tidy up before its streams are closed.
-const stopPatience = 5 * time.Second
+const (
+	// stopPatience is how long a cancelled command has to tidy up before its streams are closed.
+	stopPatience = 5 * time.Second
+	// loginPatience is how long a cancelled command that has not begun yet is waited for, to be signalled.
+	loginPatience = 10 * time.Second
+)
 
 // Conn is a host that is logged in to. Its methods may run side by side.
 type Conn struct {
@@ -94,7 +100,8 @@ func (c *Conn) greet(ctx context.Context, user string) error {
 	return err
 }
 
-// Run runs a command to its end. Cancelling sends it SIGTERM.
+// Run runs a command to its end. Cancelling sends it one SIGTERM.
+// If this process is killed or the connection is lost, the command gets no signal and goes on.
 func (c *Conn) Run(ctx context.Context, command Command) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -110,18 +117,22 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 	}
 	defer session.Close()
 	var stderr tail
-	stdout := &framed{to: cmp.Or[io.Writer](command.Stdout, io.Discard)}
+	stdout := newFramed(cmp.Or[io.Writer](command.Stdout, io.Discard))
 	session.Stdin, session.Stdout, session.Stderr = command.Stdin, stdout, &stderr
-	line := shell.Quote(command.Args...)
-	if c.sudo {
-		line = "sudo -n -- " + line
-	}
-	if err := session.Start("echo " + outputMark + "; exec " + line); err != nil {
+	if err := session.Start(c.asRoot(slices.Concat([]string{"sh", "-c", announceScript, "sh"}, command.Args)...)); err != nil {
 		return c.lost(link, err)
 	}
+	ended := make(chan struct{})
+	defer close(ended)
 	defer context.AfterFunc(ctx, func() {
-		_ = session.Signal(ssh.SIGTERM)
-		time.AfterFunc(stopPatience, func() { _ = session.Close() })
+		select {
+		case pid := <-stdout.pid:
+			time.AfterFunc(stopPatience, func() { _ = session.Close() })
+			c.terminate(link, pid)
+		case <-time.After(loginPatience):
+			_ = session.Close()
+		case <-ended:
+		}
 	})()
 	err = session.Wait()
 	exit, exited := errors.AsType[*ssh.ExitError](err)
@@ -134,6 +145,29 @@ func (c *Conn) Run(ctx context.Context, command Command) error {
 		return &ExitError{Host: c.name, Program: command.Args[0], Status: exit.ExitStatus(), Stderr: strings.TrimSpace(string(stderr))}
 	}
 	return c.lost(link, err)
+}
+
+// asRoot is the line for the user's login shell, which need not be a POSIX one.
+func (c *Conn) asRoot(args ...string) string {
+	if c.sudo {
+		return "exec sudo -n -- " + shell.Quote(args...)
+	}
+	return "exec " + shell.Quote(args...)
+}
+
+// terminateScript signals the command's process group, or under sudo, which leads the group, the command alone.
+// sudo would pass the signal on, and a second one ends slipway before it has tidied up.
+const terminateScript = `kill -s TERM -- "-$1" 2>/dev/null || kill -s TERM "$1"`
+
+// terminate signals a command from a second session. SSH's own request for a signal will not do:
+// OpenSSH before 9.8 ignores it for root, and sends it as the user who logged in, who may not signal a program under sudo.
+func (c *Conn) terminate(link *link, pid int) {
+	session, err := link.client.NewSession()
+	if err != nil {
+		return // the connection is lost, so the command goes on to its end
+	}
+	defer session.Close()
+	_ = session.Run(c.asRoot("sh", "-c", terminateScript, "sh", strconv.Itoa(pid))) // the command may just have ended
 }
 
 // Output is Run for a command with no input and little output.
@@ -172,28 +206,4 @@ func (t *tail) Write(p []byte) (int, error) {
 	*t = append(*t, p...)
 	*t = (*t)[max(0, len(*t)-kept):]
 	return len(p), nil
-}
-
-// outputMark comes before a command's own output. The login shell's start-up files may print anything ahead of it.
-const outputMark = "slipway-output-begins"
-
-// framed passes on what follows the mark.
-type framed struct {
-	to    io.Writer
-	noise tail
-	begun bool
-}
-
-func (f *framed) Write(p []byte) (int, error) {
-	own := p
-	if !f.begun {
-		if _, own, f.begun = bytes.Cut(append(f.noise, p...), []byte(outputMark+"\n")); !f.begun {
-			return f.noise.Write(p)
-		}
-	}
-	if len(own) == 0 {
-		return len(p), nil
-	}
-	_, err := f.to.Write(own)
-	return len(p), err
 }

@@ -16,6 +16,7 @@ func dialAgent(ctx context.Context, path string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", path)
 }
 
+// proxyCommand ignores SIGINT. A terminal sends Ctrl-C to it too, and the connection is still needed to stop the hosts' commands.
 func proxyCommand(line string) *exec.Cmd {
-	return exec.Command(cmp.Or(os.Getenv("SHELL"), "sh"), "-c", "exec "+line)
+	return exec.Command("sh", "-c", `trap '' INT; exec "$@"`, "sh", cmp.Or(os.Getenv("SHELL"), "sh"), "-c", "exec "+line)
 }

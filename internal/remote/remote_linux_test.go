@@ -25,6 +25,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"slipway/internal/finding"
+	"slipway/internal/wait"
 )
 
 // setUp gives a server, and a user who has its key and knows it.
@@ -85,14 +86,58 @@ func (f firstWrite) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestCancelStopsTheCommand(t *testing.T) {
+// relayingSudo stays the leader of the process group, and passes SIGTERM on, as sudo does.
+const relayingSudo = `#!/bin/sh
+shift 2; exec 3<&0
+"$@" <&3 & command=$!
+trap 'sleep 0.1; kill $command; wait $command' TERM
+wait $command
+`
+
+func TestCancelSendsTheCommandOneSignal(t *testing.T) {
+	for _, uid := range []string{"0", "1000"} {
+		t.Run("as user "+uid, func(t *testing.T) {
+			s, d, _ := setUp(t)
+			write(t, s.bin+"/id", "#!/bin/sh\necho "+uid+"\n")
+			write(t, s.bin+"/sudo", relayingSudo)
+			ctx, cancel := context.WithCancel(t.Context())
+			log := t.TempDir() + "/log"
+			const script = `trap 'echo signal >>"$0"; left=5' TERM; left=100; echo started
+				while [ $((left -= 1)) -gt 0 ]; do sleep 0.1; done; echo tidied >>"$0"; exit 1`
+			err := dial(t, d, s.target()).Run(ctx, Command{Args: []string{"sh", "-c", script, log}, Stdout: firstWrite(cancel)})
+			got, _ := os.ReadFile(log)
+			if !errors.Is(err, context.Canceled) || string(got) != "signal\ntidied\n" {
+				t.Errorf("got %v and %q", err, got)
+			}
+		})
+	}
+}
+
+func TestACommandOutlivesItsConnection(t *testing.T) {
 	s, d, _ := setUp(t)
+	conn := dial(t, d, s.target())
 	ctx, cancel := context.WithCancel(t.Context())
-	mark := t.TempDir() + "/tidied"
-	script := `trap 'touch "$0"; exit 1' TERM; echo started; while :; do sleep 0.1; done`
-	err := dial(t, d, s.target()).Run(ctx, Command{Args: []string{"sh", "-c", script, mark}, Stdout: firstWrite(cancel)})
-	if _, missing := os.Stat(mark); !errors.Is(err, context.Canceled) || missing != nil {
-		t.Errorf("got %v and %v", err, missing)
+	mark := t.TempDir() + "/finished"
+	// The input ends when the connection does.
+	const script = `echo started; cat; sleep 0.3; touch "$0"`
+	input, more := io.Pipe()
+	defer more.Close()
+	err := conn.Run(ctx, Command{Args: []string{"sh", "-c", script, mark}, Stdin: input, Stdout: firstWrite(func() { _ = conn.Close() })})
+	cancel()
+	wantFinding(t, err, "SSHConnection", "is lost")
+	err = wait.Until(t.Context(), time.Minute, func(context.Context) error {
+		_, err := os.Stat(mark)
+		return err
+	})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAProxyCommandOutlivesCtrlC(t *testing.T) {
+	output, err := proxyCommand(`sh -c 'kill -INT $$; echo alive'`).Output()
+	if err != nil || string(output) != "alive\n" {
+		t.Errorf("got %q and %v", output, err)
 	}
 }
 
@@ -285,14 +330,14 @@ func TestDialThrough(t *testing.T) {
 }
 
 func TestWhatALoginPrintsIsNoOutput(t *testing.T) {
-	stream := strings.Repeat("Welcome {friend}\n", 200) + "no newline" + outputMark + "\n{}\n"
+	stream := strings.Repeat("Welcome {friend}\n", 200) + "no newline" + outputMark + " 4321\n{}\n"
 	for size := 1; size <= len(stream); size = size*2 + 1 {
 		var got bytes.Buffer
-		output := &framed{to: &got}
+		output := newFramed(&got)
 		for chunk := range slices.Chunk([]byte(stream), size) {
 			must(output.Write(chunk))
 		}
-		if got.String() != "{}\n" {
+		if got.String() != "{}\n" || <-output.pid != 4321 {
 			t.Errorf("in chunks of %d: %q", size, &got)
 		}
 	}

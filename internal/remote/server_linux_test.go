@@ -161,8 +161,7 @@ func forward(wanted ssh.NewChannel) {
 func (s *server) session(channel ssh.Channel, requests <-chan *ssh.Request) {
 	var cmd *exec.Cmd
 	for request := range requests {
-		if request.Type == "signal" {
-			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM)
+		if request.Type == "signal" { // ignored, as OpenSSH before 9.8 does for root
 			continue
 		}
 		var payload struct{ Line string }
