@@ -69,11 +69,11 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 			a.ui.Findings(renewal.ExpiryWarnings(a.name, time.Now())...)
 			return nil
 		}
-		release, err := timer.TakeTurn(ctx, f.kubeconfig, "renewal", func(text string) { a.ui.Progress("renew", text) })
+		turn, err := timer.TakeTurn(ctx, f.kubeconfig, "renewal", func(text string) { a.ui.Progress("renew", text) })
 		if err != nil {
 			return err
 		}
-		defer release()
+		defer turn.Release()
 	}
 
 	renewal.Options = node.Options{Program: a.name, Report: a.reporter(false)}

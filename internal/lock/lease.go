@@ -46,7 +46,7 @@ func (l Lease) Take(ctx context.Context, waiting func(holder string)) (release f
 	if err != nil {
 		return nil, err
 	}
-	renewing, stop := context.WithCancel(ctx)
+	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
 		for wait.Sleep(renewing, leaseBeat) == nil {
@@ -56,7 +56,10 @@ func (l Lease) Take(ctx context.Context, waiting func(holder string)) (release f
 	return func() {
 		stop()
 		renewer.Wait()
-		_ = l.giveUp(context.WithoutCancel(ctx)) // or else it runs out
+		// An API server without etcd's quorum leaves a request unanswered, and an operator may be waiting.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		_ = l.giveUp(ctx) // or else it runs out
 	}, nil
 }
 
@@ -81,14 +84,14 @@ func (l Lease) claim(ctx context.Context) error {
 		_, err = kube.Create(ctx, client, kube.Leases.System(), &ours)
 	case err != nil:
 	case holderOf(lease) != "" && holderOf(lease) != l.Holder && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time).Abs() < leaseTerm:
-		return Held{holderOf(lease)}
+		return Held{Holder: holderOf(lease)}
 	default:
 		ours.ResourceVersion = lease.ResourceVersion
 		patch, _ := json.Marshal(ours) // a Lease always encodes
 		err = client.Patch(ctx, l.path(), types.MergePatchType, patch)
 	}
 	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
-		return Held{"another control plane"}
+		return Held{Holder: "another control plane"}
 	}
 	return err
 }

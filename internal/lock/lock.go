@@ -17,7 +17,11 @@ import (
 )
 
 // Held is the error of a lock that stayed with someone else.
-type Held struct{ Holder string }
+type Held struct {
+	Holder string
+	// Timer reports that the holder is one of the node's timers, and no operator.
+	Timer bool
+}
 
 func (h Held) Error() string { return "it is held by " + cmp.Or(h.Holder, "another run") }
 
@@ -48,7 +52,7 @@ func take(ctx context.Context, path, holder string, patience time.Duration) (unl
 		locked, err := file.TryLock()
 		if err == nil && !locked {
 			other, _ := os.ReadFile(path) // only some holders name themselves
-			return Held{string(other)}
+			return Held{Holder: string(other)}
 		}
 		if err == nil && holder != "" { // in place: a rename would leave the lock on the old file
 			err = os.WriteFile(path, []byte(holder+", since "+time.Now().UTC().Format(time.RFC3339)), 0o600)
@@ -79,7 +83,7 @@ func Node(ctx context.Context, stateDir string) (unlock func(), err error) {
 // Cluster takes this control plane's part of the cluster's lock. A fleet holds it on every control plane, and a timer on its own.
 // It needs no API server.
 func Cluster(ctx context.Context, stateDir, holder string, patience time.Duration) (unlock func(), err error) {
-	return File(ctx, stateDir+"/fleet.lock", holder, patience)
+	return File(ctx, stateDir+workFile, holder, patience)
 }
 
 // TimerPrefix starts the name of a holder that is no operator, and so is worth waiting for.

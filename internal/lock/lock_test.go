@@ -62,7 +62,7 @@ func TestALeaseLastsAsLongAsItsHolderWorks(t *testing.T) {
 		}
 		time.Sleep(3*leaseTerm + time.Second)
 		synctest.Wait()
-		if err := api.as("cp2").claim(t.Context()); !errors.Is(err, Held{"cp1"}) {
+		if err := api.as("cp2").claim(t.Context()); !errors.Is(err, Held{Holder: "cp1"}) {
 			t.Errorf("the second got %v", err)
 		}
 		if release(); api.stored != nil {
@@ -76,7 +76,7 @@ func TestALeaseThatRanOutStaysWithItsNewHolder(t *testing.T) {
 	if err := errors.Join(api.as("cp2").claim(t.Context()), api.as("cp1").giveUp(t.Context())); err != nil {
 		t.Fatal(err)
 	}
-	if err := api.as("cp1").claim(t.Context()); !errors.Is(err, Held{"cp2"}) {
+	if err := api.as("cp1").claim(t.Context()); !errors.Is(err, Held{Holder: "cp2"}) {
 		t.Errorf("got %v", err)
 	}
 }

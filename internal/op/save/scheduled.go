@@ -3,6 +3,7 @@ package save
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"strings"
@@ -17,17 +18,15 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
+	"slipway/internal/lock"
 	"slipway/internal/node"
 	"slipway/internal/node/rehearsal"
 	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 	"slipway/internal/shelf"
-	"slipway/internal/wait"
 )
 
 const (
-	// headStart lets the control plane that took the last backup take the next too, so that a folder's backups stay together.
-	headStart = 15 * time.Second
 	// slack allows for clocks that differ.
 	slack = 5 * time.Second
 	// lateAfter allows for a backup that takes a while, or that waits for an operator.
@@ -57,34 +56,53 @@ func (s Scheduled) Run(ctx context.Context) error {
 	if err := s.describe(ctx); err != nil || s.spec.Settings.Backups == nil {
 		return err
 	}
-	history := s.history(ctx)
-	if _, failed := history.Failures[s.spec.Node.Name]; history.Last != nil && history.Last.Node != s.spec.Node.Name && !failed && s.due(history) {
-		if err := wait.Sleep(ctx, headStart); err != nil {
-			return err
-		}
-		history = s.history(ctx)
-	}
+	history := s.awaitLastTaker(ctx)
 	if !s.due(history) {
 		s.v.Notef("no backup is due until %s", history.Next.Format(time.RFC3339))
 		return nil
 	}
-	release, err := timer.TakeTurn(ctx, s.spec.Layout.Kubeconfig(layout.AdminConf), "backup", func(text string) { s.v.Notef("%s", text) })
+	for {
+		err := s.runInTurn(ctx)
+		if !errors.Is(err, lock.ErrOperator) {
+			return err
+		}
+		s.v.Notef("giving way to an operator's run; the backup starts again after it")
+	}
+}
+
+// runInTurn gives way to an operator's run at any point but a defragmentation, which etcd would go on with.
+func (s Scheduled) runInTurn(ctx context.Context) error {
+	turn, err := timer.TakeTurn(ctx, s.spec.Layout.Kubeconfig(layout.AdminConf), "backup", func(text string) { s.v.Notef("%s", text) })
 	if err != nil {
 		return err
 	}
-	defer release()
-	// The turn may have been long in coming.
-	if err := s.describe(ctx); err != nil || s.spec.Settings.Backups == nil {
+	defer turn.Release()
+	var taken bool
+	err = turn.UntilOperator(ctx, func(ctx context.Context) (err error) {
+		taken, err = s.takeIfDue(ctx)
 		return err
-	}
-	if history = s.history(ctx); !s.due(history) {
-		return nil
-	}
-	good, err := s.take(ctx)
-	if s.note(ctx, history, good, err); err != nil || !s.settings.Defragment {
+	})
+	if err != nil || !taken || !s.settings.Defragment {
 		return err
 	}
 	return s.Defragment(ctx)
+}
+
+// takeIfDue looks at the cluster again, since the turn may have been long in coming.
+func (s *Scheduled) takeIfDue(ctx context.Context) (taken bool, err error) {
+	if err := s.describe(ctx); err != nil || s.spec.Settings.Backups == nil {
+		return false, err
+	}
+	history := s.history(ctx)
+	if !s.due(history) {
+		return false, nil
+	}
+	good, err := s.take(ctx)
+	if ctx.Err() != nil { // a backup that was interrupted has not failed, and is still due
+		return false, ctx.Err()
+	}
+	s.note(ctx, history, good, err)
+	return true, err
 }
 
 func (s *Scheduled) describe(ctx context.Context) error {
