@@ -29,11 +29,13 @@ const (
 	importerNumber = 254
 )
 
+func partsDir(cacheDir string) string { return filepath.Join(cacheDir, "host-parts") }
+
 // cached returns a folder of the cache, named for all that decides its content, and builds it if need be.
 // The folder gets that name only when it is whole and on disk.
 func cached(ctx context.Context, cacheDir, kind, recipe string, build func(dir string) error) (string, error) {
 	sum := sha256.Sum256([]byte(recipe))
-	dir := filepath.Join(cacheDir, "host-parts", fmt.Sprintf("%s-v%d-%x", kind, stateVersion, sum[:6]))
+	dir := filepath.Join(partsDir(cacheDir), fmt.Sprintf("%s-v%d-%x", kind, stateVersion, sum[:6]))
 	if exists(dir) {
 		return dir, nil
 	}

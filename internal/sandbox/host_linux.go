@@ -41,10 +41,15 @@ type Host struct {
 	sandbox *Sandbox
 }
 
-func (s *Sandbox) hostsDir() string { return filepath.Join(s.Dir(), "hosts") }
+const (
+	hostsFolder = "hosts"
+	recordName  = "host.json"
+)
+
+func (s *Sandbox) hostsDir() string { return filepath.Join(s.Dir(), hostsFolder) }
 
 func (h *Host) path(name string) string { return filepath.Join(h.sandbox.hostsDir(), h.Name, name) }
-func (h *Host) recordFile() string      { return h.path("host.json") }
+func (h *Host) recordFile() string      { return h.path(recordName) }
 func (h *Host) initProcess() process    { return process{dir: h.path("")} }
 
 // IP is the host's IPv4 address.

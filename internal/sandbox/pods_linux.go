@@ -22,7 +22,9 @@ import (
 // podRanges maps hosts' numbers to their nodes' pod CIDRs. It is kept so that routes come back at each boot.
 type podRanges map[int][]netip.Prefix
 
-func (s *Sandbox) podRangesFile() string { return filepath.Join(s.Dir(), "pod-ranges.json") }
+const podRangesName = "pod-ranges.json"
+
+func (s *Sandbox) podRangesFile() string { return filepath.Join(s.Dir(), podRangesName) }
 
 func (s *Sandbox) podRanges() (podRanges, error) {
 	ranges := podRanges{}

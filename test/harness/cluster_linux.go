@@ -44,7 +44,7 @@ func Attach(t testing.TB, box *sandbox.Sandbox, name string) (*Lab, *Host) {
 	t.Helper()
 	host, err := box.Host(name)
 	must(t, err)
-	lab := &Lab{t: t, sandbox: box}
+	lab := &Lab{t: t, sandbox: box, versions: map[string]string{}}
 	return lab, lab.wrap(host, DefaultVersion())
 }
 

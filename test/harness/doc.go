@@ -10,6 +10,8 @@
 //	lab.WaitReady(cp, worker)
 //	lab.CheckPodTraffic(cp, cp, worker)
 //
+// A test that needs a cluster, and does not test how it is built, can start from a copy: see Stored.
+//
 // A method that returns no error fails the test instead, so call it from the test's own goroutine.
 // For work in parallel, Start several processes and then Wait for each.
 package harness

@@ -110,6 +110,7 @@ func (l *Lab) Hosts(names []string, options ...Option) []*Host {
 		if chosen.ssh {
 			l.trust(host, software.SSH)
 		}
+		l.versions[name] = chosen.version
 		wrapped := l.wrap(host, chosen.version)
 		if hosts = append(hosts, wrapped); chosen.vm {
 			l.emulate(wrapped, chosen)

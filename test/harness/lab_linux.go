@@ -40,15 +40,24 @@ type Lab struct {
 	bundles map[string]*bundle.Bundle
 	ssh     *SSHClient
 	vms     []*Host
+	// versions are the hosts' Host.Version, by name.
+	versions map[string]string
 }
 
 // New returns a lab with no hosts. It waits for any other lab on the machine to end.
 func New(t testing.TB) *Lab {
 	t.Helper()
-	lab := &Lab{t: t, slipway: Binary(t), bundles: map[string]*bundle.Bundle{}, sandbox: Reserve(t)}
+	lab := newLab(t)
+	must(t, lab.sandbox.StartSwitch(t.Context()))
+	return lab
+}
+
+// newLab is a lab whose network has not started.
+func newLab(t testing.TB) *Lab {
+	t.Helper()
+	lab := &Lab{t: t, slipway: Binary(t), bundles: map[string]*bundle.Bundle{}, versions: map[string]string{}, sandbox: Reserve(t)}
 	lab.sandbox.Progress = lab.progress
 	must(t, lab.sandbox.Create(false))
-	must(t, lab.sandbox.StartSwitch(t.Context()))
 	return lab
 }
 
