@@ -7,9 +7,10 @@ NFPM_VERSION := 2.48.0
 # The tests make any bundle that they lack. These are made ahead, side by side.
 TEST_VERSIONS := 1.37.2 1.34.3 1.33.4 1.32.3 1.31.4
 BENCH_VERSIONS := 1.37.2 1.36.3
+CAMPAIGN_VERSIONS := 1.34.3 1.33.4 1.32.3
 NEWEST := $(firstword $(TEST_VERSIONS))
 NEWEST_PREBUILT := 1.34.3
-TAGS := e2e,long,bench,crashtest
+TAGS := e2e,long,bench,crashtest,campaign
 
 PREFIX ?= /usr/local
 PLATFORMS := linux/amd64 linux/arm64 windows/amd64 darwin/arm64
@@ -27,7 +28,7 @@ KUBERNETES ?= $(if $(filter packages,$(SOURCE)),$(NEWEST_PREBUILT),$(NEWEST))
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench apt-packages vm-apt-packages linter nfpm bundles test-servers
+.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench campaign apt-packages vm-apt-packages linter nfpm bundles test-servers
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -74,7 +75,7 @@ vet: build
 	go vet -tags $(TAGS) ./...
 
 unit: vet apt-packages
-	CGO_ENABLED=1 scripts/go-test --quiet -race ./cmd/... ./internal/... ./tools/... ./test/stored
+	CGO_ENABLED=1 scripts/go-test --quiet -race ./cmd/... ./internal/... ./tools/... ./test/stored ./test/campaign/...
 
 lint: format linter
 	nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run
@@ -93,6 +94,13 @@ e2e e2e-long: apt-packages nfpm bundles
 # For one benchmark: make bench BENCH_FLAGS='-bench Name'
 bench: apt-packages $(BENCH_VERSIONS:%=bundle-%)
 	SLIPWAY_TEST_VERSION=$(firstword $(BENCH_VERSIONS)) SLIPWAY_BINARY="$(CURDIR)/bin/slipway" go test -tags e2e,bench -run '^$$' -bench . -benchtime 1x -timeout 90m $(BENCH_FLAGS) ./test/bench
+
+# To repeat one case: make campaign SEED=7 OPERATIONS=backup,restore FAULTS=power
+SEED ?= 1
+MINUTES ?= 30
+campaign: apt-packages $(CAMPAIGN_VERSIONS:%=bundle-%)
+	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" go test -tags campaign -count=1 -v -timeout 0 ./test/campaign \
+		-seed $(SEED) -minutes $(MINUTES) -operations '$(OPERATIONS)' -faults '$(FAULTS)'
 
 apt-packages:
 	@scripts/install-packages $(APT_PACKAGES)
