@@ -177,7 +177,7 @@ func TestHardeningAndRotatingAFleet(t *testing.T) {
 		}
 		f.run(t, "rotate", "all", "--yes")
 		t.Logf("rotate all took %s", time.Since(began).Round(time.Second))
-		writer.finish(t)
+		writer.finishWithNoneRefused(t)
 
 		server := []string{"kubectl", "--server=https://" + cp1.IP + ":6443", "--insecure-skip-tls-verify", "get", "--raw=/api"}
 		wantRefusal(t, cp1.Try(append(server, "--kubeconfig=/root/old/admin.conf")...), "must be logged in")
@@ -209,7 +209,7 @@ func TestHardeningAndRotatingAFleet(t *testing.T) {
 			writer, began := startSteadyWriter(t, lab, servers...), time.Now()
 			f.run(t, "rotate", string(key), "--yes")
 			t.Logf("it took %s", time.Since(began).Round(time.Second))
-			writer.finish(t)
+			writer.finishWithNoneRefused(t)
 		})
 	}
 }

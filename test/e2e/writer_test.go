@@ -31,7 +31,10 @@ type steadyWriter struct {
 	// These are the writing goroutine's until done is closed.
 	acknowledged []string
 	// refused counts the writes that no server took.
-	refused int
+	refused     int
+	lastRefusal error
+	// repeated has the errors of each write that was made again with new credentials.
+	repeated []error
 	// outages are the gaps of over a second between two acknowledged writes.
 	outages []time.Duration
 }
@@ -62,30 +65,45 @@ func startSteadyWriter(t *testing.T, lab *harness.Lab, controlPlanes ...*harness
 func (w *steadyWriter) write(ctx context.Context) {
 	defer close(w.done)
 	for last := time.Now(); ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		var stale bool
-		taken := slices.IndexFunc(w.servers, func(server *kube.Client) bool {
-			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("write-", time.Now().UnixNano())}}
-			_, err := kube.Create(context.WithoutCancel(ctx), server, kube.ConfigMaps.In("default"), object)
-			if err == nil {
-				w.acknowledged = append(w.acknowledged, object.Name)
-			}
-			_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-			stale = stale || untrusted || apierrors.IsUnauthorized(err)
-			return err == nil
-		})
-		if stale {
+		failures := w.writeOne(ctx)
+		// A rotation of the CA asks every client to fetch its kubeconfig again. This one does so when a server rejects the old one.
+		if slices.ContainsFunc(failures, hasOldCredentials) {
 			w.followCredentials()
+			if len(failures) == len(w.servers) {
+				w.repeated = append(w.repeated, errors.Join(failures...))
+				failures = w.writeOne(ctx)
+			}
 		}
-		if taken < 0 {
+		if len(failures) == len(w.servers) {
 			w.refused++
+			w.lastRefusal = fmt.Errorf("at %s: %w", time.Now().Format(time.TimeOnly), errors.Join(failures...))
 			continue
 		}
-		w.servers = slices.Concat(w.servers[taken:], w.servers[:taken])
 		if gap := time.Since(last); gap > time.Second {
 			w.outages = append(w.outages, gap.Round(100*time.Millisecond))
 		}
 		last = time.Now()
 	}
+}
+
+// writeOne returns the errors of the servers that it tried in vain. The one that takes the write is asked first from then on.
+func (w *steadyWriter) writeOne(ctx context.Context) (failures []error) {
+	for i, server := range w.servers {
+		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("write-", time.Now().UnixNano())}}
+		_, err := kube.Create(context.WithoutCancel(ctx), server, kube.ConfigMaps.In("default"), object)
+		if err == nil {
+			w.acknowledged = append(w.acknowledged, object.Name)
+			w.servers = slices.Concat(w.servers[i:], w.servers[:i])
+			break
+		}
+		failures = append(failures, err)
+	}
+	return failures
+}
+
+func hasOldCredentials(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted || apierrors.IsUnauthorized(err)
 }
 
 func (w *steadyWriter) followCredentials() {
@@ -103,6 +121,9 @@ func (w *steadyWriter) finish(t *testing.T) {
 	<-w.done
 	w.followCredentials()
 	t.Logf("%d writes acknowledged and %d refused; outages: %v", len(w.acknowledged), w.refused, w.outages)
+	for _, cause := range w.repeated {
+		t.Logf("a write was made again with new credentials, after:\n%v", cause)
+	}
 	if len(w.acknowledged) < 20 {
 		t.Errorf("only %d writes were acknowledged", len(w.acknowledged))
 	}
@@ -118,5 +139,14 @@ func (w *steadyWriter) finish(t *testing.T) {
 		if len(lost) > 0 {
 			t.Errorf("%s lacks %d acknowledged writes, the first being %s", server.Server(), len(lost), lost[0])
 		}
+	}
+}
+
+// finishWithNoneRefused is finish for a cluster in which some server must take every write.
+func (w *steadyWriter) finishWithNoneRefused(t *testing.T) {
+	t.Helper()
+	w.finish(t)
+	if w.refused > 0 {
+		t.Errorf("%d times, no API server took a write; last %v", w.refused, w.lastRefusal)
 	}
 }

@@ -73,11 +73,10 @@ func (r *Rollout) proveEmulation(ctx context.Context, pod *corev1.Pod) error {
 
 // waitServing waits until a component whose old process has ended is healthy, and an API server ready.
 func (r *Rollout) waitServing(ctx context.Context, v plan.View, spec *config.Spec, component string) error {
-	ctx, cancel := context.WithCancel(ctx)
-	woken := make(chan struct{})
-	go func() { defer close(woken); wakeKubelet(ctx, v, spec, component) }()
-	defer func() { cancel(); <-woken }()
+	return WakingKubelet(ctx, v, spec, component, func(ctx context.Context) error { return r.waitReady(ctx, v, spec, component) })
+}
 
+func (r *Rollout) waitReady(ctx context.Context, v plan.View, spec *config.Spec, component string) error {
 	var ended string
 	if seen, _ := Look(ctx, spec, component); seen.old().State == cri.Exited { // the watcher reports what look cannot see
 		ended = seen.old().ID

@@ -3,14 +3,11 @@ package staticpod
 
 import (
 	"context"
-	"errors"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/check"
 	"slipway/internal/config"
-	"slipway/internal/cri"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/plan"
@@ -18,6 +15,7 @@ import (
 )
 
 // Replacement is the one way to end a static pod: by a new manifest, or by a restart on the one that it has.
+// Plan ends the old process. Whoever restarts a component follows it with AwaitEnd and PlanStart.
 type Replacement struct {
 	Spec      *config.Spec
 	Component string
@@ -51,7 +49,7 @@ func (r Replacement) Plan(ctx context.Context, v plan.View) ([]plan.Change, erro
 		}
 	}
 	if !differs {
-		return []plan.Change{restart(r.Spec, r.Component)}, nil
+		return r.planRestart(ctx, v)
 	}
 	file, err := File(r.Spec.Layout, r.Pod)
 	if r.throughTwin && err == nil {
@@ -97,35 +95,4 @@ func twinOf(pod *corev1.Pod) *corev1.Pod {
 		return pod
 	}
 	return twin
-}
-
-// The kubelet's default for a pod's shutdown.
-const stopGrace = 30 * time.Second
-
-// restart stops a component's container, which the kubelet then starts again. It does not wait for that.
-func restart(spec *config.Spec, component string) plan.Action {
-	return plan.Action{Name: "restart " + component, Settles: component, Do: func(ctx context.Context) error {
-		return cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
-			containers, err := runsOf(ctx, runtime, spec, component)
-			for _, container := range containers {
-				if container.State != cri.Running {
-					continue
-				}
-				stop := cutWatches(ctx, spec.Layout, runtime, container)
-				err = errors.Join(err, runtime.StopContainer(ctx, container.ID, stopGrace))
-				if stop(); err == nil {
-					forgetExits(ctx, runtime, containers)
-				}
-			}
-			return err
-		})
-	}}
-}
-
-// forgetExits keeps the kubelet from taking a restart for a crash. While it finds an ended container, it holds the
-// next one back, twice as long each time and for up to five minutes.
-func forgetExits(ctx context.Context, runtime *cri.Runtime, ended []cri.Container) {
-	for _, container := range ended {
-		_ = runtime.RemoveContainer(ctx, container.ID) // the restart then only takes longer
-	}
 }

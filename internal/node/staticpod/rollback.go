@@ -3,7 +3,6 @@ package staticpod
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 
 	"slipway/internal/diagnose"
@@ -69,21 +68,7 @@ func (r *Rollout) rollBack(ctx context.Context) error {
 				Plan: plan.Then(plan.Always(plan.Action{Settles: component}), func(ctx context.Context, v plan.View) error { return retire(ctx, v, spec, component) }),
 			})
 		}
-		waits = append(waits, plan.Step{
-			Name: plan.RollbackStep + "/" + component,
-			Plan: plan.Then(func(_ context.Context, v plan.View) ([]plan.Change, error) {
-				if !v.Owed(component) {
-					return nil, nil
-				}
-				return []plan.Change{restart(spec, component)}, nil
-			}, func(ctx context.Context, v plan.View) error {
-				err := r.waitServing(ctx, v, spec, component)
-				if err == nil {
-					v.Notef("%s is healthy", component)
-				}
-				return err
-			}),
-		})
+		waits = append(waits, r.comeBackSteps(component)...)
 	}
 	// The runtime goes first: nothing else can be stopped or seen without it.
 	if err := r.Node.Run(ctx, []plan.Step{{Name: plan.RollbackStep + "/" + containerd.Owed, Plan: plan.With(spec, containerd.PlanRestart)}}); err != nil {
@@ -109,6 +94,28 @@ func (r *Rollout) rollBack(ctx context.Context) error {
 	return r.Node.RollbackObjects(ctx)
 }
 
+// comeBackSteps make the restart that a restored file owes a component, and wait for its health.
+func (r *Rollout) comeBackSteps(component string) []plan.Step {
+	replacement := Replacement{Spec: r.Previous, Component: component}
+	restartIfOwed := func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+		if !v.Owed(component) {
+			return nil, nil
+		}
+		return replacement.planRestart(ctx, v) // no guard may keep a rollback from its end
+	}
+	waitHealthy := func(ctx context.Context, v plan.View) error {
+		err := r.waitServing(ctx, v, r.Previous, component)
+		if err == nil {
+			v.Notef("%s is healthy", component)
+		}
+		return err
+	}
+	return []plan.Step{
+		{Name: plan.RollbackStep + "/restart/" + component, Plan: plan.Then(restartIfOwed, replacement.AwaitEnd)},
+		{Name: plan.RollbackStep + "/" + component, Plan: plan.Then(replacement.PlanStart, waitHealthy)},
+	}
+}
+
 // makeWaySteps end the new pods through their twins, so that the kubelet starts the old ones the moment they are back.
 func (r *Rollout) makeWaySteps() (steps []plan.Step) {
 	putsBack := func(component string) bool { return r.Node.WouldPutBack(r.Spec.Layout.Manifest(component)) }
@@ -127,9 +134,7 @@ func (r *Rollout) makeWaySteps() (steps []plan.Step) {
 				file, err := File(r.Spec.Layout, twinOf(pod))
 				file.Quiet = true
 				return []plan.Change{file}, err
-			}, func(ctx context.Context, v plan.View) error {
-				return errors.Join(r.waitStopped(ctx, v, component), r.waitReleased(ctx, v, component))
-			}),
+			}, Replacement{Spec: r.Spec, Component: component}.AwaitEnd),
 		})
 	}
 	return steps

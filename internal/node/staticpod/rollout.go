@@ -1,10 +1,10 @@
 package staticpod
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,7 +25,8 @@ import (
 const Phase = "control-plane"
 
 // Rollout takes a live control plane to a new Spec, one component at a time. A component restarts once if its
-// manifest changes or a file owes it a restart, the API server also for a new pod of etcd, and otherwise not at all. On a worker it has no work.
+// manifest changes or a file owes it a restart, and otherwise not at all. The API server also restarts for a new pod of etcd,
+// and behind balancers for any restart of etcd. On a worker it has no work.
 type Rollout struct {
 	Node *node.Node
 	// Previous is what runs now, and Spec what is to run.
@@ -47,6 +48,8 @@ type Rollout struct {
 
 	// lone is set once this run has stopped the API server of a cluster's only control plane.
 	lone bool
+	// stopped has, for each component, when this run saw that its old process had ended.
+	stopped map[string]time.Time
 	// etcdUnasked fails the run only after a new etcd version is kept: that version may already have changed the data.
 	etcdUnasked error
 }
@@ -58,6 +61,7 @@ type (
 
 // Steps are all under "control-plane", and follow one another.
 func (r *Rollout) Steps(after ...string) []plan.Step {
+	r.stopped = map[string]time.Time{}
 	steps := []plan.Step{{Name: Phase + "/refusals", After: after, Plan: r.planRefusals}}
 	after = []string{steps[0].Name}
 	add := func(component, name string, planner componentPlan, await componentWait) {
@@ -120,15 +124,18 @@ func (r *Rollout) Components() []string {
 // Restarts names the components that the rollout would restart, as things stand in the view.
 func (r *Rollout) Restarts(v plan.View) ([]string, error) {
 	var (
-		restarts []string
-		newEtcd  bool
+		restarts    []string
+		takesServer bool
 	)
 	for _, component := range r.Components() {
 		_, differs, err := r.Pod(v, component)
 		if err != nil {
 			return nil, err
 		}
-		if newEtcd = newEtcd || differs && component == layout.Etcd; differs || v.Owed(component) || newEtcd && component == layout.APIServer {
+		if component == layout.Etcd {
+			takesServer = differs || v.Owed(component) && behindBalancers(v, r.Spec.Layout)
+		}
+		if differs || v.Owed(component) || takesServer && component == layout.APIServer {
 			restarts = append(restarts, component)
 		}
 	}
@@ -188,7 +195,7 @@ func (r *Rollout) planSharedStop(ctx context.Context, v plan.View, component str
 	if err != nil || !slices.Contains(restarts, layout.Etcd) {
 		return nil, err
 	}
-	pod, differs, err := r.Pod(v, component)
+	_, differs, err := r.Pod(v, component)
 	if _, newEtcd, _ := r.Pod(v, layout.Etcd); err != nil || !differs && (!newEtcd || v.Wrote(r.Spec.Layout.Manifest(component))) { // Restarts has rendered etcd
 		return nil, err
 	}
@@ -203,10 +210,7 @@ func (r *Rollout) planSharedStop(ctx context.Context, v plan.View, component str
 	if differs {
 		return r.planStop(ctx, v, component)
 	}
-	now, _ := v.ReadFile(r.Spec.Layout.Manifest(component)) // it does not differ, so it is there
-	twin, err := File(r.Spec.Layout, twinOf(node.Manifest(v, r.Spec.Layout, pod.Name)))
-	twin.Quiet, twin.Preview = true, now
-	return []plan.Change{plan.Action{Name: "restart " + component + ", which would hold its etcd's start up", Settles: component}, twin}, err
+	return planRestartByTwin(v, r.Spec.Layout, component, "restart "+component+", which would hold its etcd's start up")
 }
 
 // planSharedStart starts a lone API server beside its etcd. One that others stand in for waits until etcd is healthy.
@@ -223,6 +227,7 @@ func (r *Rollout) planStop(ctx context.Context, v plan.View, component string) (
 	if err != nil || !differs && !v.Owed(component) {
 		return nil, err
 	}
+	delete(r.stopped, component)
 	owners, err := planRootless(v, r.Spec, component)
 	if err != nil {
 		return nil, err
@@ -268,27 +273,31 @@ func (r *Rollout) PlanMove(ctx context.Context, v plan.View) ([]plan.Change, err
 	return slices.Concat([]plan.Change{plan.Action{Name: "stop the kubelet", Owes: []string{kubelet.Owed}, Do: service.Stop}}, stops, manifests), nil
 }
 
-// planStart puts the manifest in its twin's place, unless the kubelet has started that already.
+// waitStopped waits until the process from before our manifest has ended.
+func (r *Rollout) waitStopped(ctx context.Context, v plan.View, component string) error {
+	if !v.Wrote(r.Spec.Layout.Manifest(component)) {
+		return nil
+	}
+	err := retire(ctx, v, r.Spec, component)
+	if r.stopped[component].IsZero() {
+		r.stopped[component] = time.Now()
+	}
+	return err
+}
+
+func (r *Rollout) waitReleased(ctx context.Context, v plan.View, component string) error {
+	if !v.Wrote(r.Spec.Layout.Manifest(component)) {
+		return nil
+	}
+	return awaitRelease(ctx, v, r.Spec, component, cmp.Or(r.stopped[component], time.Now()))
+}
+
 func (r *Rollout) planStart(ctx context.Context, v plan.View, component string) ([]plan.Change, error) {
 	pod, differs, err := r.Pod(v, component)
-	if err != nil || differs || !v.Wrote(r.Spec.Layout.Manifest(component)) {
+	if err != nil || differs {
 		return nil, err
 	}
-	file, err := File(r.Spec.Layout, pod)
-	if err != nil {
-		return nil, err
-	}
-	if was, err := render.ParseManifest(v.Original(file.Path)); err == nil && render.SamePod(was, pod) { // it only made way for etcd
-		file.Content = v.Original(file.Path)
-	}
-	if now, _ := v.ReadFile(file.Path); bytes.Equal(now, file.Content) {
-		return nil, nil
-	}
-	if seen, err := Look(ctx, r.Spec, component); err != nil || seen.started() {
-		return nil, err
-	}
-	file.Quiet = true
-	return []plan.Change{file}, nil
+	return Replacement{Spec: r.Spec, Component: component, Pod: pod}.PlanStart(ctx, v)
 }
 
 // etcdTagBefore names a value in the journal.

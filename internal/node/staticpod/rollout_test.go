@@ -3,14 +3,17 @@ package staticpod
 import (
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/layout"
 	"slipway/internal/node/nodetest"
+	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -75,6 +78,50 @@ func TestOnlyTheStoppedProcessLosesItsLease(t *testing.T) {
 	for _, live := range []coordinationv1.LeaseSpec{lease("cp1_b", time.Second), lease("cp10_a", -time.Second), {}} {
 		if abandoned(live, "cp1", replaced) {
 			t.Errorf("%v would be freed", live)
+		}
+	}
+}
+
+func TestOnlyABufferOfAuditEventsIsWaitedFor(t *testing.T) {
+	const policy = "--audit-policy-file=/policy.yaml "
+	for flags, want := range map[string]bool{
+		"--audit-log-mode=batch":                          false,
+		policy + "--audit-log-path=/audit.log":            false,
+		policy + "--audit-log-mode=batch":                 true,
+		policy + "--audit-webhook-config-file=/hook.yaml": true,
+	} {
+		server := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Command: strings.Fields("kube-apiserver " + flags)}}}}
+		if buffersAudit(server) != want {
+			t.Errorf("with %s, want %t", flags, want)
+		}
+	}
+}
+
+func TestBehindBalancersTheAPIServerRestartsWithItsEtcd(t *testing.T) {
+	for backends, want := range map[string][]string{
+		"192.0.2.10:6443":                 {layout.Etcd},
+		"192.0.2.10:6443,192.0.2.11:6443": {layout.Etcd, layout.APIServer},
+	} {
+		n := nodetest.NewFiles(t)
+		list, err := render.ParseBackends(backends)
+		n.Must(err)
+		manifest, err := render.Manifest(render.Balancer{Image: "haproxy", Backends: list}.Pod())
+		n.Must(err)
+		changes := []plan.Change{
+			plan.File{Path: n.Spec.Layout.Manifest(layout.Balancer), Content: manifest, Mode: 0o600},
+			plan.Action{Owes: []string{layout.Etcd}},
+		}
+		for _, component := range layout.StaticPods() {
+			pod, err := render.StaticPod(n.Spec, component)
+			n.Must(err)
+			file, err := File(n.Spec.Layout, pod)
+			n.Must(err)
+			changes = append(changes, file)
+		}
+		n.Must(n.Run(func(plan.View) ([]plan.Change, error) { return changes, nil }))
+		restarts, err := (&Rollout{Spec: n.Spec, Settled: layout.StaticPods()}).Restarts(n.Runner.View(""))
+		if err != nil || !slices.Equal(restarts, want) {
+			t.Errorf("with the servers %s, %v restart (%v)", backends, restarts, err)
 		}
 	}
 }

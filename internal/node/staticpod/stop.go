@@ -9,13 +9,14 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
-	"slipway/internal/node/balancer"
 	"slipway/internal/plan"
 	"slipway/internal/render"
 	"slipway/internal/wait"
@@ -24,10 +25,15 @@ import (
 const (
 	// A kubelet that misses a new manifest finds it at its next scan, 20 seconds on, or takes up one that it put aside.
 	kubeletPatience = 25 * time.Second
-	// How long a kubelet takes to clear a pod away, at most and as a rule.
-	releaseLimit, releaseUsual = 6 * time.Second, 1800 * time.Millisecond
-	// How long an API server that has drained gets to send its last answers, and to empty its audit buffer.
-	answerFlush, auditFlush = 200 * time.Millisecond, 5 * time.Second
+	// releaseLimit bounds the wait for an old pod's cgroup to go.
+	releaseLimit = 6 * time.Second
+	// releasePause is a fixed pause, since the kubelet shows nowhere that it has let go of a pod. It does so after its next
+	// look at the runtime, and those are a second apart. A pause that is too short costs only time.
+	releasePause = 1800 * time.Millisecond
+	// answerFlush is a fixed pause, since an API server logs that its handlers have returned, but not that their answers have left.
+	answerFlush = 200 * time.Millisecond
+	// auditFlush bounds the wait for a buffer of audit events. Only a verbose API server logs that it is empty.
+	auditFlush = 5 * time.Second
 )
 
 // Sighting is a component's containers, newest first, and when its manifest was written.
@@ -64,6 +70,10 @@ func (s Sighting) old() cri.Container {
 	return cri.Container{}
 }
 
+func (s Sighting) running() bool {
+	return len(s.Containers) > 0 && s.Containers[0].State == cri.Running
+}
+
 // started reports whether the kubelet has acted on the manifest. For a moment it can still restart the old pod.
 func (s Sighting) started() bool {
 	if len(s.Containers) == 0 {
@@ -71,14 +81,6 @@ func (s Sighting) started() bool {
 	}
 	newest := s.Containers[0]
 	return newest.Created.After(s.written) && (newest.PodUID != s.old().PodUID || newest.Created.Sub(s.written) > time.Second)
-}
-
-// waitStopped waits until the process from before our manifest has ended.
-func (r *Rollout) waitStopped(ctx context.Context, v plan.View, component string) error {
-	if !v.Wrote(r.Spec.Layout.Manifest(component)) {
-		return nil
-	}
-	return retire(ctx, v, r.Spec, component)
 }
 
 // retire lets the kubelet end a component's old container, and steps in only when it does not.
@@ -121,7 +123,7 @@ func cutWatches(ctx context.Context, l layout.Layout, runtime *cri.Runtime, cont
 		defer close(done)
 		var progress shutdown
 		if pod := node.Manifest(plan.Disk(), l, layout.APIServer); pod != nil {
-			_, progress.audits = render.Flag(pod, "audit-policy-file")
+			progress.audits = buffersAudit(pod)
 		}
 		err := wait.Until(ctx, time.Hour, func(context.Context) error {
 			lines, _ := container.LogTail(1000) // without its log, the server gets the kubelet's whole grace period
@@ -137,8 +139,17 @@ func cutWatches(ctx context.Context, l layout.Layout, runtime *cri.Runtime, cont
 	return func() { cancel(); <-done }
 }
 
+// buffersAudit is false for the usual audit log, which has each event before its request counts as done.
+func buffersAudit(server *corev1.Pod) bool {
+	if render.FlagValue(server, "audit-policy-file") == "" {
+		return false
+	}
+	return render.FlagValue(server, "audit-webhook-config-file") != "" || render.FlagValue(server, "audit-log-mode") == "batch"
+}
+
 // shutdown follows an API server's log after SIGTERM.
 type shutdown struct {
+	// audits says that the server holds audit events in a buffer.
 	audits bool
 	// closed says that its port has closed, which is after shutdown-delay-duration.
 	closed bool
@@ -162,35 +173,44 @@ func (s *shutdown) drained(lines []string, now time.Time) bool {
 	return s.closed && !s.finished.IsZero() && now.Sub(s.finished) >= flush
 }
 
-// waitReleased waits until the kubelet has cleared the old pod away. Going on too early costs only time.
-//
-// Nothing shows that moment. It comes within one of the kubelet's looks at the runtime, a second apart, and never
-// before the pod's cgroup has gone. That alone is no proof, since the kubelet's housekeeping can remove it sooner.
-func (r *Rollout) waitReleased(ctx context.Context, v plan.View, component string) error {
-	if !v.Wrote(r.Spec.Layout.Manifest(component)) {
-		return nil
-	}
-	seen, err := Look(ctx, r.Spec, component)
-	old := seen.old()
-	if err != nil || old.ID == "" || seen.started() {
+// awaitRelease waits until the new pod may start: the kubelet has cleared the old one away, and no balancer counts on it.
+// stopped is a time by which the old process had ended, for when the kubelet has deleted its container already.
+func awaitRelease(ctx context.Context, v plan.View, spec *config.Spec, component string, stopped time.Time) error {
+	seen, err := Look(ctx, spec, component)
+	if err != nil || seen.started() {
 		return err
 	}
-	cgroups := podCgroups(old.PodUID)
-	_ = wait.Until(ctx, releaseLimit, func(context.Context) error {
+	var until time.Time
+	if old := seen.old(); old.ID != "" {
+		awaitNoCgroups(ctx, old.PodUID)
+		stopped = seen.written
+		if old.Finished.After(stopped) {
+			stopped = old.Finished
+		}
+		until = stopped.Add(releasePause)
+	}
+	if component == layout.APIServer && behindBalancers(v, spec.Layout) {
+		// A fixed pause, since the other nodes' balancers cannot be asked. It follows from their settings.
+		until = stopped.Add(render.BalancerNotices)
+	}
+	// The bound is for a clock that was set back.
+	return wait.Sleep(ctx, min(time.Until(until), render.BalancerNotices))
+}
+
+// awaitNoCgroups is only half the evidence that the kubelet has let go of a pod, since its housekeeping can remove them sooner.
+func awaitNoCgroups(ctx context.Context, podUID string) {
+	cgroups := podCgroups(podUID)
+	var lingered bool
+	_ = wait.Until(ctx, releaseLimit, func(context.Context) error { // going on too early costs only time
 		if slices.ContainsFunc(cgroups, host.Exists) {
+			lingered = true
 			return errors.New("the old pod is still there")
 		}
 		return nil
 	})
-	ended := seen.written
-	if old.Finished.After(ended) {
-		ended = old.Finished
+	if lingered {
+		_ = wait.Sleep(ctx, time.Duration(wait.Often)) // the kubelet's last steps follow at once, and nothing shows them
 	}
-	pause := releaseUsual
-	if component == layout.APIServer && len(balancer.OnDisk(v, r.Spec.Layout).Backends) > 1 {
-		pause = render.BalancerNotices // or they would send requests to the new server while it still refuses everyone
-	}
-	return wait.Sleep(ctx, max(100*time.Millisecond, min(pause, time.Until(ended.Add(pause)))))
 }
 
 // podCgroups looks below a controller, a cgroupRoot and a QoS class, each of which may be absent.
@@ -206,12 +226,16 @@ func podCgroups(uid string) (found []string) {
 
 // wakeKubelet restarts a kubelet that does not start a component. One that has not reached the API server
 // since its own start never lets go of an old pod, and one that backs off waits for minutes.
+// It runs beside the wait for the component, which cancels it.
 func wakeKubelet(ctx context.Context, v plan.View, spec *config.Spec, component string) {
 	if wait.Sleep(ctx, kubeletPatience) != nil {
 		return
 	}
 	seen, err := Look(ctx, spec, component)
-	if err != nil || len(seen.Containers) > 0 && seen.Containers[0].State == cri.Running || seen.started() && time.Since(seen.Containers[0].Created) < kubeletPatience {
+	if err != nil || seen.running() {
+		return
+	}
+	if seen.started() && time.Since(seen.Containers[0].Created) < kubeletPatience {
 		return
 	}
 	service, err := host.Kubelet()
@@ -219,4 +243,18 @@ func wakeKubelet(ctx context.Context, v plan.View, spec *config.Spec, component 
 		v.Warn(finding.Warnf("KubeletStalled", "the kubelet has not started %s in %s, and is restarted", component, kubeletPatience))
 		_ = service.Restart(context.WithoutCancel(ctx)) // the wait reports a kubelet that is down
 	}
+}
+
+// WakingKubelet runs a wait for a component to start, and steps in if the kubelet has stalled.
+func WakingKubelet(ctx context.Context, v plan.View, spec *config.Spec, component string, await func(context.Context) error) error {
+	waking, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		wakeKubelet(waking, v, spec, component)
+	}()
+	err := await(ctx)
+	cancel()
+	<-done
+	return err
 }

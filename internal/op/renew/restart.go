@@ -57,7 +57,7 @@ func (r Renewal) restartSteps(n *node.Node, spec *config.Spec) []plan.Step {
 	steps := r.kubeletSteps(spec, watcher)
 	for _, component := range layout.StaticPods() {
 		if host.Exists(r.Layout.Manifest(component)) {
-			steps = append(steps, r.componentStep(spec, watcher, component))
+			steps = append(steps, r.componentSteps(spec, watcher, component)...)
 		}
 	}
 	return append(steps, plan.Step{
@@ -75,41 +75,45 @@ func (r Renewal) restartSteps(n *node.Node, spec *config.Spec) []plan.Step {
 	})
 }
 
-func (r Renewal) componentStep(spec *config.Spec, watcher diagnose.Watcher, component string) plan.Step {
+func (r Renewal) componentSteps(spec *config.Spec, watcher diagnose.Watcher, component string) []plan.Step {
 	var stopped string
-	return plan.Step{
-		Name: "renew/" + component,
-		Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
-			running, err := watcher.ContainerID(ctx, component)
-			switch {
-			case err != nil:
-				return nil, err
-			case running == "" || r.startedOnNewFiles(ctx, spec, running):
-				return []plan.Change{plan.Action{Settles: component}}, nil
-			case !v.Owed(component) && r.reloads(ctx, v, component):
-				return nil, nil
+	replacement := staticpod.Replacement{Spec: spec, Component: component}
+	planStop := func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+		running, err := watcher.ContainerID(ctx, component)
+		switch {
+		case err != nil:
+			return nil, err
+		case running == "" || r.startedOnNewFiles(ctx, spec, running):
+			return []plan.Change{plan.Action{Settles: component}}, nil
+		case !v.Owed(component) && r.reloads(ctx, v, component):
+			return nil, nil
+		}
+		stopped = running
+		replacement.Alone = component == layout.Etcd && r.rescuesEtcd(ctx, v, spec)
+		return replacement.Plan(ctx, v)
+	}
+	waitServing := func(ctx context.Context, v plan.View) error {
+		watcher.Warn = func(slow finding.Finding) {
+			if component == layout.Etcd {
+				slow = slow.Next("etcd needs most of its members: if other control planes' certificates have expired too, run the same command there now")
 			}
-			stopped = running
-			return staticpod.Replacement{Spec: spec, Component: component, Alone: component == layout.Etcd && r.rescuesEtcd(ctx, v, spec)}.Plan(ctx, v)
-		},
-		Wait: func(ctx context.Context, v plan.View) error {
-			watcher.Warn = func(slow finding.Finding) {
-				if component == layout.Etcd {
-					slow = slow.Next("etcd needs most of its members: if other control planes' certificates have expired too, run the same command there now")
-				}
-				v.Warn(slow)
-			}
-			if err := watcher.Replaced(ctx, component, stopped); err != nil {
+			v.Warn(slow)
+		}
+		replaced := func(ctx context.Context) error { return watcher.Replaced(ctx, component, stopped) }
+		if err := staticpod.WakingKubelet(ctx, v, spec, component, replaced); err != nil {
+			return err
+		}
+		for _, l := range r.Listeners(v, component) {
+			if err := l.Await(ctx, component); err != nil {
 				return err
 			}
-			for _, l := range r.Listeners(v, component) {
-				if err := l.Await(ctx, component); err != nil {
-					return err
-				}
-				v.Notef("%s serves %s at %s", component, l.File, l.Address)
-			}
-			return nil
-		},
+			v.Notef("%s serves %s at %s", component, l.File, l.Address)
+		}
+		return nil
+	}
+	return []plan.Step{
+		{Name: "renew/" + component, Plan: plan.Then(planStop, replacement.AwaitEnd)},
+		{Name: "renew/" + component + "/start", Plan: plan.Then(replacement.PlanStart, waitServing)},
 	}
 }
 
