@@ -51,17 +51,19 @@ func (r Replacement) Plan(ctx context.Context, v plan.View) ([]plan.Change, erro
 	if !differs {
 		return r.planRestart(ctx, v)
 	}
+	var changes []plan.Change
 	file, err := File(r.Spec.Layout, r.Pod)
 	if r.throughTwin && err == nil {
+		changes = append(changes, awaitKubeletStarted())
 		file.Preview = file.Content
 		file.Content, err = render.Manifest(twinOf(r.Pod))
 	}
 	file.Owes = r.owes
-	if !v.Owed(r.Component) {
-		return []plan.Change{file}, err
+	if v.Owed(r.Component) {
+		// Settled first: after a crash in between, the manifest still differs and so brings the restart.
+		changes = append(changes, plan.Action{Settles: r.Component})
 	}
-	// Settled first: after a crash in between, the manifest still differs and so brings the restart.
-	return []plan.Change{plan.Action{Settles: r.Component}, file}, err
+	return append(changes, file), err
 }
 
 func (r Replacement) guard(ctx context.Context, v plan.View, differs bool) error {

@@ -5,19 +5,26 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
+	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node/balancer"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/plan"
 	"slipway/internal/render"
+	"slipway/internal/wait"
 )
 
-// The kubelet's default for a pod's shutdown.
-const stopGrace = 30 * time.Second
+const (
+	// stopGrace is the kubelet's default for a pod's shutdown.
+	stopGrace = 30 * time.Second
+	// kubeletStartLimit is the age from which a kubelet counts as started.
+	kubeletStartLimit = 10 * time.Second
+)
 
 // behindBalancers reports an API server whose requests the nodes' balancers could send elsewhere.
 func behindBalancers(v plan.View, l layout.Layout) bool {
@@ -63,7 +70,26 @@ func planRestartByTwin(v plan.View, l layout.Layout, component, name string) ([]
 	}
 	twin, err := File(l, twinOf(pod))
 	twin.Path, twin.Quiet, twin.Preview = l.Manifest(component), true, content
-	return []plan.Change{twin, plan.Action{Name: name, Settles: component}}, err
+	return []plan.Change{awaitKubeletStarted(), twin, plan.Action{Name: name, Settles: component}}, err
+}
+
+// awaitKubeletStarted comes before a twin. A kubelet that is still starting ignores the removal of a pod, and keeps it for two minutes.
+// It logs when it has heard from the API and takes removals. One that cannot reach the API never does, so the wait is bounded.
+func awaitKubeletStarted() plan.Action {
+	return plan.Action{Do: func(ctx context.Context) error {
+		started := kubelet.Status(ctx).Since
+		service, noService := host.Kubelet()
+		if noService == nil && time.Since(started) < kubeletStartLimit {
+			_ = wait.Until(ctx, kubeletStartLimit-time.Since(started), func(ctx context.Context) error {
+				lines, _ := service.Log(ctx, started) // without its log, it gets the whole time
+				if !strings.Contains(strings.Join(lines, "\n"), "Finished populating initial desired state of world") {
+					return errors.New("the kubelet is still starting")
+				}
+				return nil
+			})
+		}
+		return ctx.Err()
+	}}
 }
 
 // AwaitEnd follows Plan. If a twin is ending the old pod, it waits until the new one may start.
