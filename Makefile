@@ -86,7 +86,8 @@ lint: format linter
 
 # For one test: make e2e E2E_FLAGS='-run TestName'
 e2e: E2E_TIER := -tags e2e -timeout 60m
-e2e-long: E2E_TIER := -tags e2e,long -timeout 360m
+# It carries on where the last run on this state of the checkout ended. To run every test again: make e2e-long AFRESH=1
+e2e-long: E2E_TIER := $(if $(AFRESH),--afresh,--resume) -tags e2e,long -timeout 360m
 e2e-long: vm-apt-packages test-servers
 e2e e2e-long: apt-packages nfpm bundles
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli
