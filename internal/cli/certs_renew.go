@@ -105,11 +105,15 @@ func (a *app) autoRenewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			command, err := renewalCommand(cmd)
+			program, err := os.Executable()
 			if err != nil {
 				return err
 			}
-			return timer.Renewal{Inventory: inventory, Options: options, Command: command}.Enable(cmd.Context())
+			flags, err := renewalFlags(cmd)
+			if err != nil {
+				return err
+			}
+			return timer.AutoRenew{Inventory: inventory, Options: options, Program: program, Flags: flags}.Enable(cmd.Context())
 		},
 	}
 	f.declare(enable.Flags())
@@ -119,28 +123,24 @@ func (a *app) autoRenewCommand() *cobra.Command {
 			if f.target.file != "" {
 				return a.relay(cmd.Context(), f.target, fleet.Relay{Args: onHosts(cmd)})
 			}
-			return timer.Renewal{Options: options}.Disable(cmd.Context())
+			return timer.AutoRenew{Options: options}.Disable(cmd.Context())
 		},
 	}
 	f.target.declare(disable.Flags(), "Do this on each control plane of this file's Fleet")
 	return group("auto-renew", "Renew this node's certificates on a timer", enable, disable)
 }
 
-// renewalCommand is what the timer runs: this binary, with the paths that enable was given.
-func renewalCommand(enable *cobra.Command) ([]string, error) {
-	program, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	command := []string{program, "certs", "renew", "all", "--restart", "--if-due"}
+// renewalFlags give the timer's command the paths that enable was given.
+func renewalFlags(enable *cobra.Command) ([]string, error) {
+	var flags []string
 	for _, name := range []string{"cert-dir", "config", "kubeconfig"} {
 		if flag := enable.Flags().Lookup(name); flag.Changed && flag.Value.String() != "" {
 			path, err := filepath.Abs(flag.Value.String())
 			if err != nil {
 				return nil, err
 			}
-			command = append(command, "--"+name+"="+path)
+			flags = append(flags, "--"+name+"="+path)
 		}
 	}
-	return command, nil
+	return flags, nil
 }

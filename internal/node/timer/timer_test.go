@@ -10,9 +10,10 @@ import (
 )
 
 func TestTimerUnits(t *testing.T) {
-	service := string(renewalService(layout.Layout{}, []string{"/opt/my tools/slipway", "--config=/a/100%\"$HOME\\\n"}))
-	if want := `ExecStart=":/opt/my tools/slipway" "--config=/a/100%%\"$HOME\\\n"` + "\n"; !strings.HasSuffix(service, want) {
-		t.Errorf("the unit is\n%s", service)
+	unit := string(renewal("name", "/opt/my tools/slipway", "daily", "--config=/a/100%\"$HOME\\\n").files(layout.Layout{})[0].Content)
+	const want = `ExecStart=":/opt/my tools/slipway" "certs" "renew" "all" "--restart" "--if-due" "--config=/a/100%%\"$HOME\\\n"` + "\n"
+	if !strings.Contains(unit, want) {
+		t.Errorf("the unit is\n%s", unit)
 	}
 	if one, two := renewalCalendar("cp1", pki.DefaultValidity), renewalCalendar("cp2", pki.DefaultValidity); one == two || strings.Contains(one, "*:") {
 		t.Errorf("cp1 checks at %s and cp2 at %s", one, two)
@@ -23,9 +24,12 @@ func TestTimerUnits(t *testing.T) {
 }
 
 func TestTheTimerRunsAProgramThatStays(t *testing.T) {
-	for program, copied := range map[string]bool{"/usr/bin/slipway": false, "/tmp/slipway": true, "/var/lib/slipway/bin/slipway-0123": true, copyPath(layout.Layout{}): false} {
-		if got := planCopy(program, lastingPath(layout.Layout{}, program)); (got != nil) != copied {
-			t.Errorf("%s: %v", program, got)
+	copied := copyPath(layout.Layout{})
+	for program, want := range map[string]string{
+		"/usr/bin/slipway": "/usr/bin/slipway", "/tmp/slipway": copied, "/var/lib/slipway/bin/slipway-0123": copied, copied: copied,
+	} {
+		if got := lastingPath(layout.Layout{}, program); got != want {
+			t.Errorf("%s: %s", program, got)
 		}
 	}
 }
