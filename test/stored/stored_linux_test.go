@@ -37,13 +37,13 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// unpack gives a node that has the archive's files, in a temporary folder. A journal's paths move there too.
-func unpack(t *testing.T, name string) layout.Layout {
+// unpack gives a node that has the archive's files, in a temporary folder. The paths in a journal and in the list of placed files move there too.
+func unpack(t *testing.T, path string) layout.Layout {
 	l := layout.Layout{Drive: t.TempDir()}
-	archive := tar.NewReader(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile(release + name + ".tar.gz"))))))
+	archive := tar.NewReader(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile(path + ".tar.gz"))))))
 	for header, err := archive.Next(); !errors.Is(err, io.EOF); header, err = archive.Next() {
 		content := must(io.ReadAll(archive))
-		if strings.HasSuffix(header.Name, ".journal") {
+		if strings.HasSuffix(header.Name, ".journal") || strings.HasSuffix(header.Name, "/files.json") {
 			content = regexp.MustCompile(`"/(etc|var|usr|opt)/`).ReplaceAll(content, []byte(`"`+l.Drive+`/$1/`))
 		}
 		if err := atomicfile.Write(l.Path("/"+header.Name), content, header.FileInfo().Mode()); err != nil {
@@ -59,7 +59,7 @@ func TestJournals(t *testing.T) {
 		node.Renew: "/etc/kubernetes/scheduler.conf", node.Upgrade: "/etc/kubernetes/admin.conf", node.Restore: "/etc/kubernetes/manifests/etcd.yaml",
 	} {
 		t.Run(string(operation), func(t *testing.T) {
-			l := unpack(t, string(operation))
+			l := unpack(t, release+string(operation))
 			if found := node.UnfinishedWork(l, "slipway"); len(found) != 1 || !strings.Contains(found[0].Summary, "unfinished "+string(operation)) {
 				t.Fatalf("found %v", found)
 			}
@@ -79,7 +79,7 @@ func TestJournals(t *testing.T) {
 }
 
 func TestNodeState(t *testing.T) {
-	l := unpack(t, "state")
+	l := unpack(t, release+"state")
 	if err := atomicfile.Write(l.Kubeconfig(layout.KubeletConf), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +97,7 @@ func TestBalancersList(t *testing.T) {
 	if err := json.Unmarshal(must(os.ReadFile(release+"configmaps.json")), &stored); err != nil {
 		t.Fatal(err)
 	}
-	listed, own := must(render.ParseStoredBackends(stored.Items[1].Data[render.BackendsKey])), balancer.OnDisk(plan.Disk(), unpack(t, "state"))
+	listed, own := must(render.ParseStoredBackends(stored.Items[1].Data[render.BackendsKey])), balancer.OnDisk(plan.Disk(), unpack(t, release+"state"))
 	if len(listed) != 1 || !slices.Equal(listed, own.Backends) || own.Image == "" {
 		t.Errorf("the cluster lists %v, and the node has %+v", listed, own)
 	}
