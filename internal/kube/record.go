@@ -3,10 +3,8 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/finding"
@@ -15,24 +13,15 @@ import (
 // Record is a ConfigMap in kube-system with what a later run of slipway, from any machine, must know.
 type Record[T any] string
 
-const (
-	recordVersion = "1"
-	// recordPatience outlasts a restart of an API server.
-	recordPatience = time.Minute
-)
+const recordVersion = "1"
 
 // Path is the ConfigMap's.
 func (r Record[T]) Path() Path { return ConfigMaps.System().Named(string(r)) }
 
 // Read gives the zero value while there is no record.
 func (r Record[T]) Read(ctx context.Context, api *Client) (value T, err error) {
-	var stored *corev1.ConfigMap
-	if err = Retry(ctx, recordPatience, func(ctx context.Context) error {
-		stored, err = Get[corev1.ConfigMap](ctx, api, r.Path())
-		return err
-	}); apierrors.IsNotFound(err) {
-		return value, nil
-	} else if err != nil {
+	stored, err := Find[corev1.ConfigMap](ctx, api, r.Path())
+	if err != nil || stored == nil {
 		return value, err
 	}
 	if stored.Data["version"] != recordVersion || json.Unmarshal([]byte(stored.Data["record"]), &value) != nil {
@@ -55,7 +44,7 @@ func (r Record[T]) Write(ctx context.Context, api *Client, value T) error {
 	if err != nil {
 		return err
 	}
-	return Retry(ctx, recordPatience, func(ctx context.Context) error {
+	return Retry(ctx, RestartTimeout, func(ctx context.Context) error {
 		_, err := api.ServerSideApply(ctx, r.Path(), object, false)
 		return err
 	})
