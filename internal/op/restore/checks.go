@@ -14,6 +14,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/identity"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/pki"
@@ -97,7 +98,8 @@ func (r *run) ofAnotherCluster(v plan.View) finding.List {
 		return nil
 	}
 	const name = "RestoreOtherCluster"
-	if progress, _ := rotation.Read(v.ReadFile, path.Dir(caPath)); pki.Pinned(held, progress.FormerCAs) { // a damaged record only vouches for nothing
+	progress, _ := rotation.Read(v.ReadFile, path.Dir(caPath)) // a damaged record only vouches for nothing
+	if (identity.Cluster{FormerCAs: progress.FormerCAs}).Same(identity.Cluster{CAs: pki.Pins(held)}) {
 		return finding.List{finding.Warnf("RestoreOldCA", "the backup is from before the cluster's CA was rotated, so the old credentials will work again, and the new ones will not").
 			Next("afterwards reset the other nodes and join them again; if the old CA had leaked, rotate it once more")}
 	}

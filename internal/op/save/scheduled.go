@@ -9,9 +9,6 @@ import (
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"slipway/internal/atomicfile"
 	"slipway/internal/backup"
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -195,17 +192,19 @@ func (s Scheduled) prepareRehearsal(ctx context.Context) (inTheClear io.Writer, 
 	}, func() { place.Close(ctx) }
 }
 
-// clusterID is kept on the node for the day that no API server answers.
+// clusterID names the backups. The node keeps it for the day that no API server answers.
 func (s Scheduled) clusterID(ctx context.Context) (string, error) {
-	file := timer.ServicesDir(s.spec.Layout) + "/cluster-id"
+	l := s.spec.Layout
 	if s.api != nil {
-		if system, err := kube.Get[metav1.PartialObjectMetadata](ctx, s.api, kube.Namespaces.Named(metav1.NamespaceSystem)); err == nil {
-			id := shelf.ClusterID(string(system.UID))
-			_ = atomicfile.Write(file, []byte(id), 0o600) // a full disk must not stop a backup that goes elsewhere
-			return id, nil
+		if uid, err := node.ReadUID(ctx, s.api); err == nil {
+			_ = node.RememberUID(l, uid) // a full disk must not stop a backup that goes elsewhere
+			return shelf.ClusterID(uid), nil
 		}
 	}
-	id, err := os.ReadFile(file)
+	if uid := node.Identity(l).UID; uid != "" {
+		return shelf.ClusterID(uid), nil
+	}
+	id, err := os.ReadFile(timer.ServicesDir(l) + "/cluster-id") // where the first releases kept it
 	return string(id), err
 }
 
