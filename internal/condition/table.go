@@ -22,6 +22,7 @@ const (
 	Join      Command = "a join"
 	Configure Command = "a change of settings"
 	Upgrade   Command = "an upgrade"
+	Revert    Command = "the way back from the trial"
 	Rehearse  Command = "a rehearsal"
 	// BeginRotation also turns encryption on or off. RotateNode is one stage of a rotation that has begun.
 	BeginRotation Command = "a new rotation"
@@ -50,7 +51,7 @@ type row map[Condition]cell
 
 // table has a cell for each command under each condition. A test holds it to that.
 //
-// Configure, Upgrade and RotateNode go without an API or a quorum, since the run that was cut off may be what took those away.
+// Configure, Upgrade, Revert and RotateNode go without an API or a quorum, since the run that was cut off may be what took those away.
 // Renew and Restore never wait: they are the way out of expired certificates and of everything else.
 var table = map[Command]row{
 	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns},
@@ -64,6 +65,7 @@ var table = map[Command]row{
 	Join:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes},
 	Configure:     {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 	Upgrade:       {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: waits, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Revert:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 	Rehearse:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 	BeginRotation: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes},
 	RotateNode:    {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},

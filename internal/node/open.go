@@ -66,7 +66,10 @@ func OpenHost(ctx context.Context, options Options, operation Operation, caFile 
 			return nil, err
 		}
 	}
-	err = options.judgeUnfinished(l, operation)
+	err = options.judgeConditions(l, operation)
+	if err == nil {
+		err = options.judgeUnfinished(l, operation)
+	}
 	if err == nil && operation != NoJournal && operation != Reset && options.Phase == "" {
 		n.Journal, err = operation.journal(l, caFile)
 	}

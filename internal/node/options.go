@@ -3,6 +3,7 @@ package node
 import (
 	"slices"
 
+	"slipway/internal/condition"
 	"slipway/internal/host"
 	"slipway/internal/plan"
 )
@@ -15,6 +16,8 @@ type Options struct {
 	// Phase is the one phase to run, or empty for the whole command.
 	Phase      string
 	SkipPhases []string
+	// Command is the run's row in the table of conditions, where its operation does not tell.
+	Command condition.Command
 	// Serial runs the steps one by one.
 	Serial bool
 	Report func(plan.Event)

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"slipway/internal/backup"
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
@@ -80,6 +81,7 @@ func (b *backer) close() {
 
 // describe holds the node's lock, so that the files are not from the middle of a change.
 func (b *backer) describe(ctx context.Context, options Options) (_ *backup.Manifest, err error) {
+	options.Command = condition.Backup
 	n, err := node.Open(ctx, options.Options, node.NoJournal)
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/check"
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/discovery"
 	"slipway/internal/finding"
@@ -190,6 +191,9 @@ func (u *run) laterSteps(result *Result) []plan.Step {
 
 // open takes the node, and reads the cluster's config.
 func open(ctx context.Context, options Options) (_ *run, err error) {
+	if options.Trial == Revert {
+		options.Command = condition.Revert
+	}
 	n, err := node.Open(ctx, options.Options, node.Upgrade, options.IgnorePreflightErrors...)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,68 @@
+package node
+
+import (
+	"os"
+
+	"slipway/internal/condition"
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+	"slipway/internal/rotation"
+)
+
+// Conditions are those that a control plane can tell from its own disk. A worker's work is safe under all of them.
+func Conditions(l layout.Layout) ([]condition.Present, error) {
+	var present []condition.Present
+	if Recovering(l) || Rejoining(l) {
+		present = append(present, condition.Recovering())
+	}
+	server := Manifest(plan.Disk(), l, layout.APIServer)
+	if server == nil {
+		return present, nil
+	}
+	if render.Emulated(server) != "" {
+		present = append(present, condition.OnTrial(render.ImageTag(server)))
+	}
+	progress, err := rotation.Read(os.ReadFile, CertificatesDir(l))
+	return append(present, progress.Conditions()...), err
+}
+
+var commands = map[Operation]condition.Command{
+	NoJournal: condition.Prepare,
+	Init:      condition.Init,
+	Join:      condition.Join,
+	Restore:   condition.Restore,
+	Apply:     condition.Configure,
+	Upgrade:   condition.Upgrade,
+	Renew:     condition.Renew,
+	Rotate:    condition.RotateNode,
+	Reset:     condition.Reset,
+	Rejoin:    condition.Recover,
+}
+
+// command is the run's row in the table of conditions.
+func (o Options) command(operation Operation) condition.Command {
+	switch {
+	case o.Command != "":
+		return o.Command
+	case o.Phase != "" && (operation == Init || operation == Join): // callers of kubeadm change a live node by phases
+		return condition.Configure
+	}
+	return commands[operation]
+}
+
+// judgeConditions only warns in a dry run.
+func (o Options) judgeConditions(l layout.Layout, operation Operation) error {
+	command := o.command(operation)
+	present, unread := Conditions(l)
+	found := condition.Check(command, present...)
+	// A record that cannot be read may be that of a rotation.
+	if unread != nil && condition.Check(command, condition.Rotating("", "")).Err() != nil {
+		found = append(found, finding.From(unread)...)
+	}
+	if o.DryRun {
+		found = found.Ignoring([]string{"all"})
+	}
+	return (&plan.Runner{Report: o.Report}).View(Preflight).Judge(found)
+}
