@@ -23,7 +23,7 @@ linters:
           files: ["**/internal/**", "!**/internal/lock/**"]
           deny: [{pkg: github.com/gofrs/flock, desc: use internal/lock}]
         many-hosts:
-          files: ["**/internal/{fleet,provision,sandbox}/**", "!$test"]
+          files: ["**/internal/{fleet,sandbox}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
         operations:
@@ -31,7 +31,6 @@ linters:
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
             - {pkg: slipway/internal/fleet, desc: imports point down}
-            - {pkg: slipway/internal/provision, desc: imports point down}
             - {pkg: slipway/internal/sandbox, desc: imports point down}
             - {pkg: slipway/internal/op/, desc: imports point down}
         node:
@@ -39,7 +38,6 @@ linters:
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
             - {pkg: slipway/internal/fleet, desc: imports point down}
-            - {pkg: slipway/internal/provision, desc: imports point down}
             - {pkg: slipway/internal/sandbox, desc: imports point down}
             - {pkg: slipway/internal/op/, desc: imports point down}
             - {pkg: slipway/internal/install, desc: imports point down}
@@ -49,7 +47,6 @@ linters:
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
             - {pkg: slipway/internal/fleet, desc: imports point down}
-            - {pkg: slipway/internal/provision, desc: imports point down}
             - {pkg: slipway/internal/sandbox, desc: imports point down}
             - {pkg: slipway/internal/op/, desc: imports point down}
             - {pkg: slipway/internal/install, desc: imports point down}
@@ -76,6 +73,7 @@ linters:
             - slipway/internal/finding
             - slipway/internal/encryption
             - slipway/internal/condition
+            - slipway/internal/identity
             - slipway/internal/rotation
             - slipway/internal/plan
             - slipway/internal/atomicfile

@@ -10,7 +10,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
+	"slipway/internal/fleet/adopt"
 )
 
 func (a *app) adoptCommand() *cobra.Command {
@@ -38,7 +38,7 @@ func (a *app) adoptCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			adoption, err := fleet.Adopt(cmd.Context(), address, ssh, path, a.fleetOptions(a.ui.HostLines(), nil, acceptKeys))
+			adoption, err := adopt.Run(cmd.Context(), address, ssh, path, a.fleetOptions(a.ui.HostLines(), nil, acceptKeys))
 			if err != nil {
 				return err
 			}

@@ -10,7 +10,9 @@ import (
 
 	"slipway/internal/backup"
 	"slipway/internal/config"
-	"slipway/internal/fleet"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/upkeep"
 	"slipway/internal/node"
 	"slipway/internal/op/save"
 )
@@ -65,8 +67,8 @@ func (a *app) backupCommand() *cobra.Command {
 
 func (a *app) backUp(ctx context.Context, target fleetFlags, to backup.Sink, options save.Options) (*backup.Manifest, error) {
 	if target.file != "" {
-		return onFleet(ctx, a, target, func(ctx context.Context, file *config.File, ofFleet fleet.Options) (*backup.Manifest, error) {
-			return fleet.Backup(ctx, file, ofFleet, to, options.WithoutSnapshot)
+		return onFleet(ctx, a, target, func(ctx context.Context, file *config.File, ofFleet engine.Options) (*backup.Manifest, error) {
+			return upkeep.Backup(ctx, file, ofFleet, to, agent.Backup{WithoutSnapshot: options.WithoutSnapshot})
 		})
 	}
 	a.warnOfExpiry()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,27 +48,27 @@ func (f *inventoryFlags) declare(flags *pflag.FlagSet) {
 }
 
 // inventory goes on without the cluster's configuration when that cannot be read.
+// paths has only those that were given, since a fleet's host has defaults of its own.
+func (f *inventoryFlags) paths(cmd *cobra.Command) creds.Paths {
+	paths := creds.Paths{Config: f.config}
+	if cmd.Flags().Changed("cert-dir") {
+		paths.CertDir = f.certDir
+	}
+	if cmd.Flags().Changed("kubeconfig") {
+		paths.Kubeconfig = f.kubeconfig
+	}
+	return paths
+}
+
 func (a *app) inventory(cmd *cobra.Command, f *inventoryFlags) (creds.Inventory, error) {
-	var cluster *config.ClusterConfiguration
+	var file *config.File
 	if f.config != "" {
-		file, err := a.loadConfigFor(f.config, certificateFields()...)
-		if err == nil {
-			err = file.Require(config.InitKind, config.ClusterKind)
-		}
-		if err != nil {
+		var err error
+		if file, err = a.loadConfigFor(f.config, creds.ConfigFields()...); err != nil {
 			return creds.Inventory{}, err
 		}
-		cluster = file.Cluster
-	} else {
-		var err error
-		if cluster, err = node.StoredCluster(cmd.Context(), f.kubeconfig); err != nil {
-			a.ui.Notef("Going by this node's files, since the cluster's configuration cannot be read: %v", err)
-		}
 	}
-	if !cmd.Flags().Changed("cert-dir") {
-		return creds.NewInventory(cluster, ""), nil
-	}
-	return creds.NewInventory(cluster, f.certDir), nil
+	return f.paths(cmd).Inventory(cmd.Context(), file, a.ui.Notef)
 }
 
 func (a *app) generateCSRCommand() *cobra.Command {
@@ -96,7 +95,7 @@ func (a *app) generateCSRCommand() *cobra.Command {
 
 // controlPlaneSpec resolves a config file, or the defaults, for a command that only signs or requests certificates.
 func (a *app) controlPlaneSpec(ctx context.Context, configPath, certDir string) (*config.Spec, error) {
-	file, err := a.loadConfigFor(configPath, certificateFields()...)
+	file, err := a.loadConfigFor(configPath, creds.ConfigFields()...)
 	if err == nil {
 		err = file.Require(config.InitKind, config.ClusterKind)
 	}
@@ -111,13 +110,7 @@ func (a *app) controlPlaneSpec(ctx context.Context, configPath, certDir string) 
 	}
 	spec, findings := node.InitSpec(ctx, file, node.Need{Program: a.name})
 	if spec != nil {
-		findings = config.Beyond(findings, certificateFields())
+		findings = config.Beyond(findings, creds.ConfigFields())
 	}
 	return spec, a.judge(findings)
-}
-
-// certificateFields are those of a config that certificates and kubeconfigs depend on.
-func certificateFields() []string {
-	return strings.Fields("kubernetesVersion kubeadmVersion clusterName certificatesDir controlPlaneEndpoint localAPIEndpoint nodeRegistration.name networking " +
-		"apiServer.certSANs etcd featureGates encryptionAlgorithm certificateValidityPeriod caCertificateValidityPeriod")
 }

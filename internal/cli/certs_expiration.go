@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"os"
 	"strings"
 	"time"
 
@@ -12,29 +11,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"slipway/internal/config"
-	"slipway/internal/fleet"
-	"slipway/internal/host"
-	"slipway/internal/layout"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/status"
 	"slipway/internal/node/creds"
-	"slipway/internal/pki"
 )
 
 type expirationOutput struct {
-	metav1.TypeMeta        `json:",inline"`
-	Certificates           []certificateOutput `json:"certificates"`
-	CertificateAuthorities []certificateOutput `json:"certificateAuthorities"`
-	// Kubelet renews its own. It is apart from the rest, whose list is kubeadm's.
-	Kubelet *certificateOutput `json:"kubelet,omitempty"`
+	metav1.TypeMeta `json:",inline"`
+	creds.ExpiryReport
 }
 
-type certificateOutput struct {
-	Name           string      `json:"name"`
-	ExpirationDate metav1.Time `json:"expirationDate"`
-	// ResidualTime is in seconds, and negative once the certificate has expired.
-	ResidualTime      int64  `json:"residualTime"`
-	ExternallyManaged bool   `json:"externallyManaged"`
-	CAName            string `json:"caName,omitempty"`
-	Missing           bool   `json:"missing"`
+func expirationOf(report creds.ExpiryReport) expirationOutput {
+	return expirationOutput{metav1.TypeMeta{Kind: "CertificateExpirationInfo", APIVersion: outputAPIVersion}, report}
 }
 
 func (a *app) checkExpirationCommand() *cobra.Command {
@@ -46,25 +34,21 @@ func (a *app) checkExpirationCommand() *cobra.Command {
 		Use: "check-expiration", Short: "Show when each certificate expires", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.target.file != "" {
-				return a.checkFleetExpiration(cmd, f.target, format)
+				return a.checkFleetExpiration(cmd, &f, format)
 			}
 			inventory, err := a.inventory(cmd, &f)
 			if err != nil {
 				return err
 			}
-			leaves, authorities, unreadable := inventory.Expiries()
-			if err := unreadable.Err(); err != nil {
+			now := time.Now()
+			report, err := inventory.Report(now)
+			if err != nil {
 				return err
 			}
-			now := time.Now()
-			output := expirationOutput{
-				TypeMeta:               metav1.TypeMeta{Kind: "CertificateExpirationInfo", APIVersion: outputAPIVersion},
-				Certificates:           certificateOutputs(leaves, now),
-				CertificateAuthorities: certificateOutputs(authorities, now),
+			if a.asKubeadm() {
+				report.Kubelet = nil
 			}
-			if cert, _ := pki.ReadFile(os.ReadFile).Leaf(pki.KubeletCredential(host.Layout())); cert != nil && !a.asKubeadm() { // doctor reports one that cannot be read
-				output.Kubelet = &certificateOutputs([]creds.Expiry{{Name: layout.KubeletConf, Cert: cert, Signer: pki.ClusterCA}}, now)[0]
-			}
+			output := expirationOf(report)
 			if format.text() {
 				a.ui.Printf("%s", output.tables())
 			} else if err := a.printObject(format, output); err != nil {
@@ -85,16 +69,19 @@ type hostExpiration struct {
 }
 
 // checkFleetExpiration prints what it has learnt even if a host fails.
-func (a *app) checkFleetExpiration(cmd *cobra.Command, target fleetFlags, format *outputFormat) error {
-	answers, err := onFleet(cmd.Context(), a, target, func(ctx context.Context, file *config.File, options fleet.Options) ([]fleet.Answer[expirationOutput], error) {
-		return fleet.AskControlPlanes[expirationOutput](ctx, file, options, onHosts(cmd, "--output=json")...)
-	})
+func (a *app) checkFleetExpiration(cmd *cobra.Command, f *inventoryFlags, format *outputFormat) error {
+	ask := func(ctx context.Context, file *config.File, options engine.Options) ([]status.HostExpiries, error) {
+		return status.Expiries(ctx, file, options, f.paths(cmd))
+	}
+	answers, err := onFleet(cmd.Context(), a, f.target, ask)
 	var all struct {
 		Hosts []hostExpiration `json:"hosts"`
 	}
 	var tables []string
 	for _, answer := range answers {
-		all.Hosts, tables = append(all.Hosts, hostExpiration{answer.Host, answer.Result}), append(tables, answer.Host+":\n"+answer.Result.tables())
+		output := expirationOf(answer.ExpiryReport)
+		all.Hosts = append(all.Hosts, hostExpiration{answer.Host, output})
+		tables = append(tables, answer.Host+":\n"+output.tables())
 	}
 	if format.text() || len(answers) == 0 {
 		a.ui.Printf("%s", strings.Join(tables, "\n"))
@@ -103,33 +90,22 @@ func (a *app) checkFleetExpiration(cmd *cobra.Command, target fleetFlags, format
 	return cmp.Or(a.printObject(format, all), err)
 }
 
-func certificateOutputs(expiries []creds.Expiry, now time.Time) []certificateOutput {
-	outputs := make([]certificateOutput, len(expiries))
-	for n, e := range expiries {
-		outputs[n] = certificateOutput{Name: e.Name, ExternallyManaged: e.External, CAName: e.Signer, Missing: e.Cert == nil}
-		if e.Cert != nil {
-			outputs[n].ExpirationDate, outputs[n].ResidualTime = metav1.NewTime(e.Cert.NotAfter), int64(e.Cert.NotAfter.Sub(now).Seconds())
-		}
-	}
-	return outputs
-}
-
 func (o expirationOutput) tables() string {
 	leaves := []string{"CERTIFICATE\tEXPIRES\tRESIDUAL TIME\tCERTIFICATE AUTHORITY\tEXTERNALLY MANAGED"}
 	for _, c := range o.Certificates {
-		leaves = append(leaves, c.row(c.CAName))
+		leaves = append(leaves, expiryRow(c, c.CAName))
 	}
 	if o.Kubelet != nil {
-		leaves = append(leaves, o.Kubelet.row(o.Kubelet.CAName))
+		leaves = append(leaves, expiryRow(*o.Kubelet, o.Kubelet.CAName))
 	}
 	authorities := []string{"CERTIFICATE AUTHORITY\tEXPIRES\tRESIDUAL TIME\tEXTERNALLY MANAGED"}
 	for _, c := range o.CertificateAuthorities {
-		authorities = append(authorities, c.row())
+		authorities = append(authorities, expiryRow(c))
 	}
 	return alignColumns(leaves) + "\n" + alignColumns(authorities)
 }
 
-func (c certificateOutput) row(extra ...string) string {
+func expiryRow(c creds.ExpiryRow, extra ...string) string {
 	if c.Missing {
 		return "!MISSING! " + c.Name + strings.Repeat("\t", 3+len(extra))
 	}

@@ -1,17 +1,18 @@
 package cli
 
 import (
+	"context"
 	"os"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
-	"slipway/internal/layout"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/upkeep"
 	"slipway/internal/node"
 	"slipway/internal/node/timer"
 	"slipway/internal/op/renew"
@@ -55,7 +56,8 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 	case f.target.file != "" && renewal.Token != "":
 		return finding.Errorf("", "--token is for one worker, and -f is for a fleet's control planes").Next("run this on that worker, without -f")
 	case f.target.file != "":
-		return a.relay(ctx, f.target, fleet.Relay{Args: onHosts(cmd)})
+		task := agent.Renew{Paths: f.paths(cmd), Only: renewal.Only, Restart: renewal.Restart, ExtendCAs: renewal.ExtendCAs, IfDue: f.ifDue}
+		return a.onControlPlanes(f.target, func(file *config.File, options engine.Options) error { return upkeep.Renew(ctx, file, options, task) })
 	}
 	var err error
 	if renewal.Inventory, err = a.inventory(cmd, &f.inventoryFlags); err != nil {
@@ -81,12 +83,8 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 	if err != nil {
 		return err
 	}
-	wrote := func(file string) bool { return slices.Contains(renewed, file) }
-	if wrote(layout.AdminConf) {
-		a.ui.Printf("Copies of admin.conf, such as ~/.kube/config, still hold the old certificate.\n")
-	}
-	if !renewal.Restart && (wrote(layout.ControllerManagerConf) || wrote(layout.SchedulerConf)) {
-		a.ui.Printf("The controller manager and the scheduler keep their old certificates until they restart: `%s certs renew all --restart` sees to that.\n", a.name)
+	for _, line := range renewal.Advice(renewed) {
+		a.ui.Printf("%s\n", line)
 	}
 	a.ui.Findings(renewal.ExpiryWarnings(a.name, time.Now())...)
 	return nil
@@ -99,7 +97,7 @@ func (a *app) autoRenewCommand() *cobra.Command {
 		Use: "enable", Short: "Install a systemd timer that renews this node's certificates ahead of expiry", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.target.file != "" {
-				return a.relay(cmd.Context(), f.target, fleet.Relay{Args: onHosts(cmd)})
+				return a.setFleetAutoRenewal(cmd.Context(), f.target, agent.SetAutoRenewal{Paths: f.paths(cmd), Enable: true})
 			}
 			inventory, err := a.inventory(cmd, &f)
 			if err != nil {
@@ -109,7 +107,7 @@ func (a *app) autoRenewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			flags, err := renewalFlags(cmd)
+			flags, err := f.paths(cmd).Flags()
 			if err != nil {
 				return err
 			}
@@ -121,7 +119,7 @@ func (a *app) autoRenewCommand() *cobra.Command {
 		Use: "disable", Short: "Remove the timer", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.target.file != "" {
-				return a.relay(cmd.Context(), f.target, fleet.Relay{Args: onHosts(cmd)})
+				return a.setFleetAutoRenewal(cmd.Context(), f.target, agent.SetAutoRenewal{})
 			}
 			return timer.AutoRenew{Options: options}.Disable(cmd.Context())
 		},
@@ -130,17 +128,8 @@ func (a *app) autoRenewCommand() *cobra.Command {
 	return group("auto-renew", "Renew this node's certificates on a timer", enable, disable)
 }
 
-// renewalFlags give the timer's command the paths that enable was given.
-func renewalFlags(enable *cobra.Command) ([]string, error) {
-	var flags []string
-	for _, name := range []string{"cert-dir", "config", "kubeconfig"} {
-		if flag := enable.Flags().Lookup(name); flag.Changed && flag.Value.String() != "" {
-			path, err := filepath.Abs(flag.Value.String())
-			if err != nil {
-				return nil, err
-			}
-			flags = append(flags, "--"+name+"="+path)
-		}
-	}
-	return flags, nil
+func (a *app) setFleetAutoRenewal(ctx context.Context, target fleetFlags, task agent.SetAutoRenewal) error {
+	return a.onControlPlanes(target, func(file *config.File, options engine.Options) error {
+		return upkeep.SetAutoRenewal(ctx, file, options, task)
+	})
 }

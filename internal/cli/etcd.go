@@ -8,8 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"slipway/internal/config"
 	"slipway/internal/etcd"
-	"slipway/internal/fleet"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/status"
+	"slipway/internal/fleet/upkeep"
 	"slipway/internal/op/members"
 )
 
@@ -49,7 +52,7 @@ func (a *app) etcdMembersCommand() *cobra.Command {
 
 func (a *app) etcdHealth(ctx context.Context, target fleetFlags) (etcd.Health, error) {
 	if target.file != "" {
-		return onFleet(ctx, a, target, fleet.EtcdMembers)
+		return onFleet(ctx, a, target, status.EtcdMembers)
 	}
 	cluster, err := members.Open(ctx, a.name)
 	if err != nil {
@@ -97,26 +100,21 @@ func (a *app) etcdRemoveMemberCommand() *cobra.Command {
 			"The last member, and one whose loss would cost the quorum, are refused. One that is already gone is success.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			remove := a.removeMemberHere
 			if target.file != "" {
-				return a.relay(cmd.Context(), target, fleet.Relay{Args: onHosts(cmd, "--", args[0]), Once: true})
+				remove = a.removeMemberOf(target)
 			}
-			cluster, err := members.Open(cmd.Context(), a.name)
-			if err != nil {
-				return err
-			}
-			member, listed, err := cluster.Removable(args[0])
+			removal, err := remove(cmd.Context(), args[0], force, dryRun)
+			member := removal.Member
 			switch {
 			case err != nil:
 				return err
-			case !listed:
-				a.ui.Printf("etcd has no member %q, so nothing was removed. Its members are:\n%s", args[0], formatMembers(cluster.Health))
+			case member == nil:
+				a.ui.Printf("etcd has no member %q, so nothing was removed. Its members are:\n%s", args[0], formatMembers(removal.Members))
 				return nil
 			case dryRun:
 				a.ui.Printf("Would remove the etcd member %s.\n", member.Label())
 				return nil
-			}
-			if err := cluster.Remove(cmd.Context(), member, func(question string) bool { return force || a.ui.Confirm(question) }); err != nil {
-				return err
 			}
 			a.ui.Printf("Removed the etcd member %s.\n", member.Label())
 			if member.Started() && !member.Learner {
@@ -129,4 +127,32 @@ func (a *app) etcdRemoveMemberCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Only say what would be removed")
 	target.declare(cmd.Flags(), onAControlPlane+"; a member that works then needs --force")
 	return cmd
+}
+
+func (a *app) removeMemberHere(ctx context.Context, name string, force, dryRun bool) (upkeep.Removal, error) {
+	cluster, err := members.Open(ctx, a.name)
+	if err != nil {
+		return upkeep.Removal{}, err
+	}
+	removal := upkeep.Removal{Members: cluster.Health}
+	member, listed, err := cluster.Removable(name)
+	if err != nil || !listed {
+		return removal, err
+	}
+	removal.Member = &member
+	if dryRun {
+		return removal, nil
+	}
+	return removal, cluster.Remove(ctx, member, func(question string) bool { return force || a.ui.Confirm(question) })
+}
+
+func (a *app) removeMemberOf(target fleetFlags) func(ctx context.Context, name string, force, dryRun bool) (upkeep.Removal, error) {
+	return func(ctx context.Context, name string, force, dryRun bool) (removal upkeep.Removal, err error) {
+		err = a.onControlPlanes(target, func(file *config.File, options engine.Options) error {
+			options.DryRun = dryRun
+			removal, err = upkeep.RemoveMember(ctx, file, options, name, force)
+			return err
+		})
+		return removal, err
+	}
 }

@@ -7,8 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"slipway/internal/config"
 	"slipway/internal/etcd"
-	"slipway/internal/fleet"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/recovery"
+	fleetstatus "slipway/internal/fleet/status"
+	"slipway/internal/fleet/upkeep"
 	"slipway/internal/node"
 	"slipway/internal/node/timer"
 	"slipway/internal/op/members"
@@ -54,7 +58,7 @@ func (a *app) etcdStatusCommand() *cobra.Command {
 
 func (a *app) etcdStatus(ctx context.Context, target fleetFlags) (members.Status, error) {
 	if target.file != "" {
-		return onFleet(ctx, a, target, fleet.EtcdStatus)
+		return onFleet(ctx, a, target, fleetstatus.Etcd)
 	}
 	cluster, err := members.Open(ctx, a.name)
 	if err != nil {
@@ -75,10 +79,11 @@ func (a *app) etcdDefragCommand() *cobra.Command {
 			"A member answers nobody while it is defragmented. Room on the disk is checked on this node, or with -f on every control plane.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if target.file != "" && dryRun {
-				return a.relay(cmd.Context(), target, fleet.Relay{Args: onHosts(cmd)})
-			} else if target.file != "" {
-				return a.relay(cmd.Context(), target, fleet.Relay{First: onHosts(cmd, "--dry-run"), Args: onHosts(cmd), Once: true})
+			if target.file != "" {
+				return a.onControlPlanes(target, func(file *config.File, options engine.Options) error {
+					options.DryRun = dryRun
+					return upkeep.Defragment(cmd.Context(), file, options)
+				})
 			}
 			cluster, err := members.Open(cmd.Context(), a.name)
 			if err != nil {
@@ -117,22 +122,33 @@ func (a *app) etcdRecoverCommand() *cobra.Command {
 				return err
 			}
 			display := a.ui.Hosts()
-			result, err := fleet.Recover(cmd.Context(), file, a.planning(display, &f))
-			switch display.Clear(); {
-			case err != nil:
+			result, err := recovery.Run(cmd.Context(), file, a.planning(display, &f))
+			display.Clear()
+			if err != nil {
 				return err
-			case a.ui.JSON:
-				return a.ui.Result(result)
-			case len(result.Steps) == 0:
-				a.ui.Printf("etcd works, and there is nothing to recover.\n")
-			case result.Applied:
-				a.ui.Printf("\nThe cluster works again. A lost control plane must be reset before it comes back: its old etcd is a stranger now.\n")
 			}
-			return nil
+			return a.printRecovery(result)
 		},
 	}
 	f.declarePlanning(cmd.Flags(), "The fleet's file; without one, this machine is the survivor")
 	return cmd
+}
+
+func (a *app) printRecovery(result recovery.Result) error {
+	if a.ui.JSON {
+		return a.ui.Result(result)
+	}
+	if !result.Applied {
+		return nil
+	}
+	a.ui.Printf("\nThe cluster works again. A lost control plane must be reset before it comes back: its old etcd is a stranger now.\n")
+	if len(result.Lost) > 0 {
+		a.ui.Printf("Left out, since they do not answer: %s. Mark them `state: absent`, or replace them.\n", strings.Join(result.Lost, ", "))
+	}
+	if len(result.Waiting) > 0 {
+		a.ui.Printf("Not joined yet: %s. Run `%s apply` once that is possible.\n", strings.Join(result.Waiting, ", "), a.name)
+	}
+	return nil
 }
 
 func (a *app) scheduledBackupCommand() *cobra.Command {

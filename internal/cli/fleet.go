@@ -13,20 +13,22 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/doctor"
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
-	"slipway/internal/fleet/task"
+	"slipway/internal/fleet/agent"
+	fleetapply "slipway/internal/fleet/apply"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/provision"
+	"slipway/internal/fleet/status"
 	"slipway/internal/node"
-	"slipway/internal/provision"
 	"slipway/internal/remote"
 	"slipway/internal/ui"
 )
 
-func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool) fleet.Options {
+func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool) engine.Options {
 	operator, _ := os.Hostname() // it only helps to find the other operator
 	if current, err := user.Current(); err == nil {
 		operator = current.Username + "@" + operator
 	}
-	return fleet.Options{Ignored: ignored, Operator: operator, Report: display.Show, Dialer: &remote.Dialer{
+	dialer := &remote.Dialer{
 		Accept: func(key remote.HostKey) bool {
 			described := fmt.Sprintf("%s has the %s key %s, which %s lacks.", key.Host, key.Type, key.Fingerprint, key.File)
 			if acceptKeys {
@@ -35,15 +37,15 @@ func (a *app) fleetOptions(display *ui.Hosts, ignored []string, acceptKeys bool)
 			return acceptKeys || a.ui.Confirm(described+" Trust it?")
 		},
 		Passphrase: func(path string) ([]byte, error) { return a.ui.Secret("The passphrase of " + path) },
-	}}
+	}
+	return engine.Options{Ignored: ignored, Operator: operator, Report: display.Show, Dial: engine.OverSSH(dialer), Build: version}
 }
 
 // planning are the options of a command that shows a plan and, unless it is a dry run, carries it out.
-func (a *app) planning(display *ui.Hosts, f *changeFlags) fleet.Options {
+func (a *app) planning(display *ui.Hosts, f *changeFlags) engine.Options {
 	options := a.fleetOptions(display, f.ignored, f.acceptKeys)
 	options.DryRun, options.Edits, options.Hosts, options.Pools = f.dryRun, f.edits, f.hosts, f.pools
-	options.Rehearse = f.rehearse
-	options.Review = func(plan fleet.Plan) error {
+	options.Review = func(plan engine.Plan) error {
 		display.Clear()
 		a.printPlan(display, plan)
 		if !f.dryRun && !f.yes && !plan.Agreed && !a.ui.Confirm("Make these changes?") {
@@ -54,9 +56,10 @@ func (a *app) planning(display *ui.Hosts, f *changeFlags) fleet.Options {
 	return options
 }
 
-func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File) (fleet.Result, error) {
+func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File) (engine.Result, error) {
 	display := a.ui.Hosts()
-	result, err := fleet.Apply(ctx, file, a.planning(display, f))
+	verb := fleetapply.Apply{Rehearse: f.rehearse}
+	result, err := verb.Run(ctx, file, a.planning(display, f))
 	display.Clear()
 	subject := "the fleet"
 	if len(f.hosts)+len(f.pools) > 0 {
@@ -85,7 +88,7 @@ func (a *app) changeFleet(ctx context.Context, f *changeFlags, file *config.File
 }
 
 // printPlan shows a diff that many hosts share only once.
-func (a *app) printPlan(display *ui.Hosts, plan fleet.Plan) {
+func (a *app) printPlan(display *ui.Hosts, plan engine.Plan) {
 	steps := plan.Steps()
 	if a.ui.JSON {
 		for _, hop := range plan.Path {
@@ -127,9 +130,9 @@ func (a *app) printPlan(display *ui.Hosts, plan fleet.Plan) {
 const wholeCluster = "cluster"
 
 // alike puts together the steps of one stage that differ only in their host and its name, where there are many. A group takes the place of its first step.
-func alike(steps []fleet.Step) (groups [][]fleet.Step) {
+func alike(steps []engine.Step) (groups [][]engine.Step) {
 	const few = 5
-	keys, members := make([]string, len(steps)), map[string][]fleet.Step{}
+	keys, members := make([]string, len(steps)), map[string][]engine.Step{}
 	run := 0
 	for i, step := range steps {
 		if i > 0 && step.Action != steps[i-1].Action {
@@ -141,7 +144,7 @@ func alike(steps []fleet.Step) (groups [][]fleet.Step) {
 	}
 	for i, step := range steps {
 		if group := members[keys[i]]; len(group) <= few {
-			groups = append(groups, []fleet.Step{step})
+			groups = append(groups, []engine.Step{step})
 		} else if group[0].Host == step.Host {
 			groups = append(groups, group)
 		}
@@ -149,7 +152,7 @@ func alike(steps []fleet.Step) (groups [][]fleet.Step) {
 	return groups
 }
 
-func labelOf(group []fleet.Step) string {
+func labelOf(group []engine.Step) string {
 	if len(group) > 1 {
 		return fmt.Sprintf("%s and %d more", group[0].Host, len(group)-1)
 	}
@@ -166,7 +169,8 @@ func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.S
 		return "", err
 	}
 	display := a.ui.Hosts()
-	result, err := fleet.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys), fleet.Extras{NetworkImage: options.networkImage(), CIS: options.cis})
+	extras := status.Extras{NetworkImage: options.networkImage(), CIS: options.cis}
+	result, err := status.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys), extras)
 	display.Clear()
 	if err != nil {
 		return "", err
@@ -184,13 +188,13 @@ func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.S
 
 func (a *app) fleetTaskCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:    task.Command,
+		Use:    agent.Command,
 		Short:  "Carry out a fleet's request from standard input",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a.ui.JSON = true
-			result, err := task.Serve(cmd.Context(), cmd.InOrStdin(), a.ui.Data(), node.Options{Program: a.name, Report: a.reporter(false)})
+			result, err := agent.Serve(cmd.Context(), version, cmd.InOrStdin(), a.ui.Data(), node.Options{Program: a.name, Report: a.reporter(false)})
 			if err != nil {
 				return err
 			}

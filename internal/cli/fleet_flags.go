@@ -3,16 +3,14 @@ package cli
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"unicode"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
+	"slipway/internal/fleet/engine"
 )
 
 const acceptKeysFlag = "accept-new-host-keys"
@@ -76,7 +74,7 @@ func (a *app) loadFleet(path string) (*config.File, error) {
 }
 
 // onFleet loads the file and shows the hosts' progress while do runs.
-func onFleet[T any](ctx context.Context, a *app, f fleetFlags, do func(context.Context, *config.File, fleet.Options) (T, error)) (none T, err error) {
+func onFleet[T any](ctx context.Context, a *app, f fleetFlags, do func(context.Context, *config.File, engine.Options) (T, error)) (none T, err error) {
 	file, err := a.loadFleet(f.file)
 	if err != nil {
 		return none, err
@@ -86,24 +84,13 @@ func onFleet[T any](ctx context.Context, a *app, f fleetFlags, do func(context.C
 	return do(ctx, file, a.fleetOptions(display, nil, f.acceptKeys))
 }
 
-// onHosts is this command line as a host is to run it, without the flags that are about reaching it or about printing.
-func onHosts(cmd *cobra.Command, args ...string) []string {
-	line := strings.Fields(cmd.CommandPath())[1:]
-	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if cmd.InheritedFlags().Lookup(flag.Name) == nil && !slices.Contains([]string{"file", acceptKeysFlag, "output", "allow-missing-template-keys", "show-managed-fields"}, flag.Name) {
-			line = append(line, "--"+flag.Name+"="+flag.Value.String())
-		}
-	})
-	return append(line, args...)
-}
-
-// relay runs this command on a fleet's control planes, and shows all that they say.
-func (a *app) relay(ctx context.Context, f fleetFlags, relay fleet.Relay) error {
+// onControlPlanes loads the file, and shows all that the hosts say while do runs.
+func (a *app) onControlPlanes(f fleetFlags, do func(*config.File, engine.Options) error) error {
 	file, err := a.loadFleet(f.file)
 	if err != nil {
 		return err
 	}
-	return relay.Run(ctx, file, a.fleetOptions(a.ui.HostLines(), nil, f.acceptKeys))
+	return do(file, a.fleetOptions(a.ui.HostLines(), nil, f.acceptKeys))
 }
 
 // fleetOrThisMachine sets the output format, and gives no file for this machine.

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
 	"slipway/internal/host"
 	"slipway/internal/node/rehearsal"
 )
@@ -20,10 +19,7 @@ func (a *app) declareGlobalFlags(root *cobra.Command) {
 	flags.VarP(verbosity{&a.ui.Verbosity}, "v", "v", "Show detail on standard error when above 0")
 	flags.Var(&moduleVerbosity{level: verbosity{&a.ui.Verbosity}}, "vmodule", "A list of pattern=N. There is one stream of detail, so the highest N acts as --v")
 	flags.StringVar(&rootfs, "rootfs", "", "Work on the host whose root file system is mounted here")
-	flags.BoolVar(&a.ui.Relayed, fleet.RelayedFlag, false, "Report to the slipway that started this one")
-	flags.Lookup(fleet.RelayedFlag).Hidden = true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		a.ui.JSON = a.ui.Relayed
 		rehearsal.Sweep(cmd.Context())
 		if rootfs == "" {
 			return nil

@@ -10,8 +10,9 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
-	"slipway/internal/fleet/task"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/upkeep"
 	"slipway/internal/layout"
 	"slipway/internal/node/creds"
 	"slipway/internal/pki"
@@ -42,8 +43,8 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 				a.ui.Findings(finding.Warnf("", "the certificate is valid for over a year, and cannot be revoked"))
 			}
 			if target.file != "" {
-				kubeconfig, err := onFleet(cmd.Context(), a, target, func(ctx context.Context, file *config.File, options fleet.Options) ([]byte, error) {
-					return fleet.UserKubeconfig(ctx, file, options, task.User{Name: name, Groups: groups, Token: token, Validity: validity})
+				kubeconfig, err := onFleet(cmd.Context(), a, target, func(ctx context.Context, file *config.File, options engine.Options) ([]byte, error) {
+					return upkeep.UserKubeconfig(ctx, file, options, agent.AddUser{Name: name, Groups: groups, Token: token, Validity: validity})
 				})
 				if err == nil {
 					a.printKubeconfig(kubeconfig, groups, token != "", validity)

@@ -6,13 +6,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
+	"slipway/internal/fleet/reboot"
 )
 
 func (a *app) rebootCommand() *cobra.Command {
 	var (
-		f      changeFlags
-		reboot fleet.Reboot
+		f    changeFlags
+		goal reboot.Goal
 	)
 	cmd := &cobra.Command{
 		Use:   "reboot -f FILE",
@@ -25,7 +25,7 @@ func (a *app) rebootCommand() *cobra.Command {
 			if err := a.useOutput(f.output); err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("run") && strings.TrimSpace(reboot.Command) == "" {
+			if cmd.Flags().Changed("run") && strings.TrimSpace(goal.Command) == "" {
 				return finding.Errorf("", "--run has no command").Next("give it one, or leave it out")
 			}
 			file, err := a.loadFleet(f.file)
@@ -33,7 +33,7 @@ func (a *app) rebootCommand() *cobra.Command {
 				return err
 			}
 			display := a.ui.Hosts()
-			result, err := reboot.Run(cmd.Context(), file, a.planning(display, &f))
+			result, err := goal.Run(cmd.Context(), file, a.planning(display, &f))
 			switch display.Clear(); {
 			case err != nil:
 				return err
@@ -50,7 +50,7 @@ func (a *app) rebootCommand() *cobra.Command {
 	flags := cmd.Flags()
 	f.declarePlanning(flags, "The fleet's file")
 	f.choiceFlags.declare(flags)
-	flags.StringVar(&reboot.Command, "run", "", "A shell command to run as root on each host, after its drain and before its reboot")
-	flags.BoolVar(&reboot.IfRequired, "if-required", false, "Reboot only the hosts whose packages ask for it")
+	flags.StringVar(&goal.Command, "run", "", "A shell command to run as root on each host, after its drain and before its reboot")
+	flags.BoolVar(&goal.IfRequired, "if-required", false, "Reboot only the hosts whose packages ask for it")
 	return cmd
 }

@@ -14,7 +14,7 @@ import (
 	"slipway/internal/backup"
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/fleet"
+	fleetapply "slipway/internal/fleet/apply"
 	"slipway/internal/node"
 	"slipway/internal/node/rehearsal"
 	"slipway/internal/op/apply"
@@ -116,7 +116,7 @@ func (a *app) rehearseFleet(ctx context.Context, f *rehearseFlags, file *config.
 	}
 	display := a.ui.Hosts()
 	f.yes = true
-	result, err := fleet.Rehearse(ctx, file, a.planning(display, &f.changeFlags))
+	result, err := fleetapply.Rehearse(ctx, file, a.planning(display, &f.changeFlags))
 	display.Clear()
 	switch {
 	case err != nil:

@@ -8,7 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/approver"
-	"slipway/internal/fleet"
+	fleetapply "slipway/internal/fleet/apply"
+	"slipway/internal/fleet/rotate"
 	"slipway/internal/node/timer"
 	"slipway/internal/rotation"
 )
@@ -17,8 +18,8 @@ const allKeys = "all"
 
 func (a *app) rotateCommand() *cobra.Command {
 	var (
-		f      changeFlags
-		rotate fleet.Rotate
+		f    changeFlags
+		goal rotate.Goal
 	)
 	keys := append(strings.Fields(rotation.Names(rotation.Subjects())), allKeys)
 	cmd := &cobra.Command{
@@ -33,38 +34,43 @@ func (a *app) rotateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rotate.WhereItCan = slices.Contains(args, allKeys)
-			rotate.Subjects = slices.DeleteFunc(rotation.Subjects(), func(s rotation.Subject) bool { return !rotate.WhereItCan && !slices.Contains(args, string(s)) })
+			goal.WhereItCan = slices.Contains(args, allKeys)
+			goal.Subjects = slices.DeleteFunc(rotation.Subjects(), func(s rotation.Subject) bool { return !goal.WhereItCan && !slices.Contains(args, string(s)) })
 			display := a.ui.Hosts()
-			result, err := rotate.Run(cmd.Context(), file, a.planning(display, &f))
-			if display.Clear(); err != nil {
+			result, err := goal.Run(cmd.Context(), file, a.planning(display, &f))
+			display.Clear()
+			if err != nil {
 				return err
 			}
-			return a.printRotated(rotate, result)
+			return a.printRotated(goal, result)
 		},
 	}
 	flags := cmd.Flags()
 	f.declarePlanning(flags, "The fleet's file; without one, this machine must be the only node that the keys concern")
-	flags.BoolVar(&rotate.KeepOld, "keep-old", false, "Stop before the old keys are refused; the same command without this flag finishes")
-	flags.BoolVar(&rotate.Undo, "undo", false, "Take back a rotation that has not begun to drop the old keys")
+	flags.BoolVar(&goal.KeepOld, "keep-old", false, "Stop before the old keys are refused; the same command without this flag finishes")
+	flags.BoolVar(&goal.Undo, "undo", false, "Take back a rotation that has not begun to drop the old keys")
 	cmd.MarkFlagsMutuallyExclusive("keep-old", "undo")
 	return cmd
 }
 
-func (a *app) printRotated(rotate fleet.Rotate, result fleet.Result) error {
+// printRotated names the keys that were rotated, which may be fewer than all that were asked for.
+func (a *app) printRotated(goal rotate.Goal, result rotate.Result) error {
+	keys := rotation.Names(result.Keys)
 	switch {
 	case a.ui.JSON:
 		return a.ui.Result(result)
 	case !result.Applied:
 		return nil
-	case rotate.Undo:
-		a.ui.Printf("\nThe cluster has its old keys again, and refuses the new ones.\n")
-	case rotate.KeepOld:
-		a.ui.Printf("\nThe cluster uses the new keys, and still accepts the old. Finish with the same command without --keep-old, or go back with --undo.\n")
+	case goal.Undo:
+		a.ui.Printf("\nTaken back: %s. The cluster has its old keys again, and refuses the new ones.\n", keys)
+	case goal.KeepOld:
+		a.ui.Printf("\nSwitched: %s. The cluster uses the new keys, and still accepts the old.\n"+
+			"Finish with the same command without --keep-old, or go back with --undo.\n", keys)
 	default:
-		a.ui.Printf("\nThe cluster uses the new keys, and refuses the old. Take a new backup, and delete the older ones once you need them no more.\n")
+		a.ui.Printf("\nRotated: %s. The cluster uses the new keys, and refuses the old.\n"+
+			"Take a new backup, and delete the older ones once you need them no more.\n", keys)
 	}
-	if slices.Contains(rotate.Subjects, rotation.CA) {
+	if slices.Contains(result.Keys, rotation.CA) {
 		a.ui.Printf("Copies of admin.conf, users' kubeconfigs and printed join commands must be made anew.\n")
 	}
 	if result.Kubeconfig != "" {
@@ -77,7 +83,7 @@ func (a *app) printRotated(rotate fleet.Rotate, result fleet.Result) error {
 func (a *app) secure(ctx context.Context, f *changeFlags) error {
 	display := a.ui.Hosts()
 	defer display.Clear()
-	_, err := fleet.Secure(ctx, a.planning(display, f))
+	_, err := fleetapply.Secure(ctx, a.planning(display, f))
 	return err
 }
 

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"slipway/internal/etcd"
-	"slipway/internal/fleet"
+	fleetstatus "slipway/internal/fleet/status"
 	"slipway/internal/shelf"
 )
 
@@ -28,7 +28,7 @@ func (a *app) statusCommand() *cobra.Command {
 			"A host that does not answer is a row and a warning, not a failure. Nothing is changed.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := onFleet(cmd.Context(), a, f, fleet.ReadStatus)
+			status, err := onFleet(cmd.Context(), a, f, fleetstatus.Read)
 			switch {
 			case err != nil:
 				return err
@@ -55,7 +55,7 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
-func formatStatus(status fleet.Status) string {
+func formatStatus(status fleetstatus.Status) string {
 	rows := []string{"HOST\tNODE\tROLE\tSTATE\tAPI SERVER\tKUBELET\tRUNTIME\tCERTIFICATES\tOWES"}
 	for _, h := range status.Hosts {
 		if h.Emulates != "" {
@@ -91,7 +91,7 @@ func formatLastBackup(last *shelf.Good) string {
 	return fmt.Sprintf("last good backup: %s ago, by %s, at %s\n", duration.HumanDuration(time.Since(last.Time)), last.Node, last.Place)
 }
 
-func stateOf(h fleet.HostStatus) string {
+func stateOf(h fleetstatus.HostStatus) string {
 	state := "Unknown"
 	switch {
 	case h.Ready != nil && *h.Ready:
@@ -110,7 +110,7 @@ func stateOf(h fleet.HostStatus) string {
 	return state
 }
 
-func expiryOf(h fleet.HostStatus, now time.Time) string {
+func expiryOf(h fleetstatus.HostStatus, now time.Time) string {
 	switch {
 	case h.Expiry == nil:
 		return ""
@@ -120,7 +120,7 @@ func expiryOf(h fleet.HostStatus, now time.Time) string {
 	return duration.ShortHumanDuration(h.Expiry.Time.Sub(now)) + " (" + h.Expiry.Certificate + ")"
 }
 
-func owedBy(h fleet.HostStatus) string {
+func owedBy(h fleetstatus.HostStatus) string {
 	var owed []string
 	for _, operation := range h.Unfinished {
 		owed = append(owed, "unfinished "+string(operation))

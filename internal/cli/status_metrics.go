@@ -7,7 +7,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
-	"slipway/internal/fleet"
+	fleetstatus "slipway/internal/fleet/status"
 )
 
 // gauges keeps its families in the order of their first use.
@@ -36,7 +36,7 @@ func (g *gauges) flag(name, help string, on bool, labels ...string) {
 }
 
 // statusMetrics leaves out what could not be learnt, so that no alert takes it for a zero.
-func statusMetrics(status fleet.Status) string {
+func statusMetrics(status fleetstatus.Status) string {
 	var g gauges
 	g.set("status_timestamp_seconds", "When the fleet was read.", float64(status.Time.Unix()))
 	for _, h := range status.Hosts {

@@ -33,6 +33,11 @@ type State struct {
 	Expired []string `json:"expired,omitempty"`
 }
 
+// Runs reports whether something answers at the member's peer address.
+func (l Local) Runs(ctx context.Context) bool {
+	return len(l.PeerURLs) > 0 && Presents(ctx, l.PeerURLs[0]) != nil
+}
+
 // ReadState fills in all that needs no credentials.
 func (l Local) ReadState(ctx context.Context) State {
 	var state State
@@ -42,7 +47,7 @@ func (l Local) ReadState(ctx context.Context) State {
 	} else {
 		state.Log = log
 	}
-	state.Running = len(l.PeerURLs) > 0 && Presents(ctx, l.PeerURLs[0]) != nil
+	state.Running = l.Runs(ctx)
 
 	// A member that has restarted without a quorum serves no client, but it serves its metrics.
 	const gauge = "etcd_server_has_leader"

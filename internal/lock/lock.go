@@ -79,12 +79,3 @@ func Node(ctx context.Context, stateDir string) (unlock func(), err error) {
 	}
 	return unlock, err
 }
-
-// Cluster takes this control plane's part of the cluster's lock. A fleet holds it on every control plane, and a timer on its own.
-// It needs no API server.
-func Cluster(ctx context.Context, stateDir, holder string, patience time.Duration) (unlock func(), err error) {
-	return File(ctx, stateDir+workFile, holder, patience)
-}
-
-// TimerPrefix starts the name of a holder that is no operator, and so is worth waiting for.
-const TimerPrefix = "the timer's "

@@ -103,8 +103,11 @@ func (r Rotation) Reversed() Rotation {
 	return back
 }
 
-// ForWorker has no secrets.
-func (r Rotation) ForWorker() Rotation {
+// ConcernsWorkers reports keys that every node holds or depends on.
+func (r Rotation) ConcernsWorkers() bool { return r.Has(CA, ServiceAccount) }
+
+// WithoutSecrets is for a worker, and for a look at a node.
+func (r Rotation) WithoutSecrets() Rotation {
 	pairs := map[Subject]Pair{}
 	for subject, pair := range r.Pairs {
 		pairs[subject] = Pair{Old: Key{Public: pair.Old.Public}, New: Key{Public: pair.New.Public}}

@@ -52,7 +52,7 @@ func TestBundleHasTheSignerFirstAndKeepsOthers(t *testing.T) {
 func TestAWorkerGetsNoSecret(t *testing.T) {
 	key := encryption.NewKey()
 	whole := Rotation{Pairs: map[Subject]Pair{CA: {newCA(t), newCA(t)}, Encryption: {New: Key{Provider: &key}}}}
-	if sent := string((Progress{Rotation: whole.ForWorker()}).Encode()); strings.Contains(sent, `"private"`) || strings.Contains(sent, `"provider"`) || !strings.Contains(sent, `"public"`) {
+	if sent := string((Progress{Rotation: whole.WithoutSecrets()}).Encode()); strings.Contains(sent, `"private"`) || strings.Contains(sent, `"provider"`) || !strings.Contains(sent, `"public"`) {
 		t.Errorf("a worker gets %s", sent)
 	}
 }

@@ -25,8 +25,6 @@ type Printer struct {
 	Verbosity int
 	// JSON turns progress, warnings and errors into events.
 	JSON bool
-	// Relayed is JSON for the slipway of a fleet's operator, to which every line goes as an event.
-	Relayed bool
 	// Interrupted, once closed, ends the wait for an answer.
 	Interrupted <-chan struct{}
 
@@ -61,17 +59,7 @@ type Event struct {
 }
 
 // Printf writes a command's result to standard output.
-func (p *Printer) Printf(format string, args ...any) { p.text(p.out, fmt.Sprintf(format, args...)) }
-
-func (p *Printer) text(to io.Writer, text string) {
-	if !p.Relayed {
-		p.write(to, text)
-		return
-	}
-	for line := range strings.Lines(text) {
-		p.emit(Event{Type: "progress", Message: strings.TrimSuffix(line, "\n")})
-	}
-}
+func (p *Printer) Printf(format string, args ...any) { p.write(p.out, fmt.Sprintf(format, args...)) }
 
 // Yield leaves standard output to another program, and prints all to standard error from now on.
 func (p *Printer) Yield() { p.out = p.err }
@@ -89,7 +77,7 @@ func (w dataWriter) Write(data []byte) (int, error) {
 
 // Notef writes a line for the reader that callers do not parse.
 func (p *Printer) Notef(format string, args ...any) {
-	p.text(p.err, fmt.Sprintf(format, args...)+"\n")
+	p.write(p.err, fmt.Sprintf(format, args...)+"\n")
 }
 
 // Detailf is Notef behind --v.

@@ -32,10 +32,12 @@ import (
 
 	"slipway/internal/check"
 	"slipway/internal/config"
-	"slipway/internal/fleet/task"
+	"slipway/internal/etcd"
+	"slipway/internal/fleet/agent"
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/op/apply"
+	"slipway/internal/op/members"
 	"slipway/internal/pki"
 	"slipway/internal/release"
 	"slipway/internal/render"
@@ -136,32 +138,47 @@ func (s *simulation) answer(address, line string, input io.Reader) string {
 		}
 		return text
 	}
-	members := `{"members": [{"id": "1", "name": "a", "leader": true}, {"id": "2", "name": "b"}, {"id": "3", "name": "c"}]}`
 	switch {
 	case strings.Contains(line, "uname"):
 		return "Linux " + goruntime.GOARCH + " 0"
 	case strings.Contains(line, "slipway-has-it"):
 		return "slipway-has-it"
-	case strings.Contains(line, " etcd "):
-		return members
 	}
-	var request task.Request
-	_ = json.NewDecoder(input).Decode(&request)
-	switch request.Kind {
-	case task.Look:
-		facts := task.Facts{Name: simulatedName(address), Address: address, Joined: true, CA: []string{"pin"}, Kubelet: release.Reference}
-		if request.Host.ControlPlane() {
-			facts.Endpoint, facts.APIServer, facts.AdminConf = &config.APIEndpoint{AdvertiseAddress: address, BindPort: 6443}, release.Reference, s.adminConf
+	var result any = agent.None{}
+	var changes []ui.Event
+	task, _, _ := agent.Decode(input) // other programs are run too
+	switch task := task.(type) {
+	case agent.Look:
+		facts := agent.Facts{Name: simulatedName(address), Address: address, Joined: true, Kubelet: release.Reference}
+		facts.Cluster.CAs = []string{"pin"}
+		if task.Host.ControlPlane() {
+			facts.Endpoint = &config.APIEndpoint{AdvertiseAddress: address, BindPort: 6443}
+			facts.APIServer, facts.AdminConf, facts.PeerURLs = release.Reference, s.adminConf, simulatedPeerURLs(address)
 		}
-		return encode(ui.Event{Type: "result", Result: must(json.Marshal(facts))})
-	case task.Configure:
-		if file, found := config.Load(request.FileName, request.FileText); found.Err() != nil || file.Kubelet == nil {
+		result = facts
+	case agent.ReadEtcd:
+		result = simulatedEtcd()
+	case agent.MeasureEtcd:
+		result = members.Status{Members: simulatedEtcd()}
+	case agent.PreviewConfigure:
+		if file, found := config.Load(task.FileName, task.FileText); found.Err() != nil || file.Kubelet == nil {
 			panic(found)
 		}
-		return encode(ui.Event{Type: "change", Message: "write /var/lib/kubelet/config.yaml", Diff: "+maxPods: 200\n"},
-			ui.Event{Type: "result", Result: must(json.Marshal(apply.Result{Restarts: []string{"kubelet"}}))})
+		changes = []ui.Event{{Type: "change", Message: "write /var/lib/kubelet/config.yaml", Diff: "+maxPods: 200\n"}}
+		result = apply.Result{Restarts: []string{"kubelet"}}
 	}
-	return encode(ui.Event{Type: "result", Result: []byte("{}")})
+	return encode(append(changes, ui.Event{Type: "result", Result: must(json.Marshal(result))})...)
+}
+
+func simulatedPeerURLs(address string) []string { return []string{"https://" + address + ":2380"} }
+
+func simulatedEtcd() (health etcd.Health) {
+	for n := range 3 {
+		address := simulatedAddress(n)
+		member := etcd.Member{ID: etcd.ID(n + 1), Name: simulatedName(address), PeerURLs: simulatedPeerURLs(address)}
+		health = append(health, etcd.MemberHealth{Member: member, Leader: n == 0})
+	}
+	return health
 }
 
 func (s *simulation) serveSSH(raw net.Conn, settings *ssh.ServerConfig) {

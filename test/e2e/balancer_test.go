@@ -12,7 +12,9 @@ import (
 
 	"slipway/internal/bundle"
 	"slipway/internal/config"
-	"slipway/internal/provision"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/provision"
+	"slipway/internal/install"
 	"slipway/internal/remote"
 	"slipway/test/harness"
 )
@@ -21,6 +23,7 @@ const balancerManifest = "/etc/kubernetes/manifests/slipway-balancer.yaml"
 
 // installOverSSH sets bare hosts up as a fleet does. The test binary is no slipway, so the hosts get the one under test.
 func installOverSSH(t *testing.T, lab *harness.Lab, from *bundle.Bundle, controlPlanes []*harness.Host, workers ...*harness.Host) {
+	build := strings.TrimSpace(lab.Slipway("version", "-o", "short").Succeed())
 	var all errgroup.Group
 	for i, host := range append(controlPlanes[:len(controlPlanes):len(controlPlanes)], workers...) {
 		all.Go(func() error {
@@ -30,11 +33,20 @@ func installOverSSH(t *testing.T, lab *harness.Lab, from *bundle.Bundle, control
 				return err
 			}
 			defer conn.Close()
-			p, want := provision.With(from, harness.Binary(t)), provision.Want{ControlPlane: i < len(controlPlanes)}
-			if err := p.Install(t.Context(), conn, want, nil); err != nil {
+			p := provision.With(harness.Binary(t))
+			client := agent.Client{Conn: conn, Build: build}
+			if client.Program, err = p.Slipway(t.Context(), conn, from); err != nil {
 				return err
 			}
-			if left, err := p.Plan(t.Context(), conn, want); err != nil || len(left.Changes) > 0 {
+			want := install.Want{ControlPlane: i < len(controlPlanes)}
+			if err := p.Install(t.Context(), conn, client, from, agent.Install{Want: want}, nil); err != nil {
+				return err
+			}
+			preview, err := provision.Preview(from, want)
+			if err != nil {
+				return err
+			}
+			if left, err := agent.Ask(t.Context(), client, preview, nil); err != nil || len(left.Changes) > 0 {
 				return fmt.Errorf("%s: a second run would %q (%w)", host.Name, left.Changes, err)
 			}
 			return nil

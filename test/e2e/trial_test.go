@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"slipway/internal/config"
-	"slipway/internal/fleet/task"
+	"slipway/internal/fleet/agent"
 	"slipway/internal/node"
 	"slipway/test/harness"
 )
@@ -101,7 +101,8 @@ func TestFleetCrossesSixMinors(t *testing.T) {
 	// The stand-ins of etcd are past the patch that its guide asks for, so no plan has that step. This is the request that it would send.
 	cp.Run("ctr", "-n", "k8s.io", "images", "tag", "registry.k8s.io/etcd:3.5.15-0", "registry.k8s.io/etcd:3.5.32-0")
 	scheduler := cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml")
-	cp.StartWithInput(`{"version": 2, "kind": "upgrade", "etcdTag": "3.5.32-0"}`, "slipway", task.Command).Succeed()
+	build := strings.TrimSpace(cp.Run("slipway", "version", "-o", "short"))
+	cp.StartWithInput(`{"build": "`+build+`", "kind": "Upgrade", "task": {"EtcdTag": "3.5.32-0"}}`, "slipway", agent.Command).Succeed()
 	if wantContains(t, cp.ReadFile(etcdManifest), "etcd:3.5.32-0"); cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml") != scheduler {
 		t.Error("more than etcd was changed")
 	}

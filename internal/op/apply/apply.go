@@ -3,6 +3,7 @@ package apply
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"slipway/internal/config"
@@ -60,6 +61,11 @@ type Result struct {
 	StagesAhead bool `json:"stagesAhead,omitempty"`
 	// Behind is worked out only on a control plane.
 	Behind []NodeBehind `json:"behind"`
+}
+
+// StoresConfig reports a change of the config that the cluster stores, which the other nodes follow.
+func (r Result) StoresConfig() bool {
+	return slices.ContainsFunc(r.Differences, func(d Difference) bool { return plan.Under(d.Step, "upload-config") })
 }
 
 // Difference is one change.

@@ -1,0 +1,195 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/check"
+	"slipway/internal/condition"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/files"
+	"slipway/internal/op/initialize"
+	"slipway/internal/op/join"
+	"slipway/internal/op/reset"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+)
+
+// TokenDescription marks the tokens that a fleet makes, and revokes.
+const TokenDescription = "Made by slipway apply, for a fleet's hosts to join with."
+
+// TokenTTL bounds a token whose run is killed and never repeated.
+const TokenTTL = 15 * time.Minute
+
+// Newcomer describes a host that is not a node yet. It cannot ask the cluster, and may not have its software or its files.
+type Newcomer struct {
+	Config
+	// StoredKubelet is the cluster's KubeletConfiguration, if there is a cluster.
+	StoredKubelet string
+	// Kubernetes and BundledTags are those of the host's bundle.
+	Kubernetes  string
+	BundledTags release.BundledTags
+}
+
+// spec is that of the node that the host is to become.
+func (n Newcomer) spec(ctx context.Context, e env) (*config.Spec, files.Set, finding.List) {
+	file := n.file()
+	document, set, err := n.newNode(file, e.ignored)
+	if err != nil {
+		return nil, nil, finding.From(err)
+	}
+	file.Init = asInit(document)
+	if file.Kubelet == nil && n.StoredKubelet != "" {
+		stored, _ := config.Load("kubelet-config", []byte(n.StoredKubelet))
+		file.Kubelet = stored.Kubelet
+	}
+	facts, err := node.Facts(ctx, node.Need{Program: e.Program, Runtime: true}, document.Registration.CRISocket, "")
+	if err == nil {
+		facts.Patches, err = set.Patches(plan.Disk(), facts.Layout, document.Patches.Dir())
+	}
+	if err != nil {
+		return nil, nil, finding.From(err)
+	}
+	if n.Host.Bundle != "" {
+		facts.KubeletVersion, facts.BundledTags = n.Kubernetes, n.BundledTags
+	}
+	spec, found := file.InitSpec(facts)
+	if spec != nil {
+		spec.ControlPlane = n.Host.ControlPlane()
+	}
+	return spec, set, node.NeedAddress(found)
+}
+
+// Preflight checks a newcomer.
+type Preflight struct {
+	Newcomer
+	// Founder marks the host that is to run init.
+	Founder bool
+}
+
+func (t Preflight) answer(ctx context.Context, e env) (None, error) {
+	spec, set, found := t.spec(ctx, e)
+	if spec == nil {
+		return None{}, found
+	}
+	var ofHost finding.List
+	if t.Founder {
+		ofHost = slices.Concat(check.Init(ctx, spec, nil), check.EndOfLife(spec.Release, time.Now()))
+	} else {
+		found = found.With(finding.Error)
+		ofHost = check.AheadOfJoin(ctx, spec)
+	}
+	ofHost = slices.DeleteFunc(ofHost, func(f finding.Finding) bool {
+		return t.Host.Bundle != "" && mendedByInstall(f) || mendedByFiles(set, f)
+	})
+	found = slices.Concat(found, check.Config(spec), checkFiles(ctx, set, spec), ofHost)
+	return None{}, e.judge(found.Ignoring(spec.Node.IgnorePreflightErrors))
+}
+
+// mendedByInstall reports what init and join will check again, once the bundle is installed.
+func mendedByInstall(f finding.Finding) bool {
+	return f.Name == "CRI" || f.Name == "Service-Kubelet" || strings.HasPrefix(f.Name, "FileContent-")
+}
+
+// Init founds the cluster.
+type Init struct{ Config }
+
+// Effects implements Change.
+func (Init) Effects() Effects { return Effects{Command: condition.Init} }
+
+func (t Init) carryOut(ctx context.Context, e env) error {
+	file := t.file()
+	if file.Init != nil {
+		e.SkipPhases = file.Init.SkipPhases
+	}
+	document, _, err := t.newNode(file, e.ignored)
+	if err != nil {
+		return err
+	}
+	file.Init = asInit(document)
+	file.Init.BootstrapTokens = []config.BootstrapToken{{Description: TokenDescription, TTL: &metav1.Duration{Duration: TokenTTL}}}
+	spec, findings := node.InitSpec(ctx, file, node.Need{Program: e.Program, Runtime: true})
+	if err := e.judge(node.NeedAddress(findings)); err != nil {
+		return err
+	}
+	_, err = initialize.Run(ctx, spec, initialize.Options{Options: e.Options})
+	return err
+}
+
+// UploadCerts has a control plane put its keys into the cluster, encrypted, for those that join.
+type UploadCerts struct {
+	Stored         config.Stored
+	CertificateKey string
+}
+
+// Effects implements Change.
+func (UploadCerts) Effects() Effects { return Effects{Command: condition.Join} }
+
+func (t UploadCerts) carryOut(ctx context.Context, e env) error {
+	_, spec, err := ownSpec(ctx, e, t.Stored)
+	if err != nil {
+		return err
+	}
+	spec.CertificateKey = t.CertificateKey
+	e.Phase = "upload-certs"
+	options := initialize.Options{Options: e.Options, UploadCerts: true, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)}
+	_, err = initialize.Run(ctx, spec, options)
+	return err
+}
+
+// Join makes the host a node.
+type Join struct {
+	Config
+	Discovery config.Discovery
+	// CertificateKey is for a control plane.
+	CertificateKey string
+}
+
+// Effects implements Change.
+func (t Join) Effects() Effects {
+	return Effects{Command: condition.Join, AddsMember: t.Host.ControlPlane()}
+}
+
+func (t Join) carryOut(ctx context.Context, e env) error {
+	file := t.file()
+	document, _, err := t.newNode(file, e.ignored)
+	if err != nil {
+		return err
+	}
+	asked := asJoin(document)
+	asked.Discovery = t.Discovery
+	if t.Host.ControlPlane() {
+		asked.ControlPlane = &config.JoinControlPlane{LocalAPIEndpoint: *document.Endpoint, CertificateKey: t.CertificateKey}
+	} else if file.Join != nil {
+		asked.CACertPath = file.Join.CACertPath
+		e.SkipPhases = file.Join.SkipPhases
+	}
+	// The other documents come from the cluster.
+	_, err = join.Run(ctx, &config.File{Name: file.Name, Join: asked}, join.Options{Options: e.Options, FromFile: true})
+	return err
+}
+
+// Reset takes the host out of etcd, and deletes its keys and its data.
+type Reset struct{ Config }
+
+// Effects implements Change.
+func (Reset) Effects() Effects {
+	return Effects{Command: condition.Reset, RemovesMember: true, DeletesData: true, StopsAPIServer: true, DisturbsPods: true, EndsNode: true}
+}
+
+func (t Reset) carryOut(ctx context.Context, e env) error {
+	file := t.file()
+	file.Reset = cmp.Or(file.Reset, &config.ResetConfiguration{})
+	file.Reset.Force = true
+	e.SkipPhases = file.Reset.SkipPhases
+	return reset.Run(ctx, file, reset.Options{Options: e.Options, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
+}

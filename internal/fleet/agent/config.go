@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"slipway/internal/config"
+	"slipway/internal/node"
+	"slipway/internal/node/files"
+	"slipway/internal/op/apply"
+)
+
+const nodeIPFlag = "node-ip"
+
+// Config is the fleet's file as one host gets it.
+type Config struct {
+	// The file goes as it was written, so that findings have its lines.
+	FileName string
+	FileText []byte
+	Host     config.FleetHost
+	// Cluster and Settings stand in for the file's documents where they are set.
+	Cluster  *config.ClusterConfiguration
+	Settings *config.Settings
+	// Files are the host's share of the fleet's. KeepFiles leaves those on the host alone, for a run that has no fleet's file.
+	Files     files.Set
+	KeepFiles bool
+	Edits     apply.EditPolicy
+}
+
+// file is the fleet's file with what the operator's side has worked out. That side has reported its mistakes.
+func (c Config) file() *config.File {
+	file, _ := config.Load(c.FileName, c.FileText)
+	file.Cluster = cmp.Or(c.Cluster, file.Cluster)
+	file.Settings = cmp.Or(c.Settings, file.Settings)
+	return file
+}
+
+// ownSpec describes this node under the cluster's stored config.
+func ownSpec(ctx context.Context, e env, stored config.Stored) (node.Local, *config.Spec, error) {
+	local, err := node.ReadLocal(ctx, e.Program)
+	if err != nil {
+		return local, nil, err
+	}
+	spec, err := local.Spec(stored)
+	return local, spec, err
+}
+
+// newNode describes this host for an init or a join, and gives its files.
+func (c Config) newNode(file *config.File, ignored []string) (config.NodeDocument, files.Set, error) {
+	document := file.RoleDocument(c.Host.Role)
+	own, address := &document.Registration, addressOf(c.Host)
+	own.Name, own.Taints, own.KubeletExtraArgs = c.Host.Name, c.Host.Taints, c.Host.KubeletExtraArgs
+	own.IgnorePreflightErrors = slices.Concat(own.IgnorePreflightErrors, ignored)
+	if address != routedAddress() {
+		own.KubeletExtraArgs = withNodeIP(own.KubeletExtraArgs, address)
+	}
+	document.Endpoint = cmp.Or(document.Endpoint, &config.APIEndpoint{})
+	document.Endpoint.AdvertiseAddress = address
+	set, err := c.nodeFiles(file, &document, "")
+	return document, set, err
+}
+
+// runningNode describes this host for an apply: what the file does not say stays. Taints go through the API.
+func (c Config) runningNode(file *config.File, local node.Local) config.NodeDocument {
+	document := file.RoleDocument(c.Host.Role)
+	own, running := &document.Registration, local.State.Node.KubeletExtraArgs
+	own.Taints, own.KubeletExtraArgs = nil, c.Host.KubeletExtraArgs
+	had, _ := config.ArgValue(running, nodeIPFlag)
+	switch asked := c.Host.NodeIP; {
+	case asked != "" && asked != cmp.Or(had, routedAddress()):
+		if own.KubeletExtraArgs == nil {
+			own.KubeletExtraArgs = slices.DeleteFunc(slices.Clone(running), func(arg config.Arg) bool { return arg.Name == nodeIPFlag })
+		}
+		own.KubeletExtraArgs = withNodeIP(own.KubeletExtraArgs, asked)
+	case own.KubeletExtraArgs != nil:
+		own.KubeletExtraArgs = withNodeIP(own.KubeletExtraArgs, had)
+	}
+	document.Endpoint = cmp.Or(document.Endpoint, &config.APIEndpoint{})
+	document.Endpoint.AdvertiseAddress = c.Host.NodeIP
+	return document
+}
+
+func withNodeIP(args []config.Arg, address string) []config.Arg {
+	if _, set := config.ArgValue(args, nodeIPFlag); set || address == "" {
+		return args
+	}
+	return append(slices.Clone(args), config.Arg{Name: nodeIPFlag, Value: address})
+}
+
+func asInit(document config.NodeDocument) *config.InitConfiguration {
+	return &config.InitConfiguration{
+		NodeRegistration: document.Registration, LocalAPIEndpoint: *document.Endpoint, Patches: document.Patches, Timeouts: document.Timeouts,
+	}
+}
+
+func asJoin(document config.NodeDocument) *config.JoinConfiguration {
+	return &config.JoinConfiguration{NodeRegistration: document.Registration, Patches: document.Patches, Timeouts: document.Timeouts}
+}

@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"slipway/internal/config"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/edits"
+	"slipway/internal/node/files"
+	"slipway/internal/plan"
+)
+
+// Description is a running cluster's config as one control plane has it, hand edits included.
+type Description struct {
+	Cluster config.ClusterConfiguration `json:"cluster"`
+	// Files are those that the components' flags name, the node's patches, and patches that keep its hand edits.
+	Files      files.Set `json:"files"`
+	PatchesDir string    `json:"patchesDir"`
+}
+
+// Describe asks a control plane for a Description.
+type Describe struct{ Stored config.Stored }
+
+func (t Describe) answer(ctx context.Context, e env) (d Description, err error) {
+	local, spec, err := ownSpec(ctx, e, t.Stored)
+	if err != nil {
+		return d, err
+	}
+	edited, err := edits.Describe(plan.Disk(), local.State, spec, spec)
+	if err != nil {
+		return d, err
+	}
+	own, _ := spec.OwnDocuments()
+	d = Description{Cluster: own, Files: files.Named(plan.Disk(), spec), PatchesDir: cmp.Or(local.State.PatchesDir, files.DefaultPatchesDir)}
+	for i, file := range d.Files {
+		if info, err := os.Stat(file.Path); err == nil {
+			d.Files[i].Mode = info.Mode().Perm()
+		}
+	}
+	for _, patch := range local.State.Patches {
+		if path.Base(patch.Name) != files.PoolPatch { // that one is a pool's
+			d.Files = append(d.Files, files.File{Path: patch.Name, Content: patch.Data})
+		}
+	}
+	for _, file := range node.RenderedFiles(spec.Layout) {
+		for _, name := range slices.Sorted(maps.Keys(edited[file].WholePatches)) {
+			kept := path.Join(d.PatchesDir, name)
+			for d.Files.Has(kept) { // an earlier edit was kept under that name, and this one must apply after it
+				kept = strings.Replace(kept, "-kept", "-kept_", 1)
+			}
+			d.Files = append(d.Files, files.File{Path: kept, Content: []byte(edited[file].WholePatches[name])})
+		}
+	}
+	keep := func(component string, into *config.ControlPlaneComponent) {
+		extras := edited[spec.Layout.Manifest(component)].Extras
+		into.ExtraArgs = config.ArgsOver(extras.ExtraArgs, into.ExtraArgs)
+		into.ExtraVolumes = append(slices.DeleteFunc(into.ExtraVolumes, func(volume config.HostPathMount) bool {
+			return slices.ContainsFunc(extras.ExtraVolumes, func(other config.HostPathMount) bool { return other.Name == volume.Name })
+		}), extras.ExtraVolumes...)
+	}
+	keep(layout.APIServer, &d.Cluster.APIServer.ControlPlaneComponent)
+	keep(layout.ControllerManager, &d.Cluster.ControllerManager)
+	keep(layout.Scheduler, &d.Cluster.Scheduler)
+	if etcd := d.Cluster.Etcd.Local; etcd != nil {
+		etcd.ExtraArgs = config.ArgsOver(edited[spec.Layout.Manifest(layout.Etcd)].Extras.ExtraArgs, etcd.ExtraArgs)
+	}
+	return d, nil
+}

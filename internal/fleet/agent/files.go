@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"slipway/internal/check"
+	"slipway/internal/condition"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/node"
+	"slipway/internal/node/containerd"
+	"slipway/internal/node/files"
+	"slipway/internal/node/timer"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+)
+
+// nodeFiles are the host's files, with its pool's kubelet settings as one more patch. If any is a patch,
+// the document gets the folder that they are in. running is the folder that the node has now.
+func (c Config) nodeFiles(file *config.File, document *config.NodeDocument, running string) (files.Set, error) {
+	set, dir := slices.Clone(c.Files), cmp.Or(document.Patches.Dir(), running, files.DefaultPatchesDir)
+	if fields := file.Fleet.Pools[c.Host.Pool].Kubelet; len(fields) > 0 {
+		content, err := config.Marshal(fields)
+		if err != nil {
+			return nil, err
+		}
+		set = append(set, files.File{Path: path.Join(dir, files.PoolPatch), Content: content, Place: file.Place(config.FleetKind, "pools["+c.Host.Pool+"].kubelet")})
+	}
+	touched, err := set.Touches(plan.Disk(), host.Layout(), dir)
+	if touched {
+		document.Patches = &config.Patches{Directory: dir}
+	}
+	return set, err
+}
+
+// checkFiles finds on a host that is not a node yet what would keep its files from being placed, or a component from starting with them.
+func checkFiles(ctx context.Context, set files.Set, spec *config.Spec) (found finding.List) {
+	if _, err := set.Plan(plan.Disk(), spec); err != nil {
+		return finding.From(err)
+	}
+	found = check.FlagFiles(spec, set.Over(os.ReadFile), func(file string) bool { return files.Managed(spec, file) })
+	for i := range found {
+		found[i].SetBy = cmp.Or(set.PlaceOf(found[i].SetBy), found[i].SetBy)
+	}
+	return append(found, timer.CheckServices(ctx, spec, set.Over(os.ReadFile))...)
+}
+
+// mendedByFiles reports a finding about a file that is yet to be placed. init and join check again, once it is.
+func mendedByFiles(set files.Set, f finding.Finding) bool {
+	return slices.ContainsFunc(set, func(file files.File) bool { return !host.Exists(file.Path) && strings.Contains(f.Error(), file.Path) })
+}
+
+// Place gives a host its files before it becomes a node.
+type Place struct{ Newcomer }
+
+// Effects implements Change.
+func (Place) Effects() Effects { return Effects{Command: condition.Prepare} }
+
+func (t Place) carryOut(ctx context.Context, e env) (err error) {
+	spec, set, found := t.spec(ctx, e)
+	if spec == nil {
+		return found
+	}
+	n, err := node.OpenHost(ctx, e.Options, node.NoJournal, "")
+	if err != nil {
+		return err
+	}
+	defer n.Close(&err)
+	return n.Run(ctx, plan.InOrder([]plan.Step{
+		// First, so that a run which is cut off still knows which files it made.
+		{Name: "record", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) { return set.PlanRecord(v, spec.Layout) }},
+		{Name: "files", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) { return set.Plan(v, spec) }},
+		{Name: "containerd", Plan: func(context.Context, plan.View) ([]plan.Change, error) {
+			if !set.Has(containerd.ConfigFile) { // whether it changed or not: an earlier run may have been cut off here
+				return nil, nil
+			}
+			return []plan.Change{containerd.Restart(spec)}, nil
+		}},
+	}))
+}
+
+// namedFiles hashes the operator's files that this control plane's components read.
+func namedFiles(local node.Local) map[string]string {
+	spec := &config.Spec{Facts: local.Facts, ControlPlane: true}
+	spec.Cluster.CertificatesDir = node.CertificatesDir(local.Facts.Layout)
+	hashes := map[string]string{}
+	for _, file := range files.Named(plan.Disk(), spec) {
+		if _, err := pki.ParseKey(file.Content); err != nil && !isLeaf(file.Content) { // each host may rightly have a key and a certificate of its own
+			hashes[file.Path] = node.Hash(file.Content)
+		}
+	}
+	return hashes
+}
+
+func isLeaf(content []byte) bool {
+	certs, _ := pki.ParseCerts(content) // most files are no certificates
+	return len(certs) > 0 && !certs[0].IsCA
+}

@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"slipway/internal/bundle"
+	"slipway/internal/condition"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/install"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+)
+
+// StagingDir is where a bundle's files wait for Install. It outlasts a failure, so that the next run need not send them again.
+func StagingDir() string { return layout.Layout{}.StateDir() + "/bundle" }
+
+// PreviewInstall says what Install would change. Of the bundle it needs only the manifest.
+type PreviewInstall struct {
+	install.Want
+	Manifest json.RawMessage
+}
+
+func (t PreviewInstall) answer(ctx context.Context, _ env) (install.Result, error) {
+	manifest, err := bundle.ParseManifest(t.Manifest, "the operator's bundle")
+	if err != nil {
+		return install.Result{}, err
+	}
+	return install.Run(ctx, &bundle.Bundle{Manifest: manifest}, install.Options{Want: t.Want, DryRun: true})
+}
+
+// Install puts parts of the bundle in StagingDir in place.
+type Install struct {
+	install.Want
+	// KeepsRuntime says that the preview showed no restart of containerd. The host refuses if there would be one.
+	KeepsRuntime bool
+}
+
+func (t Install) has(part string) bool { return len(t.Parts) == 0 || slices.Contains(t.Parts, part) }
+
+// Effects implements Change. Containers outlive a restart of the kubelet or the runtime, but not one that fails,
+// and a new kubelet may make every static pod anew.
+func (t Install) Effects() Effects {
+	restarts := t.has(install.Kubelet) || t.has(install.Runtime) && !t.KeepsRuntime
+	return Effects{Command: condition.Prepare, StopsMember: restarts, StopsAPIServer: restarts, DisturbsPods: restarts, ReplacesPods: restarts}
+}
+
+func (t Install) carryOut(ctx context.Context, e env) error {
+	from, err := bundle.Load(StagingDir())
+	if err != nil {
+		return err
+	}
+	if t.KeepsRuntime {
+		planned, err := install.Run(ctx, from, install.Options{Want: t.Want, DryRun: true})
+		if err != nil {
+			return err
+		}
+		if planned.Runtime.Restarts {
+			return planOutdated("restart containerd")
+		}
+	}
+	_, err = install.Run(ctx, from, install.Options{Want: t.Want, Report: e.Report})
+	return err
+}
+
+// Tidy is the bookkeeping after an apply: slipway goes on the PATH, and the node learns which cluster it is in.
+type Tidy struct {
+	// UID is the cluster's.
+	UID string
+}
+
+// Effects implements Change.
+func (Tidy) Effects() Effects { return Effects{Command: condition.Prepare} }
+
+func (t Tidy) carryOut(_ context.Context, e env) error {
+	if install.OffPath() {
+		if err := install.PutOnPath(); err != nil {
+			e.view("tidy").Warn(finding.Warnf("", "slipway could not be put on the PATH").Quoting(err.Error()))
+		}
+	}
+	return node.RememberUID(host.Layout(), t.UID)
+}

@@ -1,0 +1,65 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"sync"
+)
+
+// kind is how one type of task is read and served.
+type kind struct {
+	name   string
+	decode func(json.RawMessage) (Task, error)
+	serve  func(context.Context, Task, env) (any, error)
+}
+
+// kinds has every task by its name.
+var kinds = sync.OnceValue(func() map[string]kind {
+	all := []kind{
+		query(Hold{}), query(Look{}), query(Inspect{}), query(Describe{}), query(Examine{}),
+		query(Preflight{}), query(PreviewInstall{}), query(PreviewConfigure{}), query(PreviewUpgrade{}), query(PreviewBalancer{}), query(LookAhead{}),
+		query(ReadEtcd{}), query(MeasureEtcd{}), query(ReadMember{}), query(CheckDefragment{}),
+		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
+
+		change(Install{}), change(Place{}), change(Init{}), change(UploadCerts{}), change(Join{}), change(Reset{}), change(Tidy{}),
+		change(Configure{}), change(Upgrade{}), change(RestartKubelet{}), change(SetBalancer{}), change(RehearseChange{}), change(RehearseUpgrade{}),
+		change(RunCommand{}), change(Reboot{}),
+		change(Rotate{}), change(RewriteSecrets{}), change(Renew{}), change(SetAutoRenewal{}),
+		change(RemoveMember{}), change(Defragment{}),
+		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
+		change(LeaveEtcd{}), change(RejoinEtcd{}),
+	}
+	byName := map[string]kind{}
+	for _, k := range all {
+		byName[k.name] = k
+	}
+	return byName
+})
+
+// KindOf is the name under which a task travels: that of its type.
+func KindOf(task Task) string { return reflect.TypeOf(task).Name() }
+
+func decodeAs[T Task](text json.RawMessage) (Task, error) {
+	var task T
+	err := json.Unmarshal(text, &task)
+	return task, err
+}
+
+func query[Out any, Q Query[Out]](example Q) kind {
+	return kind{KindOf(example), decodeAs[Q], func(ctx context.Context, task Task, e env) (any, error) {
+		return task.(Q).answer(ctx, e)
+	}}
+}
+
+// A change waits for its turn, since that of a run which was killed goes on to its end.
+func change[C Change](example C) kind {
+	return kind{KindOf(example), decodeAs[C], func(ctx context.Context, task Task, e env) (any, error) {
+		unlock, err := takeTurn(ctx, e)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		return None{}, task.(C).carryOut(ctx, e)
+	}}
+}

@@ -1,0 +1,190 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"os"
+	"slices"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway/internal/config"
+	"slipway/internal/encryption"
+	"slipway/internal/etcd"
+	"slipway/internal/host"
+	"slipway/internal/identity"
+	"slipway/internal/install"
+	"slipway/internal/kube"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/balancer"
+	"slipway/internal/op/rejoin"
+	"slipway/internal/plan"
+	"slipway/internal/release"
+	"slipway/internal/render"
+	"slipway/internal/rotation"
+)
+
+// Look asks for a host's Facts.
+type Look struct {
+	Host config.FleetHost
+	// Wait lets the task of a run that was killed end first.
+	Wait bool
+}
+
+// Facts is a host as it is.
+type Facts struct {
+	// Name and Address are those that the node has, or would get.
+	Name, Address string
+	// Joined reports a finished node, whichever tool made it.
+	Joined bool
+	// Cluster is the one that the host trusts. It is zero on a bare host.
+	Cluster identity.Cluster
+	// Unfinished lists the operations that stopped half way.
+	Unfinished []node.Operation
+	// Recovering reports a survivor whose restore was cut off, and Rejoining a control plane that has left etcd to join it anew.
+	Recovering, Rejoining bool
+	// Kubelet is the version that is installed, which need not be the one that runs.
+	Kubelet string
+	// OwnRuntime reports a containerd that slipway installed.
+	OwnRuntime bool
+	// OffPath reports that the PATH has no slipway, or an earlier copy that slipway put there.
+	OffPath bool
+	// Rotation has no secrets.
+	Rotation rotation.Progress
+	// Backends are the API servers that the node's own balancer knows.
+	Backends []string
+
+	// The rest is set on a joined control plane.
+	Endpoint  *config.APIEndpoint
+	APIServer string
+	// Emulates is the cluster's version while the API server is on trial.
+	Emulates  string
+	AdminConf []byte
+	// PeerURLs are those of its etcd member, which need not be named as the node is. They are empty with external etcd.
+	PeerURLs []string
+	// NamedFiles has a hash of each file of the operator's that the components read.
+	NamedFiles map[string]string
+	// Encrypts reports a key for Secrets in slipway's encryption config.
+	Encrypts bool
+}
+
+// Began reports whether any of these operations stopped half way.
+func (f Facts) Began(operations ...node.Operation) bool {
+	return slices.ContainsFunc(operations, func(operation node.Operation) bool { return slices.Contains(f.Unfinished, operation) })
+}
+
+func (t Look) answer(ctx context.Context, e env) (Facts, error) {
+	if t.Wait {
+		unlock, err := takeTurn(ctx, e)
+		if err != nil {
+			return Facts{}, err
+		}
+		defer unlock()
+	}
+	facts, err := t.ofMachine(ctx)
+	if err != nil {
+		return facts, err
+	}
+	l := host.Layout()
+	if !host.Exists(l.Kubeconfig(layout.KubeletConf)) || facts.Began(node.Init, node.Join) {
+		return facts, nil
+	}
+	local, err := node.ReadLocal(ctx, e.Program)
+	if err != nil {
+		return facts, err
+	}
+	if err := facts.addNode(local); err != nil || local.Endpoint == nil {
+		return facts, err
+	}
+	return facts, facts.addControlPlane(local)
+}
+
+func (t Look) ofMachine(ctx context.Context) (Facts, error) {
+	l := host.Layout()
+	hostname, err := host.Hostname()
+	if err != nil {
+		return Facts{}, err
+	}
+	facts := Facts{
+		Name:       cmp.Or(t.Host.Name, hostname),
+		Address:    addressOf(t.Host),
+		Cluster:    node.Identity(l),
+		Recovering: node.Recovering(l),
+		Rejoining:  rejoin.Waiting(l),
+		OwnRuntime: install.OwnsRuntime(),
+		OffPath:    install.OffPath(),
+	}
+	installed, _ := host.KubeletVersion(ctx) // a bare host has none
+	facts.Kubelet, _ = release.Normalize(installed)
+	facts.Unfinished, err = node.UnfinishedOperations(l)
+	return facts, err
+}
+
+func (f *Facts) addNode(local node.Local) error {
+	l := local.Facts.Layout
+	f.Joined = true
+	f.Name = cmp.Or(local.State.Node.Name, f.Name)
+	for _, backend := range balancer.OnDisk(plan.Disk(), l).Backends {
+		f.Backends = append(f.Backends, backend.String())
+	}
+	progress, err := rotation.Read(os.ReadFile, node.CertificatesDir(l))
+	progress.Rotation = progress.WithoutSecrets()
+	f.Rotation = progress
+	return err
+}
+
+func (f *Facts) addControlPlane(local node.Local) error {
+	l := local.Facts.Layout
+	f.Endpoint = local.Endpoint
+	f.Address = local.Endpoint.AdvertiseAddress
+	f.NamedFiles = namedFiles(local)
+
+	server := node.Manifest(plan.Disk(), l, layout.APIServer) // the endpoint came from it
+	f.APIServer = render.ImageTag(server)
+	f.Emulates = render.Emulated(server)
+
+	keys, _ := os.ReadFile(config.EncryptionFile(node.CertificatesDir(l))) // most clusters have none
+	settings, _ := encryption.Parse(keys)                                  // the API server reports one that is damaged
+	f.Encrypts = settings.Encrypts()
+
+	member, err := etcd.ReadLocal(os.ReadFile, l)
+	if err != nil {
+		return err
+	}
+	if member != nil {
+		f.PeerURLs = member.PeerURLs
+	}
+
+	admin, err := kube.LoadKubeconfig(l.Kubeconfig(layout.AdminConf))
+	if err != nil {
+		return err
+	}
+	if err := clientcmdapi.FlattenConfig(admin); err != nil {
+		return err
+	}
+	f.AdminConf, err = clientcmd.Write(*admin)
+	return err
+}
+
+// addressOf is where a new node is reached by the others. It is empty on a host with no route.
+func addressOf(listed config.FleetHost) string {
+	if listed.NodeIP != "" {
+		return listed.NodeIP
+	}
+	dialled, err := netip.ParseAddr(listed.Address)
+	if err == nil && dialled.IsGlobalUnicast() && host.HasAddress(listed.Address) {
+		return listed.Address
+	}
+	return routedAddress()
+}
+
+// routedAddress is the one that a kubelet takes unaided.
+func routedAddress() string {
+	if routed := cmp.Or(host.DefaultAddresses()); routed.IsValid() {
+		return routed.String()
+	}
+	return ""
+}

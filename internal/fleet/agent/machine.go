@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"slipway/internal/condition"
+	"slipway/internal/doctor"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/creds"
+	"slipway/internal/pki"
+)
+
+// Inspect asks for a host's Machine.
+type Inspect struct{}
+
+// Machine is what status and reboot ask of a host. It takes longer to tell than Facts.
+type Machine struct {
+	BootID string
+	// RebootOwed reports that the host's packages ask for one.
+	RebootOwed bool
+	// Expiry is the certificate that ends first, and nil on a host with none.
+	Expiry *Expiry
+}
+
+// Expiry is the end of a certificate.
+type Expiry struct {
+	Certificate string    `json:"certificate"`
+	Time        time.Time `json:"time"`
+}
+
+func (Inspect) answer(ctx context.Context, _ env) (Machine, error) {
+	bootID, err := host.BootID()
+	if err != nil {
+		return Machine{}, err
+	}
+	return Machine{BootID: bootID, RebootOwed: host.RebootOwed(ctx), Expiry: nearestExpiry(host.Layout())}, nil
+}
+
+func nearestExpiry(l layout.Layout) *Expiry {
+	leaves, authorities, _ := creds.NewInventory(nil, "").Expiries() // doctor reports what cannot be read
+	kubelet, _ := pki.ReadFile(os.ReadFile).Leaf(pki.KubeletCredential(l))
+	var nearest *Expiry
+	for _, e := range slices.Concat(leaves, authorities, []creds.Expiry{{Name: layout.KubeletConf, Cert: kubelet}}) {
+		if e.Cert != nil && (nearest == nil || e.Cert.NotAfter.Before(nearest.Time)) {
+			nearest = &Expiry{e.Name, e.Cert.NotAfter}
+		}
+	}
+	return nearest
+}
+
+// Examine runs doctor.
+type Examine struct {
+	// Ignore names the findings to leave out.
+	Ignore []string
+	CIS    bool
+}
+
+func (t Examine) answer(ctx context.Context, e env) (doctor.Result, error) {
+	found, err := node.Inspect(ctx, e.Program, "")
+	if err != nil {
+		return doctor.Result{}, err
+	}
+	subject := doctor.Node{Spec: found.Spec, SpecFromDisk: found.FromDisk, API: found.API, Known: found.Findings, Ignore: t.Ignore, CIS: t.CIS}
+	return doctor.Examine(ctx, subject)
+}
+
+// RunCommand passes a shell command's output on line by line. The command has no input, so a question fails and does not hang.
+type RunCommand struct{ Command string }
+
+// Effects implements Change. The command may do anything, such as upgrade the runtime.
+func (RunCommand) Effects() Effects {
+	return Effects{Command: condition.Reboot, StopsMember: true, StopsAPIServer: true, DisturbsPods: true, ReplacesPods: true}
+}
+
+func (t RunCommand) carryOut(ctx context.Context, e env) error {
+	const quoted = 10
+	var last []string
+	v := e.view("run")
+	err := host.Shell(ctx, t.Command, func(line string) {
+		v.Notef("%s", line)
+		last = append(last[max(0, len(last)-quoted+1):], line)
+	})
+	if err != nil {
+		return finding.Errorf("RunFailed", "the command of --run failed (%v), so the host was not rebooted", err).Quoting(last...).
+			Next("mend the cause, and run the same command again; the node stays out of service until then")
+	}
+	return nil
+}
+
+// Reboot ends one boot and no other, however often it is asked.
+type Reboot struct{ BootID string }
+
+// Effects implements Change.
+func (t Reboot) Effects() Effects {
+	return Effects{Command: condition.Reboot, StopsMember: true, StopsAPIServer: true, DisturbsPods: true, ReplacesPods: true, Reboots: true, BootID: t.BootID}
+}
+
+func (t Reboot) carryOut(ctx context.Context, _ env) error {
+	current, err := host.BootID()
+	if err != nil || current != t.BootID {
+		return err
+	}
+	return host.Reboot(ctx)
+}

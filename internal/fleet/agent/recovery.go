@@ -1,0 +1,180 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"slipway/internal/check"
+	"slipway/internal/condition"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/node"
+	"slipway/internal/node/creds"
+	"slipway/internal/node/member"
+	"slipway/internal/op/rejoin"
+	"slipway/internal/op/restore"
+	"slipway/internal/pki"
+	"slipway/internal/wait"
+)
+
+func ownMember() (etcd.Local, error) {
+	local, err := etcd.ReadLocal(os.ReadFile, host.Layout())
+	if err != nil {
+		return etcd.Local{}, err
+	}
+	if local == nil {
+		return etcd.Local{}, finding.Errorf(etcd.QuorumFinding, "it runs no member of etcd").Next("an external etcd is recovered with its own tools")
+	}
+	return *local, nil
+}
+
+// ReadMember asks what a control plane can tell of its own member, with or without a quorum.
+type ReadMember struct{}
+
+func (ReadMember) answer(ctx context.Context, e env) (etcd.State, error) {
+	local, err := ownMember()
+	if err != nil {
+		return etcd.State{}, err
+	}
+	state := local.ReadState(ctx)
+	state.Health, err = ReadEtcd{}.answer(ctx, e)
+	if err != nil {
+		state.Silence = err.Error()
+	}
+	leaves, authorities, _ := creds.NewInventory(nil, "").Expiries() // one that cannot be read shows in Silence
+	for _, expiry := range append(leaves, authorities...) {
+		ofEtcd := expiry.Signer == pki.EtcdCA || expiry.Name == pki.EtcdCA
+		if ofEtcd && expiry.Cert != nil && pki.CheckDates(expiry.Cert, time.Now()) != nil {
+			state.Expired = append(state.Expired, expiry.Name)
+		}
+	}
+	return state, nil
+}
+
+// CopyMember copies the member's folder byte by byte, and compares the copy. That works for damaged data too.
+type CopyMember struct{ Path string }
+
+// Effects implements Change.
+func (CopyMember) Effects() Effects {
+	return Effects{Command: condition.Recover, Checks: true, CopiesData: true}
+}
+
+func (t CopyMember) carryOut(ctx context.Context, _ env) error {
+	local, err := ownMember()
+	if err != nil {
+		return err
+	}
+	size, err := member.DataSize(local)
+	if err != nil {
+		return err
+	}
+	if err := check.Room(node.SafetyFolder, size).Err(); err != nil {
+		return err
+	}
+	return member.CopyData(ctx, local, t.Path)
+}
+
+// PrepareRecovery backs a survivor up, makes every check of the restore, and gets its images.
+type PrepareRecovery struct {
+	Path string
+	// Leaving has the peer URLs of the other survivors, which are stopped before the restore.
+	Leaving []string
+}
+
+// Effects implements Change.
+func (PrepareRecovery) Effects() Effects {
+	return Effects{Command: condition.Recover, Checks: true, CopiesData: true}
+}
+
+func (t PrepareRecovery) carryOut(ctx context.Context, e env) error {
+	if err := startMember(ctx); err != nil {
+		return err
+	}
+	if err := (SaveAside{Path: t.Path}).carryOut(ctx, e); err != nil {
+		return err
+	}
+	return restore.CheckRecovery(ctx, t.Path, t.Leaving, e.restoreOptions())
+}
+
+// startMember starts a kubelet that is stopped, as an earlier recovery may have left it. Only a member that runs can be backed up.
+func startMember(ctx context.Context) error {
+	local, err := ownMember()
+	if err != nil {
+		return err
+	}
+	kubelet, err := host.Kubelet()
+	if err != nil {
+		return err
+	}
+	if status, _ := kubelet.Status(ctx); !status.Active { // Restart reports a service manager that fails
+		if err := kubelet.Restart(ctx); err != nil {
+			return err
+		}
+	}
+	err = wait.Until(ctx, 2*time.Minute, func(ctx context.Context) error {
+		if !local.Runs(ctx) {
+			return errors.New("nothing answers at its peer address")
+		}
+		return nil
+	})
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return finding.Errorf("EtcdUnreachable", "its etcd has the most writes, but does not run, so it cannot be backed up").Quoting(err.Error()).
+		Next("see `slipway doctor`, and run the same command again; to recover from another member, switch this host off")
+}
+
+func (e env) restoreOptions() restore.Options {
+	return restore.Options{Options: e.Options, Ignored: e.ignored}
+}
+
+// Recover restores the backup of PrepareRecovery, which makes the survivor etcd's only member.
+type Recover struct{ restore.Recovery }
+
+// Effects implements Change.
+func (Recover) Effects() Effects {
+	return Effects{Command: condition.Recover, StopsMember: true, DeletesData: true, Rescues: true}
+}
+
+func (t Recover) carryOut(ctx context.Context, e env) error {
+	return restore.Recover(ctx, t.Recovery, host.Layout(), e.restoreOptions())
+}
+
+// FinishRecovery carries on with a Recover that was cut off. Path is where its backup ends up.
+type FinishRecovery struct{ Path string }
+
+// Effects implements Change.
+func (FinishRecovery) Effects() Effects { return Effects{Command: condition.Recover} }
+
+func (t FinishRecovery) carryOut(ctx context.Context, e env) error {
+	if !node.Recovering(host.Layout()) {
+		return planOutdated("no recovery is under way here")
+	}
+	return restore.Recover(ctx, restore.Recovery{Path: t.Path}, host.Layout(), e.restoreOptions())
+}
+
+// LeaveEtcd stops a control plane, and deletes its member's data. Its keys and manifests stay, for RejoinEtcd.
+type LeaveEtcd struct{}
+
+// Effects implements Change.
+func (LeaveEtcd) Effects() Effects {
+	return Effects{Command: condition.Recover, StopsMember: true, DeletesData: true, Rescues: true}
+}
+
+func (LeaveEtcd) carryOut(ctx context.Context, e env) error { return rejoin.Leave(ctx, e.Options) }
+
+// RejoinEtcd makes a control plane that has left a member again.
+type RejoinEtcd struct {
+	// ClientURLs lead to the recovered etcd.
+	ClientURLs []string
+}
+
+// Effects implements Change.
+func (RejoinEtcd) Effects() Effects { return Effects{Command: condition.Recover, AddsMember: true} }
+
+func (t RejoinEtcd) carryOut(ctx context.Context, e env) error {
+	return rejoin.Run(ctx, rejoin.Options{Options: e.Options, ClientURLs: t.ClientURLs})
+}

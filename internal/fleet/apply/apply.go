@@ -1,0 +1,156 @@
+// Package apply brings a fleet's hosts and their cluster up to its file.
+package apply
+
+import (
+	"context"
+	"slices"
+
+	"slipway/internal/check"
+	"slipway/internal/condition"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/rotate"
+	"slipway/internal/fleet/steps"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/fleet/upgrade"
+	"slipway/internal/fleet/workloads"
+	"slipway/internal/node"
+)
+
+// Apply is one run of the verb. Its zero value is ready.
+type Apply struct {
+	// Rehearse tries the control plane's changes on a copy first.
+	Rehearse bool
+
+	prepared  bool
+	manifests workloads.Manifests
+	journey   upgrade.Journey
+	// endpoint is the controlPlaneEndpoint that the last plan leads to.
+	endpoint string
+}
+
+// Run applies a file that has a Fleet.
+func (a *Apply) Run(ctx context.Context, file *config.File, options engine.Options) (engine.Result, error) {
+	verb := engine.Verb{Command: condition.ApplyFleet, Prepare: a.Prepare, Resume: a.resume, Plan: a.Plan, Finish: a.finish}
+	return verb.Run(ctx, file, options)
+}
+
+// Prepare reads all that is on this machine, so that a mistake in it shows before any host is dialled.
+func (a *Apply) Prepare(session *engine.Session) error {
+	flags := check.FleetFlags(session.Fleet.File, "").With(finding.Error).Ignoring(session.Ignored)
+	return session.Judge(append(flags, a.readInputs(session)...))
+}
+
+func (a *Apply) readInputs(session *engine.Session) finding.List {
+	if a.prepared {
+		return nil
+	}
+	a.prepared = true
+	var found finding.List
+	a.manifests, found = workloads.Read(session.Fleet)
+	return append(session.Fleet.ReadInputs(), found...)
+}
+
+// Plan is the whole of apply. Some work must be done before the rest can be planned, and then has a plan of its own.
+func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+	if s.Rotation().Underway() && s.Rotation().ForSettings {
+		return planUnfinishedEncryption(ctx, session, s)
+	}
+	p, found := a.decide(session.Options, s)
+	if err := session.Judge(found); err != nil {
+		return engine.Plan{}, err
+	}
+	a.endpoint = p.versions.Cluster.ControlPlaneEndpoint
+	if plan := p.planStranded(); !plan.Empty() {
+		return plan, nil
+	}
+	if err := p.versions.PreparePath(ctx, session); err != nil {
+		return engine.Plan{}, err
+	}
+	flags := check.FleetFlags(s.Fleet.File, p.versions.Version).Ignoring(session.Ignored)
+	if err := session.Judge(append(flags, s.CheckFiles()...)); err != nil {
+		return engine.Plan{}, err
+	}
+	security, err := p.readSecurity(ctx, session)
+	if err != nil {
+		return engine.Plan{}, err
+	}
+	if err := p.preview(ctx, session, a.manifests); err != nil {
+		return engine.Plan{}, err
+	}
+
+	plan, found := p.narrow(p.plan())
+	if !p.partial {
+		found = append(found, check.PlacementOn(steps.ComingNodes(s), a.manifests).Ignoring(session.Ignored)...)
+	}
+	if err := session.Judge(found); err != nil {
+		return engine.Plan{}, err
+	}
+	if a.Rehearse {
+		p.addRehearsals(&plan)
+	}
+	if len(p.versions.Path) == 0 {
+		plan, err = security.follow(ctx, session, s, plan)
+	}
+	p.versions.Describe(&plan)
+	return plan, err
+}
+
+// resume finishes a change that was cut off while it had the API server down.
+func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+	if s.Rotation().ForSettings {
+		if plan, err := rotate.Resume(ctx, session, s); err != nil || !plan.Empty() {
+			return plan, err
+		}
+	}
+	p, found := a.decide(session.Options, s)
+	if err := session.Judge(found); err != nil {
+		return engine.Plan{}, err
+	}
+	plan := p.planResume()
+	p.versions.Describe(&plan)
+	return plan, nil
+}
+
+func (p *planner) planResume() engine.Plan {
+	plan := engine.Plan{Partial: true}
+	plan.Add(p.Serving(), 1, func(h *survey.Host) engine.Step {
+		if step := p.versions.ResumeStep(h); !step.Empty() || !h.Facts.Began(node.Apply) {
+			return step
+		}
+		task := agent.Configure{Config: p.documents().WithFiles(h)}
+		return engine.NewStep(steps.ActionConfigure, "finish the change of settings").Doing(engine.Perform(task))
+	})
+	return plan
+}
+
+// finish does the bookkeeping, which is no difference to anybody and so has no step.
+func (a *Apply) finish(ctx context.Context, r *engine.Run, result *engine.Result) error {
+	if err := a.manifests.Record(ctx, r.API()); err != nil {
+		return err
+	}
+	if err := tidy(ctx, r); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(result.Steps, func(step engine.Step) bool { return step.Action == steps.ActionJoin }) {
+		if err := spreadDNS(ctx, r); err != nil {
+			return err
+		}
+	}
+	var err error
+	result.Kubeconfig, err = steps.WriteKubeconfig(r, a.endpoint)
+	return err
+}
+
+func tidy(ctx context.Context, r *engine.Run) error {
+	uid, err := node.ReadUID(ctx, r.API())
+	if err != nil {
+		return err
+	}
+	untidy := r.Snapshot.Present().Where(func(h *survey.Host) bool {
+		return h.Chosen() && (h.Facts.OffPath || h.Facts.Cluster.UID != uid)
+	})
+	return r.Tidy(ctx, untidy, agent.Tidy{UID: uid})
+}

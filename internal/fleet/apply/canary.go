@@ -1,0 +1,98 @@
+package apply
+
+import (
+	"slices"
+
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/steps"
+	"slipway/internal/fleet/survey"
+)
+
+// narrow keeps the steps of the chosen hosts, and what other hosts must do for their sake.
+// A chosen host's step that must follow one which is left out waits for a later run.
+func (p *planner) narrow(whole engine.Plan) (engine.Plan, finding.List) {
+	if !p.Hosts.Any(func(h *survey.Host) bool { return h.LeftOut }) {
+		return whole, nil
+	}
+	all := whole.Steps()
+	var chosen []engine.Step
+	var held finding.List
+	for _, step := range all {
+		if step.On == nil || step.On.LeftOut {
+			continue
+		}
+		first := awaitedBy(step, all)
+		if first == nil {
+			chosen = append(chosen, step)
+			continue
+		}
+		waits := finding.Warnf(engine.ChoiceFinding, "this has to wait for %s, which is left out: %s", first.Host, step.Summary).
+			Next("add %s to --hosts", first.Host)
+		held = append(held, survey.About(waits, step.On))
+	}
+	if len(chosen) == 0 && len(held) > 0 {
+		held[0].Severity = finding.Error
+		return engine.Plan{}, held[:1]
+	}
+
+	narrowed := engine.Plan{CleanUp: whole.CleanUp}
+	for _, stage := range whole.Stages {
+		stage.Steps = slices.DeleteFunc(slices.Clone(stage.Steps), func(step engine.Step) bool { return !isNeeded(step, chosen, all) })
+		if len(stage.Steps) > 0 {
+			narrowed.Stages = append(narrowed.Stages, stage)
+		}
+	}
+	narrowed.Left = len(all) - len(narrowed.Steps())
+	narrowed.Partial = whole.Partial && narrowed.Left == 0
+	return narrowed, held
+}
+
+func isNeeded(step engine.Step, chosen, all []engine.Step) bool {
+	upgrades := slices.ContainsFunc(chosen, upgradesControlPlane)
+	switch {
+	case step.Action == steps.ActionBalancer: // every node must know the servers
+		return slices.ContainsFunc(chosen, func(other engine.Step) bool { return other.On.ControlPlane() || other.Action == steps.ActionBalancer })
+	case step.Action == steps.ActionEtcd && upgrades: // every member goes before any takes the next minor
+		return true
+	case step.Action == steps.ActionImages && upgrades: // every node gets the new kube-proxy
+		return true
+	}
+	return step.On != nil && step.On.Chosen() && awaitedBy(step, all) == nil
+}
+
+func upgradesControlPlane(step engine.Step) bool {
+	return step.Action == steps.ActionUpgrade && step.On.ControlPlane()
+}
+
+func storesConfig(step engine.Step) bool { return step.Action == steps.ActionConfigure && step.Stores }
+
+// awaitedBy finds a step that is left out, and without which this one would be wrong.
+func awaitedBy(step engine.Step, all []engine.Step) *engine.Step {
+	var (
+		joins      = !step.On.Facts.Joined && step.On.Present()
+		addsMember = step.Has(func(e agent.Effects) bool { return e.AddsMember })
+		newKubelet = step.Action == steps.ActionKubelet || step.Action == steps.ActionUpgrade && !step.On.ControlPlane()
+		follows    = joins || step.Action == steps.ActionConfigure && !step.On.ControlPlane()
+		stored     = slices.ContainsFunc(all, func(other engine.Step) bool { return storesConfig(other) && other.On.Chosen() })
+	)
+	for _, other := range all {
+		if other.On == nil || other.On.Chosen() {
+			continue
+		}
+		switch {
+		case other.Action == steps.ActionInit:
+			return &other
+		case upgradesControlPlane(other) && (newKubelet || joins): // no kubelet may be newer than a server
+			return &other
+		case upgradesControlPlane(other) && other.Stores && step.Action == steps.ActionUpgrade:
+			return &other
+		case storesConfig(other) && !stored && follows:
+			return &other
+		case other.Action == steps.ActionForget && other.On.ControlPlane() && addsMember:
+			return &other
+		}
+	}
+	return nil
+}

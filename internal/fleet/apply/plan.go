@@ -1,0 +1,196 @@
+package apply
+
+import (
+	"slices"
+	"strings"
+
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/steps"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/install"
+	"slipway/internal/node"
+)
+
+// plan takes dead hosts out first, since etcd accepts no new member while one is down.
+// Live ones that are to leave go last, once their replacements have joined.
+func (p *planner) plan() engine.Plan {
+	plan := engine.Plan{Partial: p.partial || len(p.versions.Path) > 0}
+	if p.Cluster != nil {
+		p.planForgetting(&plan)
+		p.planRollout(&plan)
+	}
+	if plan.Partial {
+		return plan
+	}
+	p.planGrowth(&plan)
+	plan.Add(p.Members(), engine.AtOnce, func(h *survey.Host) engine.Step { return steps.Mark(p.Snapshot, h) })
+	for _, step := range []engine.Step{p.manifests, p.pruning} {
+		if !step.Empty() {
+			plan.AddForCluster(step)
+		}
+	}
+	p.planRemoval(&plan)
+	if p.tokensLeft && len(p.Newcomers()) == 0 { // after a join they go anyway
+		plan.AddForCluster(steps.Revoke())
+	}
+	return plan
+}
+
+// planStranded is for the nodes whose balancers know none of the control planes, as after a restore at a new address.
+// Such a node cannot even say what it would change.
+func (p *planner) planStranded() engine.Plan {
+	plan := engine.Plan{Partial: true}
+	if !p.Balanced() {
+		return plan
+	}
+	serving := p.Serving()
+	stranded := p.Members().Where(func(h *survey.Host) bool {
+		known := func(server *survey.Host) bool { return slices.Contains(h.Facts.Backends, p.Endpoint(server)) }
+		return h.Chosen() && len(h.Facts.Backends) > 0 && !serving.Any(known)
+	})
+	step := p.balancerStep(serving, false)
+	plan.Add(stranded, engine.AtOnce, func(*survey.Host) engine.Step { return step })
+	return plan
+}
+
+func (p *planner) planForgetting(plan *engine.Plan) {
+	plan.Add(p.Dead(), 1, func(h *survey.Host) engine.Step { return steps.Forget(p.Snapshot, h) })
+	// cluster-info may send newcomers to a control plane that is dead, whichever run forgot it.
+	if len(p.Newcomers()) > 0 && p.Balanced() && p.Hosts.ControlPlanes().Any((*survey.Host).Absent) {
+		plan.AddOn(p.Cluster.Lead, p.balancerStep(p.Serving(), true))
+	}
+}
+
+// configured are the nodes that take up the file's settings. A control plane does so until it goes.
+func (p *planner) configured() survey.Hosts {
+	working := p.Serving().Except(func(h *survey.Host) bool {
+		return h.Absent() && (h.Facts.Rejoining || p.IsOutsideEtcd(p.Cluster.Etcd, h) || !p.Cluster.Identity.SharesCA(h.Facts.Cluster))
+	})
+	return append(working, p.Members().Workers()...)
+}
+
+// planRollout changes the running nodes. Settings go before the version, which may lack a flag that they drop.
+// Every API server goes before any kubelet, which must not be the newer one.
+func (p *planner) planRollout(plan *engine.Plan) {
+	upgrading := len(p.versions.ControlPlanes()) > 0
+	nodeStep := func(h *survey.Host) engine.Step { return p.versions.NodeStep(h, upgrading) }
+	plan.Add(p.Members(), engine.AtOnce, func(h *survey.Host) engine.Step {
+		if engine.Drains(p.Snapshot, h, p.configureStep(h)) || engine.Drains(p.Snapshot, h, nodeStep(h)) {
+			return engine.Step{}
+		}
+		return steps.LeftOver(p.Snapshot, h)
+	})
+	newBalancer := p.balanced && (!p.Balanced() || p.balancerImage != p.Cluster.Spec.Settings.LoadBalancerImage)
+	newImages := upgrading || newBalancer && !plan.Partial
+	plan.Add(p.Members().Where(func(h *survey.Host) bool { return p.versions.NeedsImages(h, newImages) }), engine.AtOnce, p.versions.ImagesStep)
+	// With the first control plane, every kube-proxy turns to its node's balancer.
+	if p.balanced && !p.Balanced() && !plan.Partial {
+		first := p.balancerStep(p.Serving(), false)
+		plan.Add(p.Members().Workers(), engine.AtOnce, func(*survey.Host) engine.Step { return first })
+	}
+	steps.InTurns(plan, p.Snapshot, p.configured(), p.configureStep)
+	p.versions.PlanControlPlanes(plan)
+	steps.InTurns(plan, p.Snapshot, p.Members(), nodeStep)
+}
+
+func (p *planner) configureStep(h *survey.Host) engine.Step {
+	if p.partial {
+		return engine.Step{}
+	}
+	return p.previews[h].step(p.documents(), h)
+}
+
+// step is empty for a node that has nothing to change or to finish.
+func (own preview) step(documents steps.Documents, h *survey.Host) engine.Step {
+	if own.result == nil || len(own.settings) == 0 && !h.Facts.Began(node.Apply) {
+		return engine.Step{}
+	}
+	step := engine.Step{Action: steps.ActionConfigure, Summary: "change settings", Changes: own.settings, LosesEdits: own.result.HandEdits}
+	if len(own.result.Restarts) > 0 {
+		step.Summary += ", which restarts " + strings.Join(own.result.Restarts, ", ")
+	}
+	step.Stores = own.result.StoresConfig()
+	return step.Doing(engine.Perform(agent.Configure{Config: documents.WithFiles(h), Approved: own.result}))
+}
+
+func (p *planner) planGrowth(plan *engine.Plan) {
+	newcomers, founder := p.Newcomers(), p.Founder()
+	if len(newcomers) > 0 {
+		plan.CleanUp = steps.Withdraw
+	}
+	plan.Add(newcomers, engine.AtOnce, p.installStep)
+	plan.Add(newcomers, engine.AtOnce, p.placeStep)
+	if founder != nil {
+		plan.AddOn(founder, steps.Init(p.documents(), founder))
+	}
+	invitation := steps.NewInvitation()
+	join := func(h *survey.Host) engine.Step { return invitation.Join(p.documents(), h) }
+	plan.Add(newcomers.ControlPlanes().Except(func(h *survey.Host) bool { return h == founder }), 1, join)
+	if p.balanced {
+		p.planBalancers(plan) // the workers that join next find the final list stored
+	}
+	plan.Add(newcomers.Workers(), engine.AtOnce, join)
+}
+
+func (p *planner) installStep(h *survey.Host) engine.Step {
+	if h.Bundle == "" {
+		return engine.Step{}
+	}
+	step := engine.NewStep("install", "install Kubernetes %s from %s", p.versions.Version, h.Bundle)
+	if h.Facts.Began(node.Init, node.Join) { // it may run pods already, so its runtime waits for a drain
+		return step.Doing(p.versions.Install(h, install.Images, install.Kubelet))
+	}
+	return step.Doing(p.versions.Install(h))
+}
+
+// placeStep gives a host that is not a node yet its files. The plan names them, and shows no content: all of it is new.
+func (p *planner) placeStep(h *survey.Host) engine.Step {
+	step := engine.NewStep("files", "put its files in place").Doing(engine.Perform(agent.Place{Newcomer: p.newcomer(h)}))
+	for _, file := range h.Files {
+		step.Changes = append(step.Changes, engine.Change{Text: "write " + file.Path})
+	}
+	if len(p.Fleet.Pools[h.Pool].Kubelet) > 0 {
+		step.Changes = append(step.Changes, engine.Change{Text: "write the kubelet settings of the pool " + h.Pool})
+	}
+	if step.Changes == nil {
+		return engine.Step{}
+	}
+	return step
+}
+
+func (p *planner) planBalancers(plan *engine.Plan) {
+	final := p.Present().ControlPlanes()
+	listChanges := len(p.Newcomers().ControlPlanes()) > 0 || !p.Balanced()
+	servers := steps.Backends(p.Snapshot, final)
+	stepOf := func(h *survey.Host) engine.Step {
+		if !listChanges && len(p.previews[h].balancer) == 0 {
+			return engine.Step{}
+		}
+		return steps.Balance(p.balancerTask(servers, h == final[0]))
+	}
+	plan.Add(final[:1], 1, stepOf)
+	plan.Add(slices.Concat(final[1:], p.Members().Workers()), engine.AtOnce, stepOf)
+}
+
+func (p *planner) balancerStep(servers survey.Hosts, store bool) engine.Step {
+	return steps.Balance(p.balancerTask(steps.Backends(p.Snapshot, servers), store))
+}
+
+func (p *planner) balancerTask(backends []string, store bool) agent.SetBalancer {
+	task := agent.SetBalancer{Backends: backends, Store: store}
+	if !p.Balanced() { // otherwise the image is a setting like any other
+		task.Image = p.balancerImage
+	}
+	return task
+}
+
+func (p *planner) planRemoval(plan *engine.Plan) {
+	leaving := p.Hosts.Where(func(h *survey.Host) bool {
+		return h.Absent() && p.Trusts(h) && (!h.Facts.Joined || !p.NameInUse(h.Facts.Name))
+	})
+	leaving = slices.Concat(leaving.Workers(), leaving.ControlPlanes())
+	plan.Add(leaving, 1, func(h *survey.Host) engine.Step {
+		return steps.Remove(p.Snapshot, p.documents(), h, h != leaving[len(leaving)-1])
+	})
+}

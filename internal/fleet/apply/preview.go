@@ -1,0 +1,119 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/steps"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/fleet/workloads"
+	"slipway/internal/kube"
+	"slipway/internal/node"
+	nodeapply "slipway/internal/op/apply"
+	"slipway/internal/ui"
+)
+
+// preview is what a node says that it would change.
+type preview struct {
+	// result is nil for a node that was not asked.
+	result             *nodeapply.Result
+	settings, balancer []engine.Change
+}
+
+// preview has each host check itself and say what it would change, and the server try the manifests.
+func (p *planner) preview(ctx context.Context, session *engine.Session, manifests workloads.Manifests) error {
+	if err := p.versions.PreviewRuntimes(ctx, session); err != nil || p.partial {
+		return err
+	}
+	if err := p.previewHosts(ctx, session); err != nil {
+		return err
+	}
+	var api *kube.Client
+	if p.Answers() {
+		api = p.Cluster.API
+		if err := p.previewUpgrade(ctx, session); err != nil {
+			return err
+		}
+		tokens, err := steps.OwnTokens(ctx, api)
+		if err != nil {
+			return err
+		}
+		p.tokensLeft = len(tokens) > 0
+	}
+	if len(p.versions.Path) > 0 { // the manifests may need the last version
+		return nil
+	}
+	var found finding.List
+	p.manifests, found = manifests.Preview(ctx, api, p.versions.StoresVersion())
+	if err := session.Judge(found.Ignoring(session.Ignored)); err != nil || api == nil || !p.Fleet.Prune {
+		return err
+	}
+	p.pruning, found = manifests.PreviewPruning(ctx, api)
+	return session.Judge(found)
+}
+
+func (p *planner) previewHosts(ctx context.Context, session *engine.Session) error {
+	var mu sync.Mutex
+	servers := steps.Backends(p.Snapshot, p.Present().ControlPlanes())
+	storer, founder := p.Present().ControlPlanes()[0], p.Founder()
+	return session.Everywhere(slices.Concat(p.Newcomers(), p.configured()), func(h *survey.Host, listen agent.Listener) error {
+		if h.Facts.Began(node.Init, node.Join) {
+			return nil // only that task can tell its own files and ports from a stranger's
+		}
+		if !h.Facts.Joined {
+			_, err := engine.Ask(ctx, session, h, agent.Preflight{Newcomer: p.newcomer(h), Founder: h == founder}, listen)
+			return err
+		}
+		own, err := previewSettings(ctx, session, p.documents(), h, listen)
+		if err == nil && p.balanced && p.Balanced() && h.Present() {
+			query := agent.PreviewBalancer{Set: p.balancerTask(servers, h == storer)}
+			_, err = engine.Ask(ctx, session, h, query, engine.Collect(&own.balancer, listen))
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		p.previews[h] = own
+		return err
+	})
+}
+
+func previewSettings(ctx context.Context, session *engine.Session, documents steps.Documents, h *survey.Host, listen agent.Listener) (preview, error) {
+	var own preview
+	result, err := engine.Ask(ctx, session, h, agent.PreviewConfigure{Config: documents.WithFiles(h)}, engine.Collect(&own.settings, listen))
+	if err != nil {
+		return own, err
+	}
+	own.result = &result
+	if result.RecordsEdits && session.DryRun { // the node runs as the file says
+		own.settings = nil
+		unstored := finding.Warnf("EditsNotStored", "the file describes hand edits that the cluster has not stored, so an upgrade would not keep them").
+			Next("run `slipway apply -f %s`, which stores them and restarts nothing", session.Fleet.File.Name)
+		listen(ui.Event{Finding: &unstored})
+	}
+	return own, nil
+}
+
+// previewUpgrade judges a new version by the stored config. A host can do that only once any new settings are stored.
+func (p *planner) previewUpgrade(ctx context.Context, session *engine.Session) error {
+	hosts := p.versions.ControlPlanes()
+	switch {
+	case len(hosts) == 0:
+		return nil
+	case len(p.previews[hosts[0]].settings) == 0:
+		return p.versions.Preflight(ctx, session, hosts[0])
+	}
+	return session.Judge(p.versions.CheckEtcdMove(hosts[0]).Ignoring(session.Ignored))
+}
+
+// newcomer describes a host that cannot ask the cluster yet.
+func (p *planner) newcomer(h *survey.Host) agent.Newcomer {
+	described := agent.Newcomer{Config: p.documents().WithFiles(h), Kubernetes: p.versions.Version, BundledTags: p.versions.Supply(h).Tags}
+	described.Cluster = &p.versions.Cluster
+	if p.Cluster != nil {
+		described.StoredKubelet = p.Cluster.Stored.Kubelet
+	}
+	return described
+}

@@ -1,0 +1,151 @@
+// Package provision brings slipway and a bundle's content to hosts, sending only what each lacks.
+package provision
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"slipway/internal/bundle"
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/install"
+	"slipway/internal/layout"
+	"slipway/internal/remote"
+)
+
+// Conn is a host that is logged in to.
+type Conn interface {
+	Platform() (system, arch string)
+	Run(context.Context, remote.Command) error
+	Upload(context.Context, remote.File) (sent bool, err error)
+}
+
+// Provisioner serves any number of hosts at once.
+type Provisioner struct {
+	slipway func() (remote.File, error)
+	packer  *packer
+}
+
+// thisProgram is hashed once in a process.
+var thisProgram = sync.OnceValues(func() (remote.File, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return remote.File{}, err
+	}
+	return remote.LocalFile(path, "", 0o755)
+})
+
+// New sends the program that is running.
+func New() *Provisioner { return &Provisioner{slipway: thisProgram, packer: newPacker()} }
+
+// With is New for a caller that is not slipway, and names one for this machine's platform.
+func With(slipway string) *Provisioner {
+	read := sync.OnceValues(func() (remote.File, error) { return remote.LocalFile(slipway, "", 0o755) })
+	return &Provisioner{slipway: read, packer: newPacker()}
+}
+
+func binDir() string { return layout.Layout{}.StateDir() + "/bin" }
+
+// Slipway gives the host this program, or for another platform the bundle's, and returns its path there. from may be nil.
+// The name holds the checksum, so that operators with different builds do not replace each other's.
+func (p *Provisioner) Slipway(ctx context.Context, conn Conn, from *bundle.Bundle) (string, error) {
+	file, err := p.slipwayFor(conn, from)
+	if err != nil {
+		return "", err
+	}
+	file.Path = binDir() + "/slipway-" + file.SHA256[:12]
+	sent, err := conn.Upload(ctx, p.packer.pack(file, ""))
+	if sent {
+		err = conn.Run(ctx, remote.Command{Args: []string{"find", binDir(), "-type", "f", "-mtime", "+7", "-delete"}})
+	}
+	return file.Path, err
+}
+
+func (p *Provisioner) slipwayFor(conn Conn, from *bundle.Bundle) (remote.File, error) {
+	system, arch := conn.Platform()
+	if system == runtime.GOOS && arch == runtime.GOARCH {
+		return p.slipway()
+	}
+	if from != nil && from.Arch == arch {
+		if file, held := from.Program(bundle.Slipway); held {
+			return staged(from, file, 0o755), nil
+		}
+	}
+	return remote.File{}, finding.Errorf("HostPlatform", "the host is %s/%s, this slipway is for %s/%s, and no bundle has one for the host",
+		system, arch, runtime.GOOS, runtime.GOARCH).
+		Next("make a bundle with `slipway bundle create --arch %s --slipway FILE -o FILE.tar`, and name it in the fleet", arch)
+}
+
+func staged(from *bundle.Bundle, file bundle.File, mode os.FileMode) remote.File {
+	return remote.File{
+		Path: agent.StagingDir() + "/" + file.Path, Mode: mode, Size: file.Size, SHA256: file.SHA256,
+		Open: func() (io.ReadCloser, error) { return from.Read(file) },
+	}
+}
+
+// Preview is the query that says what an install from the bundle would change.
+func Preview(from *bundle.Bundle, want install.Want) (agent.PreviewInstall, error) {
+	if from == nil {
+		return agent.PreviewInstall{}, errors.New("there is no bundle to install from")
+	}
+	manifest, err := from.Encode()
+	return agent.PreviewInstall{Want: want, Manifest: manifest}, err
+}
+
+// Install sends what the task needs of the bundle, and then the task.
+func (p *Provisioner) Install(ctx context.Context, conn Conn, client agent.Client, from *bundle.Bundle, task agent.Install, listen agent.Listener) error {
+	preview, err := Preview(from, task.Want)
+	if err != nil {
+		return err
+	}
+	planned, err := agent.Ask(ctx, client, preview, nil)
+	if err != nil || len(planned.Changes) == 0 {
+		return err
+	}
+	if _, err := conn.Upload(ctx, remote.Bytes(agent.StagingDir()+"/"+bundle.ManifestName, 0o600, preview.Manifest)); err != nil {
+		return err
+	}
+	send := func(ctx context.Context, paths []string) error {
+		for _, file := range from.Files {
+			if !slices.Contains(paths, file.Path) {
+				continue
+			}
+			if _, err := conn.Upload(ctx, p.packer.pack(staged(from, file, 0o600), client.Program)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+
+	// On a bare host, the runtime is installed and started while the images are on their way.
+	var ofRuntime install.Result
+	if len(task.Parts) == 0 {
+		preview.Parts = []string{install.Runtime}
+		if ofRuntime, err = agent.Ask(ctx, client, preview, nil); err != nil {
+			return err
+		}
+	}
+	var group errgroup.Group
+	if len(ofRuntime.Uses) > 0 {
+		if err := send(ctx, ofRuntime.Uses); err != nil {
+			return err
+		}
+		group.Go(func() error { return client.Do(ctx, agent.Install{Want: preview.Want}, listen) })
+	}
+	rest := slices.DeleteFunc(planned.Uses, func(path string) bool { return slices.Contains(ofRuntime.Uses, path) })
+	group.Go(func() error { return send(ctx, rest) })
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := client.Do(ctx, task, listen); err != nil {
+		return err
+	}
+	return conn.Run(ctx, remote.Command{Args: []string{"rm", "-rf", agent.StagingDir()}})
+}

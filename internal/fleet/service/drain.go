@@ -1,0 +1,124 @@
+// Package service takes a node out of service and puts it back, through the API.
+package service
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/finding"
+	"slipway/internal/kube"
+	"slipway/internal/render"
+)
+
+const unmanagedFinding = "UnmanagedPod"
+
+// Node is one of a cluster's.
+type Node struct {
+	API  *kube.Client
+	Name string
+	// ControlPlane names a node whose controller manager tells which lease to watch.
+	ControlPlane string
+	// Timeout is how long pods get to leave, and workloads to become available again.
+	Timeout time.Duration
+	// Ignored names the checks that are passed over.
+	Ignored []string
+	Note    func(string)
+}
+
+func (n Node) edit(ctx context.Context, change func(*corev1.Node)) error {
+	return kube.Update(ctx, n.API, kube.Nodes.Named(n.Name), change)
+}
+
+// mustLeave lists the node's pods but for those that belong to the node itself, and those that have ended.
+func (n Node) mustLeave(ctx context.Context) ([]corev1.Pod, error) {
+	pods, err := kube.FindAll[corev1.Pod](ctx, n.API, kube.Pods.Where("spec.nodeName="+n.Name))
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		owner := metav1.GetControllerOf(&pod)
+		ofNode := metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) || owner != nil && owner.Kind == "DaemonSet"
+		return ofNode || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	}), err
+}
+
+func podName(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+
+// unmanaged refuses to evict what nothing would start again.
+func (n Node) unmanaged(pods []corev1.Pod) finding.List {
+	var names []string
+	for _, pod := range pods {
+		if metav1.GetControllerOf(&pod) == nil && pod.DeletionTimestamp == nil {
+			names = append(names, podName(pod))
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	refusal := finding.Errorf(unmanagedFinding, "a drain would end pods that no controller starts again: %s", strings.Join(names, ", ")).
+		Next("delete or move them, or let them go with --ignore-preflight-errors=%s", unmanagedFinding)
+	return finding.List{refusal}.Ignoring(n.Ignored)
+}
+
+// CheckDrain finds what would stop a drain, and changes nothing.
+func (n Node) CheckDrain(ctx context.Context) finding.List {
+	pods, err := n.mustLeave(ctx)
+	if err != nil {
+		return finding.From(err)
+	}
+	return n.unmanaged(pods)
+}
+
+// Cordon keeps new pods off the node. It reports false for a node that the operator had cordoned, which is never uncordoned.
+func (n Node) Cordon(ctx context.Context) (ours bool, err error) {
+	err = n.edit(ctx, func(node *corev1.Node) {
+		MarkCordoned(node)
+		ours = node.Annotations[render.AnnotationCordoned] != ""
+	})
+	return ours, err
+}
+
+// Uncordon undoes Cordon.
+func (n Node) Uncordon(ctx context.Context) error { return n.edit(ctx, MarkUncordoned) }
+
+// Drain moves the pods off a node that is cordoned.
+func (n Node) Drain(ctx context.Context) error {
+	pods, err := n.mustLeave(ctx)
+	if err != nil {
+		return err
+	}
+	if err := n.unmanaged(pods).Err(); err != nil {
+		return err
+	}
+	if len(pods) > 0 && !finding.Ignored(n.Ignored, controllersFinding) {
+		if err := n.awaitControllers(ctx, controllersTimeout); err != nil {
+			return err
+		}
+	}
+	moving, err := workloadsOf(ctx, n.API, pods)
+	if err != nil {
+		return err
+	}
+	if err := n.edit(ctx, func(node *corev1.Node) { noteEvicted(node, moving) }); err != nil {
+		return err
+	}
+	return n.evict(ctx, pods)
+}
+
+// MarkCordoned changes a Node in memory, unless the operator has cordoned it.
+func MarkCordoned(node *corev1.Node) {
+	if !node.Spec.Unschedulable {
+		node.Spec.Unschedulable = true
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, render.AnnotationCordoned, "true")
+	}
+}
+
+// MarkUncordoned undoes MarkCordoned.
+func MarkUncordoned(node *corev1.Node) {
+	if node.Annotations[render.AnnotationCordoned] != "" {
+		node.Spec.Unschedulable = false
+		delete(node.Annotations, render.AnnotationCordoned)
+	}
+}

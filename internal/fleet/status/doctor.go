@@ -1,0 +1,114 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"slipway/internal/check"
+	"slipway/internal/cis"
+	"slipway/internal/config"
+	"slipway/internal/doctor"
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/fleet/workloads"
+)
+
+const examinationVersion = 1
+
+// Examination is doctor's result for a fleet.
+type Examination struct {
+	Version int           `json:"version"`
+	Status  doctor.Status `json:"status"`
+	Hosts   []HostHealth  `json:"hosts"`
+	// Findings are all the hosts', and those of the fleet as a whole.
+	Findings finding.List `json:"findings"`
+}
+
+// HostHealth is one host's part of an Examination.
+type HostHealth struct {
+	Host   string        `json:"host"`
+	Role   config.Role   `json:"role"`
+	Status doctor.Status `json:"status"`
+	Areas  []doctor.Area `json:"areas,omitempty"`
+	CIS    []cis.Check   `json:"cis,omitempty"`
+}
+
+// Extras are the parts of an examination that must be asked for.
+type Extras struct {
+	// NetworkImage, if set, runs the pods that prove the pod network.
+	NetworkImage string
+	CIS          bool
+}
+
+// Examine runs doctor on every host that is to be present, and compares the list with the cluster.
+func Examine(ctx context.Context, file *config.File, options engine.Options, extras Extras) (Examination, error) {
+	var manifests workloads.Manifests
+	visit := engine.Visit{WithAbsent: true, Prepare: func(session *engine.Session) error {
+		var found finding.List
+		manifests, found = workloads.Read(session.Fleet)
+		return session.Judge(append(session.Fleet.ReadInputs(), found...))
+	}}
+	return engine.Look(ctx, file, options, visit, func(v engine.View) (Examination, error) {
+		result := Examination{Version: examinationVersion}
+		var found finding.List
+		result.Hosts, found = examineHosts(ctx, v, extras.CIS)
+		found = append(found, examineList(v, manifests)...)
+		if extras.NetworkImage != "" {
+			found = append(found, doctor.PodTraffic(ctx, cmp.Or(v.Snapshot.Cluster, new(survey.Cluster)).API, extras.NetworkImage)...)
+		}
+		found = slices.DeleteFunc(found, func(f finding.Finding) bool { return finding.Ignored(v.Ignored, f.Name) })
+		result.Findings = finding.List{}
+		for _, f := range slices.Concat(found.With(finding.Error), found.With(finding.Warning)) {
+			result.Findings = append(result.Findings, v.ForOperator(f))
+		}
+		result.Status = doctor.StatusOf(found)
+		return result, ctx.Err()
+	})
+}
+
+func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealth, finding.List) {
+	hosts := v.Snapshot.Present()
+	health := make([]HostHealth, len(hosts))
+	ofHosts := make([]finding.List, len(hosts))
+	// The end of life is the cluster's, so the hosts leave it out.
+	query := agent.Examine{Ignore: append([]string{check.EndOfLifeCheck}, v.Ignored...), CIS: withCIS}
+	engine.Each(hosts, engine.AtOnce, func(i int, h *survey.Host) {
+		health[i] = HostHealth{Host: h.Label(), Role: h.Role, Status: doctor.NotExamined}
+		if !v.Answers(h) {
+			return
+		}
+		own, err := engine.Ask(ctx, v.Session, h, query, nil)
+		if err != nil {
+			ofHosts[i] = finding.List{finding.Errorf(survey.HostFinding, "it cannot be examined").Quoting(err.Error()).At(h.Place).
+				Next("if it is not a node yet, `slipway apply -f %s` makes it one", v.Fleet.File.Name)}
+			return
+		}
+		health[i].Status, health[i].Areas, health[i].CIS = own.Status, own.Areas, own.CIS
+		ofHosts[i] = own.Findings
+	})
+	found := engine.Unreachable(hosts)
+	for _, shared := range engine.Gather(hosts, ofHosts) {
+		found = append(found, survey.About(shared.Finding, shared.Hosts...))
+	}
+	return health, found
+}
+
+// examineList leaves a cluster that does not answer to the hosts' own findings.
+func examineList(v engine.View, manifests workloads.Manifests) finding.List {
+	s := v.Snapshot
+	if v.Unread != nil {
+		return finding.From(v.Unread)
+	}
+	if !s.Answers() {
+		return nil
+	}
+	found := slices.Concat(check.EndOfLife(s.Cluster.Spec.Release, time.Now()), check.PlacementOn(s.Cluster.Nodes, manifests), s.CheckFiles())
+	if len(s.Present().Except((*survey.Host).Reachable)) > 0 {
+		return found
+	}
+	return slices.Concat(s.CheckHosts(), s.CheckNodes(), found)
+}

@@ -1,0 +1,119 @@
+package steps
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway/internal/atomicfile"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/identity"
+	"slipway/internal/pki"
+)
+
+// ownKubeconfig heads a kubeconfig that slipway may renew. kubectl drops it from a file that it changes.
+const ownKubeconfig = "# slipway apply keeps this file current, for as long as this line is in it.\n"
+
+// RenewKubeconfig ends a verb that leaves the cluster's endpoint as it is.
+func RenewKubeconfig(_ context.Context, r *engine.Run, result *engine.Result) (err error) {
+	result.Kubeconfig, err = WriteKubeconfig(r, r.Snapshot.Cluster.Spec.Cluster.ControlPlaneEndpoint)
+	return err
+}
+
+// WriteKubeconfig gives the operator the administrator's kubeconfig. endpoint is the cluster's controlPlaneEndpoint.
+// It returns the first of PATH, PATH.2 and so on that leads to the cluster, or is slipway's own for it, or is free.
+func WriteKubeconfig(r *engine.Run, endpoint string) (string, error) {
+	fleet, lead := r.Fleet, r.Lead()
+	if fleet.Local {
+		return "", nil
+	}
+	admin, err := clientcmd.Load(lead.Facts.AdminConf)
+	if err != nil {
+		return "", err
+	}
+	cluster, _, err := pki.Current(admin)
+	if err != nil {
+		return "", err
+	}
+	servers := serversOf(r, endpoint)
+	cluster.Server = servers[0]
+	content, err := clientcmd.Write(*admin)
+	if err != nil {
+		return "", err
+	}
+
+	wanted := cmp.Or(fleet.LocalPath(fleet.Kubeconfig), strings.TrimSuffix(fleet.File.Name, filepath.Ext(fleet.File.Name))+".kubeconfig")
+	for path, n := wanted, 2; ; path, n = fmt.Sprint(wanted, ".", n), n+1 {
+		_, err := os.Lstat(path)
+		switch {
+		case err == nil && leadsTo(path, cluster, servers):
+		case errors.Is(err, fs.ErrNotExist), err == nil && isOwn(path, lead.Facts.Cluster):
+			err = atomicfile.Write(path, append([]byte(ownKubeconfig), content...), 0o600)
+		case err == nil:
+			continue
+		}
+		if err != nil {
+			return "", finding.Errorf("", "the fleet is as its file says, but its kubeconfig cannot be written to %s", path).Quoting(err.Error()).
+				At(fleet.Place("kubeconfig")).Next("name another place in the Fleet's kubeconfig, and run the same command again")
+		}
+		return path, nil
+	}
+}
+
+// serversOf lists the ways to the API from outside, the best first. The nodes' own balancers are none.
+func serversOf(r *engine.Run, endpoint string) []string {
+	var servers []string
+	if endpoint != "" && endpoint != config.BalancerEndpoint {
+		shared := config.Spec{Cluster: config.ClusterConfiguration{ControlPlaneEndpoint: endpoint}}
+		servers = append(servers, shared.ControlPlaneURL())
+	}
+	for _, h := range append(survey.Hosts{r.Lead()}, r.Snapshot.Present().ControlPlanes()...) {
+		servers = append(servers, "https://"+r.Snapshot.Endpoint(h))
+	}
+	return servers
+}
+
+// leadsTo reports a kubeconfig of this cluster whose server is still one of its own, and whose certificate has not expired.
+func leadsTo(path string, wanted *clientcmdapi.Cluster, servers []string) bool {
+	read := pki.ReadFile(os.ReadFile)
+	kubeconfig, err := read.Kubeconfig(path)
+	if err != nil || kubeconfig == nil {
+		return false
+	}
+	cluster, user, err := pki.Current(kubeconfig)
+	if err != nil {
+		return false
+	}
+	certs, _ := read.ClientCerts(filepath.Dir(path), user) // it may log in some other way
+	return bytes.Equal(cluster.CertificateAuthorityData, wanted.CertificateAuthorityData) && slices.Contains(servers, cluster.Server) &&
+		(len(certs) == 0 || pki.CheckDates(certs[0], time.Now()) == nil)
+}
+
+// isOwn reports a kubeconfig that slipway wrote for this cluster, and that nobody has changed.
+func isOwn(path string, wanted identity.Cluster) bool {
+	content, _ := os.ReadFile(path) // what cannot be read is not ours
+	kubeconfig, err := clientcmd.Load(content)
+	if err != nil || !bytes.HasPrefix(content, []byte(ownKubeconfig)) {
+		return false
+	}
+	cluster, _, err := pki.Current(kubeconfig)
+	if err != nil {
+		return false
+	}
+	had, _ := pki.ParseCerts(cluster.CertificateAuthorityData) // without a CA it is not ours
+	return wanted.Same(identity.Cluster{CAs: pki.Pins(had)})
+}

@@ -1,0 +1,73 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/provision"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/install"
+	"slipway/internal/release"
+	"slipway/internal/ui"
+)
+
+// PreviewRuntimes asks each node whose runtime slipway installed what its bundle would do to that.
+func (p *Planner) PreviewRuntimes(ctx context.Context, session *engine.Session) error {
+	var mu sync.Mutex
+	p.Runtimes = map[*survey.Host]install.RuntimeResult{}
+	own := p.fleet.Members().Where(func(h *survey.Host) bool { return h.Facts.OwnRuntime && h.Bundle != "" && !p.keepsKubelet(h) })
+	return session.Everywhere(own, func(h *survey.Host, listen agent.Listener) error {
+		query, err := provision.Preview(p.Supply(h).Bundle, p.Want(h, install.Runtime))
+		if err != nil {
+			return err
+		}
+		planned, err := engine.Ask(ctx, session, h, query, nil)
+		for _, kept := range planned.Runtime.Kept {
+			listen(ui.Event{Finding: &kept})
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		p.Runtimes[h] = planned.Runtime
+		return err
+	})
+}
+
+// withRuntime adds the runtime's upgrade to a node's step, so that one drain serves both. step may be empty.
+func (p *Planner) withRuntime(h *survey.Host, step engine.Step) engine.Step {
+	runtime := p.Runtimes[h]
+	var summary string
+	switch {
+	case len(runtime.Moves) > 0:
+		summary = "move " + strings.Join(runtime.Moves, ", ")
+	case runtime.Restarts:
+		summary = "restart containerd"
+	default:
+		return step
+	}
+	if step.Empty() {
+		step.Action, step.Summary = "runtime", summary
+	} else {
+		step.Summary = summary + ", and " + step.Summary
+	}
+	task := agent.Install{Want: p.Want(h, install.Runtime), KeepsRuntime: !runtime.Restarts}
+	step.Work = append([]engine.Work{engine.Install(p.Supply(h).Bundle, task)}, step.Work...)
+	step.Expects = append(step.Expects, reportsRuntime(runtime.Containerd))
+	return step
+}
+
+// reportsRuntime fails a Node whose status is from before the restart, and so proves nothing by being Ready.
+func reportsRuntime(containerd string) func(*corev1.Node) error {
+	return func(node *corev1.Node) error {
+		reported, isContainerd := strings.CutPrefix(node.Status.NodeInfo.ContainerRuntimeVersion, "containerd://")
+		if isContainerd && containerd != "" && !release.AtLeast(reported, containerd) {
+			return fmt.Errorf("its runtime last reported as %s", node.Status.NodeInfo.ContainerRuntimeVersion)
+		}
+		return nil
+	}
+}

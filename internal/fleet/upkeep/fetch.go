@@ -1,0 +1,69 @@
+package upkeep
+
+import (
+	"context"
+	"io"
+
+	"slipway/internal/backup"
+	"slipway/internal/config"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/ui"
+)
+
+// UserKubeconfig has a control plane sign for a user.
+func UserKubeconfig(ctx context.Context, file *config.File, options engine.Options, user agent.AddUser) ([]byte, error) {
+	return engine.Look(ctx, file, options, engine.Visit{ControlPlanesOnly: true}, func(v engine.View) ([]byte, error) {
+		if err := v.NeedLead(); err != nil {
+			return nil, err
+		}
+		cluster := v.Snapshot.Cluster
+		user.Stored = cluster.Stored
+		return engine.Ask(ctx, v.Session, cluster.Lead, user, v.Progress(cluster.Lead))
+	})
+}
+
+// Backup has the first control plane that can send its archive to this machine. It is never on that host's disk.
+func Backup(ctx context.Context, file *config.File, options engine.Options, to backup.Sink, task agent.Backup) (*backup.Manifest, error) {
+	return engine.Look(ctx, file, options, engine.Visit{ControlPlanesOnly: true, HostsOnly: true}, func(v engine.View) (*backup.Manifest, error) {
+		var d download
+		var ofThisMachine error
+		err := v.FirstToAnswer(func(h *survey.Host) error {
+			d = download{}
+			ofThisMachine = to(func(out io.Writer) error { return d.fetch(ctx, v.Session, h, task, out) })
+			return d.ofHost // another host cannot mend this machine's disk
+		})
+		if err != nil {
+			return nil, err
+		}
+		return d.manifest, ofThisMachine
+	})
+}
+
+// download is one host's try.
+type download struct {
+	manifest *backup.Manifest
+	ofHost   error
+}
+
+func (d *download) fetch(ctx context.Context, session *engine.Session, h *survey.Host, task agent.Backup, out io.Writer) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var unwritten error
+	manifest, err := engine.Ask(ctx, session, h, task, func(event ui.Event) {
+		switch {
+		case event.Type != "data":
+			session.Progress(h)(event)
+		case unwritten == nil:
+			if _, unwritten = out.Write(event.Data); unwritten != nil {
+				stop()
+			}
+		}
+	})
+	if unwritten != nil {
+		return unwritten
+	}
+	d.manifest, d.ofHost = manifest, err
+	return err
+}

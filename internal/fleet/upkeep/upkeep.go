@@ -1,0 +1,98 @@
+// Package upkeep is the small verbs of a fleet's control planes, which need no API server: renewals, and the care of etcd.
+package upkeep
+
+import (
+	"context"
+
+	"slipway/internal/condition"
+	"slipway/internal/config"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/survey"
+)
+
+// Renew renews each control plane's certificates in turn. It stops at the first that fails.
+func Renew(ctx context.Context, file *config.File, options engine.Options, task agent.Renew) error {
+	return onEach(ctx, file, options, engine.NewStep("renew", "renew its certificates"), task)
+}
+
+// SetAutoRenewal installs or removes each control plane's timer.
+func SetAutoRenewal(ctx context.Context, file *config.File, options engine.Options, task agent.SetAutoRenewal) error {
+	summary := "remove the timer that renews its certificates"
+	if task.Enable {
+		summary = "install a timer that renews its certificates"
+	}
+	return onEach(ctx, file, options, engine.NewStep("timer", "%s", summary), task)
+}
+
+func onEach(ctx context.Context, file *config.File, options engine.Options, step engine.Step, task agent.Change) error {
+	verb := engine.Verb{Command: task.Effects().Command, ControlPlanesOnly: true, Rescues: true}
+	verb.Plan = func(_ context.Context, _ *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+		var plan engine.Plan
+		plan.Add(s.Hosts, 1, func(*survey.Host) engine.Step { return step.Doing(engine.Perform(task)) })
+		return plan, nil
+	}
+	_, err := verb.Run(ctx, file, options)
+	return err
+}
+
+// Defragment checks the room on each control plane that answers, and has one of them go through the members.
+func Defragment(ctx context.Context, file *config.File, options engine.Options) error {
+	verb := engine.Verb{Command: condition.Defragment, ControlPlanesOnly: true, SkipUnreachable: true, Rescues: true}
+	verb.Plan = func(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+		var plan engine.Plan
+		hosts := s.Serving()
+		if len(hosts) == 0 {
+			return plan, survey.NoCluster(s.Fleet)
+		}
+		if _, err := engine.AskEach(ctx, session, hosts, agent.CheckDefragment{}); err != nil {
+			return plan, err
+		}
+		plan.AddOn(hosts[0], engine.NewStep("defragment", "defragment etcd").Doing(engine.Perform(agent.Defragment{})))
+		return plan, nil
+	}
+	_, err := verb.Run(ctx, file, options)
+	return err
+}
+
+// Removal is what RemoveMember found.
+type Removal struct {
+	Members etcd.Health
+	// Member is nil when etcd has none of that name or ID, which is success.
+	Member *etcd.Member
+}
+
+// RemoveMember takes a member out of etcd. One that works needs force.
+func RemoveMember(ctx context.Context, file *config.File, options engine.Options, name string, force bool) (Removal, error) {
+	var removal Removal
+	verb := engine.Verb{Command: condition.RemoveMember, ControlPlanesOnly: true, SkipUnreachable: true, Rescues: true}
+	verb.Plan = func(_ context.Context, _ *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+		var plan engine.Plan
+		switch {
+		case len(s.Serving()) == 0:
+			return plan, survey.NoCluster(s.Fleet)
+		case len(s.Serving()[0].Facts.PeerURLs) == 0:
+			return plan, finding.Errorf("", "this cluster's etcd is external").Next("change it with the tools of whoever runs it")
+		case s.Cluster.Etcd == nil:
+			return plan, finding.Errorf("EtcdUnreachable", "no etcd member answers").Next("see `slipway doctor`")
+		}
+		removal.Members = s.Cluster.Etcd
+		member, listed := removal.Members.Members().Named(name)
+		if !listed {
+			return plan, nil
+		}
+		removal.Member = &member
+		// A member that removes itself stops before it answers.
+		hosts := s.Serving().MoveToFront(func(h *survey.Host) bool {
+			own, err := s.MemberOf(removal.Members, h)
+			return err == nil && own.ID != member.ID && own.Problem == ""
+		})
+		task := agent.RemoveMember{ID: member.ID, Force: force}
+		plan.AddOn(hosts[0], engine.NewStep("forget", "remove the etcd member %s", member.Label()).Doing(engine.Perform(task)))
+		return plan, nil
+	}
+	_, err := verb.Run(ctx, file, options)
+	return removal, err
+}
