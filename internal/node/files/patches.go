@@ -29,6 +29,12 @@ func (s Set) Touches(v plan.View, l layout.Layout, dir string) (bool, error) {
 	return slices.ContainsFunc(paths, func(file string) bool { return readers.Below(file, dir) && isPatch(file) }), err
 }
 
+// PlacedPatches lists the patches that a fleet has put in a folder.
+func PlacedPatches(v plan.View, l layout.Layout, dir string) ([]string, error) {
+	paths, err := Placed(v, l)
+	return slices.DeleteFunc(paths, func(file string) bool { return !readers.Below(file, dir) || !isPatch(file) }), err
+}
+
 // Patches are those of a folder, once the files are in place.
 func (s Set) Patches(v plan.View, l layout.Layout, dir string) ([]patch.File, error) {
 	if dir == "" {

@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,10 +21,8 @@ import (
 	"slipway/internal/node/edits"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/staticpod"
-	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
-	"slipway/internal/rotation"
 )
 
 // componentManifests includes etcd's even where etcd is external, since none may be left running.
@@ -156,26 +152,14 @@ func (r *run) planFiles(_ context.Context, v plan.View) (changes []plan.Change, 
 			changes = append(changes, r.file(path))
 		}
 	}
-	return slices.Concat(changes, r.planFolders(), r.planStaleIdentity(v), r.planStaleKeys(v)), nil
-}
-
-// planStaleKeys removes what a rotation since the backup has left, which the backup's CA would not go with.
-func (r *run) planStaleKeys(v plan.View) (changes []plan.Change) {
-	read, dir := pki.ReadFile(v.ReadFile), r.spec.Cluster.CertificatesDir
-	stale := []string{render.SignerFile(r.spec)}
-	if progress, _ := rotation.Read(read, dir); progress.Underway() { // a finished one still tells the former CAs
-		stale = append(stale, rotation.Path(dir))
+	patches, stale := r.stalePatches(v), r.staleFiles(v)
+	saves, err := r.planSave(v, slices.Concat(patches, stale))
+	if err != nil {
+		return nil, err
 	}
-	bundle, _ := pki.ReadFile(r.files.Read).Certs(dir + "/ca.crt") // resolve has made sure of it
-	if serving, _ := read.Certs(kubelet.ServingCert(r.spec)); serving != nil && !(pki.Authority{Bundle: bundle}).Signed(serving) {
-		stale = append(stale, kubelet.ServingCert(r.spec))
-	}
-	for _, path := range stale {
-		if _, held := r.files[path]; !held && v.Exists(path) {
-			changes = append(changes, plan.Action{Name: "remove " + path, Owes: []string{kubelet.Owed}, Do: func(context.Context) error { return os.Remove(path) }})
-		}
-	}
-	return changes
+	// A run that is cut off must find its way again. So the patches go before the list that names them is replaced,
+	// and a rotation's record stays until the CA that it vouches for is in place.
+	return slices.Concat(saves, planRemovals(patches), changes, r.planFolders(), planRemovals(stale)), nil
 }
 
 // planFolders makes the folders that the components mount and the kubelet does not make, such as one for audit logs.
@@ -192,22 +176,6 @@ func (r *run) planFolders() (changes []plan.Change) {
 		}
 	}
 	return changes
-}
-
-// planStaleIdentity unlinks a kubelet certificate that the cluster would refuse: the kubelet prefers it to kubelet.conf's.
-func (r *run) planStaleIdentity(v plan.View) []plan.Change {
-	path := kubelet.RotatingCert(r.spec)
-	if !v.Exists(path) {
-		return nil
-	}
-	chain, _ := pki.ReadFile(v.ReadFile).Certs(path)
-	bundle, _ := pki.ReadFile(r.files.Read).Certs(r.spec.Cluster.CertificatesDir + "/ca.crt")
-	if (pki.Authority{Bundle: bundle}).Signed(chain) && pki.CheckDates(chain[0], time.Now()) == nil &&
-		chain[0].Subject.CommonName == pki.NodeClient(r.spec.Node.Name).CommonName {
-		return nil
-	}
-	// Not a File: the journal would take the kubelet's new certificate for another tool's work, and be dropped.
-	return []plan.Change{plan.Action{Name: "remove " + path, Owes: []string{kubelet.Owed}, Do: func(context.Context) error { return os.Remove(path) }}}
 }
 
 func (r *run) planManifests(components ...string) plan.Planner {
