@@ -25,7 +25,6 @@ import (
 	"slipway/internal/node/ready"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/node/tokens"
-	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
 )
@@ -138,27 +137,6 @@ func (i *run) planClusterAdmins(ctx context.Context, v plan.View) ([]plan.Change
 		}
 		return nil
 	}}}, nil
-}
-
-func (i *run) planUploadCerts(ctx context.Context, v plan.View) ([]plan.Change, error) {
-	if !i.UploadCerts {
-		if i.Phase != "" {
-			v.Notef("nothing is uploaded without --upload-certs")
-		}
-		return nil, nil
-	}
-	key, err := i.certificateKey(v)
-	if err != nil {
-		return nil, err
-	}
-	return objects.PlanUploadCerts(ctx, v, i.spec, key)
-}
-
-func (i *run) certificateKey(v plan.View) (string, error) {
-	if i.spec.CertificateKey != "" {
-		return i.spec.CertificateKey, nil
-	}
-	return v.Remember("certificate-key", func() (string, error) { return pki.NewCertificateKey(), nil })
 }
 
 // tokens generates the values that the config leaves open, the same ones in each run until init is finished.
