@@ -92,15 +92,20 @@ func newInfoSource(config *rest.Config) (infoSource, error) {
 }
 
 func (i infoSource) read(ctx context.Context) (map[string]string, error) {
+	info, err := i.readWhole(ctx)
+	return info.Data, err
+}
+
+func (i infoSource) readWhole(ctx context.Context) (corev1.ConfigMap, error) {
 	body, err := get(ctx, i.client, i.server+clusterInfoPath)
 	if err != nil {
-		return nil, err
+		return corev1.ConfigMap{}, err
 	}
 	var info corev1.ConfigMap
 	if err := json.Unmarshal(body, &info); err != nil {
-		return nil, errors.New("the answer is not from a Kubernetes API server")
+		return corev1.ConfigMap{}, errors.New("the answer is not from a Kubernetes API server")
 	}
-	return info.Data, nil
+	return info, nil
 }
 
 func (i infoSource) close() { utilnet.CloseIdleConnectionsFor(i.client.Transport) }

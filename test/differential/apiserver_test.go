@@ -29,6 +29,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"slipway/internal/bundle"
+	"slipway/internal/rotation"
 )
 
 const apiAddress = "127.0.0.1:6443"
@@ -177,7 +178,9 @@ func (s *apiServer) front(t *testing.T, m *machine, pkiDir string) {
 		}
 	}}
 	// Read at the first request and then kept, so that a scenario may wipe the machine and join.
+	verifier := sync.OnceValues(func() ([]byte, error) { return os.ReadFile(m.path(pkiDir) + "/sa.pub") })
 	load := sync.OnceValues(func() (*tls.Config, error) {
+		_, _ = verifier() // only a joining control plane needs it
 		dir := m.path(pkiDir)
 		serving, pairErr := tls.LoadX509KeyPair(dir+"/apiserver.crt", dir+"/apiserver.key")
 		ca, err := os.ReadFile(dir + "/ca.crt")
@@ -187,7 +190,18 @@ func (s *apiServer) front(t *testing.T, m *machine, pkiDir string) {
 			errors.Join(pairErr, err)
 	})
 	secure := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return load() }}
-	server := &http.Server{Handler: proxy, ErrorLog: quiet}
+	routes := http.NewServeMux()
+	routes.Handle("/", proxy)
+	// The machine's own API server would publish the tool's key for tokens, not the shared server's.
+	routes.HandleFunc("/openid/v1/jwks", func(w http.ResponseWriter, _ *http.Request) {
+		public, err := verifier()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusNotFound)
+			return
+		}
+		_, _ = fmt.Fprintf(w, `{"keys":[{"kid":%q}]}`, rotation.Key{Public: public}.ID())
+	})
+	server := &http.Server{Handler: routes, ErrorLog: quiet}
 	t.Cleanup(func() { _ = server.Close() })
 	for _, port := range []string{":443", ":6443", ":7443"} {
 		must(t, m.ns.do(func() error {

@@ -2,7 +2,6 @@ package objects
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -17,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
@@ -40,8 +40,12 @@ func PlanUploadCerts(ctx context.Context, v plan.View, spec *config.Spec, key st
 	if err := CheckSharedCerts(v, spec); err != nil {
 		return nil, err
 	}
-	if progress, err := rotation.Read(v.ReadFile, spec.Cluster.CertificatesDir); err != nil || progress.Underway() {
-		return nil, cmp.Or[error](err, progress.InTheWay("no control plane can join"))
+	progress, err := rotation.Read(v.ReadFile, spec.Cluster.CertificatesDir)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.Judge(condition.Check(condition.Join, progress.Conditions()...)); err != nil {
+		return nil, err
 	}
 	existing, err := kube.Read[corev1.Secret](ctx, v, kube.Secrets.System().Named(render.UploadedCertsName))
 	if err != nil {
@@ -130,8 +134,8 @@ func planExpiryToken(ctx context.Context, v plan.View, id string, existing *core
 	return tokens.Plan(ctx, v, []config.BootstrapToken{token})
 }
 
-// PlanDownloadCerts writes the shared files from the Secret. Without a certificate key it does nothing.
-func PlanDownloadCerts(ctx context.Context, v plan.View, spec *config.Spec, client *kube.Client) ([]plan.Change, error) {
+// DownloadCerts gives the shared files in the Secret that the host does not have yet. Without a certificate key there are none.
+func DownloadCerts(ctx context.Context, v plan.View, spec *config.Spec, client *kube.Client) ([]plan.File, error) {
 	if spec.CertificateKey == "" {
 		return nil, nil
 	}
@@ -157,9 +161,12 @@ func PlanDownloadCerts(ctx context.Context, v plan.View, spec *config.Spec, clie
 		return nil, err
 	}
 
-	var changes []plan.Change
+	var changes []plan.File
 	for _, file := range pki.SharedFiles(spec) {
 		sealed, present := secret.Data[file.Entry]
+		if !present && v.Exists(file.Path) { // kubeadm uploads no encryption config, so that is copied by hand
+			continue
+		}
 		if !present {
 			return nil, unusable("the uploaded certificates lack %s", file.Entry)
 		}
@@ -179,7 +186,7 @@ func PlanDownloadCerts(ctx context.Context, v plan.View, spec *config.Spec, clie
 	return changes, nil
 }
 
-func downloadedFile(v plan.View, file pki.SharedFile, content []byte) ([]plan.Change, error) {
+func downloadedFile(v plan.View, file pki.SharedFile, content []byte) ([]plan.File, error) {
 	if v.Exists(file.Path) {
 		local, err := v.ReadFile(file.Path)
 		if err != nil || bytes.Equal(bytes.TrimSpace(local), bytes.TrimSpace(content)) {
@@ -194,19 +201,24 @@ func downloadedFile(v plan.View, file pki.SharedFile, content []byte) ([]plan.Ch
 		}
 	}
 	if file.Private {
-		return []plan.Change{creds.PrivateFile(file.Path, content)}, nil
+		return []plan.File{creds.PrivateFile(file.Path, content)}, nil
 	}
-	return []plan.Change{creds.CertFile(file.Path, content)}, nil
+	return []plan.File{creds.CertFile(file.Path, content)}, nil
+}
+
+// MissingSharedFiles lists those that a control plane cannot do without.
+func MissingSharedFiles(spec *config.Spec, exists func(string) bool) (missing []string) {
+	for _, file := range pki.SharedFiles(spec) {
+		if !file.Optional && file.Path != "" && !exists(file.Path) {
+			missing = append(missing, file.Path)
+		}
+	}
+	return missing
 }
 
 // CheckSharedCerts makes sure that a control plane has the files which it must not make for itself.
 func CheckSharedCerts(v plan.View, spec *config.Spec) error {
-	var missing []string
-	for _, file := range pki.SharedFiles(spec) {
-		if !file.Optional && file.Path != "" && !v.Exists(file.Path) {
-			missing = append(missing, file.Path)
-		}
-	}
+	missing := MissingSharedFiles(spec, v.Exists)
 	if len(missing) == 0 {
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/node/tokens"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
+	"slipway/internal/rotation"
 )
 
 func TestUploadAndDownload(t *testing.T) {
@@ -27,8 +28,12 @@ func TestUploadAndDownload(t *testing.T) {
 	first.Must(err)
 	second := nodetest.NewFiles(t)
 	second.Spec.CertificateKey = key
-	download := func(v plan.View) ([]plan.Change, error) {
-		return PlanDownloadCerts(t.Context(), v, second.Spec, client)
+	download := func(v plan.View) (changes []plan.Change, err error) {
+		files, err := DownloadCerts(t.Context(), v, second.Spec, client)
+		for _, file := range files {
+			changes = append(changes, file)
+		}
+		return changes, err
 	}
 	second.WantRefused(second.Run(download), "no uploaded certificates")
 
@@ -53,4 +58,15 @@ func TestUploadAndDownload(t *testing.T) {
 	second.WantRefused(second.Run(download), "is not the one that the cluster uses")
 	second.Spec.CertificateKey = pki.NewCertificateKey()
 	second.WantRefused(second.Run(download), "does not open")
+}
+
+func TestNothingIsUploadedDuringARotation(t *testing.T) {
+	n := nodetest.WithPKI(t)
+	n.Runner.Store = nodetest.Secrets{}
+	underway := rotation.Progress{Rotation: rotation.Rotation{ID: "r", Pairs: map[rotation.Subject]rotation.Pair{rotation.EtcdCA: {}}}}
+	n.Must(os.WriteFile(rotation.Path(n.Spec.Cluster.CertificatesDir), underway.Encode(), 0o600))
+	upload := func(v plan.View) ([]plan.Change, error) {
+		return PlanUploadCerts(t.Context(), v, n.Spec, pki.NewCertificateKey())
+	}
+	n.WantRefused(n.Run(upload), "a rotation of etcd-ca is under way, so a join has to wait")
 }

@@ -34,8 +34,12 @@ func (j *run) cluster(ctx context.Context, v plan.View) (foundCluster, error) {
 	return *j.found, nil
 }
 
+func (j *run) discoveryOptions(v plan.View) discovery.Options {
+	return discovery.Options{Program: j.Program, Timeout: j.join.Timeouts.Discovery.Duration, Warn: v.Warn}
+}
+
 func (j *run) discover(ctx context.Context, v plan.View) (found foundCluster, err error) {
-	found.bootstrap, err = discovery.Find(ctx, j.join.Discovery, discovery.Options{Program: j.Program, Timeout: j.join.Timeouts.Discovery.Duration, Warn: v.Warn})
+	found.bootstrap, err = discovery.Find(ctx, j.join.Discovery, j.discoveryOptions(v))
 	if err != nil {
 		return found, err
 	}

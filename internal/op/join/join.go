@@ -64,6 +64,8 @@ type run struct {
 
 	discovering sync.Mutex
 	found       *foundCluster
+	// downloaded are the shared files that this host lacks. They are read once, so that those which were checked are written.
+	downloaded []plan.File
 }
 
 // Run adds this host to a cluster, or runs one phase of that. file.Join must be set.
@@ -130,15 +132,17 @@ func (j *run) steps() []plan.Step {
 	steps := []plan.Step{
 		{Name: "preflight/host", Plan: j.planHostChecks},
 		{Name: "preflight/cluster", After: []string{"preflight/host"}, Plan: j.withCluster(j.planClusterChecks)},
+		{Name: stepConditions, After: []string{"preflight/cluster"}, Plan: j.withCluster(j.planConditions)},
+		{Name: stepKeys, After: []string{"preflight/cluster"}, Plan: j.withCluster(j.planKeys)},
 		{Name: stepRegistries, After: []string{"preflight/cluster"}, Plan: j.withCluster(func(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 			return containerd.PlanRegistries(ctx, v, cluster.spec)
 		})},
 		{Name: "preflight/images", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(pull.PlanControlPlane)},
-		{Name: phasePrepare + "/download-certs", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(j.planDownloadCerts)},
+		{Name: stepDownloadCerts, After: []string{"preflight/cluster"}, Plan: j.planDownloadCerts},
 		{Name: phasePrepare + "/certs/policy", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(harden.PlanPolicy)},
-		{Name: phasePrepare + "/certs/shared", After: []string{phasePrepare}, Plan: j.onControlPlane(planSharedCerts)},
+		{Name: stepSharedCerts, After: []string{phasePrepare}, Plan: j.onControlPlane(planSharedCerts)},
 	}
-	steps = append(steps, j.credentialSteps(phasePrepare+"/certs/shared")...)
+	steps = append(steps, j.credentialSteps(stepSharedCerts)...)
 	steps = append(steps, plan.Step{Name: "check-etcd", After: []string{phasePrepare}, Plan: j.onControlPlane(j.planEtcdCheck)})
 	pod := func(component, turn string, planner func(string) node.Planner, after ...string) plan.Step {
 		return plan.Step{Name: phasePrepareAPIPods + "/" + component + "/" + turn, After: after, Plan: j.onControlPlane(planner(component))}
@@ -189,6 +193,10 @@ func (j *run) selected(step string) bool {
 	switch {
 	case step == node.Finish:
 		return j.Phase == "" && !j.DryRun
+	case step == stepConditions || step == stepKeys:
+		return j.guardSelected(step)
+	case step == stepDownloadCerts:
+		return j.controlPlane() && j.Runs(step)
 	case step == stepRegistries:
 		return j.Runs(node.Preflight) || j.Runs(node.KubeletStart)
 	case step == "pod-network" || plan.Under(step, harden.Phase):

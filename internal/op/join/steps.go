@@ -51,10 +51,6 @@ func (j *run) planClusterChecks(ctx context.Context, v plan.View, cluster foundC
 	return nil, j.judge(v, check.Config(cluster.spec), check.JoinCluster(ctx, cluster.spec, cluster.client, v))
 }
 
-func (j *run) planDownloadCerts(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
-	return objects.PlanDownloadCerts(ctx, v, spec, j.found.client)
-}
-
 func planSharedCerts(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
 	return nil, objects.CheckSharedCerts(v, spec)
 }
@@ -80,6 +76,13 @@ func (j *run) credentialSteps(after string) []plan.Step {
 	return steps
 }
 
+// bootstrapped reports a kubelet that has got its certificate in this unfinished join. kubelet.conf alone does not show that:
+// the kubelet writes it first, and until the certificate follows it needs the token of the present run.
+func bootstrapped(v plan.View, spec *config.Spec) bool {
+	cert, _ := pki.ReadFile(v.ReadFile).Leaf(pki.KubeletCredential(spec.Layout)) // one that cannot be read is none
+	return cert != nil && v.Wrote(spec.Layout.KubeletFlags())
+}
+
 func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	spec, bootstrap := cluster.spec, cluster.bootstrap.DeepCopy()
 	server, _, err := pki.Current(bootstrap)
@@ -96,7 +99,7 @@ func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundClus
 	}
 	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
 	changes := kubelet.PlanForgetIdentity(v, spec, server.CertificateAuthorityData, kubeletConf)
-	if bootstrapped := changes == nil && v.Exists(kubeletConf) && v.Wrote(spec.Layout.KubeletFlags()); !bootstrapped {
+	if changes != nil || !bootstrapped(v, spec) {
 		content, err := clientcmd.Write(*bootstrap)
 		if err != nil {
 			return nil, err
