@@ -125,7 +125,7 @@ func (r *run) planLeaf(v plan.View, leaf pki.Renewable, pair rotation.Pair, issu
 		return nil, fmt.Errorf("%s: %w", leaf.Path, err)
 	}
 	if len(cluster.CertificateAuthorityData) > 0 { // otherwise it names ca.crt
-		cluster.CertificateAuthorityData = pair.Bundle(r.Stage, cluster.CertificateAuthorityData)
+		cluster.CertificateAuthorityData = r.trusted(pair, cluster.CertificateAuthorityData)
 	}
 	if cert != nil {
 		changes = creds.StoreCredentials(leaf, user, cert, key)

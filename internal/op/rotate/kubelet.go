@@ -47,6 +47,14 @@ func (r *run) kubeletConfig(v plan.View) config.Document {
 	return config.ParseDocument(content)
 }
 
+// trusted is a bundle of CAs as this stage leaves it. A worker that joined after the drop never gets the old CA.
+func (r *run) trusted(pair rotation.Pair, now []byte) []byte {
+	if !r.spec.ControlPlane && r.ClusterStage >= rotation.Drop && !pair.Old.In(now) {
+		return pair.Bundle(rotation.Drop, now)
+	}
+	return pair.Bundle(r.Stage, now)
+}
+
 func (r *run) planKubeletFiles(_ context.Context, v plan.View) (changes []plan.Change, err error) {
 	pair, rotates := r.Rotation.Pairs[rotation.CA]
 	if !rotates {
@@ -54,7 +62,7 @@ func (r *run) planKubeletFiles(_ context.Context, v plan.View) (changes []plan.C
 	}
 	for _, file := range slices.Compact([]string{path.Join(r.dir, "ca.crt"), r.kubeletConfig(v).String("authentication", "x509", "clientCAFile")}) {
 		if now, err := v.ReadFile(file); err == nil && (pair.Old.In(now) || pair.New.In(now)) {
-			changes = append(changes, creds.CertFile(file, pair.Bundle(r.Stage, now), kubelet.Owed))
+			changes = append(changes, creds.CertFile(file, r.trusted(pair, now), kubelet.Owed))
 		}
 	}
 	own, err := r.planLeaf(v, pki.KubeletCredential(r.spec.Layout), pair, func(pki.Authority, *x509.Certificate) (cert, key []byte, err error) {
@@ -79,6 +87,10 @@ func (r *run) signedByNew(file string) error {
 }
 
 func (r *run) proveKubelet(ctx context.Context, v plan.View) error {
+	if r.provedLater() {
+		v.Notef("the kubelet joined during the rotation, and is checked once it has its new credentials")
+		return nil
+	}
 	asks, _ := r.kubeletConfig(v).Bool("serverTLSBootstrap")
 	err := wait.Until(ctx, volumePatience, func(ctx context.Context) error {
 		api, err := kube.FromFile(r.spec.Layout.Kubeconfig(layout.KubeletConf))

@@ -30,6 +30,12 @@ type Task struct {
 	Kubelet rotation.Key `json:"kubelet"`
 }
 
+// provedLater reports a kubelet that the API servers may refuse until it has its new certificate, because they are further on.
+// The stage that brings the certificate then proves all that this one would.
+func (t Task) provedLater() bool {
+	return t.ClusterStage > t.Stage && t.Stage < rotation.KubeletsSwitch
+}
+
 type run struct {
 	Task
 	node *node.Node
@@ -74,7 +80,8 @@ func Run(ctx context.Context, task Task, options node.Options) (err error) {
 const phase = "rotate"
 
 func findSpec(ctx context.Context, v plan.View, local node.Local) (node.Found, *config.Spec, error) {
-	search := node.Search{Patience: node.ReadPatience}
+	// A worker that joined during the rotation may be locked out of the API. Its stages need only its own files.
+	search := node.Search{Patience: node.ReadPatience, Fallbacks: []node.Source{node.FromDisk}}
 	if local.Endpoint != nil {
 		search.Fallbacks = []node.Source{node.FromEtcd}
 	}

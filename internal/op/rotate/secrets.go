@@ -24,8 +24,8 @@ import (
 	"slipway/internal/rotation"
 )
 
-// walkSecrets reads each Secret from etcd itself, as it is stored. name is NAMESPACE/NAME.
-func walkSecrets(ctx context.Context, l layout.Layout, visit func(name string, stored []byte)) error {
+// walkSecrets reads each Secret from etcd itself, as it is stored. name is NAMESPACE/NAME, and key is etcd's.
+func walkSecrets(ctx context.Context, l layout.Layout, visit func(name, key string, stored []byte)) error {
 	server := node.Manifest(plan.Disk(), l, layout.APIServer)
 	if server == nil {
 		return errors.New("the API server's manifest cannot be read")
@@ -35,14 +35,14 @@ func walkSecrets(ctx context.Context, l layout.Layout, visit func(name string, s
 		return err
 	}
 	prefix := path.Join("/", etcd.PrefixOf(server), "secrets") + "/"
-	return client.Walk(ctx, prefix, func(key string, value []byte) { visit(strings.TrimPrefix(key, prefix), value) })
+	return client.Walk(ctx, prefix, func(key string, value []byte) { visit(strings.TrimPrefix(key, prefix), key, value) })
 }
 
 // staleSecrets names the Secrets that none of the providers wrote.
 func staleSecrets(ctx context.Context, l layout.Layout, providers ...encryption.Provider) (stale []string, all int, err error) {
-	err = walkSecrets(ctx, l, func(name string, stored []byte) {
+	err = walkSecrets(ctx, l, func(name, key string, stored []byte) {
 		all++
-		if !slices.ContainsFunc(providers, func(p encryption.Provider) bool { return encryption.Wrote(p, stored) }) {
+		if !slices.ContainsFunc(providers, func(p encryption.Provider) bool { return encryption.Opens(p, key, stored) }) {
 			stale = append(stale, name)
 		}
 	})
@@ -58,7 +58,7 @@ type SecretCount struct {
 // CountSecrets runs on a control plane, and reads etcd itself. It needs no API server, and writes nothing.
 func CountSecrets(ctx context.Context) (SecretCount, error) {
 	var count SecretCount
-	err := walkSecrets(ctx, host.Layout(), func(_ string, stored []byte) {
+	err := walkSecrets(ctx, host.Layout(), func(_, _ string, stored []byte) {
 		if encryption.Wrote(encryption.Identity(), stored) {
 			count.Clear++
 		} else {
