@@ -68,26 +68,55 @@ func (s Set) index(file string) int {
 	return slices.IndexFunc(s, func(f File) bool { return f.Path == file })
 }
 
-// Plan writes and removes the files. Each change owes a restart to whatever reads that file.
-func (s Set) Plan(v plan.View, spec *config.Spec) (changes []plan.Change, err error) {
-	leaving, err := s.leaving(v, spec.Layout)
-	if err != nil || len(s)+len(leaving) == 0 {
+// Plan writes and removes the files at once. It is for a host on which nothing runs yet.
+func (s Set) Plan(v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	writes, err := s.PlanWrites(v, spec)
+	if err != nil {
 		return nil, err
 	}
-	readBy, err := readersOf(spec, s.Over(v.ReadFile))
+	removals, err := s.PlanRemovals(v, spec)
+	return append(writes, removals...), err
+}
+
+// PlanWrites writes the files. Each change owes a restart to whatever reads that file.
+func (s Set) PlanWrites(v plan.View, spec *config.Spec) (changes []plan.Change, err error) {
+	if len(s) == 0 {
+		return nil, nil
+	}
+	table, err := readersOf(spec, s.Over(v.ReadFile))
 	if err != nil {
 		return nil, err
 	}
 	for _, file := range s {
-		planned, err := file.plan(v, spec, readBy(file.Path))
+		planned, err := file.plan(v, spec, table.restartsFor(file.Path))
 		if err != nil {
 			return nil, err
 		}
 		changes = append(changes, planned...)
 	}
+	return changes, nil
+}
+
+// PlanRemovals removes the files that have left the Set, and that nothing reads. On a live node it comes
+// once the Spec is in force, since until then an old process may need them.
+func (s Set) PlanRemovals(v plan.View, spec *config.Spec) (changes []plan.Change, err error) {
+	leaving, err := s.leaving(v, spec.Layout)
+	if err != nil || len(leaving) == 0 {
+		return nil, err
+	}
+	// A static pod that leaves no longer holds on to its own files.
+	table, err := readersOf(spec, func(file string) ([]byte, error) {
+		if slices.Contains(leaving, file) && path.Dir(file) == spec.Layout.ManifestsDir() {
+			return nil, fs.ErrNotExist
+		}
+		return s.Over(v.ReadFile)(file)
+	})
+	if err != nil {
+		return nil, err
+	}
 	for _, file := range leaving {
-		if owed := readBy(file); len(owed) > 0 {
-			v.Warn(finding.Warnf(Finding, "%s has left the fleet's files, and stays because %s reads it", file, strings.Join(owed, " and ")).
+		if names := table.of(file); len(names) > 0 {
+			v.Warn(finding.Warnf(Finding, "%s has left the fleet's files, and stays because %s reads it", file, strings.Join(names, " and ")).
 				Next("list it again, so that new hosts get it too"))
 			continue
 		}

@@ -7,9 +7,11 @@ import (
 	"strings"
 	"testing"
 
+	"slipway/internal/config"
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node/nodetest"
+	"slipway/internal/patch"
 	"slipway/internal/plan"
 )
 
@@ -49,4 +51,72 @@ func TestADiffShowsNoPrivateText(t *testing.T) {
 			t.Errorf("%q with the mode %o", c.content, c.mode)
 		}
 	}
+}
+
+func TestAFileStaysWhileAnythingReadsIt(t *testing.T) {
+	staticPod := func(file string) []byte {
+		return []byte("{kind: Pod, metadata: {name: vip}, spec: {volumes: [{name: a, hostPath: {path: " + file + "}}], " +
+			"containers: [{name: vip, volumeMounts: [{name: a, mountPath: /config}]}]}}")
+	}
+	// Each makes a copy of the Spec, or the host, read the file.
+	for reader, use := range map[string]func(n *nodetest.Files, spec *config.Spec, file string){
+		layout.APIServer: func(_ *nodetest.Files, spec *config.Spec, file string) {
+			spec.Cluster.APIServer.ExtraVolumes = []config.HostPathMount{{Name: "own", HostPath: file, MountPath: "/own"}}
+		},
+		"kubelet": func(_ *nodetest.Files, spec *config.Spec, file string) {
+			spec.Node.KubeletExtraArgs = []config.Arg{{Name: "image-credential-provider-config", Value: file}}
+		},
+		"the scheduled backup, for its key": func(_ *nodetest.Files, spec *config.Spec, file string) {
+			spec.Settings.Backups = &config.Backups{S3: config.S3{CredentialsFile: file}}
+		},
+		"the scheduled backup, for its CA": func(_ *nodetest.Files, spec *config.Spec, file string) {
+			spec.Settings.Backups = &config.Backups{S3: config.S3{CAFile: file}}
+		},
+		"a registry, for its password": func(_ *nodetest.Files, spec *config.Spec, file string) {
+			spec.Settings.Registries = map[string]config.Registry{"docker.io": {CredentialsFile: file}}
+		},
+		"a registry, for its CA": func(_ *nodetest.Files, spec *config.Spec, file string) {
+			spec.Settings.Registries = map[string]config.Registry{"docker.io": {CAFile: file}}
+		},
+		"list of patches": func(_ *nodetest.Files, spec *config.Spec, file string) {
+			spec.Facts.Patches = []patch.File{{Name: file, Data: []byte("maxPods: 9")}}
+		},
+		"vip": func(n *nodetest.Files, spec *config.Spec, file string) {
+			n.Must(os.MkdirAll(spec.Layout.ManifestsDir(), 0o700))
+			n.Must(os.WriteFile(spec.Layout.Manifest("vip"), staticPod(file), 0o600))
+		},
+	} {
+		t.Run(reader, func(t *testing.T) {
+			n, file := nodetest.NewFiles(t), filepath.Join(t.TempDir(), PoolPatch)
+			place := func(set Set, spec *config.Spec) {
+				n.Forget()
+				n.Must(n.Run(func(v plan.View) ([]plan.Change, error) { return set.Plan(v, spec) },
+					func(v plan.View) ([]plan.Change, error) { return set.PlanRecord(v, spec.Layout) }))
+			}
+			reading := *n.Spec
+			use(n, &reading, file)
+			place(Set{{Path: file, Content: []byte("maxPods: 9")}}, &reading)
+			place(Set{}, &reading)
+			name, _, _ := strings.Cut(reader, ",")
+			if !host.Exists(file) || len(n.Warned) != 1 || !strings.Contains(n.Warned[0].Summary, name) {
+				t.Fatalf("the file exists: %t; warnings: %v", host.Exists(file), n.Warned)
+			}
+			n.Must(os.RemoveAll(n.Spec.Layout.ManifestsDir()))
+			place(Set{}, n.Spec)
+			if host.Exists(file) || host.Exists(recordPath(n.Spec.Layout)) {
+				t.Error("the file, or its record, outlasts its last reader")
+			}
+		})
+	}
+	t.Run("a static pod takes its files along", func(t *testing.T) {
+		n, file := nodetest.NewFiles(t), filepath.Join(t.TempDir(), "vip.conf")
+		for _, set := range []Set{{{Path: file, Content: []byte("a")}, {Path: n.Spec.Layout.Manifest("vip"), Content: staticPod(file)}}, {}} {
+			n.Forget()
+			n.Must(n.Run(func(v plan.View) ([]plan.Change, error) { return set.Plan(v, n.Spec) },
+				func(v plan.View) ([]plan.Change, error) { return set.PlanRecord(v, n.Spec.Layout) }))
+		}
+		if host.Exists(file) || host.Exists(n.Spec.Layout.Manifest("vip")) {
+			t.Errorf("they stay: %v", n.Warned)
+		}
+	})
 }

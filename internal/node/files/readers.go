@@ -1,6 +1,8 @@
 package files
 
 import (
+	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -8,48 +10,99 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/containerd"
 	"slipway/internal/node/kubelet"
+	"slipway/internal/patch"
+	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/readers"
 	"slipway/internal/render"
 )
 
-// readersOf returns a function that names the restarts which a change of a file makes necessary.
-// The API server reloads some of its files, but only a restart proves that it can start with them.
-func readersOf(spec *config.Spec, read func(string) ([]byte, error)) (func(file string) []string, error) {
-	readBy := map[string][]string{}
-	note := func(reader string, visit func(readers.Open)) {
-		for _, file := range readers.Collect(read, visit) {
-			readBy[file] = append(readBy[file], reader)
+// reader is something on a node that reads files.
+type reader struct {
+	name string
+	// restarts is set when a change of one of its files owes a restart under that name.
+	// The API server reloads some of its files, but only a restart proves that it can start with them.
+	restarts bool
+	reads    func(file string) bool
+}
+
+// readerTable lists all that reads files on a node.
+type readerTable []reader
+
+// of names the readers of a file.
+func (t readerTable) of(file string) (names []string) {
+	for _, r := range t {
+		if r.reads(file) && !slices.Contains(names, r.name) {
+			names = append(names, r.name)
 		}
 	}
+	return names
+}
+
+// restartsFor names the restarts that a change of a file makes necessary.
+func (t readerTable) restartsFor(file string) []string {
+	return slices.DeleteFunc(slices.Clone(t), func(r reader) bool { return !r.restarts }).of(file)
+}
+
+// readersOf makes the table for a node that runs the Spec. read gives the files as they will be.
+func readersOf(spec *config.Spec, read func(string) ([]byte, error)) (readerTable, error) {
+	settings, err := render.KubeletConfig(spec)
+	if err != nil {
+		return nil, err
+	}
+	read = Set{{Path: spec.Layout.KubeletConfig(), Content: settings}}.Over(read)
+	reached := func(visit func(readers.Open)) func(string) bool {
+		files := readers.Collect(read, visit)
+		return func(file string) bool { return slices.Contains(files, file) }
+	}
+	var table readerTable
 	for _, component := range spec.Components() {
 		pod, err := render.StaticPod(spec, component)
 		if err != nil {
 			return nil, err
 		}
-		note(component, func(open readers.Open) { open.Pod(pod) })
-	}
-	settings, err := render.KubeletConfig(spec)
-	if err != nil {
-		return nil, err
+		table = append(table, reader{name: component, restarts: true, reads: reached(func(open readers.Open) { open.Pod(pod) })})
 	}
 	flags := render.KubeletArgs(spec, false)
-	read = Set{{Path: spec.Layout.KubeletConfig(), Content: settings}}.Over(read)
-	note(kubelet.Owed, func(open readers.Open) {
-		open.File(spec.Layout.KubeletConfig())
-		open.Flags(flags)
-	})
-	dropIns, _ := config.ArgValue(flags, "config-dir")
-	return func(file string) []string {
-		switch {
-		case file == containerd.ConfigFile:
-			return []string{containerd.Owed}
-		case readers.Below(file, "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/etc/systemd/system/kubelet.service.d") ||
-			dropIns != "" && readers.Below(file, dropIns):
-			return []string{kubelet.Owed}
+	table = append(table, readerTable{
+		{name: kubelet.Owed, restarts: true, reads: func(file string) bool { return isKubeletDropIn(file, flags) }},
+		{name: kubelet.Owed, restarts: true, reads: reached(func(open readers.Open) {
+			open.File(spec.Layout.KubeletConfig())
+			open.Flags(flags)
+		})},
+		{name: containerd.Owed, restarts: true, reads: func(file string) bool { return file == containerd.ConfigFile }},
+		{name: "a registry in the Settings", reads: reached(func(open readers.Open) { open.Registries(spec.Settings.Registries) })},
+		{name: "the scheduled backup", reads: reached(func(open readers.Open) {
+			if spec.ControlPlane {
+				open.Backups(spec.Settings.Backups)
+			}
+		})},
+		{name: "a kubeconfig of the node", reads: reached(func(open readers.Open) {
+			for _, kubeconfig := range pki.Kubeconfigs() {
+				open.File(spec.Layout.Kubeconfig(kubeconfig.File))
+			}
+		})},
+		{name: "the node's list of patches", reads: func(file string) bool {
+			return slices.ContainsFunc(spec.Facts.Patches, func(p patch.File) bool { return p.Name == file })
+		}},
+	}...)
+	// The manifests on the host include the operator's own static pods, and any flag that was added by hand.
+	entries, _ := os.ReadDir(spec.Layout.ManifestsDir()) // a new host has no such folder
+	for _, entry := range entries {
+		content, _ := read(path.Join(spec.Layout.ManifestsDir(), entry.Name()))
+		pod, err := render.ParseManifest(content)
+		if err == nil && !strings.HasPrefix(entry.Name(), ".") { // the kubelet runs no other
+			table = append(table, reader{name: pod.Name, reads: reached(func(open readers.Open) { open.Pod(pod) })})
 		}
-		return readBy[file]
-	}, nil
+	}
+	return table, nil
+}
+
+// isKubeletDropIn reports a file that the kubelet or its service reads because of where it lies.
+func isKubeletDropIn(file string, flags []config.Arg) bool {
+	dropIns, _ := config.ArgValue(flags, "config-dir")
+	return readers.Below(file, "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/etc/systemd/system/kubelet.service.d") ||
+		dropIns != "" && readers.Below(file, dropIns)
 }
 
 // Named are the operator's files that the control plane's manifests lead to, with their content.

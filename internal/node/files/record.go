@@ -54,13 +54,21 @@ func (s Set) leaving(v plan.View, l layout.Layout) (paths []string, err error) {
 	return paths, err
 }
 
-// PlanRecord notes the files as placed.
+// PlanRecord notes the files as placed. One that has left the Set and is still there stays listed,
+// so that backups hold it, and so that it goes once nothing reads it.
 func (s Set) PlanRecord(v plan.View, l layout.Layout) ([]plan.Change, error) {
 	old, err := readRecord(v, l)
-	if err != nil || len(s) == 0 {
+	if err != nil {
+		return nil, err
+	}
+	staying, err := s.leaving(v, l)
+	if err != nil || len(s)+len(staying) == 0 {
 		return []plan.Change{plan.File{Path: recordPath(l), Remove: true, Quiet: true}}, err
 	}
 	next := record{Version: recordVersion, Files: map[string]placedFile{}}
+	for _, file := range staying {
+		next.Files[file] = old.Files[file]
+	}
 	for _, file := range s {
 		made := old.Files[file.Path].Made || !v.Exists(file.Path) || v.Wrote(file.Path) && v.Original(file.Path) == nil
 		next.Files[file.Path] = placedFile{Hash: node.Hash(file.Content), Made: made}

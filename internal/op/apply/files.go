@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -66,7 +65,6 @@ func (c *change) refuseKeys(v plan.View) finding.List {
 	}
 	old, _ := v.ReadFile(file) // checkFiles has reported one that is missing
 	next, _ := c.read(v)(file)
-	c.newKeys = !bytes.Equal(v.Original(file), next)
 	if err := encryption.CheckChange(old, next, slices.ContainsFunc(c.otherNodes(), render.IsControlPlane)); err != nil {
 		return finding.List{finding.Errorf(staticpod.CannotChange, "%s cannot change in this way", file).Quoting(err.Error()).At(c.Files.PlaceOf(file)).
 			Next("change a key in three applies: add the new one last; move it first; rewrite the objects, and then remove the old one")}
@@ -78,7 +76,14 @@ func (a *pass) planFiles(_ context.Context, v plan.View) ([]plan.Change, error) 
 	if a.Files == nil {
 		return nil, nil
 	}
-	return a.Files.Plan(v, a.wanted)
+	return a.Files.PlanWrites(v, a.wanted)
+}
+
+func (a *pass) planOldFiles(_ context.Context, v plan.View) ([]plan.Change, error) {
+	if a.Files == nil {
+		return nil, nil
+	}
+	return a.Files.PlanRemovals(v, a.wanted)
 }
 
 func (c *change) planFilesRecord(_ context.Context, v plan.View) ([]plan.Change, error) {

@@ -53,8 +53,6 @@ type change struct {
 	edits         finding.List
 	// handEdited reports files that the stored config does not explain, whether or not the new one does.
 	handEdited bool
-	// newKeys reports that the content of the encryption config changes.
-	newKeys bool
 	// etcdFull is set once it is clear that nothing can be written to the cluster in this run.
 	etcdFull bool
 }
@@ -199,12 +197,20 @@ func (c *change) keepUnsaid() {
 	if !c.stored.ControlPlane {
 		c.shared.KubeProxy = c.stored.KubeProxy // a worker may not even read it
 	}
-	if old := c.stored.Endpoint.AdvertiseAddress; c.readdresses() && !c.addressGone && !slices.Contains(c.shared.Facts.FormerAddresses, old) {
-		c.shared.Facts.FormerAddresses = append(slices.Clone(c.shared.Facts.FormerAddresses), old)
-	}
+	c.shared.Facts.FormerAddresses = c.formerAddresses(host.HasAddress)
 	if c.readdresses() && c.document.Registration.KubeletExtraArgs == nil {
 		c.shared.Node.KubeletExtraArgs = c.movedKubeletArgs()
 	}
+}
+
+// formerAddresses are those that the control plane has left and the host still has. etcd can dial its peers from no other.
+func (c *change) formerAddresses(onHost func(address string) bool) (former []string) {
+	for _, address := range append(slices.Clone(c.stored.Facts.FormerAddresses), c.stored.Endpoint.AdvertiseAddress) {
+		if address != c.shared.Endpoint.AdvertiseAddress && onHost(address) && !slices.Contains(former, address) {
+			former = append(former, address)
+		}
+	}
+	return former
 }
 
 // movedKubeletArgs has the kubelet report the new address where it reported the old one.

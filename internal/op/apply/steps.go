@@ -56,17 +56,18 @@ func (a *pass) willRestart(names ...string) {
 func (a *pass) steps() []plan.Step {
 	kubelet := a.kubeletSteps()
 	host := []plan.Step{
-		// First, since the config that it takes over may be one of the files that go.
 		{Name: "security/encryption", Plan: plan.With(a.wanted, harden.PlanTakeOver)}, {Name: "security/policy", Plan: plan.With(a.wanted, harden.PlanPolicy)},
 		{Name: stepFiles, Plan: a.planFiles}, {Name: "registries", Plan: a.planRegistries},
 	}
 	// Before the kubelet's live config is read, which takes its serving certificate.
 	settings := harden.Steps(harden.Known(a.wanted))
 	balancer, noBalancer := plan.Step{Name: "balancer/pod", Plan: a.planBalancer, Wait: a.waitBalancer}, plan.Step{Name: "balancer/old", Plan: a.planNoBalancer}
+	// Files go only once nothing that runs, and nothing that is stored, leads to them.
+	oldFiles := plan.Step{Name: stepFiles + "/old", Plan: a.planOldFiles}
 	if !a.wanted.ControlPlane {
 		return plan.InOrder(slices.Concat(host, []plan.Step{
 			balancer, {Name: "endpoint", Wait: a.waitEndpoint},
-		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))}, noBalancer}))
+		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))}, noBalancer, oldFiles}))
 	}
 	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}})
 	for _, name := range servingCertificates(a.wanted) {
@@ -101,33 +102,10 @@ func (a *pass) steps() []plan.Step {
 		// A node must never see the new config without its history.
 		{Name: stepHistory, Plan: a.planHistory},
 		{Name: "upload-config", Plan: a.planStored},
+		oldFiles,
 		// Last, since a rollback does not put it back.
 		{Name: "etcd/peer-url", Plan: a.planPeerURL},
 	})))
-}
-
-// rolloutSteps are the rollout's, with a point of no return where the API server may write what its old flags cannot read.
-func (a *pass) rolloutSteps() []plan.Step {
-	steps := a.rollout.Steps()
-	v := a.node.View(staticpod.Phase)
-	old := node.Manifest(v, a.wanted.Layout, layout.APIServer)
-	if v.Wrote(a.wanted.Layout.Manifest(layout.APIServer)) {
-		old, _ = render.StaticPod(a.running, layout.APIServer)
-	}
-	next, _, err := a.rollout.Pod(v, layout.APIServer)
-	if old == nil || err != nil { // the rollout reports it
-		return steps
-	}
-	for _, flag := range []string{staticpod.EncryptionFlag, staticpod.IssuerFlag} {
-		if slices.Equal(render.FlagValues(old, flag), render.FlagValues(next, flag)) && (flag != staticpod.EncryptionFlag || !a.newKeys) {
-			continue
-		}
-		healthy := slices.IndexFunc(steps, func(step plan.Step) bool { return step.Name == node.PodPhase(layout.APIServer)+"/health" })
-		steps = slices.Insert(steps, healthy+1, plan.Step{Name: node.PodPhase(layout.APIServer) + "/" + flag, Plan: plan.Always(
-			plan.Action{Name: "keep the new --" + flag + " from here on, even if a later step fails", Irreversible: true},
-		)})
-	}
-	return steps
 }
 
 // planImages pulls only what is new, before anything stops for it.
