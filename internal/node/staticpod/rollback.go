@@ -41,6 +41,10 @@ func (r *Rollout) Attempt(ctx context.Context, steps []plan.Step) error {
 		return slices.Concat(cause, finding.From(err), finding.List{finding.Errorf(RollbackFailed, "going back did not bring the node back to health").
 			Next("see `slipway doctor`; once the cause is mended, the same command carries on")})
 	}
+	if kept := r.Node.Journal.Standing(); r.StaysUnfinished && len(kept) > 0 {
+		partly := finding.Warnf(rolledBack, "the change was rolled back only as far as a step that cannot be undone, and these stay changed")
+		return append(cause, partly.Quoting(kept...).Next("the node is healthy; correct the cause or the file, and run the command again"))
+	}
 	if err := r.Node.Journal.Finish(); err != nil {
 		return append(cause, finding.From(err)...)
 	}

@@ -41,6 +41,9 @@ type Rollout struct {
 	Moving bool
 	// Settled names components whose manifests stay, though this release of slipway would word them otherwise.
 	Settled []string
+	// StaysUnfinished keeps the journal after a rollback that could not put everything back.
+	// The stored config does not explain what stays, so without the journal the next run would take it for hand edits.
+	StaysUnfinished bool
 	// Edit, if set, changes the pod of a settled component, whose hand edits so stay.
 	Edit func(*corev1.Pod)
 	// Prepare, if set, plans what goes with a component's new manifest, such as its certificates.

@@ -40,7 +40,7 @@ type pass struct {
 func (c *change) newPass(s *node.Node) *pass {
 	return &pass{change: c, node: s, restarts: []string{}, rollout: &staticpod.Rollout{
 		Node: s, Previous: c.running, Spec: c.wanted, Moving: c.readdresses() || c.addressGone,
-		Settled: edits.Settled(s.View(staticpod.Phase), c.wanted),
+		Settled: edits.Settled(s.View(staticpod.Phase), c.wanted), StaysUnfinished: true,
 	}}
 }
 
