@@ -11,13 +11,28 @@ import (
 )
 
 // Rehearse starts a copy of this control plane as the upgrade would leave it. It leaves the verdict on flags and gates to the components.
-func Rehearse(ctx context.Context, options Options, use rehearsal.Use) (result rehearsal.Result, err error) {
+func Rehearse(ctx context.Context, options Options, use rehearsal.Use) (rehearsal.Result, error) {
+	return rehearseOver(ctx, options, nil, use)
+}
+
+// RehearseAfter is Rehearse for an upgrade that follows a change of settings and files, which has not been made yet.
+func RehearseAfter(ctx context.Context, options Options, change rehearsal.Proposal, use rehearsal.Use) (rehearsal.Result, error) {
+	return rehearseOver(ctx, options, &change, use)
+}
+
+func rehearseOver(ctx context.Context, options Options, change *rehearsal.Proposal, use rehearsal.Use) (result rehearsal.Result, err error) {
 	u, v, err := lookOnly(ctx, options)
 	if err != nil {
 		return result, err
 	}
 	defer u.node.Close(&err)
-	if err := u.aim(ctx, u.Version); err != nil {
+	files := v
+	if change == nil {
+		err = u.aim(ctx, u.Version)
+	} else {
+		files, err = change.Files, u.aimAfter(ctx, *change)
+	}
+	if err != nil {
 		return result, err
 	}
 	from, to := u.current.Release.Kubernetes(), u.target.Release.Kubernetes()
@@ -32,7 +47,22 @@ func Rehearse(ctx context.Context, options Options, use rehearsal.Use) (result r
 		edit.Summary += ", and the copy does not get them"
 		v.Warn(edit)
 	}
-	return u.rehearse(ctx, v, use)
+	return u.rehearse(ctx, files, use)
+}
+
+// aimAfter resolves the target from the proposed config. The snapshot and the hand edits still go by the config that runs.
+func (u *run) aimAfter(ctx context.Context, change rehearsal.Proposal) (err error) {
+	running := u.current
+	u.node.Secrets, u.stored, u.local.Facts.Patches = change.Secrets, change.Stored, change.Patches
+	u.current, err = u.local.Spec(u.stored)
+	if err != nil {
+		return err
+	}
+	if err := u.aim(ctx, u.Version); err != nil {
+		return err
+	}
+	u.current, u.rollout.Previous = running, running
+	return nil
 }
 
 func (u *run) rehearse(ctx context.Context, v plan.View, use rehearsal.Use) (rehearsal.Result, error) {
