@@ -23,6 +23,8 @@ type Description struct {
 	// Files are those that the components' flags name, the node's patches, and patches that keep its hand edits.
 	Files      files.Set `json:"files"`
 	PatchesDir string    `json:"patchesDir"`
+	// KnowsSlipway reports a node that slipway has built or changed.
+	KnowsSlipway bool `json:"knowsSlipway"`
 }
 
 // Describe asks a control plane for a Description.
@@ -39,6 +41,7 @@ func (t Describe) answer(ctx context.Context, e env) (d Description, err error) 
 	}
 	own, _ := spec.OwnDocuments()
 	d = Description{Cluster: own, Files: files.Named(plan.Disk(), spec), PatchesDir: cmp.Or(local.State.PatchesDir, files.DefaultPatchesDir)}
+	d.KnowsSlipway = local.State.Version != 0
 	for i, file := range d.Files {
 		if info, err := os.Stat(file.Path); err == nil {
 			d.Files[i].Mode = info.Mode().Perm()

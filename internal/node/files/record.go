@@ -36,10 +36,16 @@ func readRecord(v plan.View, l layout.Layout) (r record, err error) {
 	return r, nil
 }
 
-// Placed lists the files that a fleet has put here, and the record of them.
-func Placed(v plan.View, l layout.Layout) ([]string, error) {
+// Listed are the files that a fleet has put here.
+func Listed(v plan.View, l layout.Layout) ([]string, error) {
 	r, err := readRecord(v, l)
-	return append(slices.Sorted(maps.Keys(r.Files)), recordPath(l)), err
+	return slices.Sorted(maps.Keys(r.Files)), err
+}
+
+// Placed is Listed with the record of them.
+func Placed(v plan.View, l layout.Layout) ([]string, error) {
+	paths, err := Listed(v, l)
+	return append(paths, recordPath(l)), err
 }
 
 // leaving lists the files to remove. One that someone has changed since is theirs now.

@@ -1,0 +1,112 @@
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/steps"
+	"slipway/internal/fleet/survey"
+	"slipway/internal/node/files"
+	"slipway/internal/render"
+)
+
+// readCluster asks the one host that was named.
+func (d *draft) readCluster(ctx context.Context, v engine.View) error {
+	h, c := v.Snapshot.Hosts[0], v.Snapshot.Cluster
+	switch {
+	case !h.Reachable():
+		return h.Unreachable
+	case h.Facts.Endpoint == nil:
+		return finding.Errorf(survey.HostFinding, "%s is not a control plane", h.Address).Next("name a host that runs the cluster's API server")
+	case c.Lead == nil:
+		return finding.Errorf("APIUnreachable", "the API server of %s does not answer", h.Address).Quoting(c.Silence...).
+			Next("name another control plane, or see `slipway doctor` there; its sshd must allow TCP forwarding")
+	case v.Unread != nil:
+		return v.Unread
+	}
+	var err error
+	if d.description, err = engine.Ask(ctx, v.Session, h, agent.Describe{Stored: c.Stored}, v.Progress(h)); err != nil {
+		return err
+	}
+	d.cluster = c
+	d.fleet.Hosts = listNodes(v)
+	return v.Judge(checkOwnAddress(d.description.Cluster, h.Facts.Address))
+}
+
+func checkOwnAddress(cluster config.ClusterConfiguration, address string) (found finding.List) {
+	etcd := cmp.Or(cluster.Etcd.Local, new(config.LocalEtcd))
+	for _, arg := range slices.Concat(cluster.APIServer.ExtraArgs, cluster.ControllerManager.ExtraArgs, cluster.Scheduler.ExtraArgs, etcd.ExtraArgs) {
+		if strings.Contains(arg.Value, address) {
+			found = append(found, finding.Warnf(survey.HostFinding, "--%s holds this host's own address, and the file gives it to every control plane", arg.Name).
+				Next("before you apply, remove it or make it one that suits them all, such as 0.0.0.0"))
+		}
+	}
+	return found
+}
+
+// listNodes puts the control planes first. The host that was dialled keeps the address by which it was.
+func listNodes(v engine.View) []config.FleetHost {
+	dialled := v.Snapshot.Hosts[0]
+	var controlPlanes, workers []config.FleetHost
+	for _, node := range v.Snapshot.Cluster.Nodes {
+		listed := config.FleetHost{Address: cmp.Or(append(survey.Addresses(&node), node.Name)...), Name: node.Name, Role: config.ControlPlaneRole}
+		listed.Labels, listed.Taints = steps.MarksFromFile(&node)
+		switch {
+		case node.Labels[corev1.LabelOSStable] == "windows":
+			v.Warn(finding.Warnf("FleetUnlisted", "the node %s runs Windows, which a fleet cannot reach, so it is left out", node.Name))
+		case node.Name == dialled.Facts.Name:
+			listed.Address = dialled.Address
+			controlPlanes = append(controlPlanes, listed)
+		case render.IsControlPlane(node):
+			controlPlanes = append(controlPlanes, listed)
+		default:
+			listed.Role = config.WorkerRole
+			workers = append(workers, listed)
+		}
+	}
+	return append(controlPlanes, workers...)
+}
+
+// text has only what an operator would choose, and none of slipway's own notes.
+func (d *draft) text() ([]byte, error) {
+	fleet, cluster := d.fleet, d.description.Cluster
+	stored, settings := d.cluster.Stored, d.cluster.Spec.Settings
+	if trial := settings.Trial; trial != nil { // a file that named the stored version would take the trial back
+		cluster.KubernetesVersion = trial.KubernetesVersion
+		fleet.Rollout.Reversible = !trial.Finalizing
+	}
+	if settings.Reached != nil || settings.Trial != nil || settings.SignsKubelets() {
+		_, kubelet := d.cluster.Spec.OwnDocuments()
+		settings.Reached, settings.Trial = nil, nil
+		ofKubelet, _ := config.Marshal(kubelet) // both were read from YAML
+		ofSettings, _ := config.Marshal(settings)
+		stored.Kubelet, stored.Settings = string(ofKubelet), string(ofSettings)
+	}
+	fleetText, err := config.Marshal(fleet)
+	if err != nil {
+		return nil, err
+	}
+	clusterText, err := config.Marshal(cluster)
+	if err != nil {
+		return nil, err
+	}
+	documents := [][]byte{fleetText, clusterText}
+	if dir := d.description.PatchesDir; dir != files.DefaultPatchesDir {
+		documents = append(documents, fmt.Appendf(nil, "apiVersion: %s\nkind: %s\npatches:\n  directory: %q\n", cluster.APIVersion, config.InitKind, dir))
+	}
+	for _, text := range []string{stored.Kubelet, stored.KubeProxy, stored.Settings} {
+		if text != "" {
+			documents = append(documents, []byte(strings.TrimSpace(text)+"\n"))
+		}
+	}
+	return config.JoinDocuments(documents), nil
+}
