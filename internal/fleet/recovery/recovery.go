@@ -124,9 +124,10 @@ func planSurvivor(ctx context.Context, session *engine.Session, s *survey.Snapsh
 	}
 
 	best := hosts[chosen]
-	others := hosts.Except(best.Is)
+	// A host that has begun to leave does so again: if it was cut off, its old member may still run.
+	others := s.Serving().Except(best.Is)
 	prepare := agent.PrepareRecovery{Path: survivorFile()}
-	for _, h := range s.Serving().Except(best.Is) {
+	for _, h := range others {
 		prepare.Leaving = append(prepare.Leaving, h.Facts.PeerURLs...)
 	}
 	task := agent.Recover{Recovery: restore.Recovery{Path: prepare.Path, Log: states[best].Log}}

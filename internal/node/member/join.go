@@ -40,6 +40,8 @@ type Joiner struct {
 	// self is the member that this node is to be; written is the one that its manifest runs, if it has one.
 	self    etcd.Local
 	written *etcd.Local
+	// returning says that this node has deleted its member's data on purpose, so that a member without data is its own to replace.
+	returning bool
 }
 
 // newJoiner is a new control plane, which finds etcd through the API.
@@ -81,7 +83,7 @@ func Returning(v plan.View, spec *config.Spec, client *etcd.Client) (*Joiner, er
 	if err != nil {
 		return nil, err
 	}
-	j := &Joiner{spec: spec, view: v, client: client, manifest: keptManifest{spec, pod}, self: etcd.LocalOf(pod)}
+	j := &Joiner{spec: spec, view: v, client: client, manifest: keptManifest{spec, pod}, self: etcd.LocalOf(pod), returning: true}
 	if !staticpod.Held(node.Manifest(v, spec.Layout, layout.Etcd)) {
 		j.written = &j.self
 	}
@@ -107,6 +109,16 @@ func (j *Joiner) hasData() bool {
 	return len(logFiles(j.self)) > 0
 }
 
+// StillVotes reports that the cluster has this node's member as a voter, and that the member has its data.
+func (j *Joiner) StillVotes(ctx context.Context) (bool, error) {
+	members, err := j.members(ctx)
+	if err != nil {
+		return false, err
+	}
+	own, listed := members.WithPeerURL(j.self.PeerURLs...)
+	return listed && !own.Learner && j.hasData(), nil
+}
+
 // own finds this node's member, or a learner that it added before its address was corrected.
 func (j *Joiner) own(members etcd.Members) (etcd.Member, bool) {
 	if member, found := members.WithPeerURL(j.self.PeerURLs...); found || j.written == nil {
@@ -124,7 +136,7 @@ func (j *Joiner) conflict(members etcd.Members) error {
 			Next("give this node another name; or, if that machine is gone for good, run `%s` on a working control plane",
 				etcd.RemoveCommand(j.spec.Program, other))
 	}
-	if listed && !own.Learner && own.Started() && !j.hasData() {
+	if listed && !own.Learner && own.Started() && !j.hasData() && !j.returning {
 		return finding.Errorf("EtcdMemberExists", "etcd already has the member %s at this node's address, but its data is not in %s", own.Name, j.self.DataDir).
 			Next("if this machine was rebuilt, run `%s` on a working control plane, then the same command again here",
 				etcd.RemoveCommand(j.spec.Program, own))
@@ -193,7 +205,7 @@ func (j *Joiner) Plan(ctx context.Context) ([]plan.Change, error) {
 	}
 
 	var changes []plan.Change
-	if listed { // a learner of an earlier run, which cannot go on
+	if listed { // a member of an earlier run, which cannot go on
 		changes = append(changes, removeMember(j.client, own))
 		members = slices.DeleteFunc(members, func(m etcd.Member) bool { return m.ID == own.ID })
 	}

@@ -49,6 +49,9 @@ type keptManifest struct {
 }
 
 func (m keptManifest) planStart(ctx context.Context, v plan.View, cluster []render.EtcdMember) ([]plan.Change, error) {
+	if len(cluster) == 0 { // a founder that has kept its data
+		return nil, nil
+	}
 	pod := Joining(m.pod, cluster)
 	return staticpod.Replacement{Spec: m.spec, Component: layout.Etcd, Pod: pod, NotInService: true, EndsHold: true}.Plan(ctx, v)
 }

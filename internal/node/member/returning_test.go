@@ -69,6 +69,24 @@ func TestAReturningMemberKeepsItsManifest(t *testing.T) {
 	if changes := step((*Joiner).Plan); changes != 0 {
 		t.Errorf("running again made %d changes", changes)
 	}
+
+	// The cluster lists a voter whose data this node has deleted, as when the old quorum comes back after it has left.
+	client := etcd.New([]string{b.Endpoint("cp1")}, nil)
+	b.must(client.Promote(t.Context(), []string{joinerPeerURL}))
+	stillVotes := func() bool {
+		joiner, err := Returning(plan.Disk(), b.spec, client)
+		b.must(err)
+		votes, err := joiner.StillVotes(t.Context())
+		b.must(err)
+		return votes
+	}
+	withData := stillVotes()
+	b.must(DeleteData(etcd.LocalOf(joined)))
+	if !withData || stillVotes() {
+		t.Error("a member votes exactly while it has its data")
+	}
+	step((*Joiner).Plan)
+	b.want("members", b.List(), etcdtest.PeerURL("cp1"), joinerPeerURL+" learner")
 }
 
 func TestOnlyAMembersOwnDataIsDeleted(t *testing.T) {

@@ -76,9 +76,6 @@ func planLeaveChecks(ctx context.Context, v plan.View, spec *config.Spec) ([]pla
 
 // inQuorum asks only this node's member. If that refuses this node's certificate, its health check still tells, and needs none.
 func inQuorum(ctx context.Context, v plan.View, spec *config.Spec, local etcd.Local) bool {
-	if staticpod.Held(node.Manifest(v, spec.Layout, layout.Etcd)) {
-		return false
-	}
 	var health etcd.Health
 	credentials, err := etcd.StackedFiles(spec.Cluster.CertificatesDir).Load(v.ReadFile)
 	if err == nil {

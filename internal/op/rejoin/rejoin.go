@@ -36,7 +36,7 @@ type run struct {
 	etcd *etcd.Client
 }
 
-// Run joins a node that has left to the recovered etcd, and starts its control plane. It finishes a Leave that was cut off.
+// Run joins a node that has left to the recovered etcd, and starts its control plane. It also follows a Leave that was cut off.
 // It changes nothing on a node that is not Waiting.
 func Run(ctx context.Context, options Options) (err error) {
 	n, err := open(ctx, options.Options)
@@ -47,13 +47,11 @@ func Run(ctx context.Context, options Options) (err error) {
 	if !Waiting(n.Facts.Layout) {
 		return nil
 	}
-	if n.View(phaseLeave).Owed(leaving) {
-		if err := leave(ctx, n); err != nil {
-			return err
-		}
-	}
 	r, err := connect(ctx, n, options.ClientURLs)
 	if err != nil {
+		return err
+	}
+	if err := r.settleLeave(ctx); err != nil {
 		return err
 	}
 	if err := n.Complete(ctx, r.steps()); err != nil {
@@ -61,6 +59,30 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	return removeMarker(n)
+}
+
+// settleLeave finishes a Leave that was cut off. If the old cluster has its quorum back meanwhile, that may hang on this member,
+// so the Leave is taken back for as long as the data is there.
+func (r *run) settleLeave(ctx context.Context) error {
+	v := r.node.View(phaseLeave)
+	if !v.Owed(leaving) {
+		return nil
+	}
+	joiner, err := member.Returning(v, r.spec, r.etcd)
+	if err != nil {
+		return err
+	}
+	votes, err := joiner.StillVotes(ctx)
+	if err != nil {
+		return err
+	}
+	if !votes {
+		return leave(ctx, r.node)
+	}
+	return r.node.Run(ctx, plan.InOrder([]plan.Step{
+		{Name: phaseLeave + "/release", Plan: r.planRelease(layout.StaticPods()...)},
+		{Name: phaseLeave + "/end", Plan: plan.Always(plan.Action{Settles: leaving})},
+	}))
 }
 
 // connect reads the stored config from the recovered etcd, since this node has no API server to ask.
