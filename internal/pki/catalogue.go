@@ -201,3 +201,11 @@ func ServiceAccountPaths(dir string) (key, public string) {
 func peerNames(e *config.LocalEtcd, facts config.Facts) []string {
 	return slices.Concat(e.PeerCertSANs, facts.FormerAddresses)
 }
+
+// ReadersOfCA lists the static pods that read a CA, and that must restart when it changes. The kubelet reads the cluster's too.
+func ReadersOfCA(name string) []string {
+	if name == EtcdCA {
+		return []string{layout.Etcd, layout.APIServer}
+	}
+	return []string{layout.APIServer, layout.ControllerManager}
+}

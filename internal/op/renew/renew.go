@@ -156,7 +156,11 @@ func (r Renewal) planAuthorities(v plan.View) (map[string]pki.Authority, []plan.
 			return nil, nil, finding.Errorf(pki.Finding, "cannot extend the CA %s: %v", path, err).
 				Next("put its new certificate there, and run `%s certs renew all --restart`", r.Options.Program)
 		}
-		changes = append(changes, creds.CertFile(path, pki.EncodeCerts(extended[c.Name].Bundle...), readersOfCA(c.Name)...))
+		readers := pki.ReadersOfCA(c.Name)
+		if c.Name == pki.ClusterCA {
+			readers = append(readers, pki.Kubelet)
+		}
+		changes = append(changes, creds.CertFile(path, pki.EncodeCerts(extended[c.Name].Bundle...), readers...))
 	}
 	return extended, changes, nil
 }

@@ -30,17 +30,6 @@ import (
 
 const acceptPatience = 2 * time.Minute
 
-// readersOfCA lists the components that read a CA only when they start.
-func readersOfCA(name string) []string {
-	switch name {
-	case pki.ClusterCA:
-		return []string{layout.APIServer, layout.ControllerManager, pki.Kubelet}
-	case pki.EtcdCA:
-		return []string{layout.Etcd, layout.APIServer}
-	}
-	return []string{layout.APIServer}
-}
-
 // localSpec is as much of a Spec as restarts and waits need, from the node's files alone.
 func (r Renewal) localSpec(local node.Local) *config.Spec {
 	spec := &config.Spec{Program: r.Options.Program, Layout: r.Layout, Facts: local.Facts, Cluster: r.Cluster, Node: local.State.Node}

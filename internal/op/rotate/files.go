@@ -67,10 +67,7 @@ func (r *run) planPair(v plan.View, pair rotation.Pair, public, private string, 
 
 func (r *run) planAuthority(v plan.View, subject rotation.Subject, pair rotation.Pair) ([]plan.Change, error) {
 	ca, _ := pki.CertificateNamed(string(subject))
-	readers := map[rotation.Subject][]string{
-		rotation.CA: {layout.APIServer, layout.ControllerManager}, rotation.EtcdCA: {layout.Etcd, layout.APIServer}, rotation.FrontProxyCA: {layout.APIServer, layout.ControllerManager},
-	}[subject]
-	changes, err := r.planPair(v, pair, ca.CertPath(r.dir), ca.KeyPath(r.dir), readers)
+	changes, err := r.planPair(v, pair, ca.CertPath(r.dir), ca.KeyPath(r.dir), pki.ReadersOfCA(ca.Name))
 	if err != nil {
 		return nil, err
 	}
