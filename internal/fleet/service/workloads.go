@@ -3,24 +3,18 @@ package service
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway/internal/finding"
 	"slipway/internal/kube"
-	"slipway/internal/wait"
 )
 
 const (
-	workloadsFinding = "Workloads"
 	// annotationEvicted lists on a Node what its drain has moved, so that the run after an interrupted one waits for it too.
 	annotationEvicted = "slipway/evicted"
 	evictedVersion    = 1
@@ -28,28 +22,10 @@ const (
 
 type evicted struct {
 	Version   int        `json:"version"`
-	Workloads []workload `json:"workloads"`
+	Workloads []Workload `json:"workloads"`
 }
 
-// workload is a controller that keeps a number of pods, and how many were available before a drain.
-type workload struct {
-	Name      string    `json:"name"`
-	Path      kube.Path `json:"path"`
-	Available int32     `json:"available"`
-}
-
-// scalable is what Deployments, ReplicaSets, StatefulSets and ReplicationControllers have in common.
-type scalable struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		Replicas int32 `json:"replicas"`
-	} `json:"spec"`
-	Status struct {
-		AvailableReplicas int32 `json:"availableReplicas"`
-	} `json:"status"`
-}
-
-func evictedFrom(node *corev1.Node) []workload {
+func evictedFrom(node *corev1.Node) []Workload {
 	var record evicted
 	if node == nil || json.Unmarshal([]byte(node.Annotations[annotationEvicted]), &record) != nil || record.Version != evictedVersion {
 		return nil
@@ -67,10 +43,10 @@ func Evacuated(node *corev1.Node) []string {
 }
 
 // noteEvicted keeps the counts of an earlier drain, which are from before any harm.
-func noteEvicted(node *corev1.Node, more []workload) {
+func noteEvicted(node *corev1.Node, more []Workload) {
 	all := evictedFrom(node)
 	for _, w := range more {
-		if !slices.ContainsFunc(all, func(other workload) bool { return other.Path == w.Path }) {
+		if !slices.ContainsFunc(all, func(other Workload) bool { return other.Path == w.Path }) {
 			all = append(all, w)
 		}
 	}
@@ -81,23 +57,23 @@ func noteEvicted(node *corev1.Node, more []workload) {
 }
 
 // workloadsOf follows each pod up to its topmost controller that has replicas.
-func workloadsOf(ctx context.Context, api *kube.Client, pods []corev1.Pod) (all []workload, err error) {
+func workloadsOf(ctx context.Context, api *kube.Client, pods []corev1.Pod) (all []Workload, err error) {
 	seen := map[types.UID]bool{}
 	for _, pod := range pods {
-		var top workload
+		var top Workload
 		for owner := metav1.GetControllerOf(&pod); owner != nil && !seen[owner.UID] && hasReplicas(owner); {
 			seen[owner.UID] = true
 			path := kube.Collection(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)).In(pod.Namespace).Named(owner.Name)
-			controller, err := kube.Find[scalable](ctx, api, path)
+			controller, err := kube.Find[Controller](ctx, api, path)
 			if err != nil {
 				return nil, err
 			} else if controller == nil {
 				break
 			}
-			top = workload{owner.Kind + " " + pod.Namespace + "/" + owner.Name, path, controller.Status.AvailableReplicas}
+			top = Workload{owner.Kind + " " + pod.Namespace + "/" + owner.Name, path, controller.Available()}
 			owner = metav1.GetControllerOf(controller)
 			if owner != nil && seen[owner.UID] {
-				top = workload{}
+				top = Workload{}
 			}
 		}
 		if top.Available > 0 {
@@ -117,33 +93,12 @@ func (n Node) AwaitWorkloads(ctx context.Context) error {
 	if err != nil || node == nil || node.Annotations[annotationEvicted] == "" {
 		return err
 	}
-	if !finding.Ignored(n.Ignored, workloadsFinding) {
+	if !finding.Ignored(n.Ignored, WorkloadsFinding) {
 		n.Note("waiting until the workloads that left it are available")
-		err := wait.Until(ctx, n.Timeout, func(ctx context.Context) error { return shortfall(ctx, n.API, evictedFrom(node)) })
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if err != nil {
-			return finding.Errorf(workloadsFinding, "workloads that left this node are not available again after %s, so the rollout has stopped", n.Timeout).
-				Quoting(strings.Split(err.Error(), "\n")...).
-				Next("see `kubectl describe` of their pods, and run the same command again; to go on without them, add --ignore-preflight-errors=%s",
-					workloadsFinding)
+		waiting := Wait{Workloads: evictedFrom(node), Timeout: n.Timeout, What: "workloads that left this node"}
+		if err := waiting.Run(ctx, n.API); err != nil {
+			return err
 		}
 	}
 	return n.edit(ctx, func(node *corev1.Node) { delete(node.Annotations, annotationEvicted) })
-}
-
-func shortfall(ctx context.Context, api *kube.Client, workloads []workload) error {
-	var short []error
-	for _, w := range workloads {
-		now, err := kube.Get[scalable](ctx, api, w.Path)
-		switch {
-		case apierrors.IsNotFound(err):
-		case err != nil:
-			return err
-		case now.Status.AvailableReplicas < min(w.Available, now.Spec.Replicas): // it may have been scaled down meanwhile
-			short = append(short, fmt.Errorf("%s has %d available, and had %d", w.Name, now.Status.AvailableReplicas, w.Available))
-		}
-	}
-	return errors.Join(short...)
 }

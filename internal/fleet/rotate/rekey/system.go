@@ -1,7 +1,6 @@
 package rekey
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,42 +14,24 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway/internal/finding"
+	"slipway/internal/fleet/service"
 	"slipway/internal/kube"
-	"slipway/internal/wait"
 )
 
 const (
 	// annotationRotation on a pod template restarts its pods once for a stage, however often that is repeated.
 	annotationRotation = "slipway/rotation"
 	rolloutTimeout     = 10 * time.Minute
-	workloadsCheck     = "Workloads"
 )
 
 // workload is a Deployment or a DaemonSet.
 type workload struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		Selector *metav1.LabelSelector  `json:"selector"`
-		Template corev1.PodTemplateSpec `json:"template"`
-	} `json:"spec"`
-	Status struct {
-		ObservedGeneration     int64 `json:"observedGeneration"`
-		Replicas               int32 `json:"replicas"`
-		UpdatedReplicas        int32 `json:"updatedReplicas"`
-		AvailableReplicas      int32 `json:"availableReplicas"`
-		DesiredNumberScheduled int32 `json:"desiredNumberScheduled"`
-		UpdatedNumberScheduled int32 `json:"updatedNumberScheduled"`
-		NumberAvailable        int32 `json:"numberAvailable"`
-	} `json:"status"`
-
+	service.Controller
 	path kube.Path
 }
 
-func (w workload) available() int32 { return w.Status.AvailableReplicas + w.Status.NumberAvailable }
-
 func (w workload) runs(pod corev1.Pod) bool {
-	selector, err := metav1.LabelSelectorAsSelector(w.Spec.Selector)
-	return err == nil && pod.Namespace == w.Namespace && selector.Matches(labels.Set(pod.Labels))
+	return pod.Namespace == w.Namespace && labels.SelectorFromSet(w.Spec.Template.Labels).Matches(labels.Set(pod.Labels))
 }
 
 // systemWorkloads are those of kube-system, and the pod network wherever it is.
@@ -96,29 +77,20 @@ func (c Cluster) restart(ctx context.Context, occasion string) error {
 			return fmt.Errorf("cannot restart %s/%s: %w", w.Namespace, w.Name, err)
 		}
 	}
-	for _, w := range system {
-		if w.available() == 0 || finding.Ignored(c.Ignored, workloadsCheck) { // such as CoreDNS with no pod network
-			continue
-		}
-		c.Note("waiting for " + w.Namespace + "/" + w.Name)
-		if err := wait.Until(ctx, rolloutTimeout, func(ctx context.Context) error { return c.rolled(ctx, w) }); err != nil {
-			return cmp.Or[error](ctx.Err(), finding.Errorf(workloadsCheck, "%s/%s has not come back from its restart", w.Namespace, w.Name).Quoting(err.Error()).
-				Next("see `kubectl describe` of its pods, and run the same command again; to go on without it, add --ignore-preflight-errors=%s", workloadsCheck))
-		}
-	}
-	return nil
-}
-
-func (c Cluster) rolled(ctx context.Context, before workload) error {
-	now, err := kube.Get[workload](ctx, c.API, before.path)
-	if apierrors.IsNotFound(err) {
+	if finding.Ignored(c.Ignored, service.WorkloadsFinding) {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	all, updated := now.Status.Replicas+now.Status.DesiredNumberScheduled, now.Status.UpdatedReplicas+now.Status.UpdatedNumberScheduled
-	if now.Status.ObservedGeneration < now.Generation || updated < all || now.available() < min(before.available(), all) {
-		return fmt.Errorf("%d of its %d pods are new, and %d are available", updated, all, now.available())
+	waiting := service.Wait{Restarted: true, Timeout: rolloutTimeout, What: "the system's workloads"}
+	var names []string
+	for _, w := range system {
+		if w.Available() > 0 { // CoreDNS is not, with no pod network
+			name := w.Namespace + "/" + w.Name
+			names = append(names, name)
+			waiting.Workloads = append(waiting.Workloads, service.Workload{Name: name, Path: w.path, Available: w.Available()})
+		}
 	}
-	return nil
+	if len(names) > 0 {
+		c.Note("waiting for " + strings.Join(names, ", "))
+	}
+	return waiting.Run(ctx, c.API)
 }
