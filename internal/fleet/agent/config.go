@@ -31,6 +31,9 @@ type Config struct {
 // file is the fleet's file with what the operator's side has worked out. That side has reported its mistakes.
 func (c Config) file() *config.File {
 	file, _ := config.Load(c.FileName, c.FileText)
+	if file.Settings != nil { // that is status, which only the operator's side reads from the cluster
+		file.Settings.Reached = nil
+	}
 	file.Cluster = cmp.Or(c.Cluster, file.Cluster)
 	file.Settings = cmp.Or(c.Settings, file.Settings)
 	return file

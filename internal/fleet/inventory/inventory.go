@@ -85,6 +85,9 @@ func Read(file *config.File) (*Fleet, finding.List) {
 	if found.Err() != nil {
 		return nil, found
 	}
+	if settings := f.File.Settings; settings != nil { // status comes from the cluster, and no file can set it
+		settings.Reached, settings.Trial = nil, nil
+	}
 	f.TextForHosts = f.File.Text()
 	if len(f.Hosts) > largeFleet {
 		f.TextForHosts = f.File.TextWithoutHosts()
