@@ -21,8 +21,8 @@ func (h *Host) script(text string, args ...string) error {
 
 const partitionScript = `nft -f - <<RULES
 table inet partition {
-  chain in { type filter hook prerouting priority -400; $1; iifname eth0 drop; }
-  chain out { type filter hook postrouting priority 400; $2; oifname eth0 drop; }
+  chain arriving { type filter hook prerouting priority -300; iifname "eth0" $1 drop; }
+  chain leaving { type filter hook postrouting priority 300; oifname "eth0" $2 drop; }
 }
 RULES`
 
@@ -31,9 +31,9 @@ func (h *Host) Isolate() error {
 	return h.script(partitionScript, "", "")
 }
 
-// IsolateFromHosts is Isolate, except that the machine still reaches the host.
+// IsolateFromHosts is Isolate, except that the machine still reaches the host. It drops only IPv4.
 func (h *Host) IsolateFromHosts() error {
-	return h.script(partitionScript, "ip saddr "+MachineIP+" accept", "ip daddr "+MachineIP+" accept")
+	return h.script(partitionScript, "ip saddr != "+MachineIP, "ip daddr != "+MachineIP)
 }
 
 // Reconnect ends a partition, if there is one.
@@ -59,7 +59,8 @@ func (h *Host) MoveToSmallDisk(folders ...string) *SmallDisk {
 mount -t tmpfs -o size=%[2]s tmpfs %[1]s
 for folder; do
   mkdir -p -m 700 "$folder"
-  cp -a --parents "$folder" %[1]s
+  mkdir -p "$(dirname "%[1]s$folder")"
+  cp -a "$folder" "%[1]s$folder"
   mount --bind "%[1]s$folder" "$folder"
 done`, smallDiskPath, smallDiskSize)
 	must(h.t, h.script(script, folders...))
