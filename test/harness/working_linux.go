@@ -2,7 +2,9 @@ package harness
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -18,9 +20,8 @@ import (
 type working struct {
 	// ControlPlanes are names of hosts.
 	ControlPlanes []string
-	ReadyNodes    []string
-	// ReadyPods are given as namespace/name.
-	ReadyPods []string
+	// Ready has the names of nodes, and of pods as namespace/name.
+	Ready []string
 }
 
 func whatWorks(t testing.TB, hosts []*Host) working {
@@ -33,8 +34,9 @@ func whatWorks(t testing.TB, hosts []*Host) working {
 	}
 	for _, h := range hosts {
 		if slices.Contains(found.ControlPlanes, h.Name) {
-			Eventually(t, clusterPatience, func() (err error) {
-				found.ReadyNodes, found.ReadyPods, err = h.readySince(time.Time{})
+			Eventually(t, clusterPatience, func() error {
+				ready, err := h.readySince(time.Time{})
+				found.Ready = slices.DeleteFunc(slices.Sorted(maps.Keys(ready)), func(name string) bool { return !ready[name] })
 				return err
 			})
 			break
@@ -58,13 +60,13 @@ func (w working) await(t testing.TB, hosts []*Host, booted time.Time) {
 	}
 	Eventually(t, 2*clusterPatience, func() error { return controlPlane.leadersSince(booted) })
 	Eventually(t, 2*clusterPatience, func() error {
-		nodes, pods, err := controlPlane.readySince(booted)
+		now, err := controlPlane.readySince(booted)
 		if err != nil {
 			return err
 		}
-		ready := slices.Concat(nodes, pods)
-		for _, name := range slices.Concat(w.ReadyNodes, w.ReadyPods) {
-			if !slices.Contains(ready, name) {
+		for _, name := range w.Ready {
+			// A static pod that had just been replaced was still in the API, and is gone now.
+			if ready, exists := now[name]; exists && !ready {
 				return fmt.Errorf("%s is not Ready again", name)
 			}
 		}
@@ -87,44 +89,45 @@ func getJSON[T any](h *Host, path string) (object T, err error) {
 }
 
 // leadersSince checks that a controller manager and a scheduler have been at work since a time.
+// It deletes their Leases from before that, which the new ones would otherwise wait out for 15 seconds.
 func (h *Host) leadersSince(since time.Time) error {
+	var missing []error
 	for _, name := range []string{"kube-controller-manager", "kube-scheduler"} {
-		lease, err := getJSON[coordinationv1.Lease](h, "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/"+name)
+		path := "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/" + name
+		lease, err := getJSON[coordinationv1.Lease](h, path)
 		if err != nil {
-			return err
-		}
-		if lease.Spec.RenewTime == nil || lease.Spec.RenewTime.Time.Before(since) {
-			return fmt.Errorf("no %s leads", name)
+			missing = append(missing, err)
+		} else if lease.Spec.RenewTime == nil || lease.Spec.RenewTime.Time.Before(since) {
+			deleted := h.TryKubectl("--request-timeout=10s", "delete", "--raw="+path)
+			missing = append(missing, fmt.Errorf("no %s leads", name), deleted.Err())
 		}
 	}
-	return nil
+	return errors.Join(missing...)
 }
 
-// readySince lists the nodes that have reported Ready since a time, and the Ready pods whose containers started since.
-func (h *Host) readySince(since time.Time) (nodes, pods []string, err error) {
-	nodeList, err := getJSON[corev1.NodeList](h, "/api/v1/nodes")
+// readySince tells of each node whether it has reported Ready since a time,
+// and of each pod whether it is Ready with containers that started since.
+func (h *Host) readySince(since time.Time) (map[string]bool, error) {
+	nodes, err := getJSON[corev1.NodeList](h, "/api/v1/nodes")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	for _, node := range nodeList.Items {
+	ready := map[string]bool{}
+	for _, node := range nodes.Items {
 		condition := render.Readiness(&node)
-		if condition.Status == corev1.ConditionTrue && !condition.LastHeartbeatTime.Time.Before(since) {
-			nodes = append(nodes, node.Name)
-		}
+		ready[node.Name] = condition.Status == corev1.ConditionTrue && !condition.LastHeartbeatTime.Time.Before(since)
 	}
-	podList, err := getJSON[corev1.PodList](h, "/api/v1/pods")
+	pods, err := getJSON[corev1.PodList](h, "/api/v1/pods")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	unready := func(container corev1.ContainerStatus) bool {
 		running := container.State.Running
 		return !container.Ready || running == nil || running.StartedAt.Time.Before(since)
 	}
-	for _, pod := range podList.Items {
+	for _, pod := range pods.Items {
 		containers := pod.Status.ContainerStatuses
-		if pod.DeletionTimestamp == nil && len(containers) > 0 && !slices.ContainsFunc(containers, unready) {
-			pods = append(pods, pod.Namespace+"/"+pod.Name)
-		}
+		ready[pod.Namespace+"/"+pod.Name] = len(containers) > 0 && !slices.ContainsFunc(containers, unready)
 	}
-	return nodes, pods, nil
+	return ready, nil
 }
