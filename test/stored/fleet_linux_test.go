@@ -2,8 +2,8 @@ package stored
 
 import (
 	"encoding/json"
-	"os"
 	"maps"
+	"os"
 	"slices"
 	"testing"
 
