@@ -14,7 +14,11 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/pki"
+	"slipway/internal/wait"
 )
+
+// etcdPatience covers an election, which another control plane's join may cause.
+const etcdPatience = 15 * time.Second
 
 // checkEtcdCA goes by the first member that answers. If none does, the check of etcd's health refuses the join.
 func (c *keyCheck) checkEtcdCA(ctx context.Context) error {
@@ -59,8 +63,12 @@ func (c *keyCheck) checkEncryption(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	tally := secretTally{providers: settings.Providers()}
-	err = client.Walk(ctx, path.Join("/", etcd.PrefixOf(c.pod), "secrets")+"/", tally.add)
+	var tally secretTally
+	err = wait.Until(ctx, etcdPatience, func(context.Context) error {
+		tally = secretTally{providers: settings.Providers()}
+		// The outer context, so that a long read is not cut off.
+		return client.Walk(ctx, path.Join("/", etcd.PrefixOf(c.pod), "secrets")+"/", tally.add)
+	})
 	if err != nil {
 		return etcd.Unreachable(err)
 	}
