@@ -25,8 +25,9 @@ func TestOnlyTheKeyThatSealedAValueOpensIt(t *testing.T) {
 	}
 	nonce, chained := bytes.Repeat([]byte{7}, 24), make([]byte, aes.BlockSize)
 	cipher.NewCBCEncrypter(block, nonce[:16]).CryptBlocks(chained, object)
+	boxed := secretbox.Seal(nil, object, (*[24]byte)(nonce), (*[32]byte)(secret))
 	values := map[string][]byte{
-		"secretbox": slices.Concat([]byte("k8s:enc:secretbox:v1:key1:"), nonce, secretbox.Seal(nil, object, (*[24]byte)(nonce), (*[32]byte)(secret))),
+		"secretbox": slices.Concat([]byte("k8s:enc:secretbox:v1:key1:"), nonce, boxed),
 		"aesgcm":    slices.Concat([]byte("k8s:enc:aesgcm:v1:key1:"), nonce[:12], gcm.Seal(nil, nonce[:12], object, []byte(etcdKey))),
 		"aescbc":    slices.Concat([]byte("k8s:enc:aescbc:v1:key1:"), nonce[:16], chained),
 		"kms":       []byte("k8s:enc:kms:v2:vault:opaque"),

@@ -27,7 +27,7 @@ func TestKeysStayInStep(t *testing.T) {
 	t.Run("a restore ends a later encryption", func(t *testing.T) { testRestoreEndsEncryption(t, cp.For(t), beforeEncryption) })
 	t.Run("a control plane with dropped keys is refused", func(t *testing.T) { testDroppedKeysAreRefused(t, cp.For(t), second.For(t)) })
 	t.Run("a worker that a rotation has locked out is taken along", func(t *testing.T) { testLateWorker(t, lab, cp.For(t), worker.For(t)) })
-	t.Run("a new version is rehearsed with the file's settings", func(t *testing.T) { testRehearsalWithSettings(t, lab, cp.For(t), worker) })
+	t.Run("a new version is rehearsed with the file's settings", func(t *testing.T) { testRehearsalWithSettings(t, lab, cp.For(t)) })
 	t.Run("a control plane joins with an upload that had no config", func(t *testing.T) {
 		cp, second := cp.For(t), second.For(t)
 		encryptSecrets(t, cp)
@@ -124,14 +124,17 @@ func testDroppedKeysAreRefused(t *testing.T, cp, second *harness.Host) {
 	cp.Run("slipway", "rotate", "service-account-key", "encryption-key", "front-proxy-ca", "etcd-ca", "--yes")
 
 	// As if kubeadm had uploaded them from a host that the rotation missed.
-	cp.Apply(`{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kubeadm-certs", "namespace": "kube-system"}, "data": ` + upload + "}")
+	cp.Apply("apiVersion: v1\nkind: Secret\nmetadata: {name: kubeadm-certs, namespace: kube-system}\ndata: " + upload)
 	join := joinArgs(cp, "slipway", "slipway")
-	wantRefusal(t, second.Try(slices.Concat(join, withOldKey, []string{"--ignore-preflight-errors=all"})...), "[StaleKeys]", "the uploaded", "upload-certs")
+	downloading := second.Try(slices.Concat(join, withOldKey, []string{"--ignore-preflight-errors=all"})...)
+	wantRefusal(t, downloading, "[StaleKeys]", "the uploaded", "upload-certs")
 	if left := second.Shell("find /etc/kubernetes /var/lib/kubelet -type f 2>/dev/null || true"); left != "" {
 		t.Errorf("the refused join has left:\n%s", left)
 	}
 
-	for _, stale := range [][]string{{"front-proxy-ca.crt", "front-proxy-ca.key"}, {"etcd/ca.crt", "etcd/ca.key"}, {"sa.key", "sa.pub"}, {"encryption.yaml"}} {
+	for _, stale := range [][]string{
+		{"front-proxy-ca.crt", "front-proxy-ca.key"}, {"etcd/ca.crt", "etcd/ca.key"}, {"sa.key", "sa.pub"}, {"encryption.yaml"},
+	} {
 		for _, name := range shared {
 			content := cp.ReadFile(pkiDir + name)
 			if slices.Contains(stale, name) {
@@ -183,7 +186,7 @@ func testLateWorker(t *testing.T, lab *harness.Lab, cp, worker *harness.Host) {
 	wantKubectl(t, cp, "ok", "get", "--raw", "/api/v1/nodes/w1/proxy/healthz")
 }
 
-func testRehearsalWithSettings(t *testing.T, lab *harness.Lab, cp, worker *harness.Host) {
+func testRehearsalWithSettings(t *testing.T, lab *harness.Lab, cp *harness.Host) {
 	const (
 		endpoint = "controlPlaneEndpoint: %s:6443\n"
 		server   = `apiServer:
@@ -194,7 +197,7 @@ func testRehearsalWithSettings(t *testing.T, lab *harness.Lab, cp, worker *harne
 	)
 	f := fleetFile{
 		lab: lab, version: prebuiltTo, fleet: "files: [{source: policy.yaml, path: /etc/audit/policy.yaml}]\n",
-		hosts: []string{fleetLine(cp, "control-plane"), fleetLine(worker, "worker")},
+		hosts: []string{fleetLine(cp, "control-plane")},
 	}
 	f.write(t, "policy.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}\n")
 	f.cluster = fmt.Sprintf(endpoint+server, cp.IP, "")

@@ -99,7 +99,19 @@ func (t RehearseUpgrade) carryOut(ctx context.Context, e env) error {
 	if err != nil {
 		return err
 	}
-	_, err = upgrade.Rehearse(ctx, options, e.tellOfRehearsal)
+	if !t.WithSettings {
+		_, err = upgrade.Rehearse(ctx, options, e.tellOfRehearsal)
+		return err
+	}
+	file, applying, err := t.Upgrade.asApply(ctx, e)
+	if err != nil {
+		return err
+	}
+	proposal, err := apply.Propose(ctx, file, applying)
+	if err != nil {
+		return err
+	}
+	_, err = upgrade.RehearseAfter(ctx, options, proposal, e.tellOfRehearsal)
 	return err
 }
 

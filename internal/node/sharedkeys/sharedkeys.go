@@ -83,7 +83,8 @@ func (k Joining) Check(ctx context.Context, v plan.View) (err error) {
 	if err != nil || c.admin == nil {
 		return err
 	}
-	for _, check := range []func(context.Context) error{c.checkConditions, c.checkClientCAs, c.checkSigningKey, c.checkEtcdCA, c.checkEncryption} {
+	checks := []func(context.Context) error{c.checkConditions, c.checkClientCAs, c.checkSigningKey, c.checkEtcdCA, c.checkEncryption}
+	for _, check := range checks {
 		if err := check(ctx); err != nil {
 			return err
 		}
@@ -94,7 +95,8 @@ func (k Joining) Check(ctx context.Context, v plan.View) (err error) {
 func (c *keyCheck) stale(file, cause string) error {
 	upload := "run `" + c.Spec.Program + " init phase upload-certs --upload-certs` on a control plane, and join with the key that it prints"
 	if c.Spec.CertificateKey != "" && c.downloaded(file) != nil {
-		return finding.Errorf(staleKeysFinding, "the uploaded %s is not the one that the cluster uses now", file).Quoting(cause).Next("%s", upload)
+		return finding.Errorf(staleKeysFinding, "the uploaded %s is not the one that the cluster uses now", file).Quoting(cause).
+			Next("%s", upload)
 	}
 	return finding.Errorf(staleKeysFinding, "%s is not the one that the cluster uses now", file).Quoting(cause).
 		Next("copy all the shared keys again from a running control plane; or move them away, %s", upload)

@@ -35,7 +35,8 @@ import (
 func serveAs(t *testing.T, n *nodetest.Files, caName string, handler http.Handler) (url string, bundle []*x509.Certificate) {
 	ca, err := pki.ReadFile(os.ReadFile).Authority(n.Spec.Cluster.CertificatesDir, caName)
 	n.Must(err)
-	cert, key, err := ca.Credentials(pki.Profile{CommonName: "server", IPs: []net.IP{net.IPv4(127, 0, 0, 1)}}, config.ECDSAP256, time.Now(), time.Hour)
+	profile := pki.Profile{CommonName: "server", IPs: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	cert, key, err := ca.Credentials(profile, config.ECDSAP256, time.Now(), time.Hour)
 	n.Must(err)
 	pair, err := tls.X509KeyPair(cert, key)
 	n.Must(err)
@@ -59,12 +60,16 @@ func runningCluster(t *testing.T, n *nodetest.Files) (nodetest.Secrets, Joining)
 	member := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{render.AnnotationEtcdClientURLs: etcdURL}}}
 	keyID := rotation.Key{Public: n.Read("sa.pub")}.ID()
 	token := base64.RawURLEncoding.EncodeToString([]byte(`{"kid":"`+keyID+`"}`)) + ".claims.signature"
-	clientCAs := map[string]string{"client-ca-file": string(n.Read("ca.crt")), "requestheader-client-ca-file": string(n.Read("front-proxy-ca.crt"))}
+	issued := authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{Token: token}}
+	clientCAs := map[string]string{
+		"client-ca-file":               string(n.Read("ca.crt")),
+		"requestheader-client-ca-file": string(n.Read("front-proxy-ca.crt")),
+	}
 	const system = "/api/v1/namespaces/kube-system/"
 	answers := nodetest.Secrets{
 		"/openid/v1/jwks":                        []byte(`{"keys":[{"kid":"` + keyID + `"}]}`),
 		system + "pods":                          encode(corev1.PodList{Items: []corev1.Pod{member}}),
-		system + "serviceaccounts/default/token": encode(authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{Token: token}}),
+		system + "serviceaccounts/default/token": encode(issued),
 
 		system + "configmaps/extension-apiserver-authentication": encode(corev1.ConfigMap{Data: clientCAs}),
 	}

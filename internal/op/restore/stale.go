@@ -28,7 +28,8 @@ func (r *run) onlyOnHost(v plan.View, paths []string) []string {
 
 // stalePatches are those that a fleet has placed since the backup. The next apply would take them for the operator's own.
 func (r *run) stalePatches(v plan.View) []string {
-	patches, _ := files.PlacedPatches(v, r.spec.Layout, cmp.Or(r.state.PatchesDir, files.DefaultPatchesDir)) // a damaged list must not stop a restore
+	dir := cmp.Or(r.state.PatchesDir, files.DefaultPatchesDir)
+	patches, _ := files.PlacedPatches(v, r.spec.Layout, dir) // a damaged list must not stop a restore
 	return r.onlyOnHost(v, patches)
 }
 

@@ -20,10 +20,11 @@ func RehearseAfter(ctx context.Context, options Options, change rehearsal.Propos
 	return rehearseOver(ctx, options, &change, use)
 }
 
-func rehearseOver(ctx context.Context, options Options, change *rehearsal.Proposal, use rehearsal.Use) (result rehearsal.Result, err error) {
+func rehearseOver(ctx context.Context, options Options, change *rehearsal.Proposal, use rehearsal.Use) (_ rehearsal.Result, err error) {
+	var none rehearsal.Result
 	u, v, err := lookOnly(ctx, options)
 	if err != nil {
-		return result, err
+		return none, err
 	}
 	defer u.node.Close(&err)
 	files := v
@@ -33,15 +34,15 @@ func rehearseOver(ctx context.Context, options Options, change *rehearsal.Propos
 		files, err = change.Files, u.aimAfter(ctx, *change)
 	}
 	if err != nil {
-		return result, err
+		return none, err
 	}
 	from, to := u.current.Release.Kubernetes(), u.target.Release.Kubernetes()
 	if minors := release.MinorsBetween(from, to); minors < 0 || minors > 1 {
-		return result, finding.Errorf(check.VersionSkew, "the cluster runs %s, and no upgrade leads from there straight to %s", from, to).Next("name a release of this minor or the next")
+		return none, finding.Errorf(check.VersionSkew, "the cluster runs %s, and no upgrade leads from there straight to %s", from, to).Next("name a release of this minor or the next")
 	}
 	edited, err := u.edits(v)
 	if err != nil {
-		return result, err
+		return none, err
 	}
 	for _, edit := range edited {
 		edit.Summary += ", and the copy does not get them"
