@@ -115,7 +115,8 @@ func awaitOtherAPIServer(ctx context.Context, r *Run, h *survey.Host, effects ag
 			}
 			silence = append(silence, other.Label()+": "+err.Error())
 		}
-		if r.isReady(ctx, h) != nil { // there is nothing to lose
+		// A server that is down has nothing to lose. One that there was no time left to ask is not known to be down.
+		if r.isReady(ctx, h) != nil && ctx.Err() == nil {
 			return nil
 		}
 		return finding.Errorf(lastServerFinding, "it has the only API server that is ready, so that was not stopped").Quoting(silence...).
