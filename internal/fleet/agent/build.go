@@ -179,7 +179,11 @@ func (t Join) carryOut(ctx context.Context, e env) error {
 }
 
 // Reset takes the host out of etcd, and deletes its keys and its data.
-type Reset struct{ Config }
+type Reset struct {
+	Config
+	// MustLeaveEtcd is for a member that works. The host then refuses if another has failed since the engine looked.
+	MustLeaveEtcd bool
+}
 
 // Effects implements Change.
 func (Reset) Effects() Effects {
@@ -191,5 +195,6 @@ func (t Reset) carryOut(ctx context.Context, e env) error {
 	file.Reset = cmp.Or(file.Reset, &config.ResetConfiguration{})
 	file.Reset.Force = true
 	e.SkipPhases = file.Reset.SkipPhases
-	return reset.Run(ctx, file, reset.Options{Options: e.Options, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf)})
+	options := reset.Options{Options: e.Options, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf), MustLeaveEtcd: t.MustLeaveEtcd}
+	return reset.Run(ctx, file, options)
 }

@@ -20,15 +20,20 @@ func removeMember(client *etcd.Client, member etcd.Member) plan.Action {
 }
 
 // PlanLeave takes this node out of etcd for a reset. api may be nil. A broken node must
-// still be resettable, so an etcd that is in no state to remove the member is a warning.
-func PlanLeave(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) ([]plan.Change, error) {
+// still be resettable, so an etcd that is in no state to remove the member is a warning, unless mustLeave is set.
+func PlanLeave(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client, mustLeave bool) ([]plan.Change, error) {
 	local, err := etcd.ReadLocal(v.ReadFile, spec.Layout)
 	if err == nil && local == nil {
 		return nil, nil
 	}
-	stays := func(member etcd.Member, cause error) {
+	stays := func(member etcd.Member, cause error) error {
+		if mustLeave {
+			return finding.Errorf("EtcdMemberStays", "this node's etcd member cannot be removed, so nothing was deleted").Quoting(cause.Error()).
+				Next("see `%s doctor`, and run the same command again", spec.Program)
+		}
 		v.Warn(finding.Warnf("EtcdMemberStays", "this node's etcd member was not removed").Quoting(cause.Error()).
 			Next("if the cluster has other control planes, run `%s` on one of them", etcd.RemoveCommand(spec.Program, member)))
+		return nil
 	}
 	var client *etcd.Client
 	var health etcd.Health
@@ -39,18 +44,16 @@ func PlanLeave(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 		health, err = client.Health(ctx)
 	}
 	if err != nil {
-		stays(etcd.Member{Name: spec.Node.Name}, err)
-		return nil, nil
+		return nil, stays(etcd.Member{Name: spec.Node.Name}, err)
 	}
 	own, listed := health.Members().WithPeerURL(local.PeerURLs...)
 	if !listed {
 		return nil, nil
 	}
-	if err := health.CanRemove(own.ID); errors.Is(err, etcd.ErrLastMember) {
+	if err := health.CanRemove(own.ID); errors.Is(err, etcd.ErrLastMember) && !mustLeave {
 		return nil, nil
 	} else if err != nil {
-		stays(own, err)
-		return nil, nil
+		return nil, stays(own, err)
 	}
 	leave := removeMember(client, own)
 	leave.Do = func(ctx context.Context) error {

@@ -27,6 +27,8 @@ type Options struct {
 	node.Options
 	// Kubeconfig is used to find the cluster's other etcd members.
 	Kubeconfig string
+	// MustLeaveEtcd stops the reset, before it changes anything, if the node's member cannot be removed.
+	MustLeaveEtcd bool
 	// Confirm asks the operator a question.
 	Confirm func(question string) bool
 }
@@ -94,7 +96,7 @@ func (r *run) planLeaveEtcd(ctx context.Context, v plan.View) ([]plan.Change, er
 			Next("if the cluster lives on, see `slipway etcd members` on another control plane"))
 		return nil, nil
 	}
-	leave, err := member.PlanLeave(ctx, v, spec, client)
+	leave, err := member.PlanLeave(ctx, v, spec, client, r.MustLeaveEtcd)
 	return append(balancer.PlanDelist(v, spec, client), leave...), err
 }
 
