@@ -31,7 +31,11 @@ func onEach(ctx context.Context, file *config.File, options engine.Options, step
 	verb := engine.Verb{Command: task.Effects().Command, ControlPlanesOnly: true, Rescues: true}
 	verb.Plan = func(_ context.Context, _ *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 		var plan engine.Plan
-		plan.Add(s.Hosts, 1, func(*survey.Host) engine.Step { return step.Doing(engine.Perform(task)) })
+		if len(s.Serving()) == 0 {
+			return plan, survey.NoCluster(s.Fleet)
+		}
+		// A host that has yet to join has no certificates, and must not keep the others from theirs.
+		plan.Add(s.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Joined }), 1, func(*survey.Host) engine.Step { return step.Doing(engine.Perform(task)) })
 		return plan, nil
 	}
 	_, err := verb.Run(ctx, file, options)
