@@ -239,5 +239,5 @@ func (b Busy) Finding(program string) finding.Finding {
 // Unreachable explains the error of a call that no member answered.
 func Unreachable(err error) finding.Finding {
 	return finding.Errorf("EtcdUnreachable", "no etcd member answers").Quoting(strings.Split(err.Error(), "\n")...).
-		Next("check that etcd runs on the control planes, and that this node reaches their client port")
+		Next("check that etcd runs on the control planes, and that this node reaches their client port; see `slipway doctor`")
 }

@@ -66,6 +66,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if plan := p.planStranded(); !plan.Empty() {
 		return plan, nil
 	}
+	if plan := p.planClearing(); !plan.Empty() {
+		return plan, nil
+	}
 	if err := p.versions.PreparePath(ctx, session); err != nil {
 		return engine.Plan{}, err
 	}
@@ -82,6 +85,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	}
 
 	plan, found := p.narrow(p.plan())
+	found = append(found, p.checkUnfinished(plan)...)
 	if !p.partial {
 		found = append(found, check.PlacementOn(steps.ComingNodes(s), a.manifests).Ignoring(session.Ignored)...)
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/steps"
@@ -54,20 +55,44 @@ func (p *planner) planStranded() engine.Plan {
 	return plan
 }
 
+// planClearing takes dead hosts out in a plan of its own where the rest cannot be planned beside them:
+// an upgrade's checks refuse a control plane that is down, and a rotation, for which joins wait, cannot end without it.
+func (p *planner) planClearing() engine.Plan {
+	plan := engine.Plan{Partial: true}
+	if p.Answers() && (len(p.versions.ControlPlanes()) > 0 || p.Rotation().Underway()) {
+		dead := p.Dead().Where((*survey.Host).Chosen)
+		plan.Add(dead, 1, func(h *survey.Host) engine.Step { return steps.Forget(p.Snapshot, h) })
+	}
+	return plan
+}
+
+// checkUnfinished refuses before the first change what a node would refuse when its turn came: it allows one unfinished operation.
+func (p *planner) checkUnfinished(plan engine.Plan) (found finding.List) {
+	for _, step := range plan.Steps() {
+		if step.Action != steps.ActionConfigure || !step.On.Facts.Began(node.Rotate) {
+			continue
+		}
+		unfinished := finding.Errorf(survey.HostFinding, "it has an unfinished %s", node.Rotate).Next("%s", steps.HowToFinish(p.Snapshot, node.Rotate))
+		found = append(found, survey.About(unfinished, step.On))
+	}
+	return found
+}
+
+// relists reports that cluster-info may send newcomers to a control plane that is dead, whichever run forgot it.
+func (p *planner) relists() bool {
+	return len(p.Newcomers()) > 0 && p.Balanced() && p.Hosts.ControlPlanes().Any((*survey.Host).Absent)
+}
+
 func (p *planner) planForgetting(plan *engine.Plan) {
 	plan.Add(p.Dead(), 1, func(h *survey.Host) engine.Step { return steps.Forget(p.Snapshot, h) })
-	// cluster-info may send newcomers to a control plane that is dead, whichever run forgot it.
-	if len(p.Newcomers()) > 0 && p.Balanced() && p.Hosts.ControlPlanes().Any((*survey.Host).Absent) {
+	if p.relists() {
 		plan.AddOn(p.Cluster.Lead, p.balancerStep(p.Serving(), true))
 	}
 }
 
 // configured are the nodes that take up the file's settings. A control plane does so until it goes.
 func (p *planner) configured() survey.Hosts {
-	working := p.Serving().Except(func(h *survey.Host) bool {
-		return h.Absent() && (h.Facts.Rejoining || p.IsOutsideEtcd(p.Cluster.Etcd, h) || !p.Cluster.Identity.SharesCA(h.Facts.Cluster))
-	})
-	return append(working, p.Members().Workers()...)
+	return append(p.Serving().Where(p.Working().Has), p.Members().Workers()...)
 }
 
 // planRollout changes the running nodes. Settings go before the version, which may lack a flag that they drop.
@@ -162,6 +187,8 @@ func (p *planner) placeStep(h *survey.Host) engine.Step {
 func (p *planner) planBalancers(plan *engine.Plan) {
 	final := p.Present().ControlPlanes()
 	listChanges := len(p.Newcomers().ControlPlanes()) > 0 || !p.Balanced()
+	// The list that newcomers were given still has the control planes that are about to leave.
+	listChanges = listChanges || p.relists() && p.Serving().Any((*survey.Host).Absent)
 	servers := steps.Backends(p.Snapshot, final)
 	stepOf := func(h *survey.Host) engine.Step {
 		if !listChanges && len(p.previews[h].balancer) == 0 {

@@ -177,7 +177,8 @@ func (v Verb) survey(ctx context.Context, s *Session) (*survey.Snapshot, error) 
 }
 
 func (v Verb) plan(ctx context.Context, s *Session, snapshot *survey.Snapshot) (Plan, error) {
-	if v.Resume != nil && snapshot.Cluster != nil && snapshot.Cluster.Lead == nil {
+	// A recovery keeps the API down itself, and leaves hosts that no other verb could make sense of.
+	if v.Resume != nil && snapshot.Cluster != nil && snapshot.Cluster.Lead == nil && !snapshot.Recovering() {
 		plan, err := v.Resume(ctx, s, snapshot)
 		if err != nil || !plan.Empty() {
 			plan.Partial = true

@@ -88,7 +88,7 @@ func check(s *survey.Snapshot, hosts survey.Hosts) (found finding.List) {
 		var refusal finding.Finding
 		switch unfinished := h.Facts.Unfinished; {
 		case len(unfinished) > 0:
-			refusal = finding.Errorf(survey.HostFinding, "it has an unfinished %s", unfinished[0]).Next("%s", steps.HowToFinish(h, unfinished[0]))
+			refusal = finding.Errorf(survey.HostFinding, "it has an unfinished %s", unfinished[0]).Next("%s", steps.HowToFinish(s, unfinished[0]))
 		case !h.Facts.Joined || s.Node(h.Facts.Name) == nil:
 			refusal = finding.Errorf(survey.HostFinding, "it is not a node of the cluster").
 				Next("run `slipway apply -f %s` first, or leave it out with --hosts or --pool", s.Fleet.File.Name)

@@ -35,14 +35,14 @@ func (p planner) stageOf(h *survey.Host) rotation.Stage {
 }
 
 func (p planner) furthest() (furthest rotation.Stage) {
-	for _, h := range p.Members() {
+	for _, h := range p.Working() {
 		furthest = max(furthest, p.stageOf(h))
 	}
 	return furthest
 }
 
 func (p planner) dropHasBegun() bool {
-	return p.furthest() >= rotation.Drop || p.Members().ControlPlanes().Any(func(h *survey.Host) bool {
+	return p.furthest() >= rotation.Drop || p.Working().ControlPlanes().Any(func(h *survey.Host) bool {
 		return p.stageOf(h) == rotation.Drop-1 && h.Facts.Began(node.Rotate)
 	})
 }
@@ -67,16 +67,25 @@ func (p planner) planChecked(ctx context.Context, session *engine.Session) (engi
 func (p planner) check() (found finding.List) {
 	taken := map[string]bool{}
 	members := map[etcd.ID]bool{}
-	for _, h := range p.Members() {
+	for _, h := range p.Working() {
 		taken[h.Facts.Name] = true
 		if member, err := p.MemberOf(p.Cluster.Etcd, h); err == nil {
 			members[member.ID] = true
 		}
 		for _, operation := range h.Facts.Unfinished {
 			if operation != node.Rotate && operation != node.Renew {
-				unfinished := finding.Errorf(rotation.Finding, "it has an unfinished %s", operation).Next("%s", steps.HowToFinish(h, operation))
+				unfinished := finding.Errorf(rotation.Finding, "it has an unfinished %s", operation).Next("%s", steps.HowToFinish(p.Snapshot, operation))
 				found = append(found, survey.About(unfinished, h))
 			}
+		}
+	}
+	// A control plane has the keys from early in its join, and a member of etcd before it has a Node.
+	for _, h := range p.Newcomers().ControlPlanes() {
+		_, noMember := p.MemberOf(p.Cluster.Etcd, h)
+		if h.Facts.Began(node.Join) && (p.isNew || noMember == nil) {
+			taken[h.Facts.Name] = true
+			unfinished := finding.Errorf(rotation.Finding, "it has an unfinished %s", node.Join).Next("%s", p.howToInclude(h.Facts.Name))
+			found = append(found, survey.About(unfinished, h))
 		}
 	}
 	for _, other := range p.Cluster.Nodes {
@@ -130,16 +139,18 @@ func (p planner) plan() engine.Plan {
 	}
 	for stage := rotation.Trust; stage <= last; stage++ {
 		stepOf := func(h *survey.Host) engine.Step {
-			if p.stageOf(h) >= stage || !p.keys.Needs(stage) {
+			// A node records the last stage just before it closes its journal, and no later stage would close that.
+			leftOpen := stage == rotation.Finished && h.Facts.Began(node.Rotate)
+			if p.stageOf(h) >= stage && !leftOpen || !p.keys.Needs(stage) {
 				return engine.Step{}
 			}
 			return p.stageStep(h, stage, furthest)
 		}
 		// Workers go first, so that a control plane has the keys for as long as any node needs them.
 		if p.keys.ConcernsWorkers() && (stage.OfKubelets() || stage == rotation.Finished) {
-			plan.Add(p.Members().Workers(), engine.AtOnce, stepOf)
+			plan.Add(p.Working().Workers(), engine.AtOnce, stepOf)
 		}
-		plan.Add(p.Members().ControlPlanes().MoveToFront(func(h *survey.Host) bool { return h.Facts.Began(node.Rotate) }), 1, stepOf)
+		plan.Add(p.Working().ControlPlanes().MoveToFront(func(h *survey.Host) bool { return h.Facts.Began(node.Rotate) }), 1, stepOf)
 		if furthest <= stage {
 			p.planAfter(&plan, stage)
 		}

@@ -117,7 +117,8 @@ func statusOf(s *survey.Snapshot, h *survey.Host, machine agent.Machine) HostSta
 		Unfinished: append([]node.Operation{}, h.Facts.Unfinished...),
 		RebootOwed: machine.RebootOwed,
 	}
-	if h.Facts.Rotation.Underway() && !h.Facts.Began(node.Rotate) {
+	// A worker keeps the record of a rotation that a restore has ended.
+	if h.Facts.Rotation.Underway() && (s.Rotation().Underway() || !s.Answers()) && !h.Facts.Began(node.Rotate) {
 		status.Unfinished = append(status.Unfinished, node.Rotate)
 	}
 	if h.Facts.Rejoining {

@@ -94,10 +94,13 @@ func InTurns(p *engine.Plan, s *survey.Snapshot, hosts survey.Hosts, stepOf func
 }
 
 // HowToFinish is the advice for an operation that stopped half way on a host.
-func HowToFinish(h *survey.Host, operation node.Operation) string {
+func HowToFinish(s *survey.Snapshot, operation node.Operation) string {
 	switch operation {
 	case node.Rotate:
-		return h.Facts.Rotation.Advice()
+		if !s.Rotation().Underway() { // the first stage was rolled back, but the node was not healthy afterwards
+			return "give it up with `slipway abandon` there"
+		}
+		return s.Rotation().Advice()
 	case node.Renew:
 		return "finish it with `slipway certs renew all --restart`"
 	case node.Restore:

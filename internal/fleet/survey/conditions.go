@@ -58,10 +58,15 @@ func (s *Snapshot) HalfUpgraded() Hosts {
 	})
 }
 
+// Recovering reports a recovery that was cut off.
+func (s *Snapshot) Recovering() bool {
+	return s.Hosts.Any(func(h *Host) bool { return h.Facts.Recovering || h.Facts.Rejoining && h.Present() })
+}
+
 // Conditions lists what is unusual about the cluster, for the table of conditions.
 func (s *Snapshot) Conditions() []condition.Present {
 	present := s.Rotation().Conditions()
-	if s.Hosts.Any(func(h *Host) bool { return h.Facts.Recovering || h.Facts.Rejoining && h.Present() }) {
+	if s.Recovering() {
 		present = append(present, condition.Recovering())
 	}
 	c := s.Cluster

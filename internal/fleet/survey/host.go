@@ -89,7 +89,7 @@ const IfGone = "; if it is gone for good, mark it `state: absent`"
 // About says on which hosts something was found.
 func About(f finding.Finding, hosts ...*Host) finding.Finding {
 	if f.Name == "EtcdMemberDown" || f.Name == "ControlPlaneNodesReady" { // the host's own advice is for a cluster without a file
-		f.Remedy = "start it again" + IfGone
+		f.Remedy = "start it again" + IfGone + "; `slipway apply` then takes it out"
 	}
 	if len(hosts) > 0 {
 		f.Summary = Hosts(hosts).Labels() + ": " + f.Summary

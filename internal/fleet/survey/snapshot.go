@@ -95,6 +95,17 @@ func (s *Snapshot) IsMember(h *Host) bool { return h.Facts.Joined && s.Trusts(h)
 // Members are the nodes that stay.
 func (s *Snapshot) Members() Hosts { return s.Present().Where(s.IsMember) }
 
+// Working are the nodes that take part in a change. One that is to go does so until it goes, unless it has lost touch with the cluster.
+func (s *Snapshot) Working() Hosts {
+	return s.Hosts.Where(s.IsMember).MoveToFront((*Host).Present).Where(func(h *Host) bool {
+		if h.Present() {
+			return true
+		}
+		outside := h.Facts.Rejoining || len(h.Facts.PeerURLs) > 0 && s.IsOutsideEtcd(s.Cluster.Etcd, h)
+		return !outside && s.Cluster.Identity.SharesCA(h.Facts.Cluster)
+	})
+}
+
 // Newcomers are to be nodes, and are not yet.
 func (s *Snapshot) Newcomers() Hosts {
 	return s.Present().Except(func(h *Host) bool { return h.Facts.Joined })

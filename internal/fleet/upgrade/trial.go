@@ -33,6 +33,9 @@ func (p *Planner) chooseTrial() {
 	switch minors := release.MinorsBetween(running, p.Version); {
 	case minors == 1 && s.Fleet.Rollout.Reversible && !finalizing:
 		p.Goal = Goal{Version: running, Trial: p.Version, Move: nodeupgrade.Begin}
+	case minors == 1 && trying != "" && s.Answers() && s.Trial() == "":
+		// The cluster stores no trial that could be kept, so what is left of one is taken back. An ordinary upgrade follows.
+		p.Goal = Goal{Version: running, Move: nodeupgrade.Revert}
 	case minors == 1 && trying != "":
 		p.Move = nodeupgrade.Finalize
 	case minors == 0 && trying != "" && release.MinorsBetween(running, trying) == 1:
