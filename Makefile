@@ -76,6 +76,7 @@ vet: build
 
 unit: vet apt-packages
 	CGO_ENABLED=1 scripts/go-test --quiet -race ./cmd/... ./internal/... ./tools/... ./test/stored ./test/campaign/...
+	scripts/go-test --quiet ./internal/fleet/sim
 
 lint: format linter
 	nice -n 19 "$(LINT_DIR)/bin/golangci-lint" run

@@ -1,0 +1,282 @@
+package sim
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"slipway/internal/condition"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/op/apply"
+	"slipway/internal/op/upgrade"
+	"slipway/internal/release"
+	"slipway/internal/ui"
+)
+
+// configure is `slipway apply` on one node. approved is the preview that the operator saw, if any.
+func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, error) {
+	m := t.m
+	if err := t.open(node.Apply, condition.Configure); err != nil {
+		return apply.Result{}, err
+	}
+	stored, err := t.storedConfig(true)
+	if err != nil {
+		return apply.Result{}, err
+	}
+	running, wanted := read(stored), changed(stored, asked)
+	if err := t.refuseChange(running, wanted); err != nil {
+		return apply.Result{}, err
+	}
+
+	result := apply.Result{Node: m.name, ControlPlane: m.hasServer}
+	differs := func(step, restarts string) {
+		result.Differences = append(result.Differences, apply.Difference{Step: step, Change: "write " + step})
+		t.events = append(t.events, ui.Event{Type: "change", Step: step, Message: "write " + step})
+		if restarts != "" {
+			result.Restarts = append(result.Restarts, restarts)
+		}
+	}
+	var steps []step
+	newEtcd := m.hasEtcd && m.flags.etcd != wanted.flags.etcd
+	if newEtcd {
+		differs("control-plane/etcd", layout.Etcd)
+	}
+	if newEtcd || m.hasServer && (m.flags.server != wanted.flags.server || m.flags.readsKeyFile != wanted.flags.readsKeyFile) {
+		differs("control-plane/apiserver", layout.APIServer)
+		steps = t.restartPods(node.Apply, newEtcd, func() {
+			m.flags.etcd, m.flags.server, m.flags.readsKeyFile = wanted.flags.etcd, wanted.flags.server, wanted.flags.readsKeyFile
+			m.hasKeyFile = m.hasKeyFile || wanted.flags.readsKeyFile
+		})
+	}
+	if m.flags.kubelet != wanted.flags.kubelet {
+		differs("kubelet", "kubelet")
+		steps = append(steps, t.does(func() {
+			t.begin(node.Apply)
+			m.flags.kubelet = wanted.flags.kubelet
+			t.startKubelet()
+		}), t.awaitKubelet)
+	}
+	if m.hasServer && wanted.stored != running.stored {
+		differs("upload-config", "")
+		steps = append(steps, t.writes(func(d *dataset) { d.stored = wanted.stored }))
+	}
+	if t.dryRun {
+		return result, nil
+	}
+
+	for _, difference := range result.Differences {
+		if approved != nil && !slices.Contains(approved.Differences, difference) {
+			return result, finding.Errorf("PlanOutdated", "the host needs changes that were not in the plan, so it was left as it is").
+				Next("run the same command again, which shows a new plan")
+		}
+	}
+	if err := t.attempt(node.Apply, steps...); err != nil {
+		return result, err
+	}
+	return result, t.run(t.finish(node.Apply))
+}
+
+func (t *task) refuseChange(running, wanted settings) error {
+	m := t.m
+	programs, emulates := running.programs()
+	switch {
+	case wanted.err != nil:
+		return wanted.err
+	case !m.hasServer && !t.dryRun && wanted.stored != running.stored:
+		return finding.Errorf("CannotChange", "a worker cannot change the cluster's config").Next("apply the file on a control plane first")
+	case !m.hasServer:
+		return nil
+	case m.programs != programs || m.emulates != emulates:
+		return finding.Errorf("CannotChange", "this node's API server is at %s, and the config gives %s", m.programs, programs).
+			Next("finish the upgrade first, with `slipway upgrade node` or `slipway upgrade apply`")
+	case wanted.flags.readsKeyFile && !m.hasKeyFile && wanted.encrypted:
+		return finding.Errorf("ComponentFile", "encryption.yaml is missing, and the cluster's Secrets cannot be read without it").
+			Next("copy it from another control plane, or from a backup")
+	case m.flags.readsKeyFile && !wanted.flags.readsKeyFile && m.encrypts():
+		return finding.Errorf("CannotChange", "--%s cannot be removed", config.EncryptionFlag).Next("keep it in apiServer.extraArgs")
+	}
+	return nil
+}
+
+// move is an upgrade as a host is asked for it.
+type move struct {
+	version string
+	first   bool
+	trial   upgrade.Trial
+	// etcdTag, if set, moves etcd and nothing else.
+	etcdTag string
+}
+
+// upgrade is `slipway upgrade apply`, `node`, `revert` and `finalize`.
+func (t *task) upgrade(asked move) error {
+	m := t.m
+	command := condition.Upgrade
+	if asked.trial == upgrade.Revert {
+		command, t.rescues = condition.Revert, true
+	}
+	if err := t.open(node.Upgrade, command); err != nil {
+		return err
+	}
+	midway := m.standing == node.Upgrade
+	stored, err := t.storedConfig(midway || asked.trial == upgrade.Revert)
+	if err != nil {
+		return err
+	}
+	if !m.hasServer {
+		if t.dryRun {
+			return nil
+		}
+		return t.run(t.does(func() { t.begin(node.Upgrade) }), t.finish(node.Upgrade))
+	}
+
+	running := read(stored)
+	next := running.after(asked)
+	holdsBack := next.trial != (config.Trial{}) || asked.trial == upgrade.Revert || m.emulates == next.version
+	programs, emulates := next.programs()
+	if err := t.refuseTrial(asked, running, holdsBack); err != nil {
+		return err
+	}
+	if err := t.checkUpgrade(asked, programs, holdsBack); err != nil || t.dryRun {
+		return err
+	}
+	if err := t.needImages(programs); err != nil {
+		return err
+	}
+
+	var steps []step
+	if asked.trial == upgrade.Finalize && running.trial != (config.Trial{}) && !midway {
+		closed := upgraded(stored, running.version, config.Trial{KubernetesVersion: running.trial.KubernetesVersion, Finalizing: true})
+		steps = append(steps, t.writes(func(d *dataset) { d.stored = closed }))
+	}
+	etcdVersion := m.etcdVersion
+	if !holdsBack {
+		etcdVersion = cmp.Or(asked.etcdTag, etcdOf(next.version))
+	}
+	if m.programs != programs || m.emulates != emulates || m.etcdVersion != etcdVersion {
+		steps = append(steps, t.restartPods(node.Upgrade, m.etcdVersion != etcdVersion, func() {
+			m.programs, m.emulates, m.etcdVersion = programs, emulates, etcdVersion
+		})...)
+	}
+	if err := t.attempt(node.Upgrade, steps...); err != nil {
+		return err
+	}
+
+	// What follows is not rolled back.
+	m.before = m.files
+	if asked.etcdTag == "" && (holdsBack && asked.trial != "" || !holdsBack && asked.first) {
+		store := t.writes(func(d *dataset) { d.stored = upgraded(d.stored, next.version, next.trial) })
+		return t.run(store, t.finish(node.Upgrade))
+	}
+	return t.run(t.finish(node.Upgrade))
+}
+
+// after gives the version and the trial that a move leads to.
+func (s settings) after(asked move) settings {
+	target := cmp.Or(asked.version, s.version)
+	switch asked.trial {
+	case upgrade.Begin:
+		s.trial = config.Trial{KubernetesVersion: target}
+	case upgrade.Revert:
+		s.trial = config.Trial{}
+	case upgrade.Finalize:
+		s.version, _ = s.programs()
+	default:
+		s.version = target
+	}
+	if release.MinorsBetween(s.version, s.trial.KubernetesVersion) != 1 {
+		s.trial = config.Trial{}
+	}
+	return s
+}
+
+func (t *task) refuseTrial(asked move, running settings, holdsBack bool) error {
+	refuse := func(summary, remedy string) error {
+		return finding.Errorf(config.TrialFinding, "%s", summary).Next("%s", remedy)
+	}
+	onTrial := running.trial != (config.Trial{})
+	ahead := slices.ContainsFunc(t.w.machines, func(other *machine) bool {
+		seen := other == t.m || other.serves() && t.m.reaches(other)
+		return seen && other.hasServer && release.MinorsBetween(running.version, cmp.Or(other.emulates, other.programs)) > 0
+	})
+	ends := asked.trial == upgrade.Revert || asked.trial == upgrade.Finalize
+	switch {
+	case holdsBack && running.trial.Finalizing:
+		return refuse("the trial is being finalized", "finish with `slipway upgrade finalize`; the way back from there is a restore")
+	case holdsBack && ahead:
+		return refuse("an API server already runs the next minor, and not on trial", "finish that upgrade; the way back from there is a restore")
+	case asked.trial == upgrade.Begin && release.MinorsBetween(running.version, asked.version) != 1:
+		return refuse("only the next minor can be tried", "leave --reversible out for a patch release")
+	case asked.trial == "" && asked.first && onTrial:
+		return refuse("the cluster is trying a version", "end it with `slipway upgrade finalize` or `slipway upgrade revert`")
+	case ends && !onTrial && t.m.standing != node.Upgrade && t.m.emulates == "":
+		return refuse("there is no trial", "`slipway upgrade apply VERSION --reversible` begins one")
+	}
+	return nil
+}
+
+// checkUpgrade is the preflight of a control plane.
+func (t *task) checkUpgrade(asked move, programs string, holdsBack bool) error {
+	m := t.m
+	if asked.trial == upgrade.Revert {
+		return nil
+	}
+	if release.MinorsBetween(cmp.Or(m.emulates, m.programs), programs) < 0 {
+		return finding.Errorf("VersionSkew", "%s is older than the API server's %s", programs, m.programs).Next("the way back is a restore")
+	}
+	if m.standing == node.Upgrade {
+		return nil
+	}
+	var found finding.List
+	if !holdsBack {
+		health, err := t.w.health(m)
+		if err != nil {
+			return err
+		}
+		found = health.Findings(program)
+	}
+	for _, other := range t.w.machines {
+		if asked.first && m.data.isControlPlane(other.name) && !m.data.statuses[other.name].ready {
+			found = append(found, finding.Errorf("ControlPlaneNodesReady", "not every control plane is Ready: %s", other.name).
+				Next("run `slipway doctor` there; delete the Node of one that is gone for good"))
+		}
+	}
+	return found.Ignoring(t.ignored).Err()
+}
+
+// rehearse changes nothing. An empty version means the running one.
+func (t *task) rehearse(version string) error {
+	if _, err := t.storedConfig(false); err != nil {
+		return err
+	}
+	return t.needImages(cmp.Or(version, t.m.programs))
+}
+
+// renew is `certs renew all`. A member whose certificates have expired has no quorum to lose, and waits for none.
+func (t *task) renew(restart bool) error {
+	m := t.m
+	t.rescues = true
+	if err := t.open(node.Renew, condition.Renew); err != nil {
+		return err
+	}
+	if m.expired || !restart {
+		return t.run(t.does(func() { m.expired = false }), t.finish(node.Renew))
+	}
+	// etcd takes up new certificates while it runs.
+	return t.run(append(t.restartPods(node.Renew, false, func() {}), t.finish(node.Renew))...)
+}
+
+// reboot ends one boot and no other.
+func (t *task) reboot(bootID string) error {
+	const bootTime = 20 * time.Second
+	if bootID != t.m.bootID() {
+		return nil
+	}
+	return t.run(t.does(func() {
+		t.disturbPods()
+		t.w.powerOff(t.m)
+		t.w.powerOn(t.m, bootTime)
+	}))
+}

@@ -1,0 +1,208 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+
+	"slipway/internal/rotation"
+)
+
+// report is what a command that succeeded has said.
+type report struct {
+	// steps are those of its plans.
+	steps          []string
+	version, trial string
+	// keys are those that it has rotated, and leftOut the control planes that a recovery has gone on without.
+	keys    []rotation.Subject
+	leftOut []string
+	// ready has each Node's readiness, as status shows it.
+	ready map[string]bool
+	// written is a backup's content, or the file that adopt wrote.
+	written []byte
+}
+
+func (m model) boots() map[string]int {
+	boots := map[string]int{}
+	for _, host := range m.machines {
+		boots[host.name] = host.boot
+	}
+	return boots
+}
+
+// newest is the host with the latest data: the quorum may have been lost since the command ended.
+func (m model) newest() *machine {
+	var newest *machine
+	for _, host := range m.machines {
+		if host.data == nil || host.expelled {
+			continue
+		}
+		later := newest == nil || host.data.cluster > newest.data.cluster
+		if later || host.data.cluster == newest.data.cluster && host.data.index > newest.data.index {
+			newest = host
+		}
+	}
+	return newest
+}
+
+// calm reports that no listed host is down or cut off.
+func (o *operator) calm() bool {
+	return !slices.ContainsFunc(o.file.present(), func(name string) bool {
+		m := o.w.named(name)
+		return m.off || m.isolated || m.serverCrashes || m.etcdCrashes
+	})
+}
+
+// untrue says what a command that succeeded has not done, or is "".
+func (o *operator) untrue(c command, said report, before model, s *session) string {
+	switch c.verb {
+	case applyVerb:
+		return o.untrueOfApply(said)
+	case rotateVerb:
+		return o.untrueOfRotation(c, said, before)
+	case rebootVerb:
+		return o.untrueOfReboot()
+	case recoverVerb:
+		return o.untrueOfRecovery(said, before)
+	case defragVerb:
+		if o.w.defragmented == before.defragmented {
+			return "etcd was not defragmented"
+		}
+	case removeMemberVerb:
+		if _, listed := o.w.newest().data.members.Named(c.member); listed {
+			return "etcd still has that member"
+		}
+	case renewVerb:
+		for _, name := range o.file.controlPlanes() {
+			if o.w.named(name).expired {
+				return "the certificates of " + name + " are expired"
+			}
+		}
+	case backupVerb:
+		if len(said.written) == 0 {
+			return "it wrote no archive"
+		}
+		o.archive = s.archive
+	case statusVerb:
+		for name, ready := range said.ready {
+			if o.calm() && ready != o.w.newest().data.statuses[name].ready {
+				return fmt.Sprintf("it shows %s with ready: %t", name, ready)
+			}
+		}
+	}
+	looksOnly := c.verb == backupVerb || c.verb == statusVerb || c.verb == adoptVerb
+	if looksOnly && slices.ContainsFunc(s.calls, func(made call) bool { return made.changes }) {
+		return "it has changed the cluster"
+	}
+	if c.verb == adoptVerb && o.calm() && o.w.illness(o.file) == "" && o.w.difference(o.file) == "" {
+		// What the operator's own file has left to do, such as a balancer's list, is no fault of the adopted one.
+		if left := o.leftToPlan(said.written); left != "" && o.leftToPlan(o.file.text(o.w, o.bundles)) == "" {
+			return left
+		}
+	}
+	return ""
+}
+
+func (o *operator) untrueOfApply(said report) string {
+	if difference := o.w.difference(o.file); difference != "" {
+		return difference
+	}
+	stored := read(o.w.newest().data.stored)
+	if said.version != stored.version || said.trial != stored.trial.KubernetesVersion {
+		return fmt.Sprintf("it reports %s with the trial %q", said.version, said.trial)
+	}
+	if len(said.steps) == 0 || !o.calm() {
+		return ""
+	}
+	return o.leftToPlan(o.file.text(o.w, o.bundles))
+}
+
+func (o *operator) leftToPlan(file []byte) string {
+	_, again, err := o.start(command{verb: diffVerb, ignored: o.accepted}, file, nil)
+	if err != nil {
+		return "`slipway diff` then fails: " + err.Error()
+	}
+	if len(again.steps) > 0 {
+		return fmt.Sprintf("`slipway diff` then plans %q", again.steps)
+	}
+	return ""
+}
+
+// untrueOfRotation compares the keys with those from before the rotation, which an earlier command may have begun.
+func (o *operator) untrueOfRotation(c command, said report, before model) string {
+	subjects := said.keys
+	for _, asked := range rotation.Subjects() {
+		// `all` passes over a key that the cluster lacks, and takes back whichever rotation is under way.
+		inAll := c.subjects == nil && !c.undo && before.settledKeys[indexOf(asked)].uses != noKey
+		if (inAll || slices.Contains(c.subjects, asked)) && !slices.Contains(subjects, asked) {
+			return fmt.Sprintf("it has left the %s out", asked)
+		}
+	}
+	for _, name := range o.file.present() {
+		m := o.w.named(name)
+		if !m.joined() {
+			continue
+		}
+		if !c.keepOld && m.rotation.Underway() {
+			return name + " is still in the middle of it"
+		}
+		for _, subject := range subjects {
+			old := before.settledKeys[indexOf(subject)].uses
+			ring := m.keys[indexOf(subject)]
+			switch {
+			case subject == rotation.CA && !m.hasServer:
+				ring = m.kubeletKeys
+			case !m.hasServer:
+				continue
+			}
+			switch {
+			case c.undo && ring.uses != old:
+				return fmt.Sprintf("%s does not use the old %s", name, subject)
+			case !c.undo && ring.uses == old:
+				return fmt.Sprintf("%s still uses the old %s", name, subject)
+			case c.keepOld && !ring.accepts.has(old):
+				return fmt.Sprintf("%s refuses the old %s", name, subject)
+			case !c.keepOld && ring.accepts&^setOf(noKey, ring.uses) != 0:
+				return fmt.Sprintf("%s accepts more than one %s", name, subject)
+			}
+		}
+	}
+	return ""
+}
+
+func (o *operator) untrueOfReboot() string {
+	before := o.bootsBefore
+	o.bootsBefore = nil
+	for _, name := range o.file.present() {
+		if o.w.named(name).boot == before[name] {
+			return name + " was not rebooted"
+		}
+		if o.w.newest().data.cordoned(name) {
+			return name + " is still cordoned"
+		}
+	}
+	return ""
+}
+
+func (o *operator) untrueOfRecovery(said report, before model) string {
+	now := o.w.newest().data
+	if len(now.members) == 0 || o.calm() && o.w.leader() == nil {
+		return "etcd has no quorum"
+	}
+	for _, was := range before.machines {
+		m := o.w.named(was.name)
+		if !slices.Contains(o.file.controlPlanes(), m.name) || was.off || m.off || m.isolated || !was.joined() {
+			continue
+		}
+		if _, listed := now.members.WithPeerURL(m.peerURLs()...); !listed && !slices.Contains(said.leftOut, m.name) {
+			return m.name + " is no member of etcd"
+		}
+		if was.data != nil && !was.damaged && was.data.cluster == now.restoredFrom && was.data.index > now.restoredAt && !before.hasCluster(now.cluster) {
+			return "it has dropped writes that " + m.name + " had"
+		}
+	}
+	return ""
+}
+
+func (m model) hasCluster(cluster int) bool {
+	return slices.ContainsFunc(m.machines, func(host *machine) bool { return host.data != nil && host.data.cluster == cluster })
+}

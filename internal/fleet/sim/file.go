@@ -1,0 +1,102 @@
+package sim
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"slipway/internal/bundle"
+	"slipway/internal/config"
+)
+
+const (
+	oldVersion, newVersion = "v1.36.3", "v1.37.2"
+	// etcdFlag and serverFlag stand for every flag of their components.
+	etcdFlag, serverFlag = "snapshot-count", "max-requests-inflight"
+)
+
+// file is the operator's fleet.yaml. It is copied by assignment, as a machine is.
+type file struct {
+	// hosts are all that it lists, and absent those of them that are marked so.
+	hosts, absent          []string
+	version                string
+	reversible, encrypts   bool
+	etcdValue, serverValue int
+	maxPods                int
+}
+
+func fileOf(hosts ...string) file {
+	return file{hosts: hosts, version: oldVersion, etcdValue: 10000, serverValue: 400, maxPods: 110}
+}
+
+func isControlPlane(name string) bool { return strings.HasPrefix(name, "c") }
+
+func (f file) present() []string {
+	return without(f.hosts, func(name string) bool { return slices.Contains(f.absent, name) })
+}
+
+func (f file) controlPlanes() []string {
+	return without(f.present(), func(name string) bool { return !isControlPlane(name) })
+}
+
+// text names its bundle in the folder that writeBundles has filled.
+func (f file) text(w *world, bundles string) []byte {
+	text := fmt.Appendf(nil, "apiVersion: slipway/v1alpha1\nkind: Fleet\nbundle: %q\nrollout: {reversible: %t}\nhosts:\n",
+		filepath.Join(bundles, f.version), f.reversible)
+	for _, name := range f.hosts {
+		role, state := "worker", ""
+		if isControlPlane(name) {
+			role = "control-plane"
+		}
+		if slices.Contains(f.absent, name) {
+			state = ", state: absent"
+		}
+		text = fmt.Appendf(text, "- {address: %s, name: %s, role: %s%s}\n", w.named(name).address, name, role, state)
+	}
+	return fmt.Appendf(text, `---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+controlPlaneEndpoint: %s
+etcd: {local: {extraArgs: [{name: %s, value: "%d"}]}}
+apiServer: {extraArgs: [{name: %s, value: "%d"}]}
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+maxPods: %d
+---
+apiVersion: slipway/v1alpha1
+kind: Settings
+secretsEncryption: %t
+`, config.BalancerEndpoint, etcdFlag, f.etcdValue, serverFlag, f.serverValue, f.maxPods, f.encrypts)
+}
+
+// writeBundles makes one for each version. The hosts only read the manifests.
+func writeBundles(dir string) error {
+	for _, version := range []string{oldVersion, newVersion} {
+		manifest := bundle.Manifest{FormatVersion: 1, KubernetesVersion: version, Arch: runtime.GOARCH, Files: []bundle.File{{Path: "bin/kubelet"}}}
+		if err := os.Mkdir(filepath.Join(dir, version), 0o700); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, version, bundle.ManifestName), []byte(encode(manifest)), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f file) String() string {
+	text := fmt.Sprintf("%s at %s", strings.Join(f.present(), " "), f.version)
+	if f.absent != nil {
+		text += ", absent: " + strings.Join(f.absent, " ")
+	}
+	if f.reversible {
+		text += ", reversible"
+	}
+	if f.encrypts {
+		text += ", encryption"
+	}
+	return fmt.Sprintf("%s, flags %d/%d/%d", text, f.etcdValue, f.serverValue, f.maxPods)
+}

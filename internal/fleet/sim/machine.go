@@ -1,0 +1,148 @@
+package sim
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"slipway/internal/etcd"
+	"slipway/internal/node"
+	"slipway/internal/rotation"
+)
+
+// machine is a modelled host. It is copied by assignment, so its slices are replaced and never changed in place.
+type machine struct {
+	name, address string
+	// memberName is what its etcd member calls itself.
+	memberName string
+
+	// off is a machine without power, and lost one that will never have any again.
+	off, lost bool
+	// isolated cuts it off from the other hosts. The operator still reaches it.
+	isolated bool
+	// serverCrashes and etcdCrashes keep one program down, while the host is up.
+	serverCrashes, etcdCrashes bool
+	boot                       int
+	// bootedAt ends a reboot, and podsBackAt a restart of the API server. etcdBackAt is the same for etcd.
+	bootedAt, podsBackAt, etcdBackAt time.Time
+
+	// kubelet is the installed version, and runningKubelet the one that has been started.
+	kubelet, runningKubelet string
+	// registered is reset by each start of the kubelet, which makes a missing Node only then.
+	registered bool
+	heardAt    time.Time
+	// images are the Kubernetes versions whose images it has.
+	images []string
+	// staged is the version of the bundle that it was last sent.
+	staged string
+
+	files
+	// unfinished are the operations that have a journal. standing is the one whose changes still stand, and before what it replaced.
+	unfinished []node.Operation
+	standing   node.Operation
+	before     files
+
+	memberID etcd.ID
+	data     *dataset
+	// damaged is a log that etcd cannot read. expelled is a member that has learnt of its removal, and exits at every start.
+	damaged, expelled bool
+	// inQuorum is worked out by world.settle.
+	inQuorum bool
+	// copies are the archives and the copies of etcd's folder on its disk.
+	copies []backup
+}
+
+// files is what a reset deletes, and a rollback puts back.
+type files struct {
+	hasKubeletConf, hasServer, hasEtcd bool
+	// held keeps the control plane stopped until it has joined a recovered etcd. etcdHeld ends sooner, for etcd alone.
+	held, etcdHeld bool
+	// uid is the cluster's, once the node has been told.
+	uid string
+	// programs is the API server's version, and emulates the cluster's during a trial.
+	programs, emulates, etcdVersion string
+	flags                           flags
+	// hasKeyFile reports an encryption config on disk, which counts only while flags.readsKeyFile is set.
+	hasKeyFile  bool
+	keys        keyrings
+	kubeletKeys keyring
+	expired     bool
+	rotation    rotation.Progress
+	backends    []string
+}
+
+// backup is etcd's data at some time. An archive also has its control plane's files.
+type backup struct {
+	path  string
+	data  *dataset
+	files files
+}
+
+func (m *machine) up() bool { return !m.off && !time.Now().Before(m.bootedAt) }
+
+func (m *machine) began(operation node.Operation) bool {
+	return slices.Contains(m.unfinished, operation)
+}
+
+func (m *machine) joined() bool {
+	return m.hasKubeletConf && !m.began(node.Init) && !m.began(node.Join)
+}
+
+func (m *machine) bootID() string { return fmt.Sprintf("%s-boot-%d", m.name, m.boot) }
+
+func (m *machine) endpoint() string { return net.JoinHostPort(m.address, "6443") }
+
+func (m *machine) reaches(other *machine) bool {
+	return m.up() && other.up() && (m == other || !m.isolated && !other.isolated)
+}
+
+func (m *machine) runsEtcd() bool {
+	canStart := m.hasEtcd && !m.etcdHeld && !m.etcdCrashes && m.data != nil && !m.damaged && !m.expelled
+	return canStart && m.up() && !time.Now().Before(m.etcdBackAt)
+}
+
+// serves reports an API server that answers. It stores through its own host's member only.
+func (m *machine) serves() bool {
+	return m.hasServer && !m.held && !m.serverCrashes && m.inQuorum && !m.expired && !time.Now().Before(m.podsBackAt)
+}
+
+// secretKeys are those with which its API server writes and reads Secrets.
+func (m *machine) secretKeys() keyring {
+	if !m.flags.readsKeyFile {
+		return only(noKey)
+	}
+	return m.keys[encryptionKey]
+}
+
+func (m *machine) encrypts() bool {
+	return m.hasKeyFile && m.keys[encryptionKey].accepts != setOf(noKey)
+}
+
+func (m *machine) restartKubelet() {
+	m.runningKubelet = m.kubelet
+	m.registered = false
+}
+
+func (m *machine) copyAt(path string) (backup, bool) {
+	for _, held := range m.copies {
+		if held.path == path {
+			return held, true
+		}
+	}
+	return backup{}, false
+}
+
+func (m *machine) keep(held backup) {
+	m.copies = append(without(m.copies, func(other backup) bool { return other.path == held.path }), held)
+}
+
+// without returns a new slice.
+func without[T any](all []T, goes func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(all), goes)
+}
+
+// with returns a new slice that has the item once.
+func with[T comparable](all []T, item T) []T {
+	return append(without(all, func(other T) bool { return other == item }), item)
+}

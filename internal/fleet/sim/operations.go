@@ -1,0 +1,178 @@
+package sim
+
+import (
+	"slices"
+
+	"slipway/internal/rotation"
+)
+
+// start is a state of the cluster, which the real verbs have built.
+type start struct {
+	name, description string
+	from              string
+	prepare           func(*operator)
+}
+
+func startNamed(name string) start {
+	return starts[slices.IndexFunc(starts, func(s start) bool { return s.name == name })]
+}
+
+func after(names ...string) func(*operator) {
+	return func(o *operator) {
+		for _, name := range names {
+			if done := o.begin(name, nil); done.err != nil {
+				o.w.fail("%s fails with no fault", name)
+			}
+		}
+	}
+}
+
+func listing(hosts ...string) func(*operator) {
+	return func(o *operator) { o.file = fileOf(hosts...) }
+}
+
+func losing(names ...string) func(*operator) {
+	return func(o *operator) {
+		for _, name := range names {
+			o.w.kill(o.w.named(name), true)
+		}
+	}
+}
+
+var starts = []start{
+	{"bare", "c1, c2, c3 and w1 are bare hosts", "", listing("c1", "c2", "c3", "w1")},
+	{"healthy", "c1, c2, c3 and w1 are a healthy cluster", "bare", after("apply", "backup")},
+	{"encrypted", "c1, c2, c3 and w1 are a healthy cluster with encrypted Secrets", "healthy", after("encrypt")},
+	{"on-trial", "c1, c2, c3 and w1 are a cluster that has the next minor on trial", "healthy", after("trial")},
+	{"old-keys-kept", "c1, c2, c3 and w1 are a cluster after `rotate all --keep-old`", "encrypted", after("rotate-keep-old")},
+	{"one-lost", "c3 of c1, c2, c3 and w1 is gone for good", "healthy", losing("c3")},
+	{"two-lost", "c2 and c3 of c1, c2, c3 and w1 are gone for good", "healthy", losing("c2", "c3")},
+	{"five", "c1 to c5 and w1 are a healthy cluster", "healthy", after("add-control-plane", "add-control-plane", "backup")},
+	{"three-of-five-lost", "c3, c4 and c5 of five control planes are gone for good", "five", losing("c3", "c4", "c5")},
+	{"damaged", "c3 is gone for good, c2 is furthest ahead but has a damaged log, and c1 lacks an image", "one-lost", func(o *operator) {
+		damaged := o.w.named("c2")
+		ahead := *damaged.data
+		ahead.index++
+		damaged.data, damaged.damaged = &ahead, true
+		o.w.named("c1").images = nil
+	}},
+	{"expired", "the certificates of c1, c2 and c3 have expired", "healthy", func(o *operator) {
+		for _, name := range o.file.controlPlanes() {
+			o.w.named(name).expired = true
+		}
+	}},
+	{"misnamed", "c1, c2, c3 and w1 are a healthy cluster whose etcd members are not named as their Nodes", "bare", func(o *operator) {
+		for _, m := range o.w.machines {
+			m.memberName = "etcd-of-" + m.name
+		}
+		after("apply", "backup")(o)
+	}},
+	{"lone", "c1 and w1 are a healthy cluster", "", func(o *operator) {
+		listing("c1", "w1")(o)
+		after("apply", "backup")(o)
+	}},
+	{"lone-misnamed", "c1 and w1 are a healthy cluster whose etcd member is not named as its Node", "", func(o *operator) {
+		listing("c1", "w1")(o)
+		o.w.named("c1").memberName = "etcd0"
+		after("apply", "backup")(o)
+	}},
+}
+
+// Starts lists their names.
+func Starts() []string {
+	var names []string
+	for _, s := range starts {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+// Operation is something that an operator sets out to do.
+type Operation struct {
+	Name string
+	// Start is a state in which it has work to do.
+	Start string
+	// prepare edits the file, or does what happens beside the fleet. It gives the command to run, which may be zero.
+	prepare func(*operator) command
+}
+
+func applying(edit func(*file)) func(*operator) command {
+	return func(o *operator) command {
+		edit(&o.file)
+		return command{verb: applyVerb}
+	}
+}
+
+func running(c command) func(*operator) command { return func(*operator) command { return c } }
+
+func rotating(subjects ...rotation.Subject) func(*operator) command {
+	return running(command{verb: rotateVerb, subjects: subjects})
+}
+
+// addSpare lists the first of these hosts that the file lacks.
+func (f *file) addSpare(names ...string) {
+	for _, name := range names {
+		if !slices.Contains(f.hosts, name) {
+			f.hosts = with(f.hosts, name)
+			return
+		}
+	}
+}
+
+func (f *file) addControlPlane() { f.addSpare("c2", "c3", "c4", "c5", "c6") }
+
+// Operations lists them all.
+func Operations() []Operation {
+	return []Operation{
+		{"apply", "bare", applying(func(*file) {})},
+		{"change-etcd", "healthy", applying(func(f *file) { f.etcdValue++ })},
+		{"change-kubelet", "healthy", applying(func(f *file) { f.maxPods++; f.serverValue++ })},
+		{"add-control-plane", "healthy", applying((*file).addControlPlane)},
+		{"add-worker", "healthy", applying(func(f *file) { f.addSpare("w2") })},
+		{"remove-control-plane", "healthy", applying(func(f *file) {
+			if listed := f.controlPlanes(); len(listed) > 1 {
+				f.absent = with(f.absent, listed[0])
+			}
+		})},
+		{"remove-worker", "healthy", applying(func(f *file) { f.absent = with(f.absent, "w1") })},
+		{"replace-dead", "one-lost", func(o *operator) command {
+			o.markLost()
+			o.file.addControlPlane()
+			return command{verb: applyVerb}
+		}},
+		{"upgrade", "healthy", applying(func(f *file) { f.version, f.reversible = newVersion, false })},
+		{"trial", "healthy", applying(func(f *file) { f.version, f.reversible = newVersion, true })},
+		{"revert", "on-trial", applying(func(f *file) { f.version = oldVersion })},
+		{"finalize", "on-trial", applying(func(f *file) { f.reversible = false })},
+		{"encrypt", "healthy", applying(func(f *file) { f.encrypts = true })},
+		{"decrypt", "encrypted", applying(func(f *file) { f.encrypts = false })},
+
+		{"rotate-ca", "healthy", rotating(rotation.CA)},
+		{"rotate-etcd-ca", "healthy", rotating(rotation.EtcdCA)},
+		{"rotate-front-proxy-ca", "healthy", rotating(rotation.FrontProxyCA)},
+		{"rotate-service-account-key", "healthy", rotating(rotation.ServiceAccount)},
+		{"rotate-encryption-key", "encrypted", rotating(rotation.Encryption)},
+		{"rotate-encryption-key-keep-old", "encrypted", running(command{verb: rotateVerb, subjects: []rotation.Subject{rotation.Encryption}, keepOld: true})},
+		{"rotate-all", "encrypted", rotating()},
+		{"rotate-keep-old", "encrypted", running(command{verb: rotateVerb, keepOld: true})},
+		{"rotate-undo", "old-keys-kept", running(command{verb: rotateVerb, undo: true})},
+
+		{"reboot", "healthy", running(command{verb: rebootVerb})},
+		{"recover", "three-of-five-lost", running(command{verb: recoverVerb})},
+		{"defrag", "healthy", running(command{verb: defragVerb})},
+		{"remove-member", "one-lost", func(o *operator) command {
+			return command{verb: removeMemberVerb, member: o.w.named("c3").memberName}
+		}},
+		{"renew", "healthy", running(command{verb: renewVerb})},
+		{"rehearse", "healthy", running(command{verb: rehearseVerb})},
+		{"backup", "healthy", running(command{verb: backupVerb})},
+		{"adopt", "healthy", running(command{verb: adoptVerb})},
+		{"status", "healthy", running(command{verb: statusVerb})},
+
+		{"join-by-token", "healthy", func(o *operator) command {
+			o.w.joinByToken()
+			return command{}
+		}},
+		{"restore", "encrypted", (*operator).restoreByHand},
+	}
+}

@@ -1,0 +1,141 @@
+package sim
+
+import (
+	"errors"
+	"slices"
+
+	"slipway/internal/config"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/op/restore"
+)
+
+// recovering is node.Recovering.
+func (m *machine) recovering() bool {
+	_, hasFile := m.copyAt(node.RecoveryFile)
+	return hasFile && m.began(node.Restore)
+}
+
+func (m *machine) log() (etcd.Log, error) {
+	if m.data == nil || m.damaged {
+		return etcd.Log{}, errors.New("its log cannot be read")
+	}
+	return etcd.Log{Cluster: etcd.ID(m.data.cluster), Committed: uint64(m.data.index)}, nil
+}
+
+func (t *task) needMember() error {
+	if t.m.hasEtcd {
+		return nil
+	}
+	return finding.Errorf(etcd.QuorumFinding, "it runs no member of etcd").Next("an external etcd is recovered with its own tools")
+}
+
+func (t *task) readMember() (etcd.State, error) {
+	m := t.m
+	state := etcd.State{Running: m.runsEtcd()}
+	if state.Running {
+		state.HasLeader = new(m.inQuorum)
+	}
+	if m.expired {
+		state.Expired = []string{"etcd-server", "etcd-peer"}
+	}
+	var err error
+	state.Log, err = m.log()
+	if err != nil {
+		state.LogProblem = err.Error()
+	}
+	state.Health, err = t.w.health(m)
+	if err != nil {
+		state.Silence = err.Error()
+	}
+	return state, t.needMember()
+}
+
+func (t *task) copyMember(path string) error {
+	if err := t.needMember(); err != nil || t.m.data == nil {
+		return err
+	}
+	return t.run(t.does(func() { t.m.keep(backup{path: path, data: t.m.data}) }))
+}
+
+func (t *task) prepareRecovery(path string, leaving []string) error {
+	if !t.m.runsEtcd() {
+		return finding.Errorf("EtcdUnreachable", "its etcd has the most writes, but does not run, so it cannot be backed up").
+			Next("see `slipway doctor`, and run the same command again; to recover from another member, switch this host off")
+	}
+	if err := t.saveAside(path); err != nil {
+		return err
+	}
+	saved, _ := t.m.copyAt(path)
+	err := t.checkRestore(saved, leaving)
+	t.judgeRefusal(err)
+	return err
+}
+
+// recoverEtcd is restore.Recover.
+func (t *task) recoverEtcd(asked restore.Recovery) error {
+	m := t.m
+	if !m.recovering() {
+		saved, exists := m.copyAt(asked.Path)
+		if now, _ := m.log(); now != asked.Log || !exists {
+			return finding.Errorf("PlanOutdated", "the member has gone on since its backup was planned, so it was left as it is").
+				Next("run the same command again, which shows a new plan")
+		}
+		saved.path = node.RecoveryFile
+		m.keep(saved)
+	}
+	saved, _ := m.copyAt(node.RecoveryFile)
+	return t.restore(saved)
+}
+
+func (t *task) finishRecovery() error {
+	if !t.m.recovering() {
+		return finding.Errorf("PlanOutdated", "no recovery is under way here").Next("run the same command again, which shows a new plan")
+	}
+	return t.recoverEtcd(restore.Recovery{})
+}
+
+// leaveEtcd is rejoin.Leave.
+func (t *task) leaveEtcd() error {
+	m := t.m
+	if err := t.needMember(); err != nil {
+		return err
+	}
+	if m.inQuorum && !m.held {
+		return finding.Errorf(etcd.QuorumFinding, "this node's etcd member is part of a working quorum, so its data stays").
+			Next("see `slipway etcd members` here; a member leaves a working cluster with `slipway reset`")
+	}
+	return t.run(t.does(func() { m.held, m.etcdHeld = true, true }), t.does(t.deleteData))
+}
+
+// rejoinEtcd is rejoin.Run.
+func (t *task) rejoinEtcd(clientURLs []string) error {
+	m := t.m
+	if !m.held {
+		return nil
+	}
+	at := slices.IndexFunc(clientURLs, func(url string) bool {
+		member := t.w.withAddress(config.HostOf(url))
+		return member.inQuorum && member.answers(m)
+	})
+	if at < 0 {
+		return etcd.Unreachable(errors.New("connection refused"))
+	}
+	server := t.w.withAddress(config.HostOf(clientURLs[at]))
+	var steps []step
+	if m.data != nil && m.data.cluster != server.data.cluster { // its leaving was cut off
+		steps = append(steps, t.does(t.deleteData))
+	}
+	release := t.does(func() {
+		m.held = false
+		m.restartKubelet()
+	})
+	return t.run(slices.Concat(steps, []step{func() error { return t.checkJoin(server) }}, t.joinEtcd(server), []step{func() error {
+		// The node counts as waiting until all of this is done.
+		if err := release(); err != nil {
+			return err
+		}
+		return t.enlist()()
+	}})...)
+}

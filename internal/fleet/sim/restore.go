@@ -1,0 +1,84 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"slipway/internal/condition"
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/ui"
+)
+
+// archive is `slipway backup`. Without a quorum it has what the host's own member has.
+func (t *task) archive() (backup, error) {
+	m := t.m
+	if !m.hasServer {
+		return backup{}, finding.Errorf("", "this machine is not a control plane").Next("run this on a control plane")
+	}
+	if err := t.open(node.NoJournal, condition.Backup); err != nil {
+		return backup{}, err
+	}
+	if m.answers(m) {
+		return backup{data: m.data, files: m.files}, nil
+	}
+	health, err := t.w.health(m)
+	if err != nil {
+		return backup{}, err
+	}
+	if !health.HasQuorum() {
+		return backup{}, health.Findings(program)
+	}
+	return backup{data: t.w.leader().data, files: m.files}, nil
+}
+
+func (t *task) sendBackup() error {
+	held, err := t.archive()
+	if err == nil {
+		t.w.session.archive = held
+		t.events = append(t.events, ui.Event{Type: "data", Data: []byte("archive")})
+	}
+	return err
+}
+
+func (t *task) saveAside(path string) error {
+	held, err := t.archive()
+	if err != nil {
+		return err
+	}
+	held.path = path
+	return t.run(t.does(func() { t.m.keep(held) }))
+}
+
+// checkRestore is the preflight of a restore. leaving are the peer URLs of members that will be stopped first.
+func (t *task) checkRestore(from backup, leaving []string) error {
+	for _, other := range t.w.machines {
+		_, listed := from.data.members.WithPeerURL(other.peerURLs()...)
+		if other != t.m && listed && other.runsEtcd() && t.m.reaches(other) && !slices.Contains(leaving, other.peerURLs()[0]) {
+			return finding.Errorf("RestoreMembers", "the old etcd still runs on %s, and a restore beside it would split the cluster in two", other.name).
+				Next("run `slipway reset` on %s, which deletes its etcd data, or shut it down", other.name)
+		}
+	}
+	return t.needImages(from.files.programs)
+}
+
+// restore is `slipway restore`.
+func (t *task) restore(from backup) error {
+	m := t.m
+	if err := t.checkRestore(from, nil); err != nil {
+		return err
+	}
+	stop := t.does(func() {
+		// The journals of other operations describe the node that is being replaced.
+		m.unfinished, m.standing = []node.Operation{node.Restore}, node.Restore
+		m.hasEtcd, m.hasServer = false, false
+	})
+	swap := t.does(func() {
+		m.files = from.files
+		t.moveDataAside()
+		t.startAlone(*from.data)
+		m.podsBackAt = time.Now().Add(restartTime)
+		m.restartKubelet()
+	})
+	return t.run(stop, swap, t.awaitHealth, t.enlist(), t.finish(node.Restore))
+}

@@ -1,0 +1,145 @@
+package sim
+
+import (
+	"flag"
+	"hash/fnv"
+	"io"
+	"math/rand/v2"
+	"sync/atomic"
+	"testing"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "chooses the faults")
+	samples    = flag.Int("samples", 1, "how many faults to try for each pair")
+	exhaustive = flag.Bool("exhaustive", false, "try every fault at every call")
+	scenario   = flag.String("scenario", "", "run only this scenario, and print its story")
+)
+
+// oneIn is the share of the pairs and starts that is tried.
+var oneIn = 1
+
+// tally runs scenarios, and counts them.
+type tally struct {
+	*Simulator
+	runs, commands atomic.Int64
+}
+
+func newTally(t *testing.T) *tally {
+	if *scenario != "" {
+		t.Skip("only the named scenario runs")
+	}
+	counted := &tally{Simulator: New(t)}
+	t.Cleanup(func() { t.Logf("%d simulated runs, with %d commands", counted.runs.Load(), counted.commands.Load()) })
+	return counted
+}
+
+func (c *tally) check(t *testing.T, s Scenario) Outcome {
+	outcome := c.Run(t, s)
+	c.runs.Add(1)
+	c.commands.Add(int64(outcome.Commands))
+	if outcome.Broken != "" {
+		t.Errorf("seed %d: %s\nrepeat it with: go test ./internal/fleet/sim -v -run Scenario -scenario %s\n%s", *seed, outcome.Broken, s, outcome.Story)
+	}
+	return outcome
+}
+
+// randomFor gives each subtest its own numbers, so that -run does not change them.
+func randomFor(t *testing.T) *rand.Rand {
+	name := fnv.New64a()
+	_, _ = io.WriteString(name, t.Name())
+	return rand.New(rand.NewPCG(*seed, name.Sum64()))
+}
+
+// choose favours the calls that change something. Most others only poll.
+func choose(random *rand.Rand, clean Outcome) []Fault {
+	all, changing := clean.Faults(false), clean.Faults(true)
+	if len(all) == 0 {
+		return []Fault{{}}
+	}
+	if *exhaustive {
+		return all
+	}
+	chosen := make([]Fault, *samples)
+	for i := range chosen {
+		from := all
+		if len(changing) > 0 && random.IntN(4) > 0 {
+			from = changing
+		}
+		chosen[i] = from[random.IntN(len(from))]
+	}
+	return chosen
+}
+
+// forEachOperation runs a subtest for each, with its own random numbers.
+func forEachOperation(t *testing.T, test func(*testing.T, Operation, *rand.Rand)) {
+	for _, operation := range Operations() {
+		t.Run(operation.Name, func(t *testing.T) {
+			random := randomFor(t)
+			if random.IntN(oneIn) == 0 {
+				test(t, operation, random)
+			}
+		})
+	}
+}
+
+func TestEveryOperationAfterEveryOther(t *testing.T) {
+	c := newTally(t)
+	for _, first := range Operations() {
+		t.Run(first.Name, func(t *testing.T) {
+			t.Parallel()
+			s := Scenario{Start: first.Start, First: first.Name}
+			clean := c.check(t, s)
+			if t.Failed() {
+				return
+			}
+			forEachOperation(t, func(t *testing.T, second Operation, random *rand.Rand) {
+				s.Second = second.Name
+				for _, fault := range choose(random, clean) {
+					s.Fault, s.HealsEarly = fault, random.IntN(2) == 0
+					c.check(t, s)
+				}
+			})
+		})
+	}
+}
+
+func TestEveryOperationFromEveryStart(t *testing.T) {
+	c := newTally(t)
+	for _, start := range Starts() {
+		t.Run(start, func(t *testing.T) {
+			t.Parallel()
+			forEachOperation(t, func(t *testing.T, operation Operation, random *rand.Rand) {
+				s := Scenario{Start: start, First: operation.Name}
+				clean := c.check(t, s)
+				if t.Failed() {
+					return
+				}
+				for _, fault := range choose(random, clean) {
+					s.Fault = fault
+					c.check(t, s)
+				}
+			})
+		})
+	}
+}
+
+func TestScenario(t *testing.T) {
+	text := *scenario
+	if text == "" {
+		text = "healthy,reboot,member-down,20,0,status,false"
+	}
+	s, err := ParseScenario(text)
+	if err != nil || s.String() != text {
+		t.Fatalf("%q reads as %q: %v", text, s, err)
+	}
+	simulator := New(t)
+	outcome := simulator.Run(t, s)
+	t.Log("\n" + outcome.Story)
+	if outcome.Broken != "" {
+		t.Fail()
+	}
+	if again := simulator.Run(t, s); again.Story != outcome.Story {
+		t.Errorf("a second run tells another story:\n%s", again.Story)
+	}
+}

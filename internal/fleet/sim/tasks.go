@@ -1,0 +1,228 @@
+package sim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"slipway/internal/bundle"
+	"slipway/internal/config"
+	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
+	"slipway/internal/identity"
+	"slipway/internal/node"
+	nodefiles "slipway/internal/node/files"
+	"slipway/internal/op/members"
+	"slipway/internal/remote"
+	"slipway/internal/ui"
+)
+
+// Run decodes a real task, has the modelled host serve it, and answers as the real agent does.
+func (c *conn) Run(ctx context.Context, command remote.Command) error {
+	if command.Args[1] != agent.Command {
+		return nil // it tidies a folder
+	}
+	asked, ignored, err := agent.Decode(command.Stdin)
+	if err != nil {
+		return err
+	}
+	out := json.NewEncoder(command.Stdout)
+	if _, holds := asked.(agent.Hold); holds {
+		return c.hold(ctx, command.Stdin, func() { _ = out.Encode(ui.Event{Type: "progress"}) })
+	}
+
+	var events []ui.Event
+	err = c.call(ctx, describe(asked), func(t *task) error {
+		t.ignored = ignored
+		result, err := t.serve(asked)
+		events = append(t.events, ui.Event{Type: "result", Result: json.RawMessage(result)})
+		return err
+	})
+	if errors.As(err, new(errLost)) || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return err
+	}
+	if err != nil {
+		events = events[:len(events)-1]
+		for _, f := range finding.From(err) {
+			events = append(events, ui.Event{Type: "finding", Finding: &f})
+		}
+	}
+	for _, event := range events {
+		_ = out.Encode(event) // the reader takes all
+	}
+	return err
+}
+
+// Upload notes which bundle is staged, and finds every other file there already.
+func (c *conn) Upload(_ context.Context, file remote.File) (sent bool, err error) {
+	if file.Path != agent.StagingDir()+"/"+bundle.ManifestName {
+		return false, nil
+	}
+	version := versionIn(must(io.ReadAll(must(file.Open()))))
+	c.session.w.mu.Lock()
+	defer c.session.w.mu.Unlock()
+	c.m.staged = version
+	return true, nil
+}
+
+func versionIn(manifest []byte) string {
+	var read bundle.Manifest
+	_ = json.Unmarshal(manifest, &read) // writeBundles wrote it
+	return read.KubernetesVersion
+}
+
+// describe names a task in the story.
+func describe(asked agent.Task) string {
+	switch asked := asked.(type) {
+	case agent.Rotate:
+		return fmt.Sprintf("Rotate to stage %d", asked.Stage)
+	case agent.Install:
+		return fmt.Sprint("Install ", asked.Parts)
+	case agent.Upgrade:
+		return fmt.Sprintf("Upgrade to %s (first: %t, trial: %q)", asked.Kubernetes, asked.First, asked.Trial)
+	}
+	return agent.KindOf(asked)
+}
+
+const none = "{}"
+
+func answer[T any](value T, err error) (string, error) { return encode(value), err }
+
+func wishOf(c agent.Config) wish { return wish{c.FileText, c.Cluster, c.Settings} }
+
+func moveOf(u agent.Upgrade) move { return move{u.Kubernetes, u.First, u.Trial, u.EtcdTag} }
+
+// serve gives the answer as JSON.
+func (t *task) serve(asked agent.Task) (string, error) {
+	if change, isChange := asked.(agent.Change); isChange {
+		return none, t.carryOut(change)
+	}
+	t.dryRun = true
+	switch asked := asked.(type) {
+	case agent.Look:
+		return answer(t.facts(), nil)
+	case agent.Inspect:
+		return answer(agent.Machine{BootID: t.m.bootID()}, nil)
+	case agent.Describe:
+		own, _ := specOf(asked.Stored).OwnDocuments()
+		return answer(agent.Description{Cluster: own, PatchesDir: nodefiles.DefaultPatchesDir}, nil)
+	case agent.ReadPlaced:
+		return answer(agent.Placed{}, nil)
+	case agent.Preflight:
+		return none, t.preflight()
+	case agent.PreviewInstall:
+		return answer(t.install(versionIn(asked.Manifest), asked.Parts))
+	case agent.PreviewConfigure:
+		return answer(t.configure(wishOf(asked.Config), nil))
+	case agent.PreviewUpgrade:
+		return none, t.upgrade(moveOf(asked.Upgrade))
+	case agent.PreviewBalancer:
+		return none, t.balance(asked.Set.Backends, asked.Set.Store)
+	case agent.ReadEtcd:
+		t.w.session.lookedAt = time.Now()
+		return answer(t.w.health(t.m))
+	case agent.MeasureEtcd:
+		health, err := t.w.health(t.m)
+		return answer(members.Status{Members: health}, err)
+	case agent.CheckDefragment:
+		_, err := t.w.health(t.m)
+		return none, err
+	case agent.ReadMember:
+		return answer(t.readMember())
+	case agent.NewKeys:
+		return answer(t.beginRotation(asked.Choice))
+	case agent.ReadKeys:
+		return answer(t.m.rotation.Rotation, nil)
+	case agent.CountSecrets:
+		return answer(t.countSecrets())
+	case agent.Backup:
+		return none, t.sendBackup()
+	}
+	panic(fmt.Sprintf("the simulator does not model the task %T", asked))
+}
+
+func (t *task) carryOut(asked agent.Change) error {
+	switch asked := asked.(type) {
+	case agent.Install:
+		_, err := t.install(t.m.staged, asked.Parts)
+		return err
+	case agent.Init:
+		return t.found(wishOf(asked.Config))
+	case agent.UploadCerts:
+		return t.uploadCerts()
+	case agent.Join:
+		return t.join(*asked.Discovery.BootstrapToken, asked.Host.ControlPlane())
+	case agent.Reset:
+		return t.resetWith(asked.MustLeaveEtcd)
+	case agent.Tidy:
+		t.m.uid = asked.UID
+		return nil
+	case agent.Configure:
+		_, err := t.configure(wishOf(asked.Config), asked.Approved)
+		return err
+	case agent.Upgrade:
+		return t.upgrade(moveOf(asked))
+	case agent.RestartKubelet:
+		return t.run(t.does(t.startKubelet))
+	case agent.SetBalancer:
+		return t.balance(asked.Backends, asked.Store)
+	case agent.RehearseChange:
+		return t.rehearse("")
+	case agent.RehearseUpgrade:
+		return t.rehearse(asked.Upgrade.Kubernetes)
+	case agent.Reboot:
+		return t.reboot(asked.BootID)
+	case agent.Rotate:
+		return t.rotate(asked.Task)
+	case agent.RewriteSecrets:
+		return t.rewriteSecrets()
+	case agent.Renew:
+		return t.renew(asked.Restart)
+	case agent.RemoveMember:
+		return t.removeMember(asked.ID.String(), asked.Force)
+	case agent.Defragment:
+		return t.defragment()
+	case agent.SaveAside:
+		return t.saveAside(asked.Path)
+	case agent.CopyMember:
+		return t.copyMember(asked.Path)
+	case agent.PrepareRecovery:
+		return t.prepareRecovery(asked.Path, asked.Leaving)
+	case agent.Recover:
+		return t.recoverEtcd(asked.Recovery)
+	case agent.FinishRecovery:
+		return t.finishRecovery()
+	case agent.LeaveEtcd:
+		return t.leaveEtcd()
+	case agent.RejoinEtcd:
+		return t.rejoinEtcd(asked.ClientURLs)
+	}
+	panic(fmt.Sprintf("the simulator does not model the task %T", asked))
+}
+
+func (t *task) facts() agent.Facts {
+	m := t.m
+	facts := agent.Facts{
+		Name: m.name, Address: m.address, Joined: m.joined(), Kubelet: m.kubelet,
+		Cluster:    identity.Cluster{UID: m.uid, CAs: m.kubeletKeys.pins(), FormerCAs: m.rotation.FormerCAs},
+		Unfinished: m.unfinished, Recovering: m.recovering(), Rejoining: m.held,
+	}
+	if !m.hasKubeletConf && m.began(node.Join) {
+		facts.Cluster.CAs = m.keys[clusterCA].pins()
+	}
+	if !facts.Joined {
+		return facts
+	}
+	facts.Backends, facts.Rotation = sorted(m.backends), m.rotation
+	facts.Rotation.Rotation = m.rotation.WithoutSecrets()
+	if !m.hasServer {
+		return facts
+	}
+	facts.Endpoint = &config.APIEndpoint{AdvertiseAddress: m.address, BindPort: config.DefaultBindPort}
+	facts.APIServer, facts.Emulates, facts.Encrypts = m.programs, m.emulates, m.encrypts()
+	facts.AdminConf, facts.PeerURLs = m.keys[clusterCA].kubeconfig(), m.peerURLs()
+	return facts
+}

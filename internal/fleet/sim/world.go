@@ -1,0 +1,184 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"slipway/internal/etcd"
+)
+
+const (
+	program = "slipway"
+	// nodeGrace is how long a Node stays Ready after its kubelet was last heard.
+	nodeGrace = 40 * time.Second
+)
+
+// model is the hosts and all that they hold.
+type model struct {
+	machines []*machine
+	// now is where the clock stood when the model was saved.
+	now time.Time
+	// lastID is the last number that a member or a cluster got, and lastKey that of a rotation's keys.
+	lastID  int
+	lastKey key
+	// settledKeys were in use when no rotation was last under way.
+	settledKeys  keyrings
+	defragmented int
+}
+
+func newModel() model {
+	var fresh model
+	for i, name := range []string{"c1", "c2", "c3", "c4", "c5", "c6", "w1", "w2", "w3"} {
+		fresh.machines = append(fresh.machines, &machine{name: name, memberName: name, address: fmt.Sprint("192.0.2.", i+1)})
+	}
+	fresh.lastKey = firstKey
+	return fresh
+}
+
+func (m model) clone() model {
+	m.machines = slices.Clone(m.machines)
+	for i, original := range m.machines {
+		m.machines[i] = new(*original)
+	}
+	return m
+}
+
+// world is a model in one run. Whoever reads or changes it holds mu, and lets go of it to sleep.
+type world struct {
+	mu sync.Mutex
+	model
+	// session is the command that is running.
+	session *session
+	story   []string
+	// broken is the first invariant that was broken.
+	broken string
+}
+
+func (w *world) named(name string) *machine {
+	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.name == name })]
+}
+
+func (w *world) withAddress(address string) *machine {
+	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.address == address })]
+}
+
+func (w *world) newID() etcd.ID {
+	w.lastID++
+	return etcd.ID(0xa0 + w.lastID)
+}
+
+func (w *world) tell(format string, args ...any) {
+	w.story = append(w.story, fmt.Sprintf(format, args...))
+}
+
+// fail records a broken invariant, and ends the command that is running.
+func (w *world) fail(format string, args ...any) {
+	if w.broken != "" {
+		return
+	}
+	w.broken = fmt.Sprintf(format, args...)
+	if w.session != nil {
+		w.session.kill()
+	}
+}
+
+func (w *world) sleep(length time.Duration) {
+	w.mu.Unlock()
+	time.Sleep(length)
+	w.mu.Lock()
+	w.settle()
+}
+
+// settle lets etcd, the kubelets and the controllers catch up with what has happened.
+func (w *world) settle() {
+	w.replicate()
+	for _, m := range w.machines {
+		w.heartbeat(m)
+	}
+	for _, m := range w.machines {
+		if m.serves() {
+			w.runControllers(m)
+		}
+	}
+	if !w.rotating() && w.leader() != nil {
+		w.settledKeys = w.leader().keys
+	}
+}
+
+func (w *world) rotating() bool {
+	return slices.ContainsFunc(w.machines, func(m *machine) bool { return !m.lost && m.hasServer && m.rotation.Underway() })
+}
+
+// serverFor is the API server that a node reaches through its balancer, or nil.
+func (w *world) serverFor(m *machine) *machine {
+	for _, server := range w.machines {
+		if !server.serves() || !m.reaches(server) || !m.kubeletKeys.trusts(server.keys[clusterCA]) {
+			continue
+		}
+		if server == m || slices.Contains(m.backends, server.endpoint()) {
+			return server
+		}
+	}
+	return nil
+}
+
+func (w *world) heartbeat(m *machine) {
+	if !m.hasKubeletConf {
+		return
+	}
+	server := w.serverFor(m)
+	if server == nil {
+		return
+	}
+	if !m.registered && !server.data.hasNode(m.name) {
+		w.write(server, func(d *dataset) { d.addNode(m.name) })
+	}
+	m.registered, m.heardAt = true, time.Now()
+	status := nodeStatus{ready: true, address: m.address, kubelet: m.runningKubelet, bootID: m.bootID()}
+	if server.data.hasNode(m.name) && server.data.statuses[m.name] != status {
+		w.write(server, func(d *dataset) { d.setStatus(m.name, status) })
+	}
+}
+
+func (d *dataset) setStatus(name string, status nodeStatus) {
+	d.statuses = maps.Clone(d.statuses)
+	d.statuses[name] = status
+}
+
+// runControllers marks silent Nodes, keeps the application's pod on a Node that is Ready, and writes a Secret.
+func (w *world) runControllers(server *machine) {
+	var free string
+	for _, m := range w.machines {
+		status, exists := server.data.statuses[m.name]
+		if exists && status.ready && time.Since(m.heardAt) > nodeGrace {
+			status.ready = false
+			w.write(server, func(d *dataset) { d.setStatus(m.name, status) })
+		}
+		if status.ready && !server.data.cordoned(m.name) {
+			free = m.name
+		}
+	}
+	if !server.data.statuses[server.data.podOn].ready && server.data.podOn != free {
+		w.write(server, func(d *dataset) { d.podOn, d.podUID = free, d.podUID+1 })
+	}
+	if written := server.secretKeys().uses; !server.data.secrets.has(written) {
+		w.write(server, func(d *dataset) { d.secrets |= setOf(written) })
+	}
+}
+
+func (w *world) powerOff(m *machine) {
+	m.off = true
+	m.boot++
+	if w.session != nil {
+		w.session.dropHolds(m)
+	}
+	w.settle()
+}
+
+func (w *world) powerOn(m *machine, after time.Duration) {
+	m.off, m.bootedAt = false, time.Now().Add(after)
+	m.restartKubelet()
+}
