@@ -127,7 +127,10 @@ func kubeletsAreSigned(ctx context.Context, session *engine.Session, s *survey.S
 // planUnfinishedEncryption comes before all else, but for a host that has died meanwhile.
 func planUnfinishedEncryption(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 	var plan engine.Plan
-	var err error
+	err := session.Judge(s.CheckHosts())
+	if err != nil {
+		return plan, err
+	}
 	if dead := s.Dead(); len(dead) > 0 {
 		err = session.Judge(s.CheckNodes().With(finding.Error))
 		plan.Add(dead, 1, func(h *survey.Host) engine.Step { return steps.Forget(s, h) })

@@ -120,6 +120,11 @@ func (s *Snapshot) IsOutsideEtcd(health etcd.Health, h *Host) bool {
 	return true
 }
 
+// HasLostItsMember reports a control plane whose API server cannot work until it has joined etcd again.
+func (s *Snapshot) HasLostItsMember(h *Host) bool {
+	return h.Facts.Rejoining || s.Answers() && len(h.Facts.PeerURLs) > 0 && s.IsOutsideEtcd(s.Cluster.Etcd, h)
+}
+
 // Remains are what the cluster still has of a host. Either may be nil.
 func (s *Snapshot) Remains(h *Host) (*corev1.Node, *etcd.MemberHealth) {
 	member, err := s.MemberOf(s.Cluster.Etcd, h)

@@ -30,6 +30,8 @@ func (s *Snapshot) CheckHosts() (found finding.List) {
 				"it is a node of another cluster than %s", s.Hosts.Where(s.IsMember).Labels())
 		case facts.Joined && s.Answers() && !rotating && !s.Cluster.Identity.SharesCA(facts.Cluster):
 			refuse("mark it `state: absent`, apply, and take the mark away", "it does not have the cluster's CA, since it missed a rotation or a restore")
+		case s.HasLostItsMember(h):
+			refuse("`slipway etcd recover` joins it again", "it is a control plane, but etcd no longer has its member")
 		case facts.Joined && h.ControlPlane() != (facts.Endpoint != nil):
 			refuse(anew, "it is a node already, but no %s, and a role cannot change in place", h.Role)
 		case facts.Joined && h.Name != "" && h.Name != facts.Name:
@@ -58,8 +60,6 @@ func (s *Snapshot) CheckNodes() (found finding.List) {
 				add(finding.Errorf(HostFinding, "it cannot be reset over SSH, but %s", sign).Quoting(cause).
 					Next("mend the SSH login, or switch the machine off; one that has just died is given up within a minute"))
 			}
-		case len(h.Facts.PeerURLs) > 0 && s.IsOutsideEtcd(s.Cluster.Etcd, h):
-			add(finding.Errorf(HostFinding, "it is a control plane, but etcd no longer has its member").Next("`slipway etcd recover` joins it again"))
 		case h.Facts.Joined && s.Node(h.Facts.Name) == nil:
 			add(finding.Errorf("NodeMissing", "the cluster has no Node %s", h.Facts.Name).Next("restart its kubelet, which registers it again"))
 		case !h.Facts.Joined && !h.Facts.Began(node.Join) && s.isInTheWay(h):

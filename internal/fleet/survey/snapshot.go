@@ -98,11 +98,7 @@ func (s *Snapshot) Members() Hosts { return s.Present().Where(s.IsMember) }
 // Working are the nodes that take part in a change. One that is to go does so until it goes, unless it has lost touch with the cluster.
 func (s *Snapshot) Working() Hosts {
 	return s.Hosts.Where(s.IsMember).MoveToFront((*Host).Present).Where(func(h *Host) bool {
-		if h.Present() {
-			return true
-		}
-		outside := h.Facts.Rejoining || len(h.Facts.PeerURLs) > 0 && s.IsOutsideEtcd(s.Cluster.Etcd, h)
-		return !outside && s.Cluster.Identity.SharesCA(h.Facts.Cluster)
+		return h.Present() || !s.HasLostItsMember(h) && s.Cluster.Identity.SharesCA(h.Facts.Cluster)
 	})
 }
 

@@ -15,7 +15,13 @@ import (
 
 // Renew renews each control plane's certificates in turn. It stops at the first that fails.
 func Renew(ctx context.Context, file *config.File, options engine.Options, task agent.Renew) error {
-	return onEach(ctx, file, options, engine.NewStep("renew", "renew its certificates"), task)
+	return onEach(ctx, file, options, condition.Renew, func(s *survey.Snapshot, h *survey.Host) engine.Step {
+		own := task
+		if s.HasLostItsMember(h) { // its programs start when it joins etcd again, for which it needs the certificates
+			own.Restart = false
+		}
+		return engine.NewStep("renew", "renew its certificates").Doing(engine.Perform(own))
+	})
 }
 
 // SetAutoRenewal installs or removes each control plane's timer.
@@ -24,18 +30,24 @@ func SetAutoRenewal(ctx context.Context, file *config.File, options engine.Optio
 	if task.Enable {
 		summary = "install a timer that renews its certificates"
 	}
-	return onEach(ctx, file, options, engine.NewStep("timer", "%s", summary), task)
+	return onEach(ctx, file, options, task.Effects().Command, func(*survey.Snapshot, *survey.Host) engine.Step {
+		return engine.NewStep("timer", "%s", summary).Doing(engine.Perform(task))
+	})
 }
 
-func onEach(ctx context.Context, file *config.File, options engine.Options, step engine.Step, task agent.Change) error {
-	verb := engine.Verb{Command: task.Effects().Command, ControlPlanesOnly: true, Rescues: true}
+// stepMaker gives one control plane's step.
+type stepMaker func(*survey.Snapshot, *survey.Host) engine.Step
+
+func onEach(ctx context.Context, file *config.File, options engine.Options, command condition.Command, stepOf stepMaker) error {
+	verb := engine.Verb{Command: command, ControlPlanesOnly: true, Rescues: true}
 	verb.Plan = func(_ context.Context, _ *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 		var plan engine.Plan
 		if len(s.Serving()) == 0 {
 			return plan, survey.NoCluster(s.Fleet)
 		}
 		// A host that has yet to join has no certificates, and must not keep the others from theirs.
-		plan.Add(s.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Joined }), 1, func(*survey.Host) engine.Step { return step.Doing(engine.Perform(task)) })
+		joined := s.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Joined })
+		plan.Add(joined, 1, func(h *survey.Host) engine.Step { return stepOf(s, h) })
 		return plan, nil
 	}
 	_, err := verb.Run(ctx, file, options)
