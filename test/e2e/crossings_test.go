@@ -38,10 +38,11 @@ func TestOneCommandAfterAnother(t *testing.T) {
 	cp.Kubectl("create", "secret", "generic", "precious", "--from-literal=word="+secretValue)
 
 	t.Run("recover leaves a member with another name alone", func(t *testing.T) {
-		before := nodeFiles(cp.For(t))
+		const describe = "find /etc/kubernetes -type f -exec sha256sum {} + | sort; ls /var/lib/etcd/member"
+		before := cp.For(t).Shell(describe)
 		wantRefusal(t, cp.Try("slipway", "etcd", "recover", "--yes"), "etcd has its quorum")
 		wantRefusal(t, f.start(t, "etcd", "recover", "--yes").Wait(), "etcd has its quorum")
-		if nodeFiles(cp.For(t)) != before {
+		if cp.For(t).Shell(describe) != before {
 			t.Error("the control plane was changed")
 		}
 	})
@@ -100,6 +101,7 @@ func TestOneCommandAfterAnother(t *testing.T) {
 	t.Run("apply finishes a restore at a new address", func(t *testing.T) {
 		f.cluster = "controlPlaneEndpoint: " + config.BalancerEndpoint + "\n"
 		f.apply(t)
+		cp.For(t).Run("rm", backupFile)
 		archive := takeBackup(cp.For(t))
 		cp.Destroy()
 		spare.For(t).Run(restoreArgs(spare, archive)...)
