@@ -18,7 +18,7 @@ func TestAnEarlierReleasesNoteOfWhatWasEvicted(t *testing.T) {
 	if err := json.Unmarshal(stored, &node); err != nil {
 		t.Fatal(err)
 	}
-	want := []workload{{Name: "Deployment shop/web", Path: "/apis/apps/v1/namespaces/shop/deployments/web", Available: 1}}
+	want := []Workload{{Name: "Deployment shop/web", Path: "/apis/apps/v1/namespaces/shop/deployments/web", Available: 1}}
 	if got := evictedFrom(&node); !slices.Equal(got, want) {
 		t.Errorf("it reads as %+v", got)
 	}
