@@ -199,7 +199,7 @@ func testRehearsalWithSettings(t *testing.T, lab *harness.Lab, cp *harness.Host)
 		lab: lab, version: prebuiltTo, fleet: "files: [{source: policy.yaml, path: /etc/audit/policy.yaml}]\n",
 		hosts: []string{fleetLine(cp, "control-plane")},
 	}
-	f.write(t, "policy.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}\n")
+	f.write(t, "policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n")
 	f.cluster = fmt.Sprintf(endpoint+server, cp.IP, "")
 	wantStatus(t, f.start(t, "rehearse").Wait(), 0, prebuiltTo)
 	f.cluster = fmt.Sprintf(endpoint+server, cp.IP, removedInTheNewVersion)
