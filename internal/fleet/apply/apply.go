@@ -33,7 +33,7 @@ type Apply struct {
 
 // Run applies a file that has a Fleet.
 func (a *Apply) Run(ctx context.Context, file *config.File, options engine.Options) (engine.Result, error) {
-	verb := engine.Verb{Command: condition.ApplyFleet, Prepare: a.Prepare, Resume: a.resume, Plan: a.Plan, Finish: a.finish}
+	verb := engine.Verb{Command: condition.ApplyFleet, RemovesHosts: true, Prepare: a.Prepare, Resume: a.resume, Plan: a.Plan, Finish: a.finish}
 	return verb.Run(ctx, file, options)
 }
 

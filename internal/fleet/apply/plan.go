@@ -60,10 +60,18 @@ func (p *planner) planStranded() engine.Plan {
 func (p *planner) planClearing() engine.Plan {
 	plan := engine.Plan{Partial: true}
 	if p.Answers() && (len(p.versions.ControlPlanes()) > 0 || p.Rotation().Underway()) {
-		dead := p.Dead().Where((*survey.Host).Chosen)
-		plan.Add(dead, 1, func(h *survey.Host) engine.Step { return steps.Forget(p.Snapshot, h) })
+		p.forget(&plan, p.Hosts.Where((*survey.Host).Chosen))
 	}
 	return plan
+}
+
+// forget takes out what the cluster still has of these hosts, where they are dead or have been reset.
+func (p *planner) forget(plan *engine.Plan, hosts survey.Hosts) {
+	plan.Add(p.Dead().Where(hosts.Has), 1, func(h *survey.Host) engine.Step { return steps.Forget(p.Snapshot, h) })
+	plan.Add(hosts.Where((*survey.Host).Present).Where(p.OutlivedByItsNode), 1, func(h *survey.Host) engine.Step {
+		step := engine.NewStep(steps.ActionForget, "delete the Node %s, which is from before its reset", h.Facts.Name)
+		return step.Doing(steps.DeleteNode(h.Facts.Name))
+	})
 }
 
 // checkUnfinished refuses before the first change what a node would refuse when its turn came: it allows one unfinished operation.
@@ -84,7 +92,7 @@ func (p *planner) relists() bool {
 }
 
 func (p *planner) planForgetting(plan *engine.Plan) {
-	plan.Add(p.Dead(), 1, func(h *survey.Host) engine.Step { return steps.Forget(p.Snapshot, h) })
+	p.forget(plan, p.Hosts)
 	if p.relists() {
 		plan.AddOn(p.Cluster.Lead, p.balancerStep(p.Serving(), true))
 	}

@@ -196,6 +196,10 @@ func TestPlans(t *testing.T) {
 			s.Host("w2").Facts.Backends = []string{"198.51.100.1:6443", "192.0.2.12:6443"}
 		}, "balancer:w1 | more"},
 
+		{"a control plane that was reset after a restore", built("c1 c2"), func(s *previewed) {
+			s.Cluster.Etcd, s.Host("c2").Facts = s.Cluster.Etcd[:1], agent.Facts{Name: "c2", Address: s.Host("c2").Address}
+		}, "forget:c2 | install:c2 | join:c2 | balancer:c1! | balancer:c2"},
+
 		{"a node that missed a rotation", built("c1 w1"), func(s *previewed) {
 			s.Cluster.Identity.FormerCAs, s.Host("w1").Facts.Cluster.CAs = []string{"old"}, []string{"old"}
 		}, "FleetHost w1: it does not have the cluster's CA, since it missed a rotation or a restore"},

@@ -25,6 +25,8 @@ type Verb struct {
 	ControlPlanesOnly bool
 	// SkipUnreachable goes on without the hosts that do not answer, as long as one control plane does.
 	SkipUnreachable bool
+	// RemovesHosts takes the time to tell whether an absent host that cannot be reached is dead.
+	RemovesHosts bool
 	// Rescues goes on when the cluster can only be read in part.
 	Rescues bool
 
@@ -170,6 +172,9 @@ func (v Verb) survey(ctx context.Context, s *Session) (*survey.Snapshot, error) 
 		return nil, err
 	}
 	err := survey.Take(ctx, snapshot, s.probe())
+	if v.RemovesHosts {
+		survey.ListenForAbsent(ctx, snapshot)
+	}
 	if v.Rescues {
 		err = ctx.Err()
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"slipway/internal/condition"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
@@ -105,8 +106,10 @@ func canStop(r *Run, health etcd.Health, h *survey.Host, effects agent.Effects) 
 			return nil
 		}
 		found[0].Severity = finding.Error
-		found[0].Remedy = "first have three working control planes, and make this change afterwards; " +
-			"or accept the outage with --ignore-preflight-errors=" + stopFinding
+		found[0].Remedy = "accept the outage with --ignore-preflight-errors=" + stopFinding
+		if condition.Check(condition.Join, r.Snapshot.Conditions()...).Err() == nil {
+			found[0].Remedy = "first have three working control planes, and make this change afterwards; or " + found[0].Remedy
+		}
 	}
 	return found
 }

@@ -62,7 +62,7 @@ func (s *Snapshot) CheckNodes() (found finding.List) {
 			}
 		case h.Facts.Joined && s.Node(h.Facts.Name) == nil:
 			add(finding.Errorf("NodeMissing", "the cluster has no Node %s", h.Facts.Name).Next("restart its kubelet, which registers it again"))
-		case !h.Facts.Joined && !h.Facts.Began(node.Join) && s.isInTheWay(h):
+		case !h.Facts.Joined && !h.Facts.Began(node.Join) && s.isInTheWay(h) && !s.OutlivedByItsNode(h):
 			add(finding.Errorf(HostFinding, "it is not a node, but the cluster still has one of its name or address").
 				Next("if it replaces that one, mark it `state: absent`, apply, and take the mark away; otherwise give it another name"))
 		}
@@ -74,17 +74,29 @@ func (s *Snapshot) CheckNodes() (found finding.List) {
 	return found
 }
 
+const nodeIsReady = "its Node is Ready"
+
 // signOfLife says why an absent host that cannot be reset must not be taken for dead.
 func (s *Snapshot) signOfLife(h *Host) string {
 	own, member := s.Remains(h)
 	switch {
-	case s.Trusts(h):
+	case s.Trusts(h) || s.Cluster.silent.Has(h):
 	case member != nil && member.Problem == "":
 		return "its etcd member works"
 	case member == nil && own != nil && render.IsReady(own) && !slices.Contains(Addresses(own), h.Facts.Address):
-		return "its Node is Ready"
+		return nodeIsReady
 	}
 	return ""
+}
+
+// OutlivedByItsNode reports a blank control plane of which the cluster has only the Node, as after a restore and a reset.
+// That Node has this host's name and address, so it cannot be another machine's.
+func (s *Snapshot) OutlivedByItsNode(h *Host) bool {
+	own := s.Node(h.Facts.Name)
+	if own == nil || h.Facts.Joined || h.Facts.Began(node.Join) || !h.ControlPlane() || !render.IsControlPlane(*own) {
+		return false
+	}
+	return slices.Contains(Addresses(own), h.Facts.Address) && s.IsOutsideEtcd(s.Cluster.Etcd, h)
 }
 
 // isInTheWay reports a Node or an etcd member that has a newcomer's name or address, and that no absent line removes.

@@ -1,5 +1,5 @@
 // Package survey describes a fleet at one moment: its hosts, its cluster, and what is under way. It only reads.
-// A Snapshot is never changed once Take has returned it.
+// A Snapshot is never changed once it has been handed to a verb.
 package survey
 
 import (
@@ -46,6 +46,8 @@ type Cluster struct {
 	Reboots RebootRound
 
 	byName map[string]*corev1.Node
+	// silent are the absent hosts whose Nodes say Ready, and whose kubelets were not heard.
+	silent Hosts
 }
 
 // SetNodes is for whoever builds a Cluster.

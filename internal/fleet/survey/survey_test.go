@@ -1,12 +1,19 @@
 package survey_test
 
 import (
+	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"slipway/internal/condition"
+	"slipway/internal/fleet/survey"
 	"slipway/internal/fleet/survey/surveytest"
+	"slipway/internal/kube"
 	"slipway/internal/node"
 	"slipway/internal/rotation"
 )
@@ -59,4 +66,29 @@ func TestAnOutageNamesTheCommandThatWasCutOff(t *testing.T) {
 	if len(found) != 1 || !strings.Contains(found[0].Remedy, "`slipway rotate ca`") {
 		t.Errorf("got %#v", found)
 	}
+}
+
+type answerer func(*http.Request) string
+
+func (a answerer) RoundTrip(request *http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(a(request)))}, nil
+}
+
+func TestAReadyNodeCountsAsAliveOnlyWhileItIsHeard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := surveytest.Built("c1 w1 w2")
+		f.CutOff("w1")
+		f.CutOff("w2")
+		f.Cluster.API = kube.StandIn("api", answerer(func(request *http.Request) string {
+			var renewals int64
+			if strings.HasSuffix(request.URL.Path, "/w1") {
+				renewals = time.Now().Unix() / 10
+			}
+			return fmt.Sprintf(`{"metadata": {"resourceVersion": "%d"}}`, renewals)
+		}))
+		survey.ListenForAbsent(t.Context(), f.Snapshot)
+		if found := f.CheckNodes(); len(found) != 1 || found[0].Summary != "w1: it cannot be reset over SSH, but its Node is Ready" {
+			t.Errorf("got %v", found)
+		}
+	})
 }
