@@ -53,7 +53,7 @@ var (
 	condition   = regexp.MustCompile(`^if ([^,]*), (.*)`)
 	// A host that has been reset is the only kind that a campaign lists under a name which the cluster knows.
 	rebuilt  = regexp.MustCompile(`replaces that one|was rebuilt`)
-	command  = regexp.MustCompile("(?:\\brun|\\bwith|^) ?`slipway ([^`]+)`(.*)")
+	command  = regexp.MustCompile("(?:\\brun|\\bit with|^) ?`slipway ([^`]+)`(.*)")
 	fileFlag = regexp.MustCompile(` (-f|--file) \S+`)
 	// These take the fleet's file even where the advice is written for a cluster without one.
 	fleetCommand = regexp.MustCompile(`^(rotate|reboot|certs|etcd (recover|defrag))\b`)
@@ -88,12 +88,13 @@ var phrases = []struct {
 	words  *regexp.Regexp
 }{
 	{Mend, regexp.MustCompile(`start it\b|let them reach|start th\w+ members?|bring those members back|host is (up|back)|` +
-		`free some space|make room|check the room|with room on its disk|wait for it to end|within a minute|look again in a minute`)},
+		`free some space|make room|check the room|with room on its disk|wait for it to end|within a minute|look again in a minute|` +
+		`check that etcd runs`)},
 	{Doctor, regexp.MustCompile("see `slipway doctor|run `slipway doctor")},
 	{RestartKubelet, regexp.MustCompile(`restart (its|the) kubelet`)},
 	{Rejoin, regexp.MustCompile("mark it `state: absent`, apply, and take the mark away")},
 	{MarkAbsent, regexp.MustCompile("mark (it|them) `state: absent`$")},
-	{Again, regexp.MustCompile(`(same|this|that|the) command again|same command carries on|run it again`)},
+	{Again, regexp.MustCompile(`(same|this|that|the) command again|same command carries on|run it again|finish it with the same`)},
 }
 
 func stepsIn(clause string) []Step {

@@ -52,6 +52,7 @@ func TestParseRefusesWhatNobodyCanFollow(t *testing.T) {
 		"",
 		"finish that first",
 		"read the kubelet's log",
+		"a dead member goes with `slipway etcd remove-member`",
 		"run `slipway etcd remove-member NAME`",
 		"run the same command again with --ignore-preflight-errors=EtcdQuorum",
 		"correct the line; or run `slipway reset` there",
