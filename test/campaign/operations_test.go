@@ -67,22 +67,22 @@ func (c *campaign) changeSetting() {
 	case "server":
 		c.story.tell("change a flag of the API servers")
 		c.fleet.eventHours++
-		c.arm(30)
+		c.arm(12)
 	case "kubelet":
 		c.story.tell("change a flag of the workers' kubelets")
 		c.fleet.maxPods++
-		c.arm(10, c.fleet.running(worker)...)
+		c.arm(8, c.fleet.running(worker)...)
 	case "secrets":
 		c.story.tell("change the Secret and the registry's password")
 		c.fleet.changeSecrets()
-		c.arm(15)
+		c.arm(8)
 	}
 	c.apply()
 }
 
 func (c *campaign) addWorker() {
 	added := c.addHosts(worker, 1)
-	c.arm(25, added...)
+	c.arm(22, added...)
 	c.apply()
 }
 
@@ -90,7 +90,7 @@ func (c *campaign) removeWorker() {
 	leaving := pick(c.random, c.fleet.running(worker)...)
 	c.story.tell("mark %s absent", leaving.Name)
 	leaving.absent = true
-	c.arm(10, leaving)
+	c.arm(8, leaving)
 	c.apply()
 }
 
@@ -183,7 +183,7 @@ func (c *campaign) reboot() {
 }
 
 func (c *campaign) defragment() {
-	c.arm(3, c.fleet.running(controlPlane)...)
+	c.arm(8, c.fleet.running(controlPlane)...)
 	c.insist(onFleet("etcd", "defrag"))
 }
 

@@ -67,12 +67,13 @@ done`, smallDiskPath, smallDiskSize)
 	return &SmallDisk{host: h, folders: folders}
 }
 
-// Fill leaves no room, by shrinking the disk to what it holds. It fails if a file grows at that moment.
+// Fill leaves no room, by shrinking the disk to what it holds. It fails if a file changes its size at that moment.
 func (d *SmallDisk) Fill() error {
 	// To tmpfs, a size of zero means no limit, so the disk holds at least this file.
 	const script = `echo full >"$1/filler"
 used=$(df -k --output=used "$1" | tail -n 1 | tr -d ' ')
-mount -o "remount,size=${used}k" "$1"`
+mount -o "remount,size=${used}k" "$1"
+if echo more >"$1/more"; then rm "$1/more"; echo 'it still has room' >&2; exit 1; fi`
 	return d.host.script(script, smallDiskPath)
 }
 
