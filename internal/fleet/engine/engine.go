@@ -21,7 +21,7 @@ type Planner func(context.Context, *Session, *survey.Snapshot) (Plan, error)
 type Verb struct {
 	// Command is its row in the table of conditions.
 	Command condition.Command
-	// ControlPlanesOnly dials only the control planes that are to stay.
+	// ControlPlanesOnly dials no worker.
 	ControlPlanesOnly bool
 	// SkipUnreachable goes on without the hosts that do not answer, as long as one control plane does.
 	SkipUnreachable bool
@@ -86,7 +86,7 @@ func (v Verb) run(ctx context.Context, s *Session, result *Result) error {
 			return err
 		}
 	}
-	s.connect(ctx, v.ControlPlanesOnly, !v.ControlPlanesOnly)
+	s.connect(ctx, v.ControlPlanesOnly, true)
 	hosts := s.hosts()
 	unreachable := Unreachable(hosts.Where((*survey.Host).Present)) // a host that is to be absent may well be dead
 	if v.SkipUnreachable && hosts.ControlPlanes().Any((*survey.Host).Reachable) {

@@ -15,12 +15,23 @@ import (
 
 // Renew renews each control plane's certificates in turn. It stops at the first that fails.
 func Renew(ctx context.Context, file *config.File, options engine.Options, task agent.Renew) error {
-	return onEach(ctx, file, options, condition.Renew, func(s *survey.Snapshot, h *survey.Host) engine.Step {
-		own := task
-		if s.HasLostItsMember(h) { // its programs start when it joins etcd again, for which it needs the certificates
-			own.Restart = false
+	return onControlPlanes(ctx, file, options, condition.Renew, func(s *survey.Snapshot, hosts survey.Hosts) engine.Plan {
+		var plan engine.Plan
+		filesOnly := task
+		filesOnly.Restart, filesOnly.ExtendCAs = false, false
+		renewFiles := engine.NewStep("renew", "renew its certificates, and restart nothing").Doing(engine.Perform(filesOnly))
+
+		// A restart waits for etcd's quorum, which needs new certificates on the other members too. etcd takes them up while it runs.
+		if task.Restart && !task.IfDue && len(hosts) > 1 && s.Cluster.Lead == nil {
+			plan.Add(hosts, 1, func(*survey.Host) engine.Step { return renewFiles })
 		}
-		return engine.NewStep("renew", "renew its certificates").Doing(engine.Perform(own))
+		plan.Add(hosts, 1, func(h *survey.Host) engine.Step {
+			if s.HasLostItsMember(h) { // its programs start when it joins etcd again, for which it needs the certificates
+				return renewFiles
+			}
+			return engine.NewStep("renew", "renew its certificates").Doing(engine.Perform(task))
+		})
+		return plan
 	})
 }
 
@@ -30,25 +41,26 @@ func SetAutoRenewal(ctx context.Context, file *config.File, options engine.Optio
 	if task.Enable {
 		summary = "install a timer that renews its certificates"
 	}
-	return onEach(ctx, file, options, task.Effects().Command, func(*survey.Snapshot, *survey.Host) engine.Step {
-		return engine.NewStep("timer", "%s", summary).Doing(engine.Perform(task))
+	step := engine.NewStep("timer", "%s", summary).Doing(engine.Perform(task))
+	return onControlPlanes(ctx, file, options, task.Effects().Command, func(_ *survey.Snapshot, hosts survey.Hosts) engine.Plan {
+		var plan engine.Plan
+		plan.Add(hosts.Where((*survey.Host).Present), 1, func(*survey.Host) engine.Step { return step })
+		return plan
 	})
 }
 
-// stepMaker gives one control plane's step.
-type stepMaker func(*survey.Snapshot, *survey.Host) engine.Step
+// planner is given the control planes that have certificates.
+type planner func(*survey.Snapshot, survey.Hosts) engine.Plan
 
-func onEach(ctx context.Context, file *config.File, options engine.Options, command condition.Command, stepOf stepMaker) error {
+// onControlPlanes passes over a host that has yet to join. One that is to leave counts until it has left: the quorum may need it.
+func onControlPlanes(ctx context.Context, file *config.File, options engine.Options, command condition.Command, plan planner) error {
 	verb := engine.Verb{Command: command, ControlPlanesOnly: true, Rescues: true}
 	verb.Plan = func(_ context.Context, _ *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
-		var plan engine.Plan
 		if len(s.Serving()) == 0 {
-			return plan, survey.NoCluster(s.Fleet)
+			return engine.Plan{}, survey.NoCluster(s.Fleet)
 		}
-		// A host that has yet to join has no certificates, and must not keep the others from theirs.
-		joined := s.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Joined })
-		plan.Add(joined, 1, func(h *survey.Host) engine.Step { return stepOf(s, h) })
-		return plan, nil
+		hosts := s.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Joined && (h.Present() || s.IsMember(h)) })
+		return plan(s, hosts), nil
 	}
 	_, err := verb.Run(ctx, file, options)
 	return err
