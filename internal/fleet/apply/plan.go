@@ -98,9 +98,14 @@ func (p *planner) planForgetting(plan *engine.Plan) {
 	}
 }
 
-// configured are the nodes that take up the file's settings. A control plane does so until it goes.
+// configured are the nodes that take up the file's settings. A control plane does so until it goes,
+// unless it is between two versions: no upgrade is finished on a host that is to leave.
 func (p *planner) configured() survey.Hosts {
-	return append(p.Serving().Where(p.Working().Has), p.Members().Workers()...)
+	controlPlanes := p.Serving().Where(func(h *survey.Host) bool {
+		atRest := !h.Facts.Began(node.Upgrade) && h.Runs(p.Version(), p.Trial())
+		return h.Present() || atRest && p.Working().Has(h)
+	})
+	return append(controlPlanes, p.Members().Workers()...)
 }
 
 // planRollout changes the running nodes. Settings go before the version, which may lack a flag that they drop.

@@ -33,7 +33,8 @@ func (r RebootRound) Current() bool { return len(r.Boots) > 0 && time.Since(r.To
 
 // Rotation is a control plane's record of the one that is under way, or zero. The way back has begun if any record says so.
 func (s *Snapshot) Rotation() rotation.Progress {
-	hosts := s.Serving().Where(func(h *Host) bool { return h.Facts.Rotation.Underway() })
+	// A host that etcd no longer has may have been away while the rotation ended.
+	hosts := s.Serving().Where(func(h *Host) bool { return h.Facts.Rotation.Underway() && !s.HasLostItsMember(h) })
 	if len(hosts) == 0 {
 		return rotation.Progress{}
 	}
