@@ -106,6 +106,8 @@ func awaitOtherAPIServer(ctx context.Context, r *Run, h *survey.Host, effects ag
 	if len(others) == 0 {
 		return nil
 	}
+	const triesToShowDown = 3
+	failures := 0
 	return wait.Until(ctx, kube.RestartTimeout, func(ctx context.Context) error {
 		var silence []string
 		for _, other := range others {
@@ -115,8 +117,13 @@ func awaitOtherAPIServer(ctx context.Context, r *Run, h *survey.Host, effects ag
 			}
 			silence = append(silence, other.Label()+": "+err.Error())
 		}
-		// A server that is down has nothing to lose. One that there was no time left to ask is not known to be down.
-		if r.isReady(ctx, h) != nil && ctx.Err() == nil {
+		// A server that is down has nothing to lose. One lost answer does not show that, nor does a try that the deadline has ended.
+		if r.isReady(ctx, h) == nil {
+			failures = 0
+		} else if ctx.Err() == nil {
+			failures++
+		}
+		if failures == triesToShowDown {
 			return nil
 		}
 		return finding.Errorf(lastServerFinding, "it has the only API server that is ready, so that was not stopped").Quoting(silence...).
