@@ -15,6 +15,7 @@ import (
 
 	"slipway/internal/check"
 	"slipway/internal/cis"
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
@@ -205,6 +206,10 @@ func (n Node) host(ctx context.Context) (finding.List, error) {
 
 func (n Node) operations(context.Context) (finding.List, error) {
 	found := node.UnfinishedWork(n.Spec.Layout, n.Spec.Program)
+	if node.Recovering(n.Spec.Layout) || node.Rejoining(n.Spec.Layout) {
+		recovery := condition.Recovering()
+		found = append(found, finding.Errorf(string(recovery.Condition), "%s", recovery.Summary).Next("%s", recovery.Advice))
+	}
 	progress, err := rotation.Read(os.ReadFile, node.CertificatesDir(n.Spec.Layout))
 	if progress.Underway() {
 		found = append(found, finding.List{progress.InTheWay("the old keys may still be accepted")}.Ignoring([]string{rotation.Finding})...)
