@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"slipway/internal/condition"
 	"slipway/internal/finding"
 	"slipway/internal/node"
 	"slipway/internal/rotation"
@@ -201,6 +202,10 @@ func init() {
 			f.reversible = f.version != r.stored().version
 		})
 	})
+	advise("correct the flag", func(r reading) bool {
+		r.file.serverValue = 500
+		return true
+	})
 	advise("end the trial first", func(r reading) bool {
 		r.file.reversible = false
 		return true
@@ -246,6 +251,12 @@ func (o *operator) seeDoctor(depth int) bool {
 		}
 		if m.expired {
 			found = append(found, finding.Errorf("", "%s: its certificates have expired", name).Next("run `slipway certs renew all --restart`"))
+		}
+		if m.held || m.recovering() {
+			found = append(found, finding.Errorf("", "%s: %s", name, condition.Recovering().Summary).Next("%s", condition.Recovering().Advice))
+		}
+		if m.misconfigured() {
+			found = append(found, finding.Errorf("", "%s has an unfinished apply", name).Next("finish it with `slipway apply`"))
 		}
 		if m.rotation.Underway() && m.hasServer {
 			found = append(found, m.rotation.InTheWay("take care"))

@@ -254,18 +254,17 @@ func (t *task) rehearse(version string) error {
 	return t.needImages(cmp.Or(version, t.m.programs))
 }
 
-// renew is `certs renew all`. A member whose certificates have expired has no quorum to lose, and waits for none.
+// renew is `certs renew all`. etcd takes up new certificates while it runs.
 func (t *task) renew(restart bool) error {
-	m := t.m
 	t.rescues = true
 	if err := t.open(node.Renew, condition.Renew); err != nil {
 		return err
 	}
-	if m.expired || !restart {
-		return t.run(t.does(func() { m.expired = false }), t.finish(node.Renew))
+	renewFiles := func() { t.m.expired = false }
+	if !restart {
+		return t.run(t.does(renewFiles))
 	}
-	// etcd takes up new certificates while it runs.
-	return t.run(append(t.restartPods(node.Renew, false, func() {}), t.finish(node.Renew))...)
+	return t.run(append(t.restartPods(node.Renew, false, renewFiles), t.finish(node.Renew))...)
 }
 
 // reboot ends one boot and no other.

@@ -93,7 +93,8 @@ func (o *operator) untrue(c command, said report, before model, s *session) stri
 	if looksOnly && slices.ContainsFunc(s.calls, func(made call) bool { return made.changes }) {
 		return "it has changed the cluster"
 	}
-	if c.verb == adoptVerb && o.calm() && o.w.illness(o.file) == "" && o.w.difference(o.file) == "" {
+	unlisted := slices.ContainsFunc(o.w.machines, func(m *machine) bool { return m.joined() && !slices.Contains(o.file.hosts, m.name) })
+	if c.verb == adoptVerb && !unlisted && o.calm() && o.w.illness(o.file) == "" && o.w.difference(o.file) == "" {
 		// What the operator's own file has left to do, such as a balancer's list, is no fault of the adopted one.
 		if left := o.leftToPlan(said.written); left != "" && o.leftToPlan(o.file.text(o.w, o.bundles)) == "" {
 			return left
@@ -117,7 +118,7 @@ func (o *operator) untrueOfApply(said report) string {
 }
 
 func (o *operator) leftToPlan(file []byte) string {
-	_, again, err := o.start(command{verb: diffVerb, ignored: o.accepted}, file, nil)
+	_, again, err := o.start(command{verb: diffVerb, ignored: o.accepted}, file, Fault{})
 	if err != nil {
 		return "`slipway diff` then fails: " + err.Error()
 	}

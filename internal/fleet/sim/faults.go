@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -19,6 +20,8 @@ const (
 	MemberDown   FaultKind = "member-down"
 	MemberLost   FaultKind = "member-lost"
 	Partition    FaultKind = "partition"
+	// QuorumLost takes most members for good.
+	QuorumLost FaultKind = "quorum-lost"
 	// EtcdDown crashes another member for a while. Its host stays up, so the fleet's lock does not tell.
 	EtcdDown FaultKind = "etcd-down"
 	// ServersDown crashes the API servers of all other hosts, for a while.
@@ -29,7 +32,10 @@ const (
 
 // FaultKinds lists them all.
 func FaultKinds() []FaultKind {
-	return []FaultKind{KilledBefore, KilledAfter, AnswerLost, HostDown, HostLost, MemberDown, MemberLost, Partition, EtcdDown, ServersDown, NodeJoins}
+	return []FaultKind{
+		KilledBefore, KilledAfter, AnswerLost, HostDown, HostLost, MemberDown, MemberLost, Partition,
+		QuorumLost, EtcdDown, ServersDown, NodeJoins,
+	}
 }
 
 // Fault strikes at one call of a command.
@@ -37,11 +43,30 @@ type Fault struct {
 	Kind FaultKind
 	// Call counts from zero.
 	Call int
-	// Variant is the number of steps that a dying host still takes, or which of the other members dies.
+	// Variant is the number of steps that a dying host still takes, or which of the other members die.
 	Variant int
 }
 
-func (f *Fault) killsHost() bool { return f.Kind == HostDown || f.Kind == HostLost }
+func (f Fault) String() string {
+	if f.Kind == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s:%d:%d", f.Kind, f.Call, f.Variant)
+}
+
+func parseFault(text string) (Fault, error) {
+	var f Fault
+	if text == "" {
+		return f, nil
+	}
+	_, err := fmt.Sscanf(strings.ReplaceAll(text, ":", " "), "%s %d %d", &f.Kind, &f.Call, &f.Variant)
+	if err != nil || !slices.Contains(FaultKinds(), f.Kind) {
+		return f, fmt.Errorf("%q is not KIND:CALL:VARIANT, with one of the kinds %s", text, FaultKinds())
+	}
+	return f, nil
+}
+
+func (f Fault) killsHost() bool { return f.Kind == HostDown || f.Kind == HostLost }
 
 // variants is how many there are of a kind at a call.
 func (k FaultKind) variants(at call) int {
@@ -50,11 +75,13 @@ func (k FaultKind) variants(at call) int {
 		return at.steps + 1
 	case MemberDown, MemberLost, EtcdDown:
 		return 2
+	case QuorumLost:
+		return 3
 	}
 	return 1
 }
 
-func (f *Fault) strikeBefore(t *task) {
+func (f Fault) strikeBefore(t *task) {
 	w := t.w
 	w.session.struckAt = time.Now()
 	at := fmt.Sprintf("at call %d (%s: %s)", f.Call, t.m.name, t.what)
@@ -84,6 +111,12 @@ func (f *Fault) strikeBefore(t *task) {
 		}
 		w.tell("    FAULT %s: %s dies just before it", at, victim.name)
 		w.kill(victim, f.Kind == MemberLost)
+	case QuorumLost:
+		members := without(w.machines, func(m *machine) bool { return !m.runsEtcd() })
+		w.tell("    FAULT %s: most members die just before it", at)
+		for i := range len(members) - len(members)/2 {
+			w.kill(members[(f.Variant+i)%len(members)], true)
+		}
 	case Partition:
 		w.tell("    FAULT %s: %s is cut off from the other hosts", at, t.m.name)
 		t.m.isolated = true
@@ -100,7 +133,7 @@ func (f *Fault) strikeBefore(t *task) {
 }
 
 // strikeAfter reports whether the answer gets through.
-func (f *Fault) strikeAfter(t *task) bool {
+func (f Fault) strikeAfter(t *task) bool {
 	switch {
 	case f.Kind == KilledAfter:
 		t.w.session.kill()

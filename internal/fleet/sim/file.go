@@ -16,6 +16,8 @@ const (
 	oldVersion, newVersion = "v1.36.3", "v1.37.2"
 	// etcdFlag and serverFlag stand for every flag of their components.
 	etcdFlag, serverFlag = "snapshot-count", "max-requests-inflight"
+	// fatalValue is one of serverFlag on which the modelled API server exits.
+	fatalValue = 13
 )
 
 // file is the operator's fleet.yaml. It is copied by assignment, as a machine is.

@@ -332,12 +332,13 @@ func (t *task) balance(backends []string, store bool) error {
 	if err := t.open(node.NoJournal, condition.Prepare); err != nil {
 		return err
 	}
-	if store && !m.serves() {
+	server := t.w.serverFor(m)
+	if store && server == nil {
 		return errNoAPI()
 	}
 	backends = sorted(backends)
 	var steps []step
-	if store && !slices.Equal(m.data.backends, backends) {
+	if store && !slices.Equal(server.data.backends, backends) {
 		t.events = append(t.events, ui.Event{Type: "change", Message: "store the list"})
 		steps = append(steps, t.writes(func(d *dataset) { d.backends = backends }))
 	}

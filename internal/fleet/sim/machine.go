@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"time"
 
 	"slipway/internal/etcd"
@@ -104,8 +105,11 @@ func (m *machine) runsEtcd() bool {
 
 // serves reports an API server that answers. It stores through its own host's member only.
 func (m *machine) serves() bool {
-	return m.hasServer && !m.held && !m.serverCrashes && m.inQuorum && !m.expired && !time.Now().Before(m.podsBackAt)
+	canStart := m.hasServer && !m.held && !m.serverCrashes && !m.misconfigured() && !m.expired
+	return canStart && m.inQuorum && !time.Now().Before(m.podsBackAt)
 }
+
+func (m *machine) misconfigured() bool { return m.flags.server == strconv.Itoa(fatalValue) }
 
 // secretKeys are those with which its API server writes and reads Secrets.
 func (m *machine) secretKeys() keyring {

@@ -20,7 +20,7 @@ func startNamed(name string) start {
 func after(names ...string) func(*operator) {
 	return func(o *operator) {
 		for _, name := range names {
-			if done := o.begin(name, nil); done.err != nil {
+			if done := o.begin(name, Fault{}); done.err != nil {
 				o.w.fail("%s fails with no fault", name)
 			}
 		}
@@ -127,6 +127,12 @@ func Operations() []Operation {
 		{"apply", "bare", applying(func(*file) {})},
 		{"change-etcd", "healthy", applying(func(f *file) { f.etcdValue++ })},
 		{"change-kubelet", "healthy", applying(func(f *file) { f.maxPods++; f.serverValue++ })},
+		{"change-fatally", "healthy", func(o *operator) command {
+			if o.w.leader() != nil {
+				o.file.serverValue = fatalValue
+			}
+			return command{verb: applyVerb}
+		}},
 		{"add-control-plane", "healthy", applying((*file).addControlPlane)},
 		{"add-worker", "healthy", applying(func(f *file) { f.addSpare("w2") })},
 		{"remove-control-plane", "healthy", applying(func(f *file) {

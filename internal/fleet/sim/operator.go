@@ -83,7 +83,7 @@ type operator struct {
 }
 
 // begin sets out on an operation, and runs its command once.
-func (o *operator) begin(name string, fault *Fault) attempt {
+func (o *operator) begin(name string, fault Fault) attempt {
 	operations := Operations()
 	at := slices.IndexFunc(operations, func(operation Operation) bool { return operation.Name == name })
 	if at < 0 {
@@ -101,12 +101,12 @@ func (o *operator) begin(name string, fault *Fault) attempt {
 }
 
 func (o *operator) run(c command) error {
-	_, err := o.runWith(c, nil)
+	_, err := o.runWith(c, Fault{})
 	return err
 }
 
 // runWith runs a command, and holds a success to the second invariant.
-func (o *operator) runWith(c command, fault *Fault) (*session, error) {
+func (o *operator) runWith(c command, fault Fault) (*session, error) {
 	w := o.w
 	if w.broken != "" {
 		return &session{}, nil
@@ -143,7 +143,7 @@ func (o *operator) runWith(c command, fault *Fault) (*session, error) {
 }
 
 // start is a run of slipway as a process of its own.
-func (o *operator) start(c command, text []byte, fault *Fault) (*session, report, error) {
+func (o *operator) start(c command, text []byte, fault Fault) (*session, report, error) {
 	w := o.w
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()

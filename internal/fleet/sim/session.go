@@ -26,7 +26,7 @@ type session struct {
 
 	// calls are those so far. The fault, if any, strikes at one of them.
 	calls []call
-	fault *Fault
+	fault Fault
 	// struckAt is when the fault struck, and lookedAt when the fleet last asked a host about etcd's members.
 	// probedAt is when it last found an API server ready.
 	struckAt, lookedAt, probedAt time.Time
@@ -136,7 +136,7 @@ func (c *conn) call(ctx context.Context, what string, serve func(*task) error) e
 	number := len(s.calls)
 	s.calls = append(s.calls, call{host: c.m.name, what: what})
 	t := &task{w: w, m: c.m, conn: c, what: what}
-	if s.fault != nil && s.fault.Call == number {
+	if s.fault.Kind != "" && s.fault.Call == number {
 		t.fault = s.fault
 		t.fault.strikeBefore(t)
 	}
@@ -152,7 +152,7 @@ func (c *conn) call(ctx context.Context, what string, serve func(*task) error) e
 	w.settle()
 	s.calls[number].changes, s.calls[number].steps = t.changes, t.stepsDone
 	t.report(err)
-	answered := t.fault == nil || t.fault.strikeAfter(t)
+	answered := t.fault.strikeAfter(t)
 	switch {
 	case s.killed:
 		return context.Canceled

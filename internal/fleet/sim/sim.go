@@ -7,10 +7,10 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -24,31 +24,27 @@ import (
 type Scenario struct {
 	// Start names the state of the cluster, and First and Second name operations. Second may be empty.
 	Start, First, Second string
-	// Fault has no kind when there is none.
-	Fault Fault
+	// Fault strikes the first operation, and SecondFault the second. One that has no kind is none.
+	Fault, SecondFault Fault
 	// HealsEarly ends a passing fault before the second operation, and otherwise it ends after that.
 	HealsEarly bool
 }
 
 // String is the form that ParseScenario reads.
 func (s Scenario) String() string {
-	return fmt.Sprintf("%s,%s,%s,%d,%d,%s,%t", s.Start, s.First, s.Fault.Kind, s.Fault.Call, s.Fault.Variant, s.Second, s.HealsEarly)
+	return fmt.Sprintf("%s,%s,%s,%s,%s,%t", s.Start, s.First, s.Fault, s.Second, s.SecondFault, s.HealsEarly)
 }
 
 // ParseScenario undoes Scenario.String.
 func ParseScenario(text string) (Scenario, error) {
 	parts := strings.Split(text, ",")
-	if len(parts) != 7 {
-		return Scenario{}, fmt.Errorf("%q is not START,FIRST,FAULT,CALL,VARIANT,SECOND,HEALS-EARLY", text)
+	if len(parts) != 6 {
+		return Scenario{}, fmt.Errorf("%q is not START,OPERATION,FAULT,OPERATION,FAULT,HEALS-EARLY", text)
 	}
-	s := Scenario{Start: parts[0], First: parts[1], Fault: Fault{Kind: FaultKind(parts[2])}, Second: parts[5], HealsEarly: parts[6] == "true"}
-	var err error
-	s.Fault.Call, err = strconv.Atoi(parts[3])
-	if err != nil {
-		return s, err
-	}
-	s.Fault.Variant, err = strconv.Atoi(parts[4])
-	return s, err
+	first, errFirst := parseFault(parts[2])
+	second, errSecond := parseFault(parts[4])
+	s := Scenario{Start: parts[0], First: parts[1], Fault: first, Second: parts[3], SecondFault: second, HealsEarly: parts[5] == "true"}
+	return s, errors.Join(errFirst, errSecond)
 }
 
 // Outcome is what became of a scenario.
@@ -138,11 +134,7 @@ func (s *Simulator) play(t *testing.T, from situation, script func(*operator)) *
 func (s *Simulator) Run(t *testing.T, scenario Scenario) Outcome {
 	var calls []call
 	outcome := s.from(t, scenario.Start, func(o *operator) {
-		var fault *Fault
-		if scenario.Fault.Kind != "" {
-			fault = &scenario.Fault
-		}
-		first := o.begin(scenario.First, fault)
+		first := o.begin(scenario.First, scenario.Fault)
 		calls = o.calls
 		if o.w.broken != "" {
 			return
@@ -152,7 +144,7 @@ func (s *Simulator) Run(t *testing.T, scenario Scenario) Outcome {
 		}
 		var second attempt
 		if scenario.Second != "" {
-			second = o.begin(scenario.Second, nil)
+			second = o.begin(scenario.Second, scenario.SecondFault)
 		}
 		o.heal()
 		o.seeThrough(second, first)

@@ -51,6 +51,8 @@ func randomFor(t *testing.T) *rand.Rand {
 	return rand.New(rand.NewPCG(*seed, name.Sum64()))
 }
 
+func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
+
 // choose favours the calls that change something. Most others only poll.
 func choose(random *rand.Rand, clean Outcome) []Fault {
 	all, changing := clean.Faults(false), clean.Faults(true)
@@ -66,7 +68,7 @@ func choose(random *rand.Rand, clean Outcome) []Fault {
 		if len(changing) > 0 && random.IntN(4) > 0 {
 			from = changing
 		}
-		chosen[i] = from[random.IntN(len(from))]
+		chosen[i] = pick(random, from)
 	}
 	return chosen
 }
@@ -116,7 +118,10 @@ func TestEveryOperationFromEveryStart(t *testing.T) {
 					return
 				}
 				for _, fault := range choose(random, clean) {
-					s.Fault = fault
+					s.Fault, s.HealsEarly = fault, random.IntN(2) == 0
+					s.Second = pick(random, Operations()).Name
+					// What the second operation will find to do is not known, so its fault may come too late to strike.
+					s.SecondFault = Fault{Kind: pick(random, FaultKinds()), Call: random.IntN(80), Variant: random.IntN(4)}
 					c.check(t, s)
 				}
 			})
@@ -127,7 +132,7 @@ func TestEveryOperationFromEveryStart(t *testing.T) {
 func TestScenario(t *testing.T) {
 	text := *scenario
 	if text == "" {
-		text = "healthy,reboot,member-down,20,0,status,false"
+		text = "healthy,reboot,etcd-down:24:0,rotate-ca,host-down:30:1,false"
 	}
 	s, err := ParseScenario(text)
 	if err != nil || s.String() != text {

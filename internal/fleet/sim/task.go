@@ -26,7 +26,7 @@ type task struct {
 	ignored []string
 	events  []ui.Event
 
-	fault     *Fault
+	fault     Fault
 	stepsDone int
 	// rescues marks a renewal and the way back from a trial, which may be what brings the other API servers back.
 	rescues bool
@@ -58,7 +58,7 @@ func (t *task) run(steps ...step) error {
 func (t *task) alive() bool { return t.m.up() && (t.conn == nil || t.conn.alive()) }
 
 func (t *task) dieIfDue() {
-	if t.fault != nil && t.fault.killsHost() && t.fault.Variant == t.stepsDone {
+	if t.fault.killsHost() && t.fault.Variant == t.stepsDone {
 		t.w.kill(t.m, t.fault.Kind == HostLost)
 	}
 }
@@ -208,6 +208,9 @@ func (t *task) restartPods(operation node.Operation, withEtcd bool, change func(
 
 func (t *task) awaitHealth() error {
 	t.w.sleep(restartTime)
+	if t.m.misconfigured() {
+		return finding.Errorf("ComponentHealth", "kube-apiserver exits at start").Next("correct the flag, and run the same command again")
+	}
 	if t.m.hasServer && !t.m.serves() {
 		return finding.Errorf("ComponentHealth", "kube-apiserver is not healthy").Next("see `slipway doctor`, and run the same command again")
 	}
