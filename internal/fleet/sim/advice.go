@@ -206,9 +206,14 @@ func init() {
 		r.file.serverValue = 500
 		return true
 	})
-	advise("end the trial first", func(r reading) bool {
+	advise("end the trial first(, and list it only then)?", func(r reading) bool {
 		r.file.reversible = false
-		return true
+		if r.match[1] == "" {
+			return true
+		}
+		return r.applyFirst(func(f *file) {
+			f.hosts = without(f.hosts, func(name string) bool { return !r.w.named(name).joined() && !slices.Contains(f.absent, name) })
+		})
 	})
 	advise("list at least one host with role: control-plane", func(r reading) bool {
 		r.file.absent = without(r.file.absent, func(name string) bool { return isControlPlane(name) && !r.w.named(name).lost })

@@ -51,6 +51,9 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 			m.hasKeyFile = m.hasKeyFile || wanted.flags.readsKeyFile
 		})
 	}
+	if steps == nil && m.began(node.Apply) { // a run that carries on still waits for health
+		steps = append(steps, t.awaitHealth)
+	}
 	if m.flags.kubelet != wanted.flags.kubelet {
 		differs("kubelet", "kubelet")
 		steps = append(steps, t.does(func() {
@@ -159,6 +162,8 @@ func (t *task) upgrade(asked move) error {
 		steps = append(steps, t.restartPods(node.Upgrade, m.etcdVersion != etcdVersion, func() {
 			m.programs, m.emulates, m.etcdVersion = programs, emulates, etcdVersion
 		})...)
+	} else if midway {
+		steps = append(steps, t.awaitHealth)
 	}
 	if err := t.attempt(node.Upgrade, steps...); err != nil {
 		return err

@@ -155,7 +155,8 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 		return err
 	}
 	if !m.began(node.Join) && server.data.statuses[m.name].ready {
-		return finding.Errorf("NodeExists", "the cluster has a Ready Node %s", m.name).Next("delete that Node, or give this one another name")
+		return finding.Errorf("NodeExists", "the cluster has a Ready Node %s", m.name).
+			Next("delete that Node, or give this one another name")
 	}
 	isNode := !controlPlane && m.began(node.Join) && m.hasKubeletConf
 	if err := condition.Check(condition.Join, condition.Announced(server.data.clusterInfo().Annotations)...).Err(); err != nil && !isNode {

@@ -56,7 +56,12 @@ func (p *Planner) checkTrial() finding.List {
 	case p.Move == nodeupgrade.Finalize && trying != "" && release.Differ(p.Version, trying):
 		return refuse("try it first, with rollout.reversible; or name "+trying, "the trial is of %s, and the file asks for %s", trying, p.Version)
 	case p.Trial != "" && s.Newcomers().Any(func(h *survey.Host) bool { return h.Bundle != "" }):
-		return refuse("end the trial first", "%s would get a kubelet of %s, which is newer than the emulated %s", s.Newcomers().Labels(), p.Trial, p.Version)
+		remedy := "end the trial first"
+		if s.Serving().Any((*survey.Host).Absent) { // that one must go before the trial ends, and so with no newcomer in the file
+			remedy += ", and list it only then"
+		}
+		return refuse(remedy,
+			"%s would get a kubelet of %s, which is newer than the emulated %s", s.Newcomers().Labels(), p.Trial, p.Version)
 	}
 	return nil
 }
