@@ -61,8 +61,9 @@ func TestTheSimulatorMissesEachGuard(t *testing.T) {
 		"conditions": {"could have been known", ofScenario(sim.Scenario{Start: "old-keys-kept", First: "upgrade"})},
 		"order": {"refuses only after the data of c2 is deleted", ofVerb("damaged", careless(
 			order{1, agent.CopyMember{Path: "copy"}}, order{1, agent.LeaveEtcd{}}, order{0, agent.PrepareRecovery{Path: "backup"}}))},
-		"quorum":     {"costs etcd its quorum", atFirstChange("healthy", "reboot", sim.EtcdDown)},
-		"removal":    {"there is no quorum", ofVerb("one-lost", careless(order{1, agent.CopyMember{Path: "copy"}}, order{1, agent.Reset{}}))},
+		"quorum": {"costs etcd its quorum", atFirstChange("healthy", "reboot", sim.EtcdDown)},
+		"removal": {"there is no quorum", ofVerb("one-lost", careless(
+			order{1, agent.CopyMember{Path: "copy"}}, order{1, agent.Reset{}}))},
 		"data":       {"deletes etcd's data", ofVerb("two-lost", careless(order{0, agent.LeaveEtcd{}}))},
 		"api server": {"stops the only API server", atFirstChange("healthy", "change-kubelet", sim.ServersDown)},
 		"late nodes": {"locks the node w3 out", atFirstChange("healthy", "rotate-ca", sim.NodeJoins)},

@@ -245,26 +245,29 @@ func init() {
 	advise("`slipway doctor", func(r reading) bool { return r.seeDoctor(r.depth + 1) })
 }
 
-// seeDoctor follows what `slipway doctor` finds on the control planes.
+// seeDoctor follows what `slipway doctor` would find. The real one reads files and asks the runtime, so its findings are modelled.
 func (o *operator) seeDoctor(depth int) bool {
 	var found finding.List
+	note := func(summary, remedy string) {
+		found = append(found, finding.Errorf("", "%s", summary).Next("%s", remedy))
+	}
 	for _, name := range o.file.present() {
 		m := o.w.named(name)
 		if !m.up() {
-			found = append(found, finding.Errorf("", "%s is unreachable", name).Next("if it is gone for good, mark it `state: absent`"))
+			note(name+" is unreachable", "if it is gone for good, mark it `state: absent`")
 			continue
 		}
 		if m.expired {
-			found = append(found, finding.Errorf("", "%s: its certificates have expired", name).Next("run `slipway certs renew all --restart`"))
+			note(name+": its certificates have expired", "run `slipway certs renew all --restart`")
 		}
 		if m.held || m.recovering() {
-			found = append(found, finding.Errorf("", "%s: %s", name, condition.Recovering().Summary).Next("%s", condition.Recovering().Advice))
+			note(name+": "+condition.Recovering().Summary, condition.Recovering().Advice)
 		}
 		if m.misconfigured() {
-			found = append(found, finding.Errorf("", "%s has an unfinished apply", name).Next("finish it with `slipway apply`"))
+			note(name+" has an unfinished apply", "finish it with `slipway apply`")
 		}
 		if m.rotation.Underway() && m.hasServer {
-			found = append(found, m.rotation.InTheWay("take care"))
+			found = append(found, m.rotation.InTheWay("the old keys may still be accepted"))
 		}
 		if health, err := o.w.health(m); m.hasEtcd && err == nil {
 			found = append(found, health.Findings(program)...)
@@ -275,9 +278,9 @@ func (o *operator) seeDoctor(depth int) bool {
 		switch {
 		case found != nil: // the graver findings come first
 		case m.began(node.Renew):
-			found = append(found, finding.Errorf("", "%s has an unfinished renewal", name).Next("run `slipway certs renew all --restart`"))
+			note(name+" has an unfinished renewal", "run `slipway certs renew all --restart`")
 		case m.began(node.Rotate):
-			found = append(found, finding.Errorf("", "%s has an unfinished rotate", name).Next("give it up with `slipway abandon` there"))
+			note(name+" has an unfinished rotate", "give it up with `slipway abandon` there")
 		}
 	}
 	o.w.tell("  $ slipway doctor: %s", fmt.Sprint(found))

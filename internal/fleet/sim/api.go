@@ -26,6 +26,7 @@ import (
 // object is JSON with its resourceVersion in it.
 type object struct {
 	json     []byte
+	version  string
 	cordoned bool
 }
 
@@ -61,7 +62,7 @@ func (d *dataset) patch(at string, patch []byte) {
 	}
 	merged = must(jsonpatch.MergePatch(merged, fmt.Appendf(nil, `{"metadata":{"name":%q,"resourceVersion":"%d"}}`, path.Base(at), d.index)))
 	d.objects = maps.Clone(d.objects)
-	d.objects[at] = object{json: merged, cordoned: bytes.Contains(merged, []byte(`"unschedulable":true`))}
+	d.objects[at] = object{json: merged, version: strconv.Itoa(d.index), cordoned: bytes.Contains(merged, []byte(`"unschedulable":true`))}
 }
 
 func (d *dataset) delete(at string) {
@@ -235,7 +236,7 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 		change = func(d *dataset) { d.patch(at, body) }
 	case !server.data.has(at) && request.Header.Get("Content-Type") != string(types.ApplyPatchType):
 		return http.StatusNotFound, nil
-	case sent.ResourceVersion != "" && !bytes.Contains(server.data.objects[at].json, []byte(`"resourceVersion":"`+sent.ResourceVersion+`"`)):
+	case sent.ResourceVersion != "" && sent.ResourceVersion != server.data.objects[at].version:
 		return http.StatusConflict, nil
 	case request.Method == http.MethodDelete:
 		change = func(d *dataset) { d.delete(at) }

@@ -211,7 +211,7 @@ func (t *task) refuseTrial(asked move, running settings, holdsBack bool) error {
 	case holdsBack && running.trial.Finalizing:
 		return refuse("the trial is being finalized", "finish with `slipway upgrade finalize`; the way back from there is a restore")
 	case holdsBack && ahead:
-		return refuse("an API server already runs the next minor, and not on trial", "finish that upgrade; the way back from there is a restore")
+		return refuse("an API server already runs the next minor", "finish that upgrade; the way back from there is a restore")
 	case asked.trial == upgrade.Begin && release.MinorsBetween(running.version, asked.version) != 1:
 		return refuse("only the next minor can be tried", "leave --reversible out for a patch release")
 	case asked.trial == "" && asked.first && onTrial:

@@ -197,7 +197,8 @@ func (o *operator) untrueOfRecovery(said report, before model) string {
 		if _, listed := now.members.WithPeerURL(m.peerURLs()...); !listed && !slices.Contains(said.leftOut, m.name) {
 			return m.name + " is no member of etcd"
 		}
-		if was.data != nil && !was.damaged && was.data.cluster == now.restoredFrom && was.data.index > now.restoredAt && !before.hasCluster(now.cluster) {
+		wasAhead := was.data != nil && !was.damaged && was.data.cluster == now.restoredFrom && was.data.index > now.restoredAt
+		if wasAhead && !before.hasCluster(now.cluster) {
 			return "it has dropped writes that " + m.name + " had"
 		}
 	}

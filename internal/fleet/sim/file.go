@@ -78,7 +78,8 @@ secretsEncryption: %t
 // writeBundles makes one for each version. The hosts only read the manifests.
 func writeBundles(dir string) error {
 	for _, version := range []string{oldVersion, newVersion} {
-		manifest := bundle.Manifest{FormatVersion: 1, KubernetesVersion: version, Arch: runtime.GOARCH, Files: []bundle.File{{Path: "bin/kubelet"}}}
+		manifest := bundle.Manifest{FormatVersion: 1, KubernetesVersion: version, Arch: runtime.GOARCH}
+		manifest.Files = []bundle.File{{Path: "bin/kubelet"}}
 		if err := os.Mkdir(filepath.Join(dir, version), 0o700); err != nil {
 			return err
 		}

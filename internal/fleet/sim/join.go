@@ -93,8 +93,11 @@ func (t *task) found(asked wish) error {
 		if m.data != nil {
 			return
 		}
-		t.startAlone(dataset{uid: "uid-of-" + m.name, stored: wanted.stored, backends: m.backends, objects: map[string]object{}, statuses: map[string]nodeStatus{}})
-		m.data.patch(clusterInfoPath, []byte(encode(corev1.ConfigMap{Data: map[string]string{render.ClusterInfoKey: string(m.kubeletKeys.kubeconfig())}})))
+		first := dataset{uid: "uid-of-" + m.name, stored: wanted.stored, backends: m.backends}
+		first.objects, first.statuses = map[string]object{}, map[string]nodeStatus{}
+		info := corev1.ConfigMap{Data: map[string]string{render.ClusterInfoKey: string(m.kubeletKeys.kubeconfig())}}
+		first.patch(clusterInfoPath, []byte(encode(info)))
+		t.startAlone(first)
 	}
 	steps := []step{t.does(start), t.writes(func(d *dataset) { d.markControlPlane(m.name) }), t.finish(node.Init)}
 	if !m.began(node.Init) {
@@ -159,7 +162,8 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 			Next("delete that Node, or give this one another name")
 	}
 	isNode := !controlPlane && m.began(node.Join) && m.hasKubeletConf
-	if err := condition.Check(condition.Join, condition.Announced(server.data.clusterInfo().Annotations)...).Err(); err != nil && !isNode {
+	announced := condition.Announced(server.data.clusterInfo().Annotations)
+	if err := condition.Check(condition.Join, announced...).Err(); err != nil && !isNode {
 		return err
 	}
 	stored := read(server.data.stored)
@@ -233,7 +237,8 @@ func (t *task) checkJoin(server *machine) error {
 	own, listed := health.Members().WithPeerURL(m.peerURLs()...)
 	if listed && !own.Learner && (m.data == nil || m.memberID != own.ID) {
 		return finding.Errorf("EtcdMemberExists", "etcd already has the member %s at this node's address, but not its data", own.Name).
-			Next("if this machine was rebuilt, run `%s` on a working control plane, then the same command again here", etcd.RemoveCommand(program, own))
+			Next("if this machine was rebuilt, run `%s` on a working control plane, then the same command again here",
+				etcd.RemoveCommand(program, own))
 	}
 	if listed && !own.Learner {
 		return nil

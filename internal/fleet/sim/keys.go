@@ -201,8 +201,9 @@ func (r keyring) kubeconfig() []byte {
 		for _, k := range r.ordered() {
 			bundle = append(bundle, k.authority().Public...)
 		}
+		cluster := &clientcmdapi.Cluster{Server: "https://" + config.BalancerEndpoint, CertificateAuthorityData: bundle}
 		return must(clientcmd.Write(clientcmdapi.Config{
-			Clusters:       map[string]*clientcmdapi.Cluster{"sim": {Server: "https://" + config.BalancerEndpoint, CertificateAuthorityData: bundle}},
+			Clusters:       map[string]*clientcmdapi.Cluster{"sim": cluster},
 			AuthInfos:      map[string]*clientcmdapi.AuthInfo{"sim": {Token: fmt.Sprint(tokenPrefix, int(r.uses))}},
 			Contexts:       map[string]*clientcmdapi.Context{"sim": {Cluster: "sim", AuthInfo: "sim"}},
 			CurrentContext: "sim",

@@ -109,6 +109,10 @@ func rotating(subjects ...rotation.Subject) func(*operator) command {
 	return running(command{verb: rotateVerb, subjects: subjects})
 }
 
+func keepingOld(subjects ...rotation.Subject) func(*operator) command {
+	return running(command{verb: rotateVerb, subjects: subjects, keepOld: true})
+}
+
 // addSpare lists the first of these hosts that the file lacks.
 func (f *file) addSpare(names ...string) {
 	for _, name := range names {
@@ -126,7 +130,10 @@ func Operations() []Operation {
 	return []Operation{
 		{"apply", "bare", applying(func(*file) {})},
 		{"change-etcd", "healthy", applying(func(f *file) { f.etcdValue++ })},
-		{"change-kubelet", "healthy", applying(func(f *file) { f.maxPods++; f.serverValue++ })},
+		{"change-kubelet", "healthy", applying(func(f *file) {
+			f.maxPods++
+			f.serverValue++
+		})},
 		{"change-fatally", "healthy", func(o *operator) command {
 			if o.w.leader() != nil {
 				o.file.serverValue = fatalValue
@@ -158,9 +165,9 @@ func Operations() []Operation {
 		{"rotate-front-proxy-ca", "healthy", rotating(rotation.FrontProxyCA)},
 		{"rotate-service-account-key", "healthy", rotating(rotation.ServiceAccount)},
 		{"rotate-encryption-key", "encrypted", rotating(rotation.Encryption)},
-		{"rotate-encryption-key-keep-old", "encrypted", running(command{verb: rotateVerb, subjects: []rotation.Subject{rotation.Encryption}, keepOld: true})},
+		{"rotate-encryption-key-keep-old", "encrypted", keepingOld(rotation.Encryption)},
 		{"rotate-all", "encrypted", rotating()},
-		{"rotate-keep-old", "encrypted", running(command{verb: rotateVerb, keepOld: true})},
+		{"rotate-keep-old", "encrypted", keepingOld()},
 		{"rotate-undo", "old-keys-kept", running(command{verb: rotateVerb, undo: true})},
 
 		{"reboot", "healthy", running(command{verb: rebootVerb})},

@@ -216,7 +216,8 @@ func (w *world) joinByToken() {
 	w.write(server, func(d *dataset) { d.patch(secretsPath+"bootstrap-token-byhand", []byte(`{"type":"Opaque"}`)) })
 	_ = w.byHand(w.named("w3"), "slipway join", func(t *task) error { // a refusal is a fair end
 		t.m.kubelet = read(server.data.stored).version
-		asked := config.BootstrapTokenDiscovery{Token: "byhand.x", APIServerEndpoint: server.endpoint(), CACertHashes: server.keys[clusterCA].pins()}
+		asked := config.BootstrapTokenDiscovery{Token: "byhand.x", APIServerEndpoint: server.endpoint()}
+		asked.CACertHashes = server.keys[clusterCA].pins()
 		return t.join(asked, false)
 	})
 }

@@ -55,7 +55,7 @@ func (t *task) checkRestore(from backup, leaving []string) error {
 	for _, other := range t.w.machines {
 		_, listed := from.data.members.WithPeerURL(other.peerURLs()...)
 		if other != t.m && listed && other.runsEtcd() && t.m.reaches(other) && !slices.Contains(leaving, other.peerURLs()[0]) {
-			return finding.Errorf("RestoreMembers", "the old etcd still runs on %s, and a restore beside it would split the cluster in two", other.name).
+			return finding.Errorf("RestoreMembers", "the old etcd still runs on %s", other.name).
 				Next("run `slipway reset` on %s, which deletes its etcd data, or shut it down", other.name)
 		}
 	}

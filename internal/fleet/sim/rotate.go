@@ -95,7 +95,8 @@ func (t *task) kubeletSteps(asked rotate.Task) []step {
 func (t *task) keysAt(keys rotation.Rotation, stage rotation.Stage) (keyrings, error) {
 	m, after := t.m, t.m.keys
 	for _, subject := range keys.Subjects() {
-		old, next, ring := keyOf(keys.Pairs[subject].Old), keyOf(keys.Pairs[subject].New), &after[indexOf(subject)]
+		old, next := keyOf(keys.Pairs[subject].Old), keyOf(keys.Pairs[subject].New)
+		ring := &after[indexOf(subject)]
 		if subject != rotation.Encryption && ring.accepts&setOf(old, next) == 0 {
 			return after, finding.Errorf(rotation.Finding, "its %s is neither the key that is being replaced nor the new one", subject).
 				Next("give it the same file as the other control planes have")
@@ -107,10 +108,12 @@ func (t *task) keysAt(keys rotation.Rotation, stage rotation.Stage) (keyrings, e
 	}
 	after[encryptionKey].accepts |= setOf(noKey)
 	if !m.flags.readsKeyFile {
-		return after, finding.Errorf(rotation.Finding, "this API server does not read encryption.yaml").Next("run `slipway apply` here first")
+		return after, finding.Errorf(rotation.Finding, "this API server does not read encryption.yaml").
+			Next("run `slipway apply` here first")
 	}
 	if m.data != nil && m.data.secrets&^after[encryptionKey].accepts != 0 {
-		return after, finding.Errorf(rotation.Finding, "some Secrets still need the old key, so it stays").Next("run the same command again")
+		return after, finding.Errorf(rotation.Finding, "some Secrets still need the old key, so it stays").
+			Next("run the same command again")
 	}
 	return after, nil
 }

@@ -118,7 +118,8 @@ func New(t *testing.T) *Simulator {
 func (s *Simulator) play(t *testing.T, from situation, script func(*operator)) *operator {
 	dir := must(os.MkdirTemp(s.dir, "run"))
 	defer os.RemoveAll(dir)
-	o := &operator{w: &world{model: from.clone()}, file: from.file, archive: from.archive, bundles: s.dir, path: filepath.Join(dir, "fleet.yaml")}
+	o := &operator{w: &world{model: from.clone()}, file: from.file, archive: from.archive, bundles: s.dir}
+	o.path = filepath.Join(dir, "fleet.yaml")
 	synctest.Test(t, func(*testing.T) {
 		o.w.mu.Lock()
 		defer o.w.mu.Unlock()

@@ -39,7 +39,8 @@ func (c *tally) check(t *testing.T, s Scenario) Outcome {
 	c.runs.Add(1)
 	c.commands.Add(int64(outcome.Commands))
 	if outcome.Broken != "" {
-		t.Errorf("seed %d: %s\nrepeat it with: go test ./internal/fleet/sim -v -run Scenario -scenario %s\n%s", *seed, outcome.Broken, s, outcome.Story)
+		t.Errorf("seed %d: %s\nrepeat it with: go test ./internal/fleet/sim -v -run Scenario -scenario %s\n%s",
+			*seed, outcome.Broken, s, outcome.Story)
 	}
 	return outcome
 }

@@ -89,7 +89,8 @@ func (t *task) writes(change func(*dataset)) step {
 }
 
 func errNoAPI() error {
-	return finding.Errorf(node.StoredConfigCheck, "no API server answers this node").Next("see `slipway doctor`, and run the same command again")
+	return finding.Errorf(node.StoredConfigCheck, "no API server answers this node").
+		Next("see `slipway doctor`, and run the same command again")
 }
 
 func (t *task) report(err error) {
@@ -212,7 +213,8 @@ func (t *task) awaitHealth() error {
 		return finding.Errorf("ComponentHealth", "kube-apiserver exits at start").Next("correct the flag, and run the same command again")
 	}
 	if t.m.hasServer && !t.m.serves() {
-		return finding.Errorf("ComponentHealth", "kube-apiserver is not healthy").Next("see `slipway doctor`, and run the same command again")
+		return finding.Errorf("ComponentHealth", "kube-apiserver is not healthy").
+			Next("see `slipway doctor`, and run the same command again")
 	}
 	return nil
 }
@@ -235,5 +237,6 @@ func (t *task) needImages(version string) error {
 	if slices.Contains(t.m.images, version) {
 		return nil
 	}
-	return finding.Errorf("ImagePull", "the images of %s cannot be pulled", version).Next("load the images on %s, and run the same command again", t.m.name)
+	return finding.Errorf("ImagePull", "the images of %s cannot be pulled", version).
+		Next("load the images on %s, and run the same command again", t.m.name)
 }

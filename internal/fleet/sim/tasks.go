@@ -38,14 +38,16 @@ func (c *conn) Run(ctx context.Context, command remote.Command) error {
 	err = c.call(ctx, describe(asked), func(t *task) error {
 		t.ignored = ignored
 		result, err := t.serve(asked)
-		events = append(t.events, ui.Event{Type: "result", Result: json.RawMessage(result)})
+		if err == nil {
+			t.events = append(t.events, ui.Event{Type: "result", Result: json.RawMessage(result)})
+		}
+		events = t.events
 		return err
 	})
 	if errors.As(err, new(errLost)) || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return err
 	}
 	if err != nil {
-		events = events[:len(events)-1]
 		for _, f := range finding.From(err) {
 			events = append(events, ui.Event{Type: "finding", Finding: &f})
 		}
