@@ -13,7 +13,9 @@ import (
 // because two configs that were written by hand often give different keys the same name. A KMS is known by its name alone.
 func Opens(p Provider, etcdKey string, value []byte) bool {
 	if p.KMS != nil {
-		wrote := func(version string) bool { return bytes.HasPrefix(value, []byte("k8s:enc:kms:"+version+":"+p.KMS.Name+":")) }
+		wrote := func(version string) bool {
+			return bytes.HasPrefix(value, []byte("k8s:enc:kms:"+version+":"+p.KMS.Name+":"))
+		}
 		return wrote("v1") || wrote("v2")
 	}
 	if !Wrote(p, value) {
