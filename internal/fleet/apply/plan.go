@@ -16,7 +16,9 @@ import (
 // plan takes dead hosts out first, since etcd accepts no new member while one is down.
 // Live ones that are to leave go last, once their replacements have joined.
 func (p *planner) plan() engine.Plan {
-	plan := engine.Plan{Partial: p.partial || len(p.versions.Path) > 0}
+	// Joins wait for a rotation, which waits for a change of settings that was cut off. So that change comes alone.
+	holdsUpRotation := p.Rotation().Underway() && p.Members().Any(func(h *survey.Host) bool { return h.Facts.Began(node.Apply) })
+	plan := engine.Plan{Partial: p.partial || len(p.versions.Path) > 0 || holdsUpRotation}
 	if p.Cluster != nil {
 		p.planForgetting(&plan)
 		p.planRollout(&plan)
@@ -61,6 +63,13 @@ func (p *planner) planClearing() engine.Plan {
 	plan := engine.Plan{Partial: true}
 	if p.Answers() && (len(p.versions.ControlPlanes()) > 0 || p.Rotation().Underway()) {
 		p.forget(&plan, p.Hosts.Where((*survey.Host).Chosen))
+	}
+	if p.Answers() && p.Rotation().Underway() {
+		// A node that has lost touch with the cluster can take no stage, so the rotation waits until it has left.
+		outOfTouch := p.Hosts.Where(p.IsMember).Except(p.Working().Has).Where(func(h *survey.Host) bool {
+			return h.Chosen() && !p.NameInUse(h.Facts.Name)
+		})
+		plan.Add(outOfTouch, 1, func(h *survey.Host) engine.Step { return steps.Remove(p.Snapshot, p.documents(), h, false) })
 	}
 	return plan
 }

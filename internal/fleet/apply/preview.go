@@ -59,6 +59,8 @@ func (p *planner) preview(ctx context.Context, session *engine.Session, manifest
 func (p *planner) previewHosts(ctx context.Context, session *engine.Session) error {
 	var mu sync.Mutex
 	servers := steps.Backends(p.Snapshot, p.Present().ControlPlanes())
+	// With new control planes every list changes anyway, and may name no server that answers yet.
+	grows := len(p.Newcomers().ControlPlanes()) > 0
 	storer, founder := p.Present().ControlPlanes()[0], p.Founder()
 	return session.Everywhere(slices.Concat(p.Newcomers(), p.configured()), func(h *survey.Host, listen agent.Listener) error {
 		if h.Facts.Began(node.Init, node.Join) {
@@ -69,7 +71,7 @@ func (p *planner) previewHosts(ctx context.Context, session *engine.Session) err
 			return err
 		}
 		own, err := previewSettings(ctx, session, p.documents(), h, listen)
-		if err == nil && p.balanced && p.Balanced() && h.Present() {
+		if err == nil && p.balanced && p.Balanced() && h.Present() && !grows {
 			query := agent.PreviewBalancer{Set: p.balancerTask(servers, h == storer)}
 			_, err = engine.Ask(ctx, session, h, query, engine.Collect(&own.balancer, listen))
 		}

@@ -79,6 +79,10 @@ func (p planner) check() (found finding.List) {
 			}
 		}
 	}
+	hasKey := p.Serving().Any(func(h *survey.Host) bool { return h.Facts.Encrypts })
+	if p.isNew && p.keys.Has(rotation.Encryption) && !p.keys.ForSettings && !hasKey { // some API servers may not read the key's file yet
+		found = append(found, finding.Errorf(rotation.Finding, "encryption has not been turned on to the end").Next("run `slipway apply` first"))
+	}
 	// A control plane has the keys from early in its join, and a member of etcd before it has a Node.
 	for _, h := range p.Newcomers().ControlPlanes() {
 		_, noMember := p.MemberOf(p.Cluster.Etcd, h)

@@ -99,11 +99,12 @@ func (t *task) found(asked wish) error {
 		first.patch(clusterInfoPath, []byte(encode(info)))
 		t.startAlone(first)
 	}
-	steps := []step{t.does(start), t.writes(func(d *dataset) { d.markControlPlane(m.name) }), t.finish(node.Init)}
-	if !m.began(node.Init) {
-		steps = slices.Insert(steps, 0, t.does(writeFiles))
-	}
-	return t.run(steps...)
+	// A run that carries on with another file writes and stores that one.
+	store := t.writes(func(d *dataset) {
+		d.stored = wanted.stored
+		d.markControlPlane(m.name)
+	})
+	return t.run(t.does(writeFiles), t.does(start), t.awaitHealth, store, t.finish(node.Init))
 }
 
 // startAlone makes the host the only member of a new etcd with this content.

@@ -229,6 +229,9 @@ func (o *operator) restoreByHand() command {
 	}
 	o.heal()
 	target := o.pickControlPlane()
+	if !target.up() {
+		return command{}
+	}
 	for _, m := range o.w.machines {
 		if m != target && isControlPlane(m.name) && m.kubelet != "" {
 			_ = o.w.byHand(m, "slipway reset --force", (*task).reset) // a lost host needs none

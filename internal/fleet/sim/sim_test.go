@@ -149,3 +149,18 @@ func TestScenario(t *testing.T) {
 		t.Errorf("a second run tells another story:\n%s", again.Story)
 	}
 }
+
+// These are too rare for one seed to find. Each names the call of its fault, so a change in the calls may need a new number here.
+func TestRareCrossings(t *testing.T) {
+	c := newTally(t)
+	for name, text := range map[string]string{
+		"every control plane is replaced":              "encrypted,restore,host-down:24:2,remove-control-plane,,true",
+		"a key is rotated before encryption is on":     "healthy,encrypt,etcd-down:27:0,rotate-encryption-key,,true",
+		"a join, a rotation and a change that stopped": "old-keys-kept,change-etcd,servers-down:29:0,add-control-plane,,false",
+		"a join, a rotation and a reset that stopped":  "old-keys-kept,remove-control-plane,host-down:42:1,add-control-plane,,false",
+		"a removed host brings back an old rotation":   "encrypted,decrypt,host-down:80:0,remove-control-plane,,false",
+		"a leaving host is between two versions":       "on-trial,revert,host-down:28:2,remove-control-plane,,true",
+	} {
+		t.Run(name, func(t *testing.T) { c.check(t, must(ParseScenario(text))) })
+	}
+}
