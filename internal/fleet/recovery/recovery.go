@@ -4,6 +4,7 @@ package recovery
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"slipway/internal/condition"
@@ -109,6 +110,9 @@ func survivorFile() string { return node.SafetyPath("survivor", time.Now()) + ".
 func planSurvivor(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 	var plan engine.Plan
 	hosts := s.Serving().Except(func(h *survey.Host) bool { return h.Facts.Rejoining })
+	if len(hosts) == 0 && len(s.Serving()) > 0 {
+		return plan, errSurvivorLost(s.Serving())
+	}
 	states, err := engine.AskEach(ctx, session, hosts, agent.ReadMember{})
 	if err != nil {
 		return plan, err
@@ -136,6 +140,14 @@ func planSurvivor(ctx context.Context, session *engine.Session, s *survey.Snapsh
 	plan.Add(others, 1, leaveStep)
 	plan.AddOn(best, engine.NewStep("recover", "make it etcd's only member").Doing(engine.Perform(task)))
 	return plan, nil
+}
+
+// errSurvivorLost is for a recovery whose chosen survivor has gone, after the others left etcd.
+func errSurvivorLost(waiting survey.Hosts) error {
+	names := strings.Join(labels(waiting), ", ")
+	return finding.Errorf(etcd.QuorumFinding, "the survivor that this recovery chose does not answer, and %s left etcd to join it", names).
+		Quoting("the data that they had is in " + node.SafetyFolder + "/etcd-TIME on each").
+		Next("bring that survivor back, and run the same command again; if it is gone for good, restore a backup")
 }
 
 func copyStep(*survey.Host) engine.Step {

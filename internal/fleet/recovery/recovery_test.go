@@ -26,6 +26,13 @@ func TestRecoveryOfAClusterThatAnswers(t *testing.T) {
 		"a member at another peer URL":           {func(f surveytest.Fleet) { f.Member("c2").PeerURLs = nil }, "etcd has its quorum"},
 		"one waits, and one is dead":             {func(f surveytest.Fleet) { lose(f, remote.Unreachable) }, "forget: join:c2"},
 		"a failed login is no dead host":         {func(f surveytest.Fleet) { lose(f, "SSHAuth") }, "no way in"},
+		"the chosen survivor is lost": {
+			func(f surveytest.Fleet) {
+				lose(f, remote.Unreachable)
+				f.Host("c1").Facts.Rejoining = true
+				f.Cluster.Lead = nil
+			}, "the survivor that this recovery chose does not answer",
+		},
 		"two have come back, one too late": {
 			func(f surveytest.Fleet) { onlyFirst(f); f.Host("c3").Facts.APIServer = "v1.32.3" }, "backup:c2 backup:c3 remove:c2 remove:c3 join:c2",
 		},

@@ -241,7 +241,7 @@ func init() {
 	advise("run `slipway reset` (there|on)", func(r reading) bool {
 		return r.w.byHand(r.host(), "slipway reset --force", (*task).reset) == nil
 	})
-	advise("^(restore a backup|the way back is a restore)", func(r reading) bool { return r.restoreByHand().verb != "" })
+	advise("(^|gone for good, )restore a backup|^the way back is a restore", func(r reading) bool { return r.restoreByHand().verb != "" })
 	advise("`slipway doctor", func(r reading) bool { return r.seeDoctor(r.depth + 1) })
 }
 
