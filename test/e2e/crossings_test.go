@@ -109,6 +109,7 @@ func TestOneCommandAfterAnother(t *testing.T) {
 		f.apply(t)
 		wantContains(t, worker.For(t).ReadFile(balancerManifest), spare.IP+":6443")
 		wantNodes(t, spare.For(t), controlPlanes, "spare")
+		lab.PodNetwork(spare.For(t))
 		lab.WaitReady(spare.For(t), worker)
 		wantStatus(t, f.start(t, "diff").Wait(), 0)
 	})
