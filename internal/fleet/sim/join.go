@@ -133,17 +133,17 @@ func (t *task) uploadCerts() error {
 func (t *task) discover(asked config.BootstrapTokenDiscovery) (server *machine, published keySet, err error) {
 	server = t.w.withAddress(config.HostOf("https://" + asked.APIServerEndpoint))
 	if !t.m.reaches(server) || !server.serves() {
-		return nil, 0, finding.Errorf("Discovery", "%s does not answer", asked.APIServerEndpoint).
+		return nil, 0, finding.Errorf("DiscoveryEndpoint", "%s does not answer", asked.APIServerEndpoint).
 			Next("see `slipway doctor`, and run the same command again")
 	}
 	id, _, _ := strings.Cut(asked.Token, ".")
 	if !server.data.has(secretsPath + "bootstrap-token-" + id) {
-		return nil, 0, finding.Errorf("Discovery", "the cluster does not know the token").Next("make a new one")
+		return nil, 0, finding.Errorf("BootstrapToken", "the cluster does not know the token").Next("make a new one")
 	}
 	published = keyringIn([]byte(server.data.clusterInfo().Data[render.ClusterInfoKey])).accepts
 	pinned := slices.ContainsFunc(published.list(), func(k key) bool { return slices.Contains(asked.CACertHashes, k.authority().pin) })
 	if !pinned || !published.has(server.keys[clusterCA].uses) {
-		return nil, 0, finding.Errorf("Discovery", "the cluster's CA is not the pinned one").Next("print the join command again")
+		return nil, 0, finding.Errorf("CACertHash", "the cluster's CA is not the pinned one").Next("print the join command again")
 	}
 	return server, published, nil
 }
@@ -159,7 +159,7 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 		return err
 	}
 	if !m.began(node.Join) && server.data.statuses[m.name].ready {
-		return finding.Errorf("NodeExists", "the cluster has a Ready Node %s", m.name).
+		return finding.Errorf("NodeName", "the cluster has a Ready Node %s", m.name).
 			Next("delete that Node, or give this one another name")
 	}
 	isNode := !controlPlane && m.began(node.Join) && m.hasKubeletConf
@@ -180,7 +180,7 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 
 	uploaded := server.data.uploaded
 	if uploaded == nil {
-		return finding.Errorf("CertificateKey", "no certificates are uploaded").Next("upload them again")
+		return finding.Errorf("UploadedCerts", "no certificates are uploaded").Next("upload them again")
 	}
 	// Files from an earlier run stay.
 	keys, hasKeyFile := uploaded.keys, uploaded.hasKeyFile
