@@ -67,7 +67,7 @@ func (c *campaign) changeSetting() {
 	case "server":
 		c.story.tell("change a flag of the API servers")
 		c.fleet.eventHours++
-		c.arm(12)
+		c.arm(10)
 	case "kubelet":
 		c.story.tell("change a flag of the workers' kubelets")
 		c.fleet.maxPods++
@@ -109,14 +109,14 @@ func (c *campaign) replaceControlPlane() {
 func (c *campaign) upgrade() {
 	c.fleet.minor++
 	c.story.tell("upgrade to %s", c.fleet.version())
-	c.arm(150)
+	c.arm(70)
 	c.apply()
 }
 
 func (c *campaign) beginTrial() {
 	c.fleet.onTrial = true
 	c.story.tell("try %s", c.fleet.programs())
-	c.arm(60)
+	c.arm(20)
 	c.apply()
 }
 
@@ -126,7 +126,7 @@ func (c *campaign) endTrial() {
 		c.fleet.minor++
 	}
 	c.story.tell("end the trial at %s", c.fleet.version())
-	c.arm(60)
+	c.arm(20)
 	c.apply()
 }
 
@@ -148,7 +148,7 @@ func (c *campaign) rotate() {
 	if c.backup != nil {
 		c.backup.hasOldKeys = true
 	}
-	c.arm(80)
+	c.arm(50)
 	if undo {
 		c.insist(onFleet("rotate", key, "--keep-old", "--yes", "--output=json"))
 		c.collectSecrets()
@@ -173,7 +173,7 @@ func (c *campaign) reboot() {
 	c.random.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
 	hosts = hosts[:2]
 	before := c.readOnEach(hosts, bootID)
-	c.arm(12)
+	c.arm(10)
 	c.insist(onFleet("reboot", "--hosts="+strings.Join(names(hosts), ","), "--yes", "--output=json"))
 	for i, after := range c.readOnEach(hosts, bootID) {
 		if after == before[i] {
