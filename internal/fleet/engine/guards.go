@@ -52,14 +52,18 @@ func (r *Run) guard(ctx context.Context, plan Plan) error {
 // eachTask visits a plan's tasks in the order in which they start. The host is nil for one that goes to the lead.
 func eachTask(plan Plan, visit func(*survey.Host, agent.Effects)) {
 	for _, step := range plan.Steps() {
-		for _, work := range step.Work {
-			switch {
-			case work.task == nil:
-			case work.onLead:
-				visit(nil, work.effects)
-			default:
-				visit(step.On, work.effects)
-			}
+		step.eachTask(visit)
+	}
+}
+
+func (s Step) eachTask(visit func(*survey.Host, agent.Effects)) {
+	for _, work := range s.Work {
+		switch {
+		case work.task == nil:
+		case work.onLead:
+			visit(nil, work.effects)
+		default:
+			visit(s.On, work.effects)
 		}
 	}
 }

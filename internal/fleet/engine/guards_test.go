@@ -72,3 +72,20 @@ func TestGuardsGoByTheTasksAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestAMemberCountsOnceThePlanHasWaitedForIt(t *testing.T) {
+	for awaited, allowed := range map[string]bool{"c2": true, "c1": false, "w1": false} {
+		f := surveytest.Built("c1 c2 c3 w1")
+		f.Fleet.Rollout.SkipDrain = true
+		f.Member("c2").Problem = "down"
+		var plan Plan
+		plan.AddOn(f.Host(awaited), Step{Action: "uncordon", Returns: true})
+		plan.AddOn(f.Host("c3"), Step{Action: "reboot"}.Doing(Perform(agent.Reboot{})))
+		if err := runOf(f, func(ui.Event) {}).guard(t.Context(), plan); (err == nil) != allowed {
+			t.Errorf("c2 is down, and the plan waits for %s before it reboots c3: got %v", awaited, err)
+		}
+		if f.Member("c2").Problem == "" {
+			t.Error("the snapshot was changed")
+		}
+	}
+}

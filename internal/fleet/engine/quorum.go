@@ -38,7 +38,7 @@ func throughPlan(r *Run, plan Plan, judge rule) finding.List {
 	}
 	health := slices.Clone(r.Snapshot.Cluster.Etcd)
 	var found finding.List
-	eachTask(plan, func(h *survey.Host, effects agent.Effects) {
+	visit := func(h *survey.Host, effects agent.Effects) {
 		if objections := judge(r, health, h, effects); found == nil && objections != nil {
 			found = objections
 			if h != nil {
@@ -51,8 +51,30 @@ func throughPlan(r *Run, plan Plan, judge rule) finding.List {
 		if member, _ := r.leavingMember(health, h, effects); member != nil {
 			health = slices.DeleteFunc(slices.Clone(health), func(m etcd.MemberHealth) bool { return m.ID == member.ID })
 		}
-	})
+	}
+	for _, step := range plan.Steps() {
+		step.eachTask(visit)
+		if step.Returns {
+			r.expectBack(health, step.On)
+		}
+	}
 	return found
+}
+
+// expectBack counts a host's member as working, since the plan goes no further until that host is back.
+func (r *Run) expectBack(health etcd.Health, h *survey.Host) {
+	if !r.hasMember(h) {
+		return
+	}
+	member, err := r.Snapshot.MemberOf(health, h)
+	if err != nil { // the rules refuse a member that cannot be found
+		return
+	}
+	for i := range health {
+		if health[i].ID == member.ID {
+			health[i].Problem = ""
+		}
+	}
 }
 
 // awaitRule asks again what the plan asked: a member may have failed since.
