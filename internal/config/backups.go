@@ -1,11 +1,12 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"path"
+	"regexp"
 	"strings"
-	"unicode"
 )
 
 // DefaultBackupsKept is for a schedule that names no number.
@@ -44,12 +45,49 @@ type S3 struct {
 // S3Scheme starts a place in an object store.
 const S3Scheme = "s3://"
 
+// ScheduleRemedy is the next step for a schedule that systemd does not take.
+const ScheduleRemedy = `write one such as hourly, "03:00" for each night, or "00/6:00" for every six hours; a line of cron is not one`
+
+// calendar is the shape of a systemd calendar expression. Only systemd judges the numbers and the time zone.
+var calendar = func() *regexp.Regexp {
+	const (
+		word     = `minutely|hourly|daily|weekly|monthly|quarterly|yearly|an?nually|(semi|bi)-?annually|@\d+`
+		weekdays = `(mon|tue|wed|thu|fri|sat|sun)[a-z,.-]*`
+		date     = `[\d*.,/]+([-~][\d*.,/]+){1,2}`
+		time     = `[\d*.,/]+(:[\d*.,/]+){1,2}`
+		zone     = `( +[a-z+-][\w+/-]*)?`
+		moment   = `(` + date + `( +` + time + `)?|` + time + `)`
+	)
+	return regexp.MustCompile(`(?i)^(` + word + `|` + weekdays + `( +` + moment + `)?|` + moment + `)` + zone + `$`)
+}()
+
+var (
+	bucketName = regexp.MustCompile(`^[A-Za-z0-9][\w.:-]{1,61}[A-Za-z0-9]$`)
+	// serverName matches what is a store's address, though a bucket's name may have dots, and in Ceph a colon.
+	serverName = regexp.MustCompile(`:\d+$|^[\d.]+$|\.(amazonaws\.com|googleapis\.com|cloudflarestorage\.com|digitaloceanspaces\.com|backblazeb2\.com)$`)
+)
+
+// SplitBucket takes s3://BUCKET/PREFIX apart. No error quotes the place, which may hold a login.
+func (s S3) SplitBucket(place string) (bucket, prefix string, err error) {
+	bucket, prefix, _ = strings.Cut(strings.TrimPrefix(place, S3Scheme), "/")
+	endpoint, _ := url.Parse(s.Endpoint) // a bad one has its own finding
+	switch {
+	case serverName.MatchString(bucket) || endpoint != nil && strings.Contains(bucket, ".") && bucket == endpoint.Hostname():
+		return "", "", errors.New("has a server's address where the bucket's name belongs")
+	case !bucketName.MatchString(bucket):
+		return "", "", errors.New("does not start with a bucket's name, which has 3 to 63 letters, digits, dots and hyphens")
+	case strings.Contains(prefix, "?"):
+		return "", "", errors.New("has options after the bucket's name")
+	}
+	return bucket, strings.Trim(prefix, "/"), nil
+}
+
 func (r report) backups(b *Backups) {
 	if b == nil {
 		return
 	}
-	if strings.TrimSpace(b.Schedule) == "" || strings.ContainsFunc(b.Schedule, func(r rune) bool { return unicode.IsControl(r) || r == '%' || r == '\\' }) {
-		r.fail("backups.schedule", is(b.Schedule, "which is not a schedule"), "write a systemd calendar expression, such as hourly or *-*-* 03:00")
+	if !calendar.MatchString(strings.Trim(b.Schedule, " ")) {
+		r.fail("backups.schedule", is(b.Schedule, "which is not a systemd calendar expression"), ScheduleRemedy)
 	}
 	if b.Keep < 0 {
 		r.fail("backups.keep", fmt.Sprintf("is %d, which is negative", b.Keep), "say how many backups stay")
@@ -69,6 +107,9 @@ func (r report) backups(b *Backups) {
 }
 
 func (r report) objectStore(b *Backups) {
+	if _, _, err := b.SplitBucket(b.To); err != nil {
+		r.fail("backups.to", err.Error(), "write s3://BUCKET/PREFIX; the server goes in endpoint, the region in region, and the login in credentialsFile")
+	}
 	if endpoint, err := url.Parse(b.Endpoint); b.Endpoint != "" &&
 		(err != nil || endpoint.Scheme != "https" && endpoint.Scheme != "http" || endpoint.Host == "" || endpoint.User != nil || strings.Trim(endpoint.Path, "/") != "") {
 		r.fail("backups.endpoint", "is not the URL of a server", "write it as https://HOST or https://HOST:PORT, with no login and no bucket")

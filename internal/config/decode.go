@@ -173,7 +173,7 @@ func (d *decoder) unknownKey(e entry, path string, parent reflect.Type, siblings
 	case strings.Contains(key, "\u00a0"):
 		remedy = usertext.NonBreakingSpace
 	default:
-		remedy = suggestKey(d.kind, key, siblings)
+		remedy = suggestKey(d.kind, path, key, siblings)
 	}
 	if remedy == "" {
 		const few = 16

@@ -106,8 +106,8 @@ func pathsOf(key string, schema reflect.Type, path string) []string {
 	return paths
 }
 
-// suggestKey says what an unknown key was probably meant to be, or returns "".
-func suggestKey(kind documentKind, key string, siblings []string) string {
+// suggestKey says what an unknown key at a path was probably meant to be, or returns "".
+func suggestKey(kind documentKind, path, key string, siblings []string) string {
 	if len(key) > longestName {
 		return ""
 	}
@@ -121,20 +121,31 @@ func suggestKey(kind documentKind, key string, siblings []string) string {
 			return fmt.Sprintf("did you mean %q?", sibling)
 		}
 	}
+	// A key of the same name in an unrelated section has another meaning, as backups.endpoint has for a registry's endpoint.
+	near := func(schema reflect.Type) []string {
+		return slices.DeleteFunc(pathsOf(key, schema, ""), func(other string) bool { return !related(path, other) })
+	}
 	const shown = 4
-	if paths := pathsOf(key, kind.schema, ""); len(paths) > 0 {
+	if paths := near(kind.schema); len(paths) > 0 {
 		slices.SortStableFunc(paths, func(a, b string) int { return strings.Count(a, ".") - strings.Count(b, ".") })
 		return fmt.Sprintf("did you mean %s? Check the indentation", strings.Join(paths[:min(len(paths), shown)], " or "))
 	}
 	for _, other := range documentKinds() {
-		if paths := pathsOf(key, other.schema, ""); len(paths) > 0 {
+		if paths := near(other.schema); len(paths) > 0 {
 			return fmt.Sprintf("did you mean %s in %s? It belongs in that document", paths[0], other.name)
 		}
 	}
-	if near := finding.Closest(key, siblings); near != "" {
-		return fmt.Sprintf("did you mean %q?", near)
+	if closest := finding.Closest(key, siblings); closest != "" {
+		return fmt.Sprintf("did you mean %q?", closest)
 	}
 	return ""
+}
+
+// related reports whether a key that stands at path may have been meant for other. One inside an item of a list or a map
+// must stay in its section, or move to the top of a document.
+func related(path, other string) bool {
+	section := func(path string) string { return path[:strings.IndexAny(path+".", ".[")] }
+	return !strings.Contains(path, "[") || section(other) == other || section(other) == section(path)
 }
 
 // longestName bounds the keys that are shown whole and get a suggestion.

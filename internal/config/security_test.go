@@ -50,7 +50,7 @@ func TestTheProfileComesAndGoes(t *testing.T) {
 }
 
 func TestBackupSettingsAreChecked(t *testing.T) {
-	const s3 = "schedule: daily, to: 's3://b/p', credentialsFile: /s3"
+	const s3 = "schedule: daily, to: 's3://bucket/p', credentialsFile: /s3"
 	for settings, want := range map[string]string{
 		"schedule: daily, to: /var/backups":      "",
 		s3 + ", unencrypted: true":               "",
@@ -65,6 +65,43 @@ func TestBackupSettingsAreChecked(t *testing.T) {
 		errs := found.With(finding.Error)
 		if got := fmt.Sprintf("%#v", errs); want == "" && len(errs) > 0 || !strings.Contains(got, want) || strings.Contains(got, "s3cret") || strings.Contains(got, "SECRET-KEY") {
 			t.Errorf("%s: %s", settings, got)
+		}
+	}
+}
+
+func TestABucketIsNoServer(t *testing.T) {
+	store := S3{Endpoint: "https://store.example.com:9000"}
+	for place, want := range map[string]string{
+		"s3://backups":                                 "backups ",
+		"s3://backups.example.org/a/b/":                "backups.example.org a/b",
+		"s3://tenant:backups/a":                        "tenant:backups a",
+		"s3://other.example.com:9000/etcd":             "server's address",
+		"s3://store.example.com/etcd":                  "server's address",
+		"s3://192.0.2.1/etcd":                          "server's address",
+		"s3://backups.s3.eu-west-1.amazonaws.com/etcd": "server's address",
+		"s3://id:s3cret@backups/etcd":                  "bucket's name",
+		"s3://https://store.example.com/etcd":          "bucket's name",
+		"s3://backups/etcd?region=eu":                  "options",
+	} {
+		bucket, prefix, err := store.SplitBucket(place)
+		got := bucket + " " + prefix
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.Contains(got, want) || strings.Contains(got, "s3cret") {
+			t.Errorf("%s gives %q, want %q", place, got, want)
+		}
+	}
+}
+
+func TestTheShapeOfASchedule(t *testing.T) {
+	for schedule, want := range map[string]bool{
+		"hourly": true, "Daily UTC": true, "weekly Pacific/Auckland": true, "03:00": true, "00/6:00": true, "*:0/15": true, "*:*:0/20": true,
+		"*-*-* 03:00:00 Etc/GMT+3": true, "Mon..Fri 22:30": true, "Sat,Sun *-*-1..7 4:00": true, "Wed, 17:48": true, "*-02~03": true, "monday": true,
+		"": false, "0 */6 * * *": false, "0 3 * * mon": false, "@daily": false, "@every 6h": false, "6h": false, "every hour": false, "daily 03:00": false,
+	} {
+		if calendar.MatchString(schedule) != want {
+			t.Errorf("%q: want %v", schedule, want)
 		}
 	}
 }

@@ -25,8 +25,8 @@ func NextElapse(ctx context.Context, calendar string, from time.Time) (time.Time
 	if err != nil {
 		return time.Time{}, err
 	}
-	// It gives the host's own time, and then UTC if that differs.
-	found := regexp.MustCompile(`(?:Next elapse|\(in UTC\)): \w+ (\S+ \S+) UTC`).FindStringSubmatch(said)
+	// It gives the host's own time, and then UTC if that differs. A zone that equals UTC may have another name, such as GMT.
+	found := regexp.MustCompile(`(?s).*(?:Next elapse|\(in UTC\)): \w+ (\S+ \S+) `).FindStringSubmatch(said)
 	if found == nil {
 		return time.Time{}, fmt.Errorf("%q names no time in the future", calendar)
 	}

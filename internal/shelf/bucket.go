@@ -16,6 +16,7 @@ import (
 	ini "gopkg.in/ini.v1"
 
 	"slipway/internal/config"
+	"slipway/internal/usertext"
 )
 
 // partSize is all that an upload holds in memory. With S3's 10,000 parts it allows for 80 GB.
@@ -46,8 +47,10 @@ func openBucket(place string, store config.S3, read func(string) ([]byte, error)
 		}
 	}
 	var b bucket
-	b.name, b.prefix, _ = strings.Cut(strings.TrimPrefix(place, config.S3Scheme), "/")
-	if b.prefix = strings.Trim(b.prefix, "/"); b.prefix != "" {
+	if b.name, b.prefix, err = store.SplitBucket(place); err != nil {
+		return nil, fmt.Errorf("the place in the store %w; write s3://BUCKET/PREFIX, and name the server as the endpoint", err)
+	}
+	if b.prefix != "" {
 		b.prefix += "/"
 	}
 	b.client, err = minio.New(endpoint.Host, &options)
@@ -60,7 +63,9 @@ func readCredentials(file string, read func(string) ([]byte, error)) (*credentia
 	if err != nil {
 		return nil, err
 	}
-	if profiles, err := ini.InsensitiveLoad(content); err == nil { // its error may quote a key
+	// A secret may hold # and ;, or end in a backslash.
+	options := ini.LoadOptions{Insensitive: true, SpaceBeforeInlineComment: true, IgnoreContinuation: true}
+	if profiles, err := ini.LoadSources(options, []byte(usertext.Decode(content))); err == nil { // its error may quote a key
 		value := func(key string) string { return profiles.Section("default").Key(key).String() }
 		if id, secret := value("aws_access_key_id"), value("aws_secret_access_key"); id != "" && secret != "" {
 			return credentials.NewStaticV4(id, secret, value("aws_session_token")), nil

@@ -81,3 +81,16 @@ func TestALateBackupIsReported(t *testing.T) {
 		t.Errorf("got %v and %v", early, late)
 	}
 }
+
+func TestASecretIsReadWhole(t *testing.T) {
+	for _, secret := range []string{"example#secret42", "a;b", "#first", `ends\`, "a=b:c/+"} {
+		text := "[default]\naws_secret_access_key = " + secret + "\naws_access_key_id = id # of the backups\n"
+		read, err := readCredentials("file", func(string) ([]byte, error) { return []byte(text), nil })
+		if err != nil {
+			t.Fatalf("%q: %v", secret, err)
+		}
+		if value, _ := read.GetWithContext(nil); value.AccessKeyID != "id" || value.SecretAccessKey != secret {
+			t.Errorf("%q is read as %q, for %q", secret, value.SecretAccessKey, value.AccessKeyID)
+		}
+	}
+}
