@@ -54,7 +54,7 @@ linters:
             - {pkg: slipway/internal/node, desc: imports point down}
         pure-and-runner:
           list-mode: lax
-          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,condition,identity,metrics,plan,atomicfile,wait}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,condition,identity,metrics,plan,atomicfile,userfile,wait}/**", "!$test"]
           deny: [{pkg: slipway/internal, desc: imports point down}]
           allow:
             - slipway/internal/render
@@ -77,12 +77,14 @@ linters:
             - slipway/internal/rotation
             - slipway/internal/plan
             - slipway/internal/atomicfile
+            - slipway/internal/userfile
             - slipway/internal/wait
         pure:
           files: ["**/internal/{render,pki,config,patch,usertext,placement,handedit,jsonfield,readers,redact,shell,release,layout,finding,encryption,rotation,condition,identity,metrics}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/plan, desc: imports point down}
             - {pkg: slipway/internal/atomicfile, desc: imports point down}
+            - {pkg: slipway/internal/userfile, desc: imports point down}
             - {pkg: slipway/internal/wait, desc: imports point down}
     nolintlint:
       require-explanation: true

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"runtime/debug"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 	"filippo.io/age/agessh"
 
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 )
 
 const (
@@ -122,7 +122,7 @@ func (k Keys) ForReading() ([]age.Identity, error) {
 }
 
 func readKeyFile(path string) ([]byte, error) {
-	content, err := os.ReadFile(path)
+	content, err := userfile.Read(path)
 	if err == nil {
 		return content, nil
 	}

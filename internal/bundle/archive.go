@@ -13,6 +13,7 @@ import (
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 )
 
 const maxManifestSize = 1 << 20
@@ -128,7 +129,7 @@ type archiveReader struct {
 }
 
 func openArchive(path string) (_ *archiveReader, err error) {
-	file, err := os.Open(path)
+	file, err := userfile.Open(path)
 	if err != nil {
 		return nil, finding.Errorf("", "cannot read the bundle: %v", err).Next("name a file that `slipway bundle create -o` wrote")
 	}

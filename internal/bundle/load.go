@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 )
 
 // place is where a file's content lies, when that is not in the bundle's folder.
@@ -22,7 +23,7 @@ type place struct {
 // Load reads a bundle where it is: an exported file or a folder. It unpacks nothing, and Copy checks each file at its use.
 func Load(path string) (*Bundle, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		content, err := os.ReadFile(filepath.Join(path, ManifestName))
+		content, err := userfile.ReadUpTo(filepath.Join(path, ManifestName), maxManifestSize)
 		if err != nil {
 			return nil, notABundle(path)
 		}
@@ -48,7 +49,7 @@ func (b *Bundle) Read(file File) (io.ReadCloser, error) {
 	if !found {
 		at.path = filepath.Join(b.Dir, file.Path)
 	}
-	content, err := os.Open(at.path)
+	content, err := userfile.Open(at.path)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func (b *Bundle) copy(ctx context.Context, to io.Writer, file File) error {
 
 // WithSlipway returns the bundle with this slipway binary in it, for hosts of its platform.
 func (b *Bundle) WithSlipway(path string) (*Bundle, error) {
-	if arch := linuxArch(path); arch != b.Arch {
+	if userfile.Check(path) != nil || linuxArch(path) != b.Arch {
 		return nil, finding.Errorf("", "%s is not a program for linux/%s", path, b.Arch).
 			Next("name slipway's build for that platform")
 	}

@@ -13,10 +13,10 @@ import (
 	"slipway/internal/render"
 )
 
-// clashCheck names settings that are each right alone, and that a component refuses together.
-const clashCheck = "ConfigClash"
+// ClashCheck names settings that are each right alone, and that a component refuses together.
+const ClashCheck = "ConfigClash"
 
-// clashes only warn: the files that the flags name, or a later patch release, may have a say.
+// clashes are errors where the component exits, and warnings where it runs badly.
 func (p inspectedPod) clashes(spec *config.Spec) (found finding.List) {
 	var args []config.Arg
 	for _, flag := range p.flags {
@@ -34,7 +34,12 @@ func (p inspectedPod) clashes(spec *config.Spec) (found finding.List) {
 	has := func(name string) bool { return value(name) != "" }
 	warn := func(applies bool, flag, summary, remedy string) {
 		if applies {
-			found = append(found, finding.Warnf(clashCheck, "%s", summary).At(placeOf(flag)).Next("%s", remedy))
+			found = append(found, finding.Warnf(ClashCheck, "%s", summary).At(placeOf(flag)).Next("%s", remedy))
+		}
+	}
+	exits := func(applies bool, flag, when, remedy string) {
+		if applies {
+			found = append(found, finding.Errorf(ClashCheck, "kube-apiserver exits when %s", when).At(placeOf(flag)).Next("%s", remedy))
 		}
 	}
 	if p.component == layout.ControllerManager {
@@ -45,23 +50,22 @@ func (p inspectedPod) clashes(spec *config.Spec) (found finding.List) {
 	if p.component != layout.APIServer || p.foreign {
 		return found
 	}
-	const exits = "kube-apiserver exits when "
 	for _, arg := range args {
-		warn(strings.HasPrefix(arg.Name, "oidc-") && has("authentication-config") && len(found) == 0, arg.Name,
-			exits+"--authentication-config comes with --"+arg.Name, "move the oidc flags into that file's jwt list")
+		exits(strings.HasPrefix(arg.Name, "oidc-") && has("authentication-config") && len(found) == 0, arg.Name,
+			"--authentication-config comes with --"+arg.Name, "move the oidc flags into that file's jwt list")
 	}
-	warn(has("oidc-issuer-url") != has("oidc-client-id"), "oidc-issuer-url", exits+"it has only one of --oidc-issuer-url and --oidc-client-id", "give both")
+	exits(has("oidc-issuer-url") != has("oidc-client-id"), "oidc-issuer-url", "it has only one of --oidc-issuer-url and --oidc-client-id", "give both")
 	for _, flag := range []string{"authorization-mode", "authorization-webhook-config-file"} {
-		warn(has("authorization-config") && has(flag), flag, exits+"--authorization-config comes with --"+flag, "list every authorizer in that file, and remove the flag")
+		exits(has("authorization-config") && has(flag), flag, "--authorization-config comes with --"+flag, "list every authorizer in that file, and remove the flag")
 	}
 	for mode, flag := range map[string]string{"Webhook": "authorization-webhook-config-file", "ABAC": "authorization-policy-file"} {
 		chosen := slices.Contains(listIn(args, "authorization-mode"), mode)
-		warn(chosen && !has(flag), "authorization-mode", exits+"--authorization-mode has "+mode+" without --"+flag, "add that flag")
-		warn(!chosen && has(flag) && !has("authorization-config"), flag, exits+"it has --"+flag+" without "+mode+" in --authorization-mode", "set authorization-mode to Node,RBAC,"+mode)
+		exits(chosen && !has(flag), "authorization-mode", "--authorization-mode has "+mode+" without --"+flag, "add that flag")
+		exits(!chosen && has(flag) && !has("authorization-config"), flag, "it has --"+flag+" without "+mode+" in --authorization-mode", "set authorization-mode to Node,RBAC,"+mode)
 	}
 	for _, plugin := range listIn(args, "disable-admission-plugins") {
-		warn(slices.Contains(listIn(args, "enable-admission-plugins"), plugin), "disable-admission-plugins",
-			exits+plugin+" is both enabled and disabled", "set enable-admission-plugins to a list without it; by default that has NodeRestriction")
+		exits(slices.Contains(listIn(args, "enable-admission-plugins"), plugin), "disable-admission-plugins",
+			plugin+" is both enabled and disabled", "set enable-admission-plugins to a list without it; by default that has NodeRestriction")
 	}
 	probe := p.container.LivenessProbe
 	anonymous, err := strconv.ParseBool(value("anonymous-auth"))
@@ -102,25 +106,28 @@ func kubeletClashes(spec *config.Spec) (found finding.List) {
 		list, _ := config.ArgValue(k.args, flag)
 		return strings.Contains(list, "cpu=") || k.document.String(field, "cpu") != ""
 	}
-	warn := func(applies bool, flag, field, summary, remedy string) {
+	exits := func(applies bool, flag, field, summary, remedy string) {
 		if applies {
-			found = append(found, finding.Warnf(clashCheck, "the kubelet exits when %s", summary).
+			found = append(found, finding.Errorf(ClashCheck, "the kubelet exits when %s", summary).
 				At(cmp.Or(patchPlace(spec, patch.KubeletConfiguration, field), k.place(flag, field))).Next("%s", remedy))
 		}
 	}
 	listed := k.text("reserved-cpus", "reservedSystemCPUs") != ""
-	warn(k.text("cpu-manager-policy", "cpuManagerPolicy") == "static" && !listed && !reservesCPU("kube-reserved", "kubeReserved") && !reservesCPU("system-reserved", "systemReserved"),
+	exits(k.text("cpu-manager-policy", "cpuManagerPolicy") == "static" && !listed && !reservesCPU("kube-reserved", "kubeReserved") && !reservesCPU("system-reserved", "systemReserved"),
 		"cpu-manager-policy", "cpuManagerPolicy", "cpuManagerPolicy is static and no CPU is reserved", "set reservedSystemCPUs, or cpu in kubeReserved or systemReserved")
-	warn(k.text("memory-manager-policy", "memoryManagerPolicy") == "Static" && !has("reserved-memory", "reservedMemory"),
+	exits(k.text("memory-manager-policy", "memoryManagerPolicy") == "Static" && !has("reserved-memory", "reservedMemory"),
 		"memory-manager-policy", "memoryManagerPolicy", "memoryManagerPolicy is Static and no memory is reserved", "set reservedMemory")
 	for _, part := range []string{"system", "kube"} {
 		cgroup := k.text(part+"-reserved-cgroup", part+"ReservedCgroup")
 		enforced := slices.Contains(append(k.document.Strings("enforceNodeAllocatable"), listIn(k.args, "enforce-node-allocatable")...), part+"-reserved")
-		warn(enforced && cgroup == "", "enforce-node-allocatable", "enforceNodeAllocatable", "it is to enforce "+part+"-reserved without "+part+"ReservedCgroup", "name that cgroup")
-		warn(listed && cgroup != "", "reserved-cpus", "reservedSystemCPUs", "reservedSystemCPUs comes with "+part+"ReservedCgroup", "remove one of the two")
+		exits(enforced && cgroup == "", "enforce-node-allocatable", "enforceNodeAllocatable", "it is to enforce "+part+"-reserved without "+part+"ReservedCgroup", "name that cgroup")
+		exits(listed && cgroup != "", "reserved-cpus", "reservedSystemCPUs", "reservedSystemCPUs comes with "+part+"ReservedCgroup", "remove one of the two")
 	}
 	parallel, _ := k.document.Int("maxParallelImagePulls")
-	warn(parallel > 1 && k.text("serialize-image-pulls", "serializeImagePulls") == "true", "", "maxParallelImagePulls",
+	exits(parallel > 1 && k.text("serialize-image-pulls", "serializeImagePulls") == "true", "", "maxParallelImagePulls",
 		"maxParallelImagePulls is above 1 and serializeImagePulls is true", "set serializeImagePulls: false")
+	if _, hasDropIns := config.ArgValue(k.args, "config-dir"); hasDropIns { // they are not read here, and may settle the clash
+		return found.Ignoring([]string{ClashCheck})
+	}
 	return found
 }

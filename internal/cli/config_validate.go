@@ -1,16 +1,20 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/node"
 	"slipway/internal/patch"
 )
@@ -23,17 +27,23 @@ func (a *app) validateCommand() *cobra.Command {
 		Use:   "validate",
 		Short: "Report every mistake in a config file",
 		Long: "Report every mistake in a config file, with its line and a remedy. Warnings alone leave the exit status 0.\n" +
-			"It needs no network, no cluster and no privilege, and need not run on the machine that the file is for.",
+			"It needs no network, no cluster and no privilege, and need not run on the machine that the file is for.\n" +
+			"For a Fleet it also reads the keys, bundles, manifests and files that the Fleet names on this machine.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if path == "" {
 				return finding.Errorf("", "there is no file to check").Next("name it with --config")
 			}
 			file, ofText := a.readConfig(path)
+			fleet, ofInputs := readFleetInputs(file)
 			findings := a.checkOffline(cmd.Context(), file, func(file *config.File, facts config.Facts) finding.List {
 				findings := slices.Concat(ofText, valueFindings(file, facts), phaseFindings(cmd, file))
+				if file.Fleet != nil {
+					return append(findings, notYetRefused(fleetFindings(file, fleet, facts), findings)...)
+				}
 				return append(findings, notYetRefused(componentFindings(file, facts), findings)...)
 			})
+			findings = slices.Concat(findings, ofInputs, notYetRefused(scheduleFindings(cmd.Context(), file), findings))
 			if allowDeprecated {
 				findings = without(findings, config.DeprecatedAPI)
 			}
@@ -105,11 +115,11 @@ func componentFindings(file *config.File, facts config.Facts) finding.List {
 		facts.Patches, all = patchesIfPresent(file.Init.Patches.Dir(), file.Place(config.InitKind, "patches.directory"))
 	}
 	if spec, _ := file.InitSpec(facts); spec != nil && forInit(file) {
-		all = append(all, check.Config(spec)...)
+		patchesUnseen := file.Init != nil && file.Init.Patches.Dir() != "" && facts.Patches == nil
+		all = append(all, specFindings(spec, patchesUnseen)...)
 		facts.KubeletVersion = spec.Release.Kubelet()
-		all = append(all, check.UnknownMinor(spec)...)
 	}
-	if all = append(all, check.FleetFlags(file, facts.KubeletVersion)...); file.Join == nil {
+	if file.Join == nil {
 		return all
 	}
 	join, _ := file.JoinConfig(facts)
@@ -122,6 +132,30 @@ func componentFindings(file *config.File, facts config.Facts) finding.List {
 		}
 	}
 	return all
+}
+
+// specFindings only warns of a clash that patches on another machine may settle.
+func specFindings(spec *config.Spec, patchesUnseen bool) finding.List {
+	found := append(check.Config(spec), check.UnknownMinor(spec)...)
+	if patchesUnseen {
+		return found.Ignoring([]string{check.ClashCheck})
+	}
+	return found
+}
+
+// scheduleFindings asks systemd about the backups' schedule, on a machine that has it. The control planes ask their own.
+func scheduleFindings(ctx context.Context, file *config.File) finding.List {
+	if file.Settings == nil || file.Settings.Backups == nil {
+		return nil
+	}
+	if _, err := exec.LookPath("systemd-analyze"); err != nil {
+		return nil
+	}
+	if _, err := host.NextElapse(ctx, file.Settings.Backups.Schedule, time.Now()); err != nil {
+		return finding.List{finding.Errorf(config.Invalid, "backups.schedule cannot be used").Quoting(err.Error()).
+			At(file.Place(config.SettingsKind, "backups.schedule")).Next("%s", config.ScheduleRemedy)}
+	}
+	return nil
 }
 
 // patchesIfPresent only warns of a folder that it cannot read, which may well be on another machine.

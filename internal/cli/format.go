@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"os"
 	"strings"
 	"text/tabwriter"
 	"text/template"
@@ -16,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 )
 
 const (
@@ -78,7 +78,7 @@ func (f *outputFormat) prepare() error {
 		return finding.Errorf("", "the output format %s needs a value", name).Next("write it after an equals sign, as in -o jsonpath='{.kind}'")
 	}
 	if strings.HasSuffix(name, "file") {
-		data, err := os.ReadFile(source)
+		data, err := userfile.Read(source)
 		if err != nil {
 			return finding.Errorf("", "cannot read the file of -o %s", name).Quoting(err.Error()).Next("check the path and its permissions")
 		}

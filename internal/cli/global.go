@@ -20,6 +20,9 @@ func (a *app) declareGlobalFlags(root *cobra.Command) {
 	flags.Var(&moduleVerbosity{level: verbosity{&a.ui.Verbosity}}, "vmodule", "A list of pattern=N. There is one stream of detail, so the highest N acts as --v")
 	flags.StringVar(&rootfs, "rootfs", "", "Work on the host whose root file system is mounted here")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := a.refuseRepeated(cmd); err != nil {
+			return err
+		}
 		rehearsal.Sweep(cmd.Context())
 		if rootfs == "" {
 			return nil

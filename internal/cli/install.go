@@ -8,6 +8,7 @@ import (
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
 	"slipway/internal/install"
+	"slipway/internal/userfile"
 )
 
 func (a *app) installCommand() *cobra.Command {
@@ -51,7 +52,7 @@ func bundleToInstall(source string, stdin io.Reader, dryRun bool) (*bundle.Bundl
 	case source != "-":
 		return bundle.Load(source)
 	}
-	content, err := io.ReadAll(stdin)
+	content, err := userfile.ReadFrom(stdin, "standard input", userfile.MaxSize)
 	if err != nil {
 		return nil, err
 	}

@@ -2,10 +2,10 @@ package cli
 
 import (
 	"io"
-	"os"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 	"slipway/internal/usertext"
 )
 
@@ -37,7 +37,7 @@ func (a *app) readConfig(path string) (*config.File, finding.List) {
 	if path == "-" {
 		path = "stdin"
 	} else {
-		file, err := os.Open(path)
+		file, err := userfile.Open(path)
 		if err != nil {
 			return unread(err)
 		}

@@ -17,6 +17,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/shelf"
+	"slipway/internal/userfile"
 )
 
 // shelfFlags find a backup in a folder or an object store.
@@ -68,7 +69,7 @@ func (f shelfFlags) open(place string) (shelf.Shelf, error) {
 	}
 	home, _ := os.UserHomeDir() // without one, the file is not found
 	f.store.CredentialsFile = cmp.Or(f.store.CredentialsFile, filepath.Join(home, ".aws", "credentials"))
-	opened, err := shelf.Open(place, f.store, os.ReadFile)
+	opened, err := shelf.Open(place, f.store, userfile.Read)
 	if err != nil {
 		return nil, finding.Errorf("BackupFile", "cannot use %s", place).Quoting(err.Error()).Next("check --s3-endpoint and --s3-credentials-file")
 	}

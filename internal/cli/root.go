@@ -22,6 +22,8 @@ type app struct {
 	name  string
 	ui    *ui.Printer
 	stdin io.Reader
+	// commandLine has the arguments after the name.
+	commandLine []string
 }
 
 func (a *app) asKubeadm() bool { return a.name == "kubeadm" }
@@ -40,13 +42,13 @@ func failsWith(status int) map[string]string {
 
 // Run executes one command line, args[0] included, and returns its exit status.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{name: "slipway", ui: ui.New(stdin, stdout, stderr), stdin: stdin}
+	a := &app{name: "slipway", ui: ui.New(stdin, stdout, stderr), stdin: stdin, commandLine: args[1:]}
 	a.ui.Interrupted = ctx.Done()
 	if strings.TrimSuffix(strings.ToLower(filepath.Base(args[0])), ".exe") == "kubeadm" {
 		a.name = "kubeadm"
 	}
 	root := a.rootCommand()
-	root.SetArgs(args[1:])
+	root.SetArgs(a.commandLine)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

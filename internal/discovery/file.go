@@ -13,6 +13,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/pki"
+	"slipway/internal/userfile"
 )
 
 // fromFile trusts a kubeconfig that the operator supplied, by path or by HTTPS.
@@ -111,8 +112,8 @@ func (s *search) load(ctx context.Context, source string) (name string, given *c
 			return "", nil, err
 		}
 		given, err = clientcmd.Load(content)
-	} else if given, err = clientcmd.LoadFromFile(source); err == nil {
-		err = clientcmd.ResolveLocalPaths(given)
+	} else {
+		given, err = userfile.Kubeconfig(source)
 	}
 	if err != nil {
 		return "", nil, finding.Errorf("DiscoveryFile", "cannot read the discovery file %s as a kubeconfig", name).Quoting(err.Error()).

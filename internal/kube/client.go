@@ -28,6 +28,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 )
 
 const requestTimeout = 15 * time.Second
@@ -56,10 +57,7 @@ func FromFile(path string) (*Client, error) {
 
 // LoadKubeconfig reads a kubeconfig, with the paths in it made absolute.
 func LoadKubeconfig(path string) (*clientcmdapi.Config, error) {
-	config, err := clientcmd.LoadFromFile(path)
-	if err == nil {
-		err = clientcmd.ResolveLocalPaths(config)
-	}
+	config, err := userfile.Kubeconfig(path)
 	if err != nil {
 		return nil, finding.Errorf("", "cannot load the kubeconfig %s", path).Quoting(err.Error()).
 			Next("run this with administrator rights on a node that has the file, or name another file with --kubeconfig")

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/patch"
 	"slipway/internal/release"
+	"slipway/internal/userfile"
 )
 
 // Need says which of the host's facts a command depends on.
@@ -70,7 +71,7 @@ func ReadPatches(dir string) ([]patch.File, error) {
 		}
 		file := patch.File{Name: filepath.Join(dir, name)}
 		if file.Target() != "" {
-			file.Data, err = os.ReadFile(file.Name)
+			file.Data, err = userfile.Read(file.Name)
 		} else if strings.Contains(name, "/") {
 			return nil // a subfolder's other files, such as those in .git, are not worth a warning each
 		}

@@ -17,6 +17,7 @@ import (
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 )
 
 const diffContext = 3
@@ -150,7 +151,7 @@ func readFile(path string) (fileState, error) {
 	} else if err != nil {
 		return fileState{}, err
 	}
-	content, err := os.ReadFile(path)
+	content, err := userfile.ReadUpTo(path, userfile.MaxListSize)
 	return fileState{Exists: true, Content: content, Mode: info.Mode().Perm()}, err
 }
 

@@ -193,7 +193,10 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 	conn, channels, requests, err := ssh.NewClientConn(opened, l.knownAs, &ssh.ClientConfig{
 		User: l.user, Auth: []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)}, HostKeyAlgorithms: known.algorithms(),
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-			if certificate, ok := key.(*ssh.Certificate); sameKey(key, accepted) || ok && sameKey(certificate.Key, accepted) {
+			if err := l.refuseRevoked(ctx, key); err != nil {
+				return err
+			}
+			if sameKey(plainKey(key), accepted) {
 				return nil
 			}
 			return known.check(key)

@@ -3,6 +3,7 @@ package remote
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/shell"
+	"slipway/internal/userfile"
 )
 
 const hostKeyFinding = "SSHHostKey"
@@ -123,7 +125,11 @@ func appendLine(path, line string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	if content, _ := os.ReadFile(path); len(content) > 0 && content[len(content)-1] != '\n' {
+	content, err := userfile.ReadUpTo(path, userfile.MaxListSize)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if len(content) > 0 && content[len(content)-1] != '\n' {
 		line = "\n" + line
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
 	"slipway/internal/finding"
+	"slipway/internal/userfile"
 )
 
 const authFinding = "SSHAuth"
@@ -95,7 +95,7 @@ func (d *Dialer) readKey(path string) (ssh.Signer, ssh.PublicKey, error) {
 	if signer != nil {
 		return signer, signer.PublicKey(), nil
 	}
-	content, err := os.ReadFile(path)
+	content, err := userfile.Read(path)
 	if err == nil {
 		if signer, err = ssh.ParsePrivateKey(content); err == nil {
 			return signer, signer.PublicKey(), nil
@@ -120,7 +120,7 @@ func (d *Dialer) unlock(path string) (bool, error) {
 	if asked || d.Passphrase == nil {
 		return signer != nil, nil
 	}
-	content, err := os.ReadFile(path)
+	content, err := userfile.Read(path)
 	var passphrase []byte
 	if err == nil {
 		passphrase, err = d.Passphrase(path)
@@ -157,11 +157,25 @@ func parsed(key ssh.PublicKey) ssh.PublicKey {
 
 // readPublicKey is nil for a file that is missing or holds something else.
 func readPublicKey(path string) ssh.PublicKey {
-	content, _ := os.ReadFile(path)
+	content, _ := userfile.Read(path)
 	key, _, _, _, _ := ssh.ParseAuthorizedKey(content)
 	return key
 }
 
 func sameKey(a, b ssh.PublicKey) bool {
 	return a != nil && b != nil && bytes.Equal(a.Marshal(), b.Marshal())
+}
+
+// CheckKey says why a file cannot be a Target's KeyPath. A locked key will do, and so will the public half of one that an agent holds.
+func CheckKey(path string) error {
+	content, err := userfile.Read(path)
+	if err != nil {
+		return err
+	}
+	_, err = ssh.ParsePrivateKey(content)
+	_, locked := errors.AsType[*ssh.PassphraseMissingError](err)
+	if locked || readPublicKey(path) != nil || readPublicKey(path+".pub") != nil {
+		return nil
+	}
+	return err
 }

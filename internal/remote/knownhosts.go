@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
+
+	"slipway/internal/userfile"
 )
 
 // knownLine is one entry of a known_hosts file.
@@ -57,7 +59,7 @@ func (k *knownFiles) get(path string) *knownFile {
 // readKnownFile passes over what it cannot read, as ssh does. A host that is so left out counts as unknown.
 func readKnownFile(path, stamp string) *knownFile {
 	file := &knownFile{stamp: stamp, byName: map[string][]knownLine{}}
-	content, _ := os.ReadFile(path)
+	content, _ := userfile.ReadUpTo(path, userfile.MaxListSize)
 	for i, text := range strings.Split(string(content), "\n") {
 		line, words := knownLine{file: path, number: i + 1}, strings.Fields(text)
 		if len(words) > 0 && strings.HasPrefix(words[0], "@") {

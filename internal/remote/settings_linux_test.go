@@ -5,6 +5,8 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"fmt"
+	"os/exec"
+	"syscall"
 	"testing"
 
 	"golang.org/x/crypto/ssh"
@@ -77,4 +79,39 @@ func TestPastTheLimitOfFilesAnIdleHostIsLoggedInToAgain(t *testing.T) {
 	if must(conn.Output(t.Context(), "true")); s.logins.Load() != 2 || conn.link != nil || d.files.Load() != keptFiles {
 		t.Errorf("%d logins, and %d files", s.logins.Load(), d.files.Load())
 	}
+}
+
+func TestRevokedHostKeys(t *testing.T) {
+	s, d, _ := setUp(t)
+	file := d.Home + "/revoked"
+	own, other := string(ssh.MarshalAuthorizedKey(s.hostKey.PublicKey())), string(ssh.MarshalAuthorizedKey(newKey().PublicKey()))
+	write(t, d.Home+"/.ssh/config", "RevokedHostKeys "+file+"\n")
+	wantRefused(t, d, s.target(), "SSHHostKey", "cannot tell")
+	write(t, file, "no key\n")
+	wantRefused(t, d, s.target(), "SSHHostKey", "line 1")
+
+	asText := func(keys string) { write(t, file, "# stolen\n"+keys) }
+	asRevocationList := func(keys string) {
+		write(t, d.Home+"/keys", keys)
+		must(exec.Command("ssh-keygen", "-k", "-f", file, d.Home+"/keys").Output())
+	}
+	for _, revoke := range []func(string){asText, asRevocationList} {
+		revoke(other)
+		dial(t, d, s.target())
+		revoke(other + own)
+		wantRefused(t, d, s.target(), "SSHHostKey", "lists it as revoked")
+	}
+}
+
+func TestAPipeInPlaceOfAFileIsRefused(t *testing.T) {
+	s, d, _ := setUp(t)
+	pipe := d.Home + "/pipe"
+	must(pipe, syscall.Mkfifo(pipe, 0o600))
+	target := s.target()
+	target.KeyPath = pipe
+	wantRefused(t, d, target, "SSHAuth", "not a plain file")
+
+	target.KeyPath, target.KnownHosts = "", pipe
+	d.Accept = func(HostKey) bool { return true }
+	wantRefused(t, d, target, "SSHHostKey", "not a plain file")
 }

@@ -43,6 +43,8 @@ type login struct {
 	knownAs            string
 	knownHosts         []string
 	keys, certificates []string
+	// revokedKeys is the file that RevokedHostKeys names, if any.
+	revokedKeys string
 	// acceptsNew is StrictHostKeyChecking's choice to record an unknown key unasked.
 	acceptsNew bool
 	// timeout is zero unless ConnectTimeout is set.
@@ -89,6 +91,9 @@ func (o openSSH) resolve(ctx context.Context, target Target, jumps int) (*login,
 	l.knownHosts = expand(append(set.paths("userknownhostsfile"), set.paths("globalknownhostsfile")...)...)
 	if target.KnownHosts != "" {
 		l.knownHosts = o.inHome(target.KnownHosts)[:1]
+	}
+	if file := set.get("revokedhostkeys"); file != "" && file != "none" {
+		l.revokedKeys = expand(file)[0]
 	}
 	if l.keys, l.certificates = expand(set["identityfile"]...), expand(set["certificatefile"]...); target.KeyPath != "" {
 		l.keys, l.mustRead = o.inHome(target.KeyPath)[:1], true

@@ -118,6 +118,7 @@ func parse(text string) ([]*yaml.Node, error) {
 var (
 	parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 	anchorName   = regexp.MustCompile(`anchor '.*'`)
+	lostAnchor   = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 )
 
 // NonBreakingSpace is the remedy for one.
@@ -126,7 +127,8 @@ const NonBreakingSpace = "there is a non-breaking space here, as in text copied 
 // explainSyntax finds the line of a syntax error, and words it without any of the file's text.
 // The parser often names the start of the enclosing block, so the line is found as the end
 // of the shortest beginning of the text that fails in the same way.
-func explainSyntax(text string, failure error) (line int, problem, remedy string) {
+// file is the whole text, of which text is one document.
+func explainSyntax(text, file string, failure error) (line int, problem, remedy string) {
 	const searchLimit = 128 << 10
 	lines := slices.Collect(strings.Lines(text[:min(len(text), searchLimit)]))
 	index := sort.Search(len(lines)-1, func(i int) bool {
@@ -136,7 +138,14 @@ func explainSyntax(text string, failure error) (line int, problem, remedy string
 	problem = anchorName.ReplaceAllString(parserPrefix.ReplaceAllString(failure.Error(), ""), "anchor")
 	culprit := lines[index]
 	indent := culprit[:len(culprit)-len(strings.TrimLeft(culprit, " \t"))]
+	anchor := lostAnchor.FindStringSubmatch(failure.Error())
 	switch {
+	case anchor != nil && definesAnchor(text, anchor[1]):
+		remedy = "the anchor is set further down; move it above this line"
+	case anchor != nil && definesAnchor(file, anchor[1]):
+		remedy = "the anchor is in another document, and an anchor ends at the next ---; write its value out here"
+	case anchor != nil:
+		remedy = "no anchor has this name; correct the name, or put a value that starts with * in quotes"
 	case strings.Contains(indent, "\t"):
 		remedy = "indent with spaces; YAML does not allow tabs there"
 	case strings.Contains(lines[max(index-1, 0)]+culprit, "\u00a0"):
@@ -151,4 +160,8 @@ func explainSyntax(text string, failure error) (line int, problem, remedy string
 		remedy = "check the indentation, colons, quotes and brackets on this line and the one before it"
 	}
 	return index + 1, problem, remedy
+}
+
+func definesAnchor(text, name string) bool {
+	return regexp.MustCompile(`(^|[\s\[{,])&` + regexp.QuoteMeta(name) + `(\s|$)`).MatchString(text)
 }

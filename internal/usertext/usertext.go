@@ -54,7 +54,7 @@ func (r Reader) Read(name string, data []byte) (documents []Document, found find
 		if document.Roots, err = parse(document.Text); err != nil && strings.Contains(err.Error(), "exceeded max depth") {
 			return past(tooDeep())
 		} else if err != nil {
-			line, problem, remedy := explainSyntax(document.Text, err)
+			line, problem, remedy := explainSyntax(document.Text, text, err)
 			found = append(found, finding.Errorf(r.Check, "%s is not valid YAML: %s", name, problem).At(fmt.Sprintf("%s:%d", name, c.offset+line)).Next("%s", remedy))
 			continue
 		}

@@ -25,3 +25,18 @@ func TestHowAFileWasSaved(t *testing.T) {
 		}
 	}
 }
+
+func TestALostAnchorHasItsCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"a: &net 1\n---\nb: *net\n":     "in another document",
+		"b: *net\n---\na: [&net 1]\n":   "in another document",
+		"b: *net\na: &net 1\n":          "further down",
+		"a: &network 1\n---\nb: *net\n": "no anchor has this name",
+		"b: *.example.com\n":            `as in "*.example.com"`,
+	} {
+		_, found := Reader{}.Read("f", []byte(text))
+		if len(found) != 1 || !strings.Contains(found[0].Remedy, want) {
+			t.Errorf("%q: got %#v, want %q", text, found, want)
+		}
+	}
+}

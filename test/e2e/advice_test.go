@@ -92,7 +92,7 @@ func TestCausesAndAdvice(t *testing.T) {
 	stage("pairs of settings that the kubelet refuses", func(t *testing.T, _, worker *harness.Host) { testRefusedKubeletSettings(t, worker) })
 }
 
-// testRefusedFlags has the real API server confirm each warning, on a copy of the cluster.
+// testRefusedFlags has the real API server confirm each clash, on a copy of the cluster.
 func testRefusedFlags(t *testing.T, cp *harness.Host) {
 	const authn, authz, oidc = "authentication-config=/etc/kubernetes/pki/authn.yaml ", "authorization-config=/etc/kubernetes/pki/authz.yaml ", "oidc-issuer-url=https://192.0.2.10"
 	const webhook = "authorization-webhook-config-file=/etc/kubernetes/pki/webhook.conf"
@@ -116,7 +116,7 @@ func testRefusedFlags(t *testing.T, cp *harness.Host) {
 			text += "  - {name: " + name + ", value: '" + value + "'}\n"
 		}
 		cp.WriteFile("/root/pair.yaml", text)
-		wantStatus(t, cp.Try("slipway", "config", "validate", "-f", "pair.yaml"), 0, "[ConfigClash]")
+		wantStatus(t, cp.Try("slipway", "config", "validate", "-f", "pair.yaml"), 1, "[ConfigClash]")
 		wantStatus(t, cp.Try("slipway", "rehearse", "-f", "pair.yaml"), 1, "kube-apiserver exits at start", says)
 	}
 }
@@ -134,7 +134,7 @@ func testRefusedKubeletSettings(t *testing.T, h *harness.Host) {
 	} {
 		kubelet := "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nfailSwapOn: false\nfailCgroupV1: false\ncgroupDriver: systemd\n" + settings + "\n"
 		h.WriteFile("/root/pair.yaml", h.ClusterConfig()+"---\n"+kubelet)
-		wantStatus(t, h.Try("slipway", "config", "validate", "-f", "pair.yaml"), 0, "[ConfigClash]")
+		wantStatus(t, h.Try("slipway", "config", "validate", "-f", "pair.yaml"), 1, "[ConfigClash]")
 		h.WriteFile("/root/kubelet.yaml", kubelet+"authentication: {webhook: {enabled: false}}\nauthorization: {mode: AlwaysAllow}\n")
 		wantStatus(t, h.Try("bash", "-c", "set -o pipefail; timeout 30 kubelet --config=kubelet.yaml --root-dir=$(mktemp -d) 2>&1 | tail -n 3"), 1, says)
 	}

@@ -3,8 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"os"
-	"path"
 	"slices"
 	"strings"
 
@@ -19,18 +17,16 @@ import (
 	"slipway/internal/node/timer"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
+	"slipway/internal/userfile"
 )
 
 // nodeFiles are the host's files, with its pool's kubelet settings as one more patch. If any is a patch,
 // the document gets the folder that they are in. running is the folder that the node has now.
 func (c Config) nodeFiles(file *config.File, document *config.NodeDocument, running string) (files.Set, error) {
-	set, dir := slices.Clone(c.Files), cmp.Or(document.Patches.Dir(), running, files.DefaultPatchesDir)
-	if fields := file.Fleet.Pools[c.Host.Pool].Kubelet; len(fields) > 0 {
-		content, err := config.Marshal(fields)
-		if err != nil {
-			return nil, err
-		}
-		set = append(set, files.File{Path: path.Join(dir, files.PoolPatch), Content: content, Place: file.Place(config.FleetKind, "pools["+c.Host.Pool+"].kubelet")})
+	dir := cmp.Or(document.Patches.Dir(), running, files.DefaultPatchesDir)
+	set, err := c.Files.WithPool(file, c.Host.Pool, dir)
+	if err != nil {
+		return nil, err
 	}
 	touched, err := set.Touches(plan.Disk(), host.Layout(), dir)
 	if touched {
@@ -44,11 +40,11 @@ func checkFiles(ctx context.Context, set files.Set, spec *config.Spec) (found fi
 	if _, err := set.Plan(plan.Disk(), spec); err != nil {
 		return finding.From(err)
 	}
-	found = check.FlagFiles(spec, set.Over(os.ReadFile), func(file string) bool { return files.Managed(spec, file) })
+	found = check.FlagFiles(spec, set.Over(userfile.Read), func(file string) bool { return files.Managed(spec, file) })
 	for i := range found {
 		found[i].SetBy = cmp.Or(set.PlaceOf(found[i].SetBy), found[i].SetBy)
 	}
-	return append(found, timer.CheckServices(ctx, spec, set.Over(os.ReadFile))...)
+	return append(found, timer.CheckServices(ctx, spec, set.Over(userfile.Read))...)
 }
 
 // mendedByFiles reports a finding about a file that is yet to be placed. init and join check again, once it is.

@@ -17,6 +17,7 @@ import (
 	"slipway/internal/node/files"
 	"slipway/internal/release"
 	"slipway/internal/remote"
+	"slipway/internal/userfile"
 )
 
 // largeFleet is the most hosts that are each sent the list of all.
@@ -85,6 +86,10 @@ func Read(file *config.File) (*Fleet, finding.List) {
 	if found.Err() != nil {
 		return nil, found
 	}
+	if err := userfile.Check(f.LocalPath(f.Kubeconfig)); err != nil {
+		return nil, append(found, finding.Errorf(config.Invalid, "the kubeconfig cannot be kept there").Quoting(err.Error()).
+			At(f.Place("kubeconfig")).Next("name a plain file, which need not exist yet"))
+	}
 	if settings := f.File.Settings; settings != nil { // status comes from the cluster, and no file can set it
 		settings.Reached, settings.Trial = nil, nil
 	}
@@ -95,7 +100,8 @@ func Read(file *config.File) (*Fleet, finding.List) {
 	supplies := map[string]Supply{"": {}}
 	for i, listed := range f.Hosts {
 		if _, loaded := supplies[listed.Bundle]; !loaded {
-			supplies[listed.Bundle] = f.loadSupply(listed.Bundle, f.bundlePlace(i))
+			place := f.inheritedPlace(i, "bundle", func(p config.Pool) string { return p.Bundle })
+			supplies[listed.Bundle] = f.loadSupply(listed.Bundle, place)
 		}
 		f.Lines = append(f.Lines, &Line{FleetHost: listed, Place: f.Place("hosts[%d]", i), Supply: supplies[listed.Bundle]})
 	}
@@ -130,15 +136,16 @@ func (f *Fleet) loadSupply(name, place string) Supply {
 	return SupplyOf(loaded, name, place)
 }
 
-func (f *Fleet) bundlePlace(index int) string {
+// inheritedPlace is where a host gets a setting from: its own line, its pool or the Fleet.
+func (f *Fleet) inheritedPlace(index int, field string, of func(config.Pool) string) string {
 	written := f.File.Fleet
 	switch h := written.Hosts[index]; {
-	case h.Bundle != "":
-		return f.Place("hosts[%d].bundle", index)
-	case written.Pools[h.Pool].Bundle != "":
-		return f.Place("pools[%s].bundle", h.Pool)
+	case of(config.Pool{SSH: h.SSH, Bundle: h.Bundle}) != "":
+		return f.Place("hosts[%d].%s", index, field)
+	case of(written.Pools[h.Pool]) != "":
+		return f.Place("pools[%s].%s", h.Pool, field)
 	}
-	return f.Place("bundle")
+	return f.Place("%s", field)
 }
 
 // LocalPath resolves a path of the Fleet document, so that the file works from any folder.

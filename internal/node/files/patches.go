@@ -1,9 +1,11 @@
 package files
 
 import (
+	"path"
 	"slices"
 	"strings"
 
+	"slipway/internal/config"
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
@@ -44,19 +46,39 @@ func (s Set) Patches(v plan.View, l layout.Layout, dir string) ([]patch.File, er
 	if err != nil {
 		return nil, err
 	}
-	var patches []patch.File
-	for _, file := range s {
-		if readers.Below(file.Path, dir) && isPatch(file.Path) {
-			patches = append(patches, patch.File{Name: file.Path, Data: file.Content})
-		}
-	}
+	patches := s.OwnPatches(dir)
 	if patches != nil && !host.Exists(dir) {
 		return patches, nil
 	}
 	onDisk, err := node.ReadPatches(dir)
 	patches = append(patches, slices.DeleteFunc(onDisk, func(p patch.File) bool { return s.index(p.Name) >= 0 || slices.Contains(leaving, p.Name) })...)
-	slices.SortFunc(patches, func(a, b patch.File) int {
-		return slices.Compare(strings.Split(a.Name, "/"), strings.Split(b.Name, "/"))
-	})
+	slices.SortFunc(patches, inWalkOrder)
 	return patches, err
+}
+
+// OwnPatches are those that the set itself puts in a folder.
+func (s Set) OwnPatches(dir string) (patches []patch.File) {
+	for _, file := range s {
+		if readers.Below(file.Path, dir) && isPatch(file.Path) {
+			patches = append(patches, patch.File{Name: file.Path, Data: file.Content})
+		}
+	}
+	slices.SortFunc(patches, inWalkOrder)
+	return patches
+}
+
+func inWalkOrder(a, b patch.File) int {
+	return slices.Compare(strings.Split(a.Name, "/"), strings.Split(b.Name, "/"))
+}
+
+// WithPool returns a copy of the set that has a pool's kubelet settings as one more patch in dir.
+func (s Set) WithPool(file *config.File, pool, dir string) (Set, error) {
+	set := slices.Clone(s)
+	fields := file.Fleet.Pools[pool].Kubelet
+	if len(fields) == 0 {
+		return set, nil
+	}
+	content, err := config.Marshal(fields)
+	place := file.Place(config.FleetKind, "pools["+pool+"].kubelet")
+	return append(set, File{Path: path.Join(dir, PoolPatch), Content: content, Place: place}), err
 }
