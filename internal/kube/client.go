@@ -176,9 +176,12 @@ func (c *Client) Delete(ctx context.Context, path Path) error {
 	return err
 }
 
-// DeleteExactly is Delete that leaves a later object of the same name alone, and reports it as a conflict.
-func (c *Client) DeleteExactly(ctx context.Context, path Path, uid types.UID) error {
-	options, err := json.Marshal(metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}, PropagationPolicy: new(metav1.DeletePropagationBackground)})
+// DeleteExactly is Delete that leaves the object alone if it has changed since it was read, and reports that as a conflict.
+func (c *Client) DeleteExactly(ctx context.Context, path Path, read metav1.ObjectMeta) error {
+	options, err := json.Marshal(metav1.DeleteOptions{
+		Preconditions:     &metav1.Preconditions{UID: &read.UID, ResourceVersion: &read.ResourceVersion},
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
 	if err == nil {
 		_, err = c.do(ctx, http.MethodDelete, path, "application/json", options)
 	}

@@ -1,6 +1,7 @@
 package usertext
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -64,6 +65,28 @@ func split(text string) []chunk {
 	}
 	flush()
 	return chunks
+}
+
+// splitJSON gives each JSON object a chunk of its own, where several follow each other as jq prints them.
+func splitJSON(chunks []chunk) []chunk {
+	var all []chunk
+	for _, c := range chunks {
+		for {
+			rest := strings.TrimLeft(c.text, " \t\n")
+			var object json.RawMessage
+			if !strings.HasPrefix(rest, "{") || json.NewDecoder(strings.NewReader(rest)).Decode(&object) != nil {
+				all = append(all, c)
+				break
+			}
+			offset := c.offset + strings.Count(c.text[:len(c.text)-len(rest)], "\n")
+			all = append(all, chunk{offset, string(object)})
+			c = chunk{offset + bytes.Count(object, []byte("\n")), rest[len(object):]}
+			if strings.TrimSpace(c.text) == "" {
+				break
+			}
+		}
+	}
+	return all
 }
 
 // unreadableLine finds what the YAML parser refuses without naming a line.

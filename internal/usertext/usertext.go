@@ -23,49 +23,65 @@ type Document struct {
 type Reader struct {
 	// Check names its findings.
 	Check string
-	// Unlimited is for Kubernetes manifests, which may be of any size.
-	Unlimited bool
+	// Manifests is for Kubernetes objects. They have higher limits, and JSON objects may follow each other with no "---".
+	Manifests bool
 }
 
 // Read leaves out each document that it reports, and gives none at all for a file that is no text or is past a limit.
 func (r Reader) Read(name string, data []byte) (documents []Document, found finding.List) {
-	past := func(limit string) ([]Document, finding.List) {
-		return nil, finding.List{finding.Errorf(r.Check, "%s %s, which is past the limit", name, limit).
-			Next("check that this is the right file; it should be a few documents of plain settings")}
-	}
-	if len(data) > MaxSize && !r.Unlimited {
-		return past(tooLarge())
+	limits := r.limits()
+	past := func(limit string) ([]Document, finding.List) { return nil, finding.List{r.past(name, limit)} }
+	if len(data) > limits.size {
+		return past(limits.tooLarge())
 	}
 	text := Decode(data)
 	if line, problem := unreadableLine(text); line > 0 {
 		return nil, finding.List{finding.Errorf(r.Check, "%s %s", name, problem).At(fmt.Sprintf("%s:%d", name, line)).Next("save the file as plain UTF-8 text")}
 	}
-	if !r.Unlimited && separators(text) > maxValues {
-		return past(tooManyValues())
+	if separators(text) > limits.values {
+		return past(limits.tooManyValues())
 	}
 	chunks := split(text)
-	if !r.Unlimited && len(chunks) > maxDocuments {
-		return past(fmt.Sprintf("has more than %d documents", maxDocuments))
+	if r.Manifests {
+		chunks = splitJSON(chunks)
 	}
-	var used budget
+	if len(chunks) > limits.documents {
+		return past(fmt.Sprintf("has more than %d documents", limits.documents))
+	}
+	used := budget{limits: limits}
 	for _, c := range chunks {
 		document := Document{Offset: c.offset, Text: jsonAsYAML(c.text)}
 		var err error
 		if document.Roots, err = parse(document.Text); err != nil && strings.Contains(err.Error(), "exceeded max depth") {
-			return past(tooDeep())
+			return past(limits.tooDeep())
 		} else if err != nil {
 			line, problem, remedy := explainSyntax(document.Text, text, err)
 			found = append(found, finding.Errorf(r.Check, "%s is not valid YAML: %s", name, problem).At(fmt.Sprintf("%s:%d", name, c.offset+line)).Next("%s", remedy))
 			continue
 		}
-		for i := 0; i < len(document.Roots) && !r.Unlimited; i++ {
-			if limit := used.spend(document.Roots[i], 0); limit != "" {
+		for _, root := range document.Roots {
+			if limit := used.spend(root, 0); limit != "" {
 				return past(limit)
 			}
 		}
 		documents = append(documents, document)
 	}
 	return documents, found
+}
+
+func (r Reader) limits() limits {
+	if r.Manifests {
+		return manifestLimits
+	}
+	return settingsLimits
+}
+
+func (r Reader) past(name, limit string) finding.Finding {
+	remedy := "check that this is the right file; it should be a few documents of plain settings"
+	if r.Manifests {
+		remedy = "check that this is the right file, and split it if so"
+	}
+	return finding.Errorf(r.Check, "%s %s, which is past the limit", name, limit).Next("%s", remedy)
 }
 
 // IsUTF16 goes by the byte-order mark.

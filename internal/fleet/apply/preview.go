@@ -52,7 +52,8 @@ func (p *planner) preview(ctx context.Context, session *engine.Session, manifest
 	if err := session.Judge(found.Ignoring(session.Ignored)); err != nil || api == nil || !p.Fleet.Prune {
 		return err
 	}
-	p.pruning, found = manifests.PreviewPruning(ctx, api)
+	pruning, found := manifests.PreviewPruning(ctx, api)
+	p.pruning = pruning.Step()
 	return session.Judge(found)
 }
 

@@ -2,23 +2,15 @@
 package workloads
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
-	"reflect"
+	"path/filepath"
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"slipway/internal/check"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/inventory"
-	"slipway/internal/kube"
 )
 
 const manifestFinding = "Manifest"
@@ -26,122 +18,81 @@ const manifestFinding = "Manifest"
 // Manifests are a fleet's objects, in the order in which they are applied.
 type Manifests []check.Manifest
 
-// Read puts namespaces and definitions of kinds before the objects that need them.
+// firstKinds are applied before the rest and in this order, since the server admits no object that names a missing one.
+var firstKinds = []string{"Namespace", "CustomResourceDefinition", "ServiceAccount", "PriorityClass", "RuntimeClass"}
+
+// Read reads the files and folders that a fleet lists.
 func Read(fleet *inventory.Fleet) (all Manifests, found finding.List) {
 	for i, path := range fleet.Manifests {
-		manifests, unread, err := check.ReadManifests([]string{fleet.LocalPath(path)})
-		if err != nil {
-			found = append(found, finding.From(err)[0].At(fleet.Place("manifests[%d]", i)))
-		}
-		for _, f := range unread {
-			found = append(found, finding.Errorf(manifestFinding, "a manifest cannot be read").Quoting(f.Evidence...).At(f.SetBy).Next("%s", f.Remedy))
-		}
-		for _, manifest := range manifests {
-			all = append(all, itemsOf(manifest)...)
-		}
-	}
-	for _, manifest := range all {
-		if object := manifest.Object; object.GetAPIVersion() == "" || object.GetKind() == "" || object.GetName() == "" {
-			found = append(found, finding.Errorf(manifestFinding, "a manifest lacks apiVersion, kind or metadata.name").At(manifest.Place).
-				Next("give it all three; keep other files out of the folder"))
-		}
+		manifests, problems := readPath(fleet.LocalPath(path), fleet.Place("manifests[%d]", i))
+		all = append(all, manifests...)
+		found = append(found, problems...)
 	}
 	rank := func(m check.Manifest) int {
-		if m.Object.GetKind() == "Namespace" || m.Object.GetKind() == "CustomResourceDefinition" {
-			return 0
+		if i := slices.Index(firstKinds, m.Object.GetKind()); i >= 0 {
+			return i
 		}
-		return 1
+		return len(firstKinds)
 	}
 	slices.SortStableFunc(all, func(a, b check.Manifest) int { return rank(a) - rank(b) })
 	return all, found
 }
 
-func itemsOf(manifest check.Manifest) (items []check.Manifest) {
-	if manifest.Object.IsList() && manifest.Object.EachListItem(func(item runtime.Object) error {
-		items = append(items, check.Manifest{Object: item.(*unstructured.Unstructured), File: manifest.File, Place: manifest.Place})
-		return nil
-	}) == nil {
-		return items
+// readPath reads one entry of the list. place is where that stands in the fleet's file.
+func readPath(path, place string) (all Manifests, found finding.List) {
+	documents, unread, err := check.ReadManifests([]string{path})
+	if err != nil {
+		return nil, finding.List{finding.From(err)[0].At(place)}
 	}
-	return []check.Manifest{manifest}
+	// The files beside a kustomization are its parts, so what is wrong with them as objects is not worth telling.
+	if i := slices.IndexFunc(documents, isKustomization); i >= 0 {
+		file := documents[i].File
+		return nil, finding.List{finding.Errorf(manifestFinding, "%s is a kustomization, which slipway does not render", file).At(place).
+			Next("save the output of `kubectl kustomize %s` in a file, and list that instead", filepath.Dir(file))}
+	}
+	for _, f := range unread {
+		found = append(found, finding.Errorf(manifestFinding, "a manifest cannot be read").Quoting(f.Evidence...).At(f.SetBy).Next("%s", f.Remedy))
+	}
+	for _, document := range documents {
+		for _, object := range itemsOf(document.Object) {
+			if object.GetAPIVersion() == "" || object.GetKind() == "" || object.GetName() == "" {
+				found = append(found, finding.Errorf(manifestFinding, "a manifest lacks apiVersion, kind or metadata.name").At(document.Place).
+					Next("give it all three; keep other files out of the folder"))
+			}
+			all = append(all, check.Manifest{Object: object, File: document.File, Place: document.Place})
+		}
+	}
+	return all, found
+}
+
+// isKustomization goes by the group where there is one, since Flux has a real kind of the same name.
+func isKustomization(m check.Manifest) bool {
+	if m.Object.GetAPIVersion() == "" {
+		return slices.Contains(check.KustomizationFiles, filepath.Base(m.File))
+	}
+	return m.Object.GroupVersionKind().Group == "kustomize.config.k8s.io"
+}
+
+// itemsOf gives the objects of a list, and of the lists in it. Any other object is its own only item.
+func itemsOf(list *unstructured.Unstructured) (all []*unstructured.Unstructured) {
+	itemKind, namedList := strings.CutSuffix(list.GetKind(), "List")
+	value, hasItems := list.Object["items"]
+	items, isList := value.([]any)
+	if !namedList || !hasItems || !isList && value != nil {
+		return []*unstructured.Unstructured{list}
+	}
+	for _, item := range items {
+		fields, _ := item.(map[string]any) // anything else is reported as an object with no name
+		object := &unstructured.Unstructured{Object: fields}
+		if object.GetKind() == "" && object.GetAPIVersion() == "" { // the API leaves both out in a list of one kind
+			object.SetAPIVersion(list.GetAPIVersion())
+			object.SetKind(itemKind)
+		}
+		all = append(all, itemsOf(object)...)
+	}
+	return all
 }
 
 func nameOf(object *unstructured.Unstructured) string {
 	return object.GetKind() + " " + strings.TrimPrefix(object.GetNamespace()+"/"+object.GetName(), "/")
-}
-
-// applier keeps objects in a cluster.
-type applier struct {
-	api *kube.Client
-	// served has the resources of each API version that was looked up.
-	served map[string][]metav1.APIResource
-}
-
-func newApplier(api *kube.Client) applier { return applier{api, map[string][]metav1.APIResource{}} }
-
-var errUnknownKind = errors.New("the cluster has no such kind")
-
-func (a applier) pathOf(ctx context.Context, object *unstructured.Unstructured) (kube.Path, error) {
-	version := object.GetAPIVersion()
-	root := kube.Path("/apis/" + version)
-	if !strings.Contains(version, "/") {
-		root = kube.Path("/api/" + version)
-	}
-	isKind := func(resource metav1.APIResource) bool {
-		return resource.Kind == object.GetKind() && !strings.Contains(resource.Name, "/")
-	}
-	if !slices.ContainsFunc(a.served[version], isKind) {
-		if served, err := kube.Get[metav1.APIResourceList](ctx, a.api, root); err == nil {
-			a.served[version] = served.APIResources
-		} else if !apierrors.IsNotFound(err) {
-			return "", err
-		}
-	}
-	i := slices.IndexFunc(a.served[version], isKind)
-	if i < 0 {
-		return "", errUnknownKind
-	}
-	resource := a.served[version][i]
-	collection := root + "/" + kube.Path(resource.Name)
-	if resource.Namespaced {
-		collection = collection.In(cmp.Or(object.GetNamespace(), metav1.NamespaceDefault))
-	}
-	return collection.Named(object.GetName()), nil
-}
-
-// apply returns "create", "change", or "" for an object that is as its manifest says.
-func (a applier) apply(ctx context.Context, object *unstructured.Unstructured, dryRun bool) (change string, err error) {
-	content, err := json.Marshal(object.Object)
-	if err != nil {
-		return "", err
-	}
-	err = kube.Retry(ctx, kube.RestartTimeout, func(ctx context.Context) error {
-		path, err := a.pathOf(ctx, object)
-		if err != nil {
-			return err
-		}
-		old, err := a.api.Raw(ctx, path)
-		if err != nil && !apierrors.IsNotFound(err) {
-			return err
-		}
-		next, err := a.api.ServerSideApply(ctx, path, content, dryRun)
-		if old == nil {
-			change = "create"
-		} else if err == nil && !reflect.DeepEqual(meaningOf(old), meaningOf(next)) {
-			change = "change"
-		}
-		return err
-	})
-	return change, err
-}
-
-// meaningOf leaves out what changes by itself, and the record of who set which field.
-func meaningOf(content []byte) map[string]any {
-	var object map[string]any
-	_ = json.Unmarshal(content, &object) // the API server answers with an object
-	delete(object, "status")
-	for _, field := range []string{"resourceVersion", "managedFields"} {
-		unstructured.RemoveNestedField(object, "metadata", field)
-	}
-	return object
 }
