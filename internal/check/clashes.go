@@ -18,10 +18,7 @@ const ClashCheck = "ConfigClash"
 
 // clashes are errors where the component exits, and warnings where it runs badly.
 func (p inspectedPod) clashes(spec *config.Spec) (found finding.List) {
-	var args []config.Arg
-	for _, flag := range p.flags {
-		args = append(args, flag.Arg)
-	}
+	args := p.args()
 	placeOf := func(name string) (place string) {
 		for _, flag := range p.flags {
 			if flag.Name == name {

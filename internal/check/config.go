@@ -171,3 +171,10 @@ func inspect(spec *config.Spec, component string) (inspectedPod, error) {
 func (p inspectedPod) usersFlags() []setting {
 	return slices.DeleteFunc(slices.Clone(p.flags), func(flag setting) bool { return flag.place == "" })
 }
+
+func (p inspectedPod) args() (args []config.Arg) {
+	for _, flag := range p.flags {
+		args = append(args, flag.Arg)
+	}
+	return args
+}

@@ -96,3 +96,12 @@ func (r Release) ECDSAP384() bool { return since(r.kubeadm, 34, 0) }
 
 // PlanEtcdUpgradeOption reports that kubeadm's upgrade plan has the etcdUpgrade option.
 func (r Release) PlanEtcdUpgradeOption() bool { return since(r.kubeadm, 33, 0) }
+
+// ServerFilesStrict reports an API server that exits on an unknown field in its admission, egress and tracing configs.
+func (r Release) ServerFilesStrict() bool { return since(r.controlPlane, 32, 0) }
+
+// ServerReads is false for a version of a config file's kind that is newer than the API server.
+func (r Release) ServerReads(apiVersion, kind string) bool {
+	firstWithV1 := map[string]uint{"AuthorizationConfiguration": 32, "AuthenticationConfiguration": 34, "TracingConfiguration": 34}
+	return apiVersion != "v1" || since(r.controlPlane, firstWithV1[kind], 0)
+}
