@@ -60,6 +60,8 @@ type Etcd struct {
 	// External lists the endpoints of an etcd that someone else runs.
 	External []string `json:"external,omitempty"`
 	Members  []Member `json:"members,omitempty"`
+	// NoQuorum marks the data of a member that had no quorum. It may lack writes that the cluster has acknowledged.
+	NoQuorum bool `json:"noQuorum,omitempty"`
 	// Snapshot is nil when an external etcd's data was left out.
 	Snapshot *Snapshot `json:"snapshot,omitempty"`
 }

@@ -10,9 +10,11 @@ import (
 
 	"slipway/internal/backup"
 	"slipway/internal/config"
+	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/upkeep"
+	"slipway/internal/host"
 	"slipway/internal/node"
 	"slipway/internal/op/save"
 )
@@ -45,7 +47,12 @@ func (a *app) backupCommand() *cobra.Command {
 				return err
 			}
 			a.ui.Findings(backup.Leftovers(args[0])...)
+			options.NeedQuorum = host.Exists(args[0])
 			manifest, err := a.backUp(cmd.Context(), target, backup.ToFile(args[0], recipients), options)
+			if err != nil && options.NeedQuorum {
+				return append(finding.From(err), finding.Warnf("BackupFile", "%s stays as it was; only a backup from etcd's quorum replaces another", args[0]).
+					Next("if the quorum is lost, name a new file"))
+			}
 			if err != nil {
 				return err
 			}
@@ -56,19 +63,20 @@ func (a *app) backupCommand() *cobra.Command {
 	flags.StringArrayVarP(&keys.Recipients, "recipient", "r", nil, "Encrypt to this age or SSH public key; may be repeated")
 	flags.StringArrayVarP(&keys.RecipientFiles, "recipients-file", "R", nil, "Encrypt to the public keys in this file, one on each line")
 	flags.StringVar(&keys.PassphraseFile, passphraseFlag, "", "Encrypt with the passphrase in this file")
-	flags.BoolVar(&overwrite, "overwrite", false, "Replace FILE if it exists, once the new backup is complete")
+	flags.BoolVar(&overwrite, "overwrite", false, "Replace FILE if it exists, once the new backup is complete and if it came from the quorum")
 	flags.BoolVar(&options.WithoutSnapshot, "without-snapshot", false, "Leave out the data of an external etcd")
 	declareEventOutput(flags, &output)
 	target.declare(flags, "Back up a control plane of this file's Fleet, to FILE on this machine")
 	cmd.MarkFlagsMutuallyExclusive(passphraseFlag, "recipient")
 	cmd.MarkFlagsMutuallyExclusive(passphraseFlag, "recipients-file")
+	cmd.AddCommand(a.backupResumeCommand())
 	return cmd
 }
 
 func (a *app) backUp(ctx context.Context, target fleetFlags, to backup.Sink, options save.Options) (*backup.Manifest, error) {
 	if target.file != "" {
 		return onFleet(ctx, a, target, func(ctx context.Context, file *config.File, ofFleet engine.Options) (*backup.Manifest, error) {
-			return upkeep.Backup(ctx, file, ofFleet, to, agent.Backup{WithoutSnapshot: options.WithoutSnapshot})
+			return upkeep.Backup(ctx, file, ofFleet, to, agent.Backup{Choice: options.Choice})
 		})
 	}
 	a.warnOfExpiry()
@@ -113,6 +121,9 @@ func (s backupSummary) String() string {
 		field("etcd:", "a snapshot of %.1f MiB at revision %d, from etcd %s", float64(snapshot.Bytes)/(1<<20), snapshot.Revision, snapshot.Version)
 	} else {
 		field("etcd:", "no snapshot, so none of the cluster's objects")
+	}
+	if s.Etcd.NoQuorum {
+		field("quorum:", "no; it has what this one member had committed, and may lack later writes")
 	}
 	if s.Etcd.External != nil {
 		field("external:", "it holds the client files for %s, and not that etcd's own keys or settings; restore never writes to that etcd", strings.Join(s.Etcd.External, ", "))

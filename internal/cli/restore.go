@@ -106,6 +106,9 @@ func (a *app) printRestored(result restore.Result) error {
 	if len(result.Saved) > 0 {
 		a.ui.Printf("\nWhat was replaced is kept until you delete it:\n  %s\n", strings.Join(result.Saved, "\n  "))
 	}
+	if result.BackupsPaused {
+		a.ui.Printf("\nScheduled backups are paused. If this is the real cluster and not a drill, run:\n  %s backup resume\n", a.name)
+	}
 	switch others := strings.Join(result.Others, " "); {
 	case others == "":
 	case result.DataDir == "":

@@ -34,7 +34,7 @@ func (f *shelfFlags) declare(cmd *cobra.Command) {
 }
 
 func (f *shelfFlags) declareSource(flags *pflag.FlagSet) {
-	flags.BoolVar(&f.latest, "latest", false, "Take the newest scheduled backup in this folder or under this prefix")
+	flags.BoolVar(&f.latest, "latest", false, "Take the newest good scheduled backup in this folder or under this prefix")
 	flags.StringVar(&f.store.Endpoint, "s3-endpoint", "", "The URL of the object store, if it is not Amazon's")
 	flags.StringVar(&f.store.Region, "s3-region", "", "The object store's region, if it cannot be asked for it")
 	flags.StringVar(&f.store.CredentialsFile, "s3-credentials-file", "", "The object store's credentials, if not in ~/.aws/credentials")
@@ -87,9 +87,10 @@ func (a *app) listBackups(ctx context.Context, f shelfFlags, place string) error
 	} else if a.ui.JSON {
 		return a.ui.Result(append([]shelf.Item{}, items...))
 	}
-	rows := []string{"TAKEN\tCLUSTER\tSIZE\tBACKUP"}
+	rows := []string{"TAKEN\tCLUSTER\tSIZE\tSTATE\tBACKUP"}
 	for _, item := range items {
-		rows = append(rows, strings.Join([]string{item.Time.Format(time.RFC3339), item.Cluster, etcd.MiB(item.Bytes), opened.Place(item.Name)}, "\t"))
+		cells := []string{item.Time.Format(time.RFC3339), item.Cluster, etcd.MiB(item.Bytes), item.State(), opened.Place(item.Name)}
+		rows = append(rows, strings.Join(cells, "\t"))
 	}
 	a.ui.Printf("%s", alignColumns(rows))
 	return nil
@@ -103,7 +104,9 @@ func (a *app) fetchBackup(ctx context.Context, f shelfFlags, place string) (name
 	}
 	opened, err := f.open(folder)
 	if err == nil && f.latest {
-		if name, err = shelf.Newest(ctx, opened); err == nil {
+		var passedOver finding.List
+		if name, passedOver, err = shelf.Newest(ctx, opened); err == nil {
+			a.ui.Findings(passedOver...)
 			place = opened.Place(name)
 		}
 	}

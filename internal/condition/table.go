@@ -33,6 +33,7 @@ const (
 	RemoveMember  Command = "the removal of a member"
 	Defragment    Command = "a defragmentation"
 	Backup        Command = "a backup"
+	ResumeBackups Command = "the end of the pause in backups"
 	Restore       Command = "a restore"
 	Recover       Command = "a recovery"
 )
@@ -75,6 +76,7 @@ var table = map[Command]row{
 	RemoveMember:  {Recovery: goes, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 	Defragment:    {Recovery: waits, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 	Backup:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	ResumeBackups: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 	Restore:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 	Recover:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 }

@@ -122,16 +122,14 @@ func Examine(ctx context.Context, n Node) (Result, error) {
 	if n.NetworkImage != "" {
 		all = append(all, examination{"pod traffic", func(ctx context.Context) (finding.List, error) { return PodTraffic(ctx, n.API, n.NetworkImage), nil }})
 	}
-	var history shelf.History
+	var lastBackup *shelf.Good
 	if n.Spec.ControlPlane && n.Spec.Settings.Backups != nil {
-		all = append(all, examination{"backups", func(ctx context.Context) (_ finding.List, err error) {
+		all = append(all, examination{"backups", func(ctx context.Context) (found finding.List, err error) {
 			if n.API == nil {
 				return nil, errNoAPI
 			}
-			if history, err = shelf.Record.Read(ctx, n.API); err != nil {
-				return nil, err
-			}
-			return history.Findings(time.Now()), nil
+			lastBackup, found, err = shelf.Report(ctx, n.API, time.Now())
+			return found, err
 		}})
 	}
 	var checks []cis.Check
@@ -140,7 +138,7 @@ func Examine(ctx context.Context, n Node) (Result, error) {
 		all = append(all, examination{"CIS " + cis.Benchmark, func(context.Context) (finding.List, error) { return cis.Findings(checks), nil }})
 	}
 	result := n.examine(ctx, all)
-	result.CIS, result.LastBackup = checks, history.Last
+	result.CIS, result.LastBackup = checks, lastBackup
 	return result, ctx.Err()
 }
 

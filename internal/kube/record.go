@@ -30,17 +30,26 @@ func (r Record[T]) Read(ctx context.Context, api *Client) (value T, err error) {
 	return value, nil
 }
 
-// Write replaces the record.
-func (r Record[T]) Write(ctx context.Context, api *Client, value T) error {
+// Object is the record with a value, for a step to plan.
+func (r Record[T]) Object(value T) (*corev1.ConfigMap, error) {
 	text, err := json.Marshal(value)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	object, err := json.Marshal(corev1.ConfigMap{
+	return &corev1.ConfigMap{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: string(r)},
 		Data:       map[string]string{"version": recordVersion, "record": string(text)},
-	})
+	}, nil
+}
+
+// Write replaces the record.
+func (r Record[T]) Write(ctx context.Context, api *Client, value T) error {
+	record, err := r.Object(value)
+	if err != nil {
+		return err
+	}
+	object, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}

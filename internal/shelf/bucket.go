@@ -13,6 +13,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
 	ini "gopkg.in/ini.v1"
 
 	"slipway/internal/config"
@@ -81,8 +82,14 @@ func (b bucket) Put(ctx context.Context, name string, fill func(io.Writer) error
 	b.sweep(ctx)
 	reader, writer := io.Pipe()
 	uploaded := make(chan error, 1)
+	options := minio.PutObjectOptions{
+		PartSize:             partSize,
+		DisableContentSha256: true,
+		// Google's store gets one request instead of parts, whose hash is not known when its headers are sent.
+		SendContentMd5: !s3utils.IsGoogleEndpoint(*b.client.EndpointURL()),
+	}
 	go func() {
-		_, err := b.client.PutObject(ctx, b.name, b.prefix+name, reader, -1, minio.PutObjectOptions{PartSize: partSize, DisableContentSha256: true, SendContentMd5: true})
+		_, err := b.client.PutObject(ctx, b.name, b.prefix+name, reader, -1, options)
 		uploaded <- err
 		_ = reader.CloseWithError(err)
 	}()

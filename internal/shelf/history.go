@@ -29,7 +29,7 @@ type History struct {
 	Failures map[string]Failure `json:"failures,omitempty"`
 }
 
-// Good is a backup that was read back.
+// Good is a backup that came from a quorum, was read back, and passed any rehearsal.
 type Good struct {
 	Time  time.Time `json:"time"`
 	Node  string    `json:"node"`
@@ -37,7 +37,7 @@ type Good struct {
 	Bytes int64     `json:"bytes"`
 }
 
-// Failure is a try that left no backup.
+// Failure is a try that left no good backup.
 type Failure struct {
 	Time  time.Time `json:"time"`
 	Cause string    `json:"cause"`

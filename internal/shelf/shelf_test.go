@@ -5,8 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
-	"slices"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -21,33 +20,14 @@ func writing(text string, failure error) func(io.Writer) error {
 	}
 }
 
-func TestOnlyTheClustersOwnOldBackupsGo(t *testing.T) {
-	s, day := folder(t.TempDir()), func(n int) time.Time { return time.Date(2026, 1, n, 0, 0, 0, 0, time.UTC) }
-	kept := []string{"notes.txt", Name(ours, day(1), false) + ".copy", Name(theirs, day(1), true), Name(ours, day(4), true), Name(ours, day(1), false)}
-	for _, name := range append([]string{Name(ours, day(2), true), Name(ours, day(3), false)}, kept...) {
-		if _, err := Add(t.Context(), s, name, writing("data", nil)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	// The newest has the oldest name, as after a clock that was wrong.
-	_, err := Thin(t.Context(), s, ours, Name(ours, day(1), false), 2)
-	sizes, _ := s.Sizes(t.Context())
-	if slices.Sort(kept); err != nil || !slices.Equal(slices.Sorted(maps.Keys(sizes)), kept) {
-		t.Errorf("got %v, %v", sizes, err)
-	}
-	if _, err := Newest(t.Context(), s); err == nil || !strings.Contains(err.Error(), "several clusters") {
-		t.Errorf("got %v", err)
-	}
-}
-
-type forgetful struct{ folder }
+type forgetful struct{ Folder }
 
 func (forgetful) Get(context.Context, string) (io.ReadCloser, error) {
 	return io.NopCloser(strings.NewReader("dat")), nil
 }
 
 func TestABadBackupDoesNotStay(t *testing.T) {
-	s := folder(t.TempDir())
+	s := Folder(t.TempDir())
 	_, unread := Add(t.Context(), forgetful{s}, "one", writing("data", nil))
 	_, unwritten := Add(t.Context(), s, "two", writing("da", errors.New("etcd stopped")))
 	if sizes, _ := s.Sizes(t.Context()); unread == nil || unwritten == nil || len(sizes) > 0 {
@@ -92,5 +72,36 @@ func TestASecretIsReadWhole(t *testing.T) {
 		if value, _ := read.GetWithContext(nil); value.AccessKeyID != "id" || value.SecretAccessKey != secret {
 			t.Errorf("%q is read as %q, for %q", secret, value.SecretAccessKey, value.AccessKeyID)
 		}
+	}
+}
+
+func TestOnlyAnAbandonedPartIsSweptAway(t *testing.T) {
+	s := Folder(t.TempDir())
+	const dead, live, foreign = ".slipway-a.tar.gz.AAAAAAAAAA.tmp", ".slipway-b.tar.gz.AAAAAAAAAA.tmp", ".by-hand.AAAAAAAAAA.tmp"
+	for name, age := range map[string]time.Duration{dead: time.Hour, live: time.Second, foreign: time.Hour} {
+		must(t, os.WriteFile(s.Place(name), nil, 0o600))
+		must(t, os.Chtimes(s.Place(name), time.Time{}, time.Now().Add(-age)))
+	}
+	must(t, s.Put(t.Context(), "slipway-c.tar.gz", writing("data", nil)))
+	wantNames(t, s, foreign, live, "slipway-c.tar.gz")
+}
+
+type appendOnly struct{ memory }
+
+func (appendOnly) Delete(context.Context, string) error { return errors.New("access denied") }
+
+func TestAProbeTellsWhatAStoreRefuses(t *testing.T) {
+	works := Folder(t.TempDir() + "/new")
+	must(t, Probe(t.Context(), works))
+	wantNames(t, works)
+
+	must(t, os.WriteFile(works.Place("file"), nil, 0o600))
+	for name, s := range map[string]Shelf{"below a file": Folder(works.Place("file/below")), "forgetful": forgetful{works}} {
+		if err := Probe(t.Context(), s); err == nil || errors.Is(err, ErrCannotDelete) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	if err := Probe(t.Context(), appendOnly{memory{}}); !errors.Is(err, ErrCannotDelete) {
+		t.Errorf("got %v", err)
 	}
 }

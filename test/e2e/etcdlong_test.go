@@ -177,6 +177,12 @@ func TestScheduledBackups(t *testing.T) {
 	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "backups.schedule cannot be used", "fleet.yaml:")
 	f.settings = "renewCertificates: true\n" + strings.Replace(f.settings, "whenever", "'*:*:0/30', keep: 2, defragment: true, rehearse: true", 1)
 	f.apply(t)
+	mistaken := f
+	mistaken.settings = strings.Replace(f.settings, "credentialsFile: /etc/slipway/s3.ini", "credentialsFile: /root/wrong.ini", 1)
+	for _, h := range hosts {
+		h.WriteFile("/root/wrong.ini", strings.Replace(storeCredentials, "s3cret", "wrong", 1))
+	}
+	wantStatus(t, mistaken.start(t, "apply", "--yes").Wait(), 1, "[BackupStore]", "does not take a backup from this host")
 	wantContains(t, hosts[2].Run("systemctl", "list-timers"), "slipway-backup.timer", "slipway-auto-renew.timer")
 
 	// awaitBackup waits for one that starts from now on.
@@ -211,9 +217,14 @@ func TestScheduledBackups(t *testing.T) {
 		defer hosts[down].Boot()
 		awaitBackup(t, up)
 		awaitBackup(t, up)
-		if names := store.names(t); len(names) != 3 || slices.Contains(names, path.Base(first.Place)) || !slices.Contains(names, "not-ours.tar.gz") {
-			t.Errorf("the store has %v", names)
-		}
+		harness.Eventually(t, time.Minute, func() error {
+			names := store.names(t)
+			good := strings.Count(strings.Join(names, " "), ".good")
+			if good != 2 || slices.Contains(names, path.Base(first.Place)) || !slices.Contains(names, "not-ours.tar.gz") {
+				return fmt.Errorf("the store has %v", names)
+			}
+			return nil
+		})
 		wantContains(t, f.run(t, "status"), "last good backup: ", "s3://backups/prod/")
 	})
 	t.Run("a store that dies in an upload costs nothing", func(t *testing.T) {
@@ -240,14 +251,22 @@ func TestScheduledBackups(t *testing.T) {
 	})
 	t.Run("nor does a full disk", func(t *testing.T) {
 		for _, h := range hosts {
-			h.Shell("mkdir /small && mount -t tmpfs -o size=60m tmpfs /small")
+			h.Shell("mkdir /small && mount -t tmpfs -o size=400m tmpfs /small")
 		}
 		f.settings = "backups: {schedule: '*:*:0/30', keep: 1, to: /small/backups}\n"
 		f.apply(t)
-		good := awaitBackup(t, up)
-		doctorSays(t, up, "no space left")
-		if taker := hosts[slices.IndexFunc(hosts, func(h *harness.Host) bool { return h.Name == good.Node })]; taker.Try("slipway", "restore", "--verify-only", "--latest", "/small/backups").Status != 0 {
-			t.Error("the earlier backup is gone")
+		hasGoodBackup := func(h *harness.Host) error {
+			return h.Try("slipway", "restore", "--verify-only", "--latest", "/small/backups").Err()
+		}
+		for _, h := range hosts {
+			harness.Eventually(t, 3*time.Minute, func() error { return hasGoodBackup(h) })
+		}
+		for _, h := range hosts {
+			h.Run("mount", "-o", "remount,size=160m", "/small")
+		}
+		doctorSays(t, up, "MiB needed")
+		for _, h := range hosts {
+			harness.Eventually(t, time.Minute, func() error { return hasGoodBackup(h) })
 		}
 	})
 	t.Run("the newest restores on a blank host", func(t *testing.T) {
@@ -259,8 +278,19 @@ func TestScheduledBackups(t *testing.T) {
 		blank.WriteFile("/root/key", identity.String())
 		restore := []string{"slipway", "restore", "s3://backups/prod", "--s3-endpoint", storeURL, "--s3-credentials-file", "/root/.aws/credentials"}
 		t.Log("\n" + blank.Run(append(restore, "--list")...))
-		blank.Run(append(restore, "--latest", "-i", "/root/key", "--yes")...)
+		before := store.names(t)
+		wantContains(t, blank.Run(append(restore, "--latest", "-i", "/root/key", "--yes")...), "backups are paused", "slipway backup resume")
 		wantKubectl(t, blank, "configmap/blob-40", "get", "configmap", "blob-40", "-o", "name")
 		wantContains(t, blank.Run("systemctl", "list-timers"), "slipway-backup.timer")
+
+		blank.Run("systemctl", "start", "slipway-backup")
+		wantContains(t, blank.Try("slipway", "doctor").String(), "[BackupsPaused]")
+		if after := store.names(t); !slices.Equal(before, after) {
+			t.Errorf("before the restore the store had %v, and it has %v", before, after)
+		}
+		wantStatus(t, blank.Try("slipway", "backup", "resume"), 0, "no longer paused")
+		if resumed := awaitBackup(t, blank); resumed.Node != "blank" {
+			t.Errorf("after the resume, the last backup is %+v", resumed)
+		}
 	})
 }

@@ -89,7 +89,7 @@ func TestWorkThatGoesOnAtAHost(t *testing.T) {
 		cp.WriteFile("/root/s3.ini", storeCredentials)
 		f.settings = "renewCertificates: true\nbackups: {schedule: daily, unencrypted: true, to: 's3://backups/prod', " +
 			"endpoint: '" + storeURL + "', credentialsFile: /root/s3.ini}\n"
-		f.apply(t)
+		wantStatus(t, f.start(t, "apply", "--yes", "--ignore-preflight-errors=BackupStore").Wait(), 0, "does not take a backup from this host")
 		cp.Run("systemctl", "start", "slipway-auto-renew")
 		cp.Run("systemctl", "start", "--no-block", "slipway-backup")
 		awaitUpload()

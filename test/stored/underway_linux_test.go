@@ -145,7 +145,12 @@ func TestTheHistoryOfBackups(t *testing.T) {
 		t.Error("the same Settings would count as changed")
 	}
 	id := shelf.ClusterID("752c69dd-ea8d-4a23-ae52-e4f342e2a726") // the UID of its kube-system
-	if name := shelf.Name(id, history.Last.Time, false); name != path.Base(history.Last.Place) {
-		t.Errorf("%s would be named %s, and so never be thinned out", history.Last.Place, name)
+	store := shelf.Folder(t.TempDir())
+	if err := os.WriteFile(store.Place(path.Base(history.Last.Place)), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	items, err := shelf.List(t.Context(), store)
+	if err != nil || len(items) != 1 || !items[0].Good || items[0].Cluster != id || !items[0].Time.Equal(history.Last.Time) {
+		t.Errorf("%s is listed as %+v, with %v", history.Last.Place, items, err)
 	}
 }

@@ -8,15 +8,16 @@ import (
 	"slipway/internal/backup"
 	"slipway/internal/condition"
 	"slipway/internal/node"
+	"slipway/internal/node/capture"
 	"slipway/internal/op/save"
 )
 
 // Backup sends an archive to the operator, in "data" events. It is never on the host's disk.
-type Backup struct{ WithoutSnapshot bool }
+type Backup struct{ capture.Choice }
 
 func (t Backup) answer(ctx context.Context, e env) (*backup.Manifest, error) {
 	toOperator := func(fill func(io.Writer) error) error { return fill(e.data) }
-	return save.Run(ctx, toOperator, save.Options{Options: e.Options, WithoutSnapshot: t.WithoutSnapshot})
+	return save.Run(ctx, toOperator, save.Options{Options: e.Options, Choice: t.Choice})
 }
 
 // SaveAside backs the cluster up on the host, before a risky change.
@@ -34,3 +35,11 @@ func (t SaveAside) carryOut(ctx context.Context, e env) error {
 	_, err := save.Run(ctx, backup.ToFile(t.Path, nil), save.Options{Options: e.Options})
 	return err
 }
+
+// ResumeBackups ends the pause that a restore has begun.
+type ResumeBackups struct{}
+
+// Effects implements Change.
+func (ResumeBackups) Effects() Effects { return Effects{Command: condition.ResumeBackups} }
+
+func (ResumeBackups) carryOut(ctx context.Context, e env) error { return save.Resume(ctx, e.Options) }

@@ -29,6 +29,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(RemoveMember{}), change(Defragment{}),
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
 		change(LeaveEtcd{}), change(RejoinEtcd{}),
+		change(ResumeBackups{}),
 	}
 	byName := map[string]kind{}
 	for _, k := range all {

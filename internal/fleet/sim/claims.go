@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"slipway/internal/fleet/agent"
 	"slipway/internal/rotation"
 )
 
@@ -81,7 +82,14 @@ func (o *operator) untrue(c command, said report, before model, s *session) stri
 		if len(said.written) == 0 {
 			return "it wrote no archive"
 		}
+		if better := s.archive.passedOver; better != nil && !s.asked(better, agent.Backup{}) && slices.Contains(o.file.present(), better.name) {
+			return "it took a member's data, and did not ask " + better.name + " for the quorum's"
+		}
 		o.archive = s.archive
+	case resumeVerb:
+		if o.w.newest().data.backupsPaused {
+			return "backups are still paused"
+		}
 	case statusVerb:
 		for name, ready := range said.ready {
 			if o.calm() && ready != o.w.newest().data.statuses[name].ready {

@@ -67,6 +67,8 @@ func (o *operator) execute(ctx context.Context, s *session, c command, file *con
 		var archive bytes.Buffer
 		_, err := upkeep.Backup(ctx, file, options, func(fill func(io.Writer) error) error { return fill(&archive) }, agent.Backup{})
 		return report{written: archive.Bytes()}, err
+	case resumeVerb:
+		return report{}, upkeep.ResumeBackups(ctx, file, options)
 	case adoptVerb:
 		path := fmt.Sprintf("%s.%d.yaml", o.path, o.commands)
 		if _, err := adopt.Run(ctx, c.address, config.SSH{}, path, options); err != nil {

@@ -20,6 +20,8 @@ type dataset struct {
 	members etcd.Members
 	// restoredFrom and restoredAt are the cluster and the index of the backup that this cluster began with.
 	restoredFrom, restoredAt int
+	// backupsPaused is set by a restore that is no recovery.
+	backupsPaused bool
 
 	stored   config.Stored
 	backends []string

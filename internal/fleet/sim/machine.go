@@ -78,6 +78,8 @@ type backup struct {
 	path  string
 	data  *dataset
 	files files
+	// passedOver is a host that could have given the quorum's data, while this has only one member's.
+	passedOver *machine
 }
 
 func (m *machine) up() bool { return !m.off && !time.Now().Before(m.bootedAt) }

@@ -179,6 +179,7 @@ func Operations() []Operation {
 		{"renew", "healthy", running(command{verb: renewVerb})},
 		{"rehearse", "healthy", running(command{verb: rehearseVerb})},
 		{"backup", "healthy", running(command{verb: backupVerb})},
+		{"resume-backups", "healthy", running(command{verb: resumeVerb})},
 		{"adopt", "healthy", running(command{verb: adoptVerb})},
 		{"status", "healthy", running(command{verb: statusVerb})},
 

@@ -24,6 +24,7 @@ const (
 	renewVerb        = "certs renew all --restart"
 	rehearseVerb     = "rehearse"
 	backupVerb       = "backup"
+	resumeVerb       = "backup resume"
 	adoptVerb        = "adopt"
 	statusVerb       = "status"
 )

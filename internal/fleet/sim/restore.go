@@ -11,7 +11,7 @@ import (
 )
 
 // archive is `slipway backup`. Without a quorum it has what the host's own member has.
-func (t *task) archive() (backup, error) {
+func (t *task) archive(needQuorum bool) (backup, error) {
 	m := t.m
 	if !m.hasServer {
 		return backup{}, finding.Errorf("", "this machine is not a control plane").Next("run this on a control plane")
@@ -19,8 +19,11 @@ func (t *task) archive() (backup, error) {
 	if err := t.open(node.NoJournal, condition.Backup); err != nil {
 		return backup{}, err
 	}
-	if m.answers(m) {
+	if m.answers(m) && m.inQuorum {
 		return backup{data: m.data, files: m.files}, nil
+	}
+	if m.answers(m) && !needQuorum {
+		return backup{data: m.data, files: m.files, passedOver: t.w.leader()}, nil
 	}
 	health, err := t.w.health(m)
 	if err != nil {
@@ -32,8 +35,8 @@ func (t *task) archive() (backup, error) {
 	return backup{data: t.w.leader().data, files: m.files}, nil
 }
 
-func (t *task) sendBackup() error {
-	held, err := t.archive()
+func (t *task) sendBackup(needQuorum bool) error {
+	held, err := t.archive(needQuorum)
 	if err == nil {
 		t.w.session.archive = held
 		t.events = append(t.events, ui.Event{Type: "data", Data: []byte("archive")})
@@ -42,7 +45,7 @@ func (t *task) sendBackup() error {
 }
 
 func (t *task) saveAside(path string) error {
-	held, err := t.archive()
+	held, err := t.archive(false)
 	if err != nil {
 		return err
 	}
@@ -76,9 +79,26 @@ func (t *task) restore(from backup) error {
 	swap := t.does(func() {
 		m.files = from.files
 		t.moveDataAside()
-		t.startAlone(*from.data)
+		data := *from.data
+		data.backupsPaused = data.backupsPaused || from.path != node.RecoveryFile
+		t.startAlone(data)
 		m.podsBackAt = time.Now().Add(restartTime)
 		m.restartKubelet()
 	})
 	return t.run(stop, swap, t.awaitHealth, t.enlist(), t.finish(node.Restore))
+}
+
+// resumeBackups is save.Resume.
+func (t *task) resumeBackups() error {
+	if err := t.open(node.NoJournal, condition.ResumeBackups); err != nil {
+		return err
+	}
+	if t.m.began(node.Restore) {
+		return finding.Errorf("BackupsPaused", "scheduled backups wait, since a restore is unfinished on this host").
+			Next("finish it with the same `slipway restore` or `slipway etcd recover`")
+	}
+	if !t.m.serves() {
+		return errNoAPI()
+	}
+	return t.run(t.writes(func(d *dataset) { d.backupsPaused = false }))
 }

@@ -7,10 +7,12 @@ import (
 	"io"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
 	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/kube"
 	"slipway/internal/remote"
@@ -44,6 +46,11 @@ type call struct {
 	// changes reports that it changed the model, and steps in how many steps.
 	changes bool
 	steps   int
+}
+
+// asked reports whether a host has been sent a task of this kind.
+func (s *session) asked(m *machine, task agent.Task) bool {
+	return slices.ContainsFunc(s.calls, func(made call) bool { return made.host == m.name && made.what == describe(task) })
 }
 
 // kill ends the process, which then cannot even clean up. What a host has begun goes on to its end.

@@ -160,6 +160,7 @@ func TestRareCrossings(t *testing.T) {
 		"a join, a rotation and a reset that stopped":  "old-keys-kept,remove-control-plane,host-down:42:1,add-control-plane,,false",
 		"a removed host brings back an old rotation":   "encrypted,decrypt,host-down:80:0,remove-control-plane,,false",
 		"a leaving host is between two versions":       "on-trial,revert,host-down:28:2,remove-control-plane,,true",
+		"a backup asks a member that is cut off":       "healthy,backup,partition:3:0,status,,false",
 	} {
 		t.Run(name, func(t *testing.T) { c.check(t, must(ParseScenario(text))) })
 	}

@@ -141,7 +141,7 @@ func (t *task) serve(asked agent.Task) (string, error) {
 	case agent.CountSecrets:
 		return answer(t.countSecrets())
 	case agent.Backup:
-		return none, t.sendBackup()
+		return none, t.sendBackup(asked.NeedQuorum)
 	}
 	panic(fmt.Sprintf("the simulator does not model the task %T", asked))
 }
@@ -189,6 +189,8 @@ func (t *task) carryOut(asked agent.Change) error {
 		return t.defragment()
 	case agent.SaveAside:
 		return t.saveAside(asked.Path)
+	case agent.ResumeBackups:
+		return t.resumeBackups()
 	case agent.CopyMember:
 		return t.copyMember(asked.Path)
 	case agent.PrepareRecovery:

@@ -82,12 +82,10 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 			found = append(found, s.Cluster.Spec.TrialNotice()...)
 		}
 		if s.Answers() && s.Cluster.Spec.Settings.Backups != nil {
-			history, err := shelf.Record.Read(ctx, s.Cluster.API)
+			last, ofBackups, err := shelf.Report(ctx, s.Cluster.API, status.Time)
 			note(err)
-			if err == nil {
-				status.LastBackup = history.Last
-				found = append(found, history.Findings(status.Time)...)
-			}
+			status.LastBackup = last
+			found = append(found, ofBackups...)
 		}
 		if ofEtcd, err := measureEtcd(ctx, v); err == nil { // otherwise the API servers are down too, which was noted
 			status.Etcd = summaryOf(ofEtcd.Members)

@@ -24,16 +24,25 @@ func UserKubeconfig(ctx context.Context, file *config.File, options engine.Optio
 	})
 }
 
-// Backup has the first control plane that can send its archive to this machine. It is never on that host's disk.
+// Backup has a control plane send its archive to this machine. It is never on that host's disk.
+// A member without a quorum is asked only when no control plane could send the quorum's data.
 func Backup(ctx context.Context, file *config.File, options engine.Options, to backup.Sink, task agent.Backup) (*backup.Manifest, error) {
 	return engine.Look(ctx, file, options, engine.Visit{ControlPlanesOnly: true, HostsOnly: true}, func(v engine.View) (*backup.Manifest, error) {
 		var d download
 		var ofThisMachine error
-		err := v.FirstToAnswer(func(h *survey.Host) error {
-			d = download{}
-			ofThisMachine = to(func(out io.Writer) error { return d.fetch(ctx, v.Session, h, task, out) })
-			return d.ofHost // another host cannot mend this machine's disk
-		})
+		fromFirst := func(task agent.Backup) error {
+			return v.FirstToAnswer(func(h *survey.Host) error {
+				d = download{}
+				ofThisMachine = to(func(out io.Writer) error { return d.fetch(ctx, v.Session, h, task, out) })
+				return d.ofHost // another host cannot mend this machine's disk
+			})
+		}
+		fromQuorum := task
+		fromQuorum.NeedQuorum = true
+		err := fromFirst(fromQuorum)
+		if err != nil && !task.NeedQuorum && ctx.Err() == nil {
+			err = fromFirst(task)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -85,6 +85,21 @@ func Defragment(ctx context.Context, file *config.File, options engine.Options) 
 	return err
 }
 
+// ResumeBackups tells a restored cluster that it is the real one.
+func ResumeBackups(ctx context.Context, file *config.File, options engine.Options) error {
+	verb := engine.Verb{Command: condition.ResumeBackups, ControlPlanesOnly: true, SkipUnreachable: true}
+	verb.Plan = func(_ context.Context, _ *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+		var plan engine.Plan
+		if !s.Answers() {
+			return plan, s.NeedCluster()
+		}
+		plan.AddOn(s.Cluster.Lead, engine.NewStep("backup", "resume the scheduled backups").Doing(engine.Perform(agent.ResumeBackups{})))
+		return plan, nil
+	}
+	_, err := verb.Run(ctx, file, options)
+	return err
+}
+
 // Removal is what RemoveMember found.
 type Removal struct {
 	Members etcd.Health

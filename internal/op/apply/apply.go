@@ -14,6 +14,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/files"
+	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 )
 
@@ -105,6 +106,9 @@ func Run(ctx context.Context, file *config.File, options Options) (result Result
 		if err := options.Confirm(result); err != nil {
 			return result, err
 		}
+		if err := c.tryStore(ctx, live.View(node.Preflight)); err != nil {
+			return result, err
+		}
 	}
 	result.Applied = len(result.Differences) > 0
 	return result, c.carryOut(ctx, live, result.Applied || c.resumed)
@@ -151,6 +155,15 @@ func (c *change) preview(ctx context.Context, dry *node.Node) (Result, error) {
 	result.StagesAhead = result.ControlPlane && (settings.SignsKubelets() && !reached.KubeletsVerified ||
 		c.shared.Cluster.OwnsEncryption() && settings.EncryptsSecrets() != reached.SecretsEncrypted)
 	return result, err
+}
+
+// tryStore proves a store of backups before the change that brings it. One that is down does not hold up other changes.
+func (c *change) tryStore(ctx context.Context, v plan.View) error {
+	backups := c.wanted.Settings.Backups
+	if backups == nil || !timer.StoreIsNew(c.stored.Settings.Backups, backups, c.read(v)) {
+		return nil
+	}
+	return v.Judge(timer.TryStore(ctx, c.wanted, c.read(v), c.reader).Ignoring(c.Ignored))
 }
 
 // carryOut makes the change, when there is work, and records that the node runs this config.

@@ -111,6 +111,9 @@ func (i *run) steps(result *Result) []plan.Step {
 		{Name: stepSecurity + "/policy", After: []string{"preflight/checks"}, Plan: plan.With(spec, harden.PlanPolicy)},
 		{Name: "preflight/images", After: []string{"preflight/checks"}, Plan: plan.With(spec, pull.PlanControlPlane)},
 	}
+	if !i.DryRun {
+		steps = append(steps, plan.Step{Name: "preflight/checks/store", After: []string{"preflight/checks/services"}, Plan: i.planStoreCheck})
+	}
 	if i.eager != nil {
 		steps = append(steps, i.kubeletThenFiles()...)
 	} else {
@@ -215,4 +218,12 @@ func (i *run) refuseDifferent() error {
 		return refusal.Next("run a phase that was left out with `%s init phase NAME`", i.Program)
 	}
 	return refusal.Next("change the live cluster with `slipway apply -f FILE` (`slipway diff -f FILE` shows what would change), or start again with `%s reset`", i.Program)
+}
+
+// planStoreCheck is for a new cluster. One that exists may be a restored one, which must leave the store alone.
+func (i *run) planStoreCheck(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	if v.Exists(i.spec.Layout.Manifest(layout.APIServer)) {
+		return nil, nil
+	}
+	return nil, v.Judge(timer.TryStore(ctx, i.spec, v.ReadFile, nil).Ignoring(i.spec.Node.IgnorePreflightErrors))
 }

@@ -21,7 +21,6 @@ import (
 	"slipway/internal/plan"
 	"slipway/internal/render"
 	"slipway/internal/rotation"
-	"slipway/internal/shelf"
 )
 
 // replaceable tells preflight that the control plane on the host is ours, since restore replaces it.
@@ -73,10 +72,6 @@ func (r *run) planChecks(ctx context.Context, v plan.View) ([]plan.Change, error
 	findings := append(check.Restore(ctx, r.spec, replaceable{v}, toUnpack), r.ofAnotherCluster(v)...)
 	if err := v.Judge(append(refusals, findings.Ignoring(r.Ignoring(r.spec.Node.IgnorePreflightErrors))...)); err != nil {
 		return nil, err
-	}
-	if backups := r.spec.Settings.Backups; backups != nil && strings.HasPrefix(backups.To, config.S3Scheme) {
-		v.Warn(finding.Warnf(shelf.Finding, "the restored cluster goes on with its scheduled backups to %s, and deletes the oldest there", backups.To).
-			Next("if this is only a drill, keep this host from reaching that store"))
 	}
 	if others := r.otherManifests(); r.move.Moved() && len(others) > 0 {
 		v.Warn(finding.Warnf(restoreAddressCheck, "these static pods are restored as they were on %s at %s: %s", r.move.From.Name, r.move.From.Address, strings.Join(others, ", ")).

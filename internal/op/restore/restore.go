@@ -56,6 +56,8 @@ type Result struct {
 	Backend string `json:"backend,omitempty"`
 	// Others are the cluster's other control-plane Nodes.
 	Others []string `json:"others,omitempty"`
+	// BackupsPaused reports a schedule of backups that waits for `backup resume`.
+	BackupsPaused bool `json:"backupsPaused,omitempty"`
 }
 
 type run struct {
@@ -130,6 +132,7 @@ func (r *run) steps(result *Result) []plan.Step {
 		waits.Step(diagnose.Kubelet, node.KubeletStart),
 		waits.Step(layout.Etcd, ready.Phase(diagnose.Kubelet)),
 		waits.Step(layout.APIServer, ready.Phase(layout.Etcd)),
+		{Name: "pause-backups", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planPause},
 		{Name: "control-plane/leases", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planLeases},
 		{Name: "control-plane/clients", After: []string{"control-plane/leases"}, Plan: r.planManifests(layout.APIClients()...)},
 		waits.Step(layout.ControllerManager, "control-plane/clients"),
@@ -153,6 +156,7 @@ func (r *run) steps(result *Result) []plan.Step {
 
 func (r *run) describe() Result {
 	result := Result{Node: r.move.To.Name, Address: r.move.To.Address}
+	result.BackupsPaused = r.pause() != nil && r.spec.Settings.Backups != nil
 	if !r.spec.ExternalEtcd() {
 		result.DataDir = r.spec.Cluster.Etcd.Local.DataDir
 	}

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
-	"slipway/internal/backup"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
@@ -24,8 +24,6 @@ import (
 )
 
 const (
-	// slack allows for clocks that differ.
-	slack = 5 * time.Second
 	// lateAfter allows for a backup that takes a while, or that waits for an operator.
 	lateAfter = 15 * time.Minute
 	// failureLifetime ends the warning about a node that no longer tries.
@@ -34,7 +32,8 @@ const (
 	longestBackup = 2 * time.Hour
 )
 
-// Scheduled is one firing of a control plane's timer. Every control plane has one, and the first to find a backup due takes it.
+// Scheduled is one firing of a control plane's timer. The timers take turns, and each backs up if its store lacks this period's backup.
+// So a shared store gets one, and a folder on each host's own disk gets one each.
 type Scheduled struct {
 	node.Options
 	// Defragment follows a good backup, if the Settings ask for that.
@@ -42,21 +41,20 @@ type Scheduled struct {
 
 	spec     *config.Spec
 	settings config.Backups
-	// api is nil when no API server answers. Each control plane then takes its own backup.
+	// api is nil when no API server answers.
 	api *kube.Client
-	v   plan.View
+	// pause is set for a restored cluster.
+	pause *shelf.Pause
+	// periods are the schedule's.
+	periods shelf.Periods
+	v       plan.View
 }
 
 // Run does nothing when no backup is due.
 func (s Scheduled) Run(ctx context.Context) error {
 	s.v = (&plan.Runner{Report: s.Report}).View("backup")
-	if err := s.describe(ctx); err != nil || s.spec.Settings.Backups == nil {
+	if err := s.describe(ctx); err != nil || !s.scheduled() {
 		return err
-	}
-	history := s.awaitLastTaker(ctx)
-	if !s.due(history) {
-		s.v.Notef("no backup is due until %s", history.Next.Format(time.RFC3339))
-		return nil
 	}
 	for {
 		err := s.runInTurn(ctx)
@@ -87,19 +85,18 @@ func (s Scheduled) runInTurn(ctx context.Context) error {
 
 // takeIfDue looks at the cluster again, since the turn may have been long in coming.
 func (s *Scheduled) takeIfDue(ctx context.Context) (taken bool, err error) {
-	if err := s.describe(ctx); err != nil || s.spec.Settings.Backups == nil {
+	if err := s.describe(ctx); err != nil || !s.scheduled() {
 		return false, err
 	}
 	history := s.history(ctx)
-	if !s.due(history) {
-		return false, nil
-	}
-	good, err := s.take(ctx)
+	good, err := s.backUp(ctx, history)
 	if ctx.Err() != nil { // a backup that was interrupted has not failed, and is still due
 		return false, ctx.Err()
 	}
-	s.note(ctx, history, good, err)
-	return true, err
+	if good != nil || err != nil {
+		s.note(ctx, history, good, err)
+	}
+	return good != nil, err
 }
 
 func (s *Scheduled) describe(ctx context.Context) error {
@@ -111,10 +108,24 @@ func (s *Scheduled) describe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.spec, err = local.Spec(found.Stored); err == nil {
-		s.api, s.settings = found.API, *cmp.Or(s.spec.Settings.Backups, new(config.Backups))
+	if s.spec, err = local.Spec(found.Stored); err != nil {
+		return err
 	}
+	s.api, s.settings = found.API, *cmp.Or(s.spec.Settings.Backups, new(config.Backups))
+	s.periods = func(at time.Time) (time.Time, error) { return host.NextElapse(ctx, s.settings.Schedule, at) }
+	s.pause, err = s.findPause(ctx, local, found)
 	return err
+}
+
+// scheduled reports whether the cluster is to be backed up. It says so if a pause is what stands in the way.
+func (s Scheduled) scheduled() bool {
+	if s.spec.Settings.Backups == nil {
+		return false
+	}
+	if s.pause != nil {
+		s.v.Warn(s.pause.Notice())
+	}
+	return s.pause == nil
 }
 
 // history is empty when it cannot be read: a backup too many does no harm.
@@ -125,44 +136,43 @@ func (s Scheduled) history(ctx context.Context) (history shelf.History) {
 	return history
 }
 
-func (s Scheduled) due(history shelf.History) bool {
-	_, failed := history.Failures[s.spec.Node.Name]
-	return failed || history.Settings != node.Hash(s.settings) || time.Now().Add(slack).After(history.Next) ||
-		history.Last == nil || history.Last.Time.After(time.Now().Add(time.Hour)) // a clock was wrong
-}
-
-// take gives a good backup even when the older ones could not be thinned out.
-func (s Scheduled) take(ctx context.Context) (*shelf.Good, error) {
+// backUp gives nothing when no backup is due.
+func (s Scheduled) backUp(ctx context.Context, history shelf.History) (*shelf.Good, error) {
 	ctx, cancel := context.WithTimeout(ctx, longestBackup)
 	defer cancel()
-	recipients, err := backup.Keys{Recipients: s.settings.Recipients}.ForWriting()
-	place, unopened := shelf.Open(s.settings.To, s.settings.S3, os.ReadFile)
-	cluster, unknown := s.clusterID(ctx)
-	if err := cmp.Or(err, unopened, unknown); err != nil {
+	r, err := s.openRound(ctx)
+	if err != nil {
 		return nil, err
 	}
-	good := &shelf.Good{Time: time.Now().UTC().Truncate(time.Second), Node: s.spec.Node.Name}
-	name := shelf.Name(cluster, good.Time, len(recipients) > 0)
+	if !s.due(history, r.existing) {
+		s.v.Notef("no backup is due")
+		return nil, nil
+	}
 	inTheClear, rehearse, end := s.prepareRehearsal(ctx)
 	defer end()
-	if _, err := Run(ctx, func(fill func(io.Writer) error) (err error) {
-		if good.Bytes, err = shelf.Add(ctx, place, name, backup.Sealed(recipients, func(w io.Writer) error { return fill(io.MultiWriter(w, inTheClear)) })); err != nil {
-			return finding.Errorf("BackupFailed", "no backup was written to %s", s.settings.To).Quoting(err.Error())
-		}
-		return nil
-	}, Options{Options: s.Options}); err != nil {
+	item, err := r.write(ctx, inTheClear)
+	if err != nil {
 		return nil, err
 	}
-	good.Place = place.Place(name)
-	s.v.Notef("wrote %s, and read it back", good.Place)
-	if err := rehearse(); err != nil {
-		return good, err
+	return r.prove(ctx, item, rehearse)
+}
+
+// due goes by the record, which knows of failures and changed Settings, and by the cluster's backups in the store.
+func (s Scheduled) due(history shelf.History, existing []shelf.Item) bool {
+	now := time.Now()
+	_, failed := history.Failures[s.spec.Node.Name]
+	changed := history.Last == nil || history.Settings != node.Hash(s.settings)
+	if s.api != nil && (failed || changed || !now.Before(history.Next)) {
+		return true
 	}
-	deleted, err := shelf.Thin(ctx, place, cluster, name, int(cmp.Or(s.settings.Keep, config.DefaultBackupsKept)))
-	for _, old := range deleted {
-		s.v.Notef("deleted %s", place.Place(old))
+	for _, item := range slices.Backward(existing) {
+		fromAWrongClock := item.Time.After(now.Add(time.Minute))
+		if item.Good && !fromAWrongClock {
+			next, err := s.periods(item.Time)
+			return err != nil || !now.Before(next)
+		}
 	}
-	return good, err
+	return true
 }
 
 // prepareRehearsal takes the archive before it is encrypted, since the host has no key to open it with.
@@ -222,7 +232,7 @@ func (s Scheduled) note(ctx context.Context, history shelf.History, good *shelf.
 	var err error
 	if good != nil {
 		history.Settings, history.Last = node.Hash(s.settings), good
-		history.Next, err = host.NextElapse(ctx, s.settings.Schedule, good.Time.Add(slack))
+		history.Next, err = s.periods(good.Time)
 		history.Overdue = history.Next.Add(lateAfter)
 	}
 	if err == nil && s.api != nil {

@@ -1,0 +1,31 @@
+package restore
+
+import (
+	"context"
+
+	"slipway/internal/kube"
+	"slipway/internal/node"
+	"slipway/internal/plan"
+	"slipway/internal/shelf"
+)
+
+// pause is nil for a recovery, whose data is the real cluster's own.
+func (r *run) pause() *shelf.Pause {
+	if r.archive.Path == node.RecoveryFile {
+		return nil
+	}
+	return &shelf.Pause{RestoredFrom: r.archive.Created}
+}
+
+// planPause also marks a cluster with no schedule, since a drill's apply may bring the real one's.
+func (r *run) planPause(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	pause := r.pause()
+	if pause == nil {
+		return nil, nil
+	}
+	record, err := shelf.PauseRecord.Object(pause)
+	if err != nil {
+		return nil, err
+	}
+	return kube.Apply(ctx, v, record)
+}
