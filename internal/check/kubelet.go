@@ -43,9 +43,10 @@ func (m *machine) installedKubelet(l layout.Layout) *kubeletSettings {
 func (m *machine) kubeletWith(document config.Document, args []config.Arg) *kubeletSettings {
 	kubelet := &kubeletSettings{document: config.Document{}, args: slices.Clone(args)}
 	maps.Copy(kubelet.document, document)
-	for _, file := range append(m.kubeletUnitFiles(), "/etc/default/kubelet", "/etc/sysconfig/kubelet", "/etc/conf.d/kubelet") {
-		kubelet.args = append(kubelet.args, flagsIn(m.text(file))...)
+	for _, flag := range m.serviceFlags() {
+		kubelet.args = append(kubelet.args, flag.Arg)
 	}
+	kubelet.args = append(kubelet.args, flagsIn(m.text("/etc/conf.d/kubelet"))...)
 	for i, arg := range kubelet.args {
 		kubelet.args[i].Name = strings.ReplaceAll(arg.Name, "_", "-") // the kubelet takes either
 	}
@@ -55,25 +56,6 @@ func (m *machine) kubeletWith(document config.Document, args []config.Arg) *kube
 		}
 	}
 	return kubelet
-}
-
-func (m *machine) kubeletUnitFiles() []string {
-	var files []string
-	for _, dir := range []string{"/usr/lib/systemd/system", "/etc/systemd/system"} {
-		files = append(append(files, dir+"/kubelet.service"), m.dropIns(dir+"/kubelet.service.d")...)
-	}
-	return files
-}
-
-var execStart = regexp.MustCompile(`(?m)^ExecStart=.*`)
-
-// bareKubeletUnit reports the unit of the kubelet's own package, when no drop-in gives it any arguments.
-func (m *machine) bareKubeletUnit() bool {
-	var commands []string
-	for _, file := range m.kubeletUnitFiles() {
-		commands = append(commands, execStart.FindAllString(m.text(file), -1)...)
-	}
-	return len(commands) == 1 && strings.HasSuffix(commands[0], "/bin/kubelet")
 }
 
 func (m *machine) dropIns(dir string) []string {
@@ -89,7 +71,7 @@ func (m *machine) dropIns(dir string) []string {
 
 var flagPattern = regexp.MustCompile(`--([a-z][\w-]*)(?:=["']?([^\s"']*)|[ \t]+([^\s"'$\\-][^\s"']*))?`)
 
-// flagsIn picks the flags out of a unit or an environment file.
+// flagsIn picks the flags out of OpenRC's settings, which are a shell script.
 func flagsIn(text string) []config.Arg {
 	var args []config.Arg
 	for line := range strings.Lines(text) {

@@ -194,7 +194,7 @@ func (m *machine) anyNode(n *subject, facts config.Facts, node config.NodeRegist
 func (m *machine) kubeletNeeds(n *subject, kubelet *kubeletSettings) []probe {
 	found := m.kubeletSpace(n, kubelet)
 	if !n.layout.Windows() {
-		found = slices.Concat(m.swap(kubelet), m.cgroupVersion(n, kubelet), m.resolver(kubelet), found)
+		found = slices.Concat(m.swap(kubelet), m.cgroupVersion(n, kubelet), m.resolver(kubelet), m.refusedServiceFlags(n.release), found)
 	}
 	return []probe{settled(found)}
 }

@@ -124,6 +124,18 @@ func TestInit(t *testing.T) {
 			h.write("/k.d/1.conf", "failSwapOn: false")
 		}},
 
+		"removed flag in a default": {spoil: writing("/etc/default/kubelet", `KUBELET_EXTRA_ARGS="--node-ip=192.0.2.60 --container-runtime=remote"`),
+			want: []string{"error Config ... no flag --container-runtime @ /etc/default/kubelet"}},
+		"flags of the service": {spoil: func(h *fakeHost) {
+			h.write("/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf", "Environment=\"OWN=--hidden\"\nEnvironmentFile=-/etc/kubelet.env\n"+
+				"ExecStartPre=mkdir --parents /a\nExecStart=/usr/bin/kubelet --v 2 \\\n# --commented\n  --max-pods=many $OWN $MORE --port=${PORT}\n")
+			h.write("/usr/lib/systemd/system/kubelet.service.d/20-own.conf", "Environment=OWN=--shadowed\n")
+			h.write("/etc/systemd/system/kubelet.service.d/20-own.conf", "Environment=\"OWN=-v=1 --network-plugin=cni\" MORE=--overridden\n")
+			h.write("/etc/kubelet.env", "UNUSED=--unused\nMORE=--node-labels=node-role.kubernetes.io/worker=\n")
+			h.write("/etc/default/kubelet", "MORE=--unread\n")
+		}, want: []string{"error Config ... --max-pods ... 10-kubeadm.conf", "error Config ... --network-plugin @ /etc/systemd/system/kubelet.service.d/20-own.conf",
+			"error Config ... label ... /etc/kubelet.env"}},
+
 		"loopback resolver": {spoil: writing("/etc/resolv.conf", "nameserver 127.0.0.53"), want: []string{"warning ResolvConf ... 127.0.0.53"}},
 		"systemd-resolved": {facts: func(f *config.Facts) { f.SystemdResolved = true }, spoil: func(h *fakeHost) {
 			h.write("/etc/resolv.conf", "nameserver 127.0.0.53")

@@ -120,7 +120,7 @@ func (m *machine) upgradeHost(ctx context.Context, next *config.Spec) finding.Li
 	n := subjectOf(next, nil)
 	n.release = n.release.WithKubelet(n.release.Kubernetes())
 	found := run(ctx, platformChecks(m, n), []probe{m.runtime(n, next.Node.CRISocket, nil)})
-	return append(found, m.cgroupVersion(n, m.plannedKubelet(next))...)
+	return slices.Concat(found, m.cgroupVersion(n, m.plannedKubelet(next)), m.refusedServiceFlags(n.release))
 }
 
 // Room reports a disk on which a folder cannot take more bytes and still leave etcd enough to write.

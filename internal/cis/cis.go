@@ -17,7 +17,6 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
-	"slipway/internal/node"
 )
 
 // Benchmark is the version whose numbers the checks have.
@@ -45,7 +44,7 @@ func (c *checks) add(number, title, fault, remedy string) {
 	*c = append(*c, Check{number, title, fault == "", fault, remedy})
 }
 
-// Examine goes by the node's files. doctor's other areas tell whether the components run them.
+// Examine goes by the kubelet's process and the static pods' manifests. doctor's other areas tell whether the pods run.
 func Examine(ctx context.Context, spec *config.Spec) []Check {
 	var all checks
 	if spec.ControlPlane {
@@ -127,26 +126,14 @@ func (c *checks) kubelet(ctx context.Context, spec *config.Spec) {
 	l := spec.Layout
 	c.private("4.1", 1, "the kubelet's service", profile, host.KubeletUnitFiles(ctx)...)
 	c.private("4.1", 5, layout.KubeletConf, "", l.Kubeconfig(layout.KubeletConf))
-	c.private("4.1", 9, "the kubelet's config", profile, l.KubeletConfig())
-
-	content, _ := os.ReadFile(l.KubeletConfig()) // without it the settings that must be there are missing
-	settings, flags := config.ParseDocument(content), node.Registration(l).KubeletExtraArgs
-	for _, rule := range []struct {
-		number, title, flag, field string
-		want                       want
-	}{
-		{"4.2.1", "the kubelet refuses anonymous requests", "anonymous-auth", "authentication.anonymous.enabled", equals("false")},
-		{"4.2.2", "the kubelet asks who may do what", "authorization-mode", "authorization.mode", lacks("AlwaysAllow")},
-		{"4.2.3", "the kubelet verifies its clients", "client-ca-file", "authentication.x509.clientCAFile", isSet},
-		{"4.2.6", "the kubelet keeps its iptables chains", "make-iptables-util-chains", "makeIPTablesUtilChains", lacks("false")},
-		{"4.2.10", "the kubelet renews its client certificate", "rotate-certificates", "rotateCertificates", lacks("false")},
-	} {
-		value, set := config.ArgValue(flags, rule.flag)
-		if inFile, has := settings.Get(strings.Split(rule.field, ".")...); has && !set {
-			value = fmt.Sprint(inFile)
-		}
-		c.add(rule.number, rule.title, rule.want.fault(rule.field, value), "in the KubeletConfiguration, "+rule.want.advice(rule.field))
+	process, err := host.FindProcess(ctx, "kubelet")
+	var running runningKubelet
+	if err == nil {
+		running, err = readKubelet(process.Args)
 	}
+	c.private("4.1", 9, "the kubelet's config", profile, append([]string{l.KubeletConfig()}, running.files...)...)
+	c.kubeletSettings(ctx, running, err)
+
 	const field = "metricsBindAddress"
 	var open string
 	if address := spec.KubeProxy.String(field); address != "" && !strings.HasPrefix(address, "127.0.0.1") && !strings.HasPrefix(address, "[::1]") {

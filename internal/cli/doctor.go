@@ -66,7 +66,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	}
 	options.format = addOutputFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&options.report, "report", "", "Also write the result, manifests and logs, without their secrets, to this .tar.gz file")
+	flags.StringVar(&options.report, "report", "", "Also write the result to this .tar.gz file; for one node, with its manifests and logs, without their secrets")
 	flags.StringArrayVar(&options.manifests, "manifests", nil, "Also check that some node can take the workloads in this file or folder; may be repeated")
 	flags.StringSliceVar(&options.ignore, "ignore", nil, "Leave out the findings with these names, such as SystemVerification")
 	flags.StringVar(&options.kubeconfig, "kubeconfig", "", "Reach the cluster with this file, in place of the node's admin.conf or kubelet.conf")
@@ -106,11 +106,23 @@ func (a *app) runDoctor(ctx context.Context, options doctorOptions) (doctor.Stat
 	if err != nil || options.report == "" {
 		return result.Status, err
 	}
-	if err := doctor.WriteReport(ctx, options.report, subject, result); err != nil {
-		return "", finding.Errorf("", "cannot write the report %s", options.report).Quoting(err.Error()).Next("name a file in a folder that has room")
+	return result.Status, a.reportWritten(options.report, doctor.WriteReport(ctx, options.report, subject, result))
+}
+
+// reportWritten says where the report is, or why it is not.
+func (a *app) reportWritten(path string, err error) error {
+	if err != nil {
+		return finding.Errorf("", "cannot write the report %s", path).Quoting(err.Error()).Next("name a file in a folder that has room")
 	}
-	a.ui.Notef("The report is in %s. It holds no key or token, but does hold names and addresses.", options.report)
-	return result.Status, nil
+	a.ui.Notef("The report is in %s. It holds no key or token, but does hold names and addresses.", path)
+	return nil
+}
+
+func passOrFail(passed bool) string {
+	if passed {
+		return "pass"
+	}
+	return "FAIL"
 }
 
 func formatExamination(result doctor.Result) string {
@@ -129,7 +141,7 @@ func formatChecks(checks []cis.Check) string {
 	}
 	var rows []string
 	for _, check := range checks {
-		rows = append(rows, check.Number+"\t"+map[bool]string{true: "pass", false: "FAIL"}[check.Passed]+"\t"+check.Title)
+		rows = append(rows, check.Number+"\t"+passOrFail(check.Passed)+"\t"+check.Title)
 	}
 	return "\n" + alignColumns(rows)
 }

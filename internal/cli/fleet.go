@@ -11,13 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/config"
-	"slipway/internal/doctor"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	fleetapply "slipway/internal/fleet/apply"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/provision"
-	"slipway/internal/fleet/status"
 	"slipway/internal/node"
 	"slipway/internal/remote"
 	"slipway/internal/ui"
@@ -157,33 +155,6 @@ func labelOf(group []engine.Step) string {
 		return fmt.Sprintf("%s and %d more", group[0].Host, len(group)-1)
 	}
 	return cmp.Or(group[0].Host, wholeCluster)
-}
-
-func (a *app) examineFleet(ctx context.Context, options doctorOptions) (doctor.Status, error) {
-	if options.report != "" || options.kubeconfig != "" || options.manifests != nil {
-		return "", finding.Errorf("", "--report, --kubeconfig and --manifests are for one node").
-			Next("leave them out, since a Fleet's own manifests are checked; or run doctor on that node")
-	}
-	file, err := a.loadFleet(options.file)
-	if err != nil {
-		return "", err
-	}
-	display := a.ui.Hosts()
-	extras := status.Extras{NetworkImage: options.networkImage(), CIS: options.cis}
-	result, err := status.Examine(ctx, file, a.fleetOptions(display, options.ignore, options.acceptKeys), extras)
-	display.Clear()
-	if err != nil {
-		return "", err
-	}
-	if !options.format.text() {
-		return result.Status, a.printObject(options.format, result)
-	}
-	var rows []string
-	for _, host := range result.Hosts {
-		rows = append(rows, fmt.Sprintf("%s\t%s\t%s", host.Host, host.Role, host.Status))
-	}
-	a.ui.Printf("%s%s", alignColumns(rows), formatVerdict("The fleet", result.Findings))
-	return result.Status, nil
 }
 
 func (a *app) fleetTaskCommand() *cobra.Command {

@@ -187,16 +187,20 @@ func (r *report) write(path string, result Result) error {
 		return err
 	}
 	r.files["result.json"] = string(verdict) + "\n"
+	return WriteArchive(path, r.files, result.Time)
+}
 
+// WriteArchive writes a report's files, which hold no secrets, as one gzipped tar archive.
+func WriteArchive(path string, files map[string]string, made time.Time) error {
 	return atomicfile.Stream(path, 0o600, func(w io.Writer) error {
 		zipped := gzip.NewWriter(w)
 		archive := tar.NewWriter(zipped)
-		for _, name := range slices.Sorted(maps.Keys(r.files)) {
-			header := &tar.Header{Name: "slipway-report/" + name, Mode: 0o600, Size: int64(len(r.files[name])), ModTime: result.Time}
+		for _, name := range slices.Sorted(maps.Keys(files)) {
+			header := &tar.Header{Name: "slipway-report/" + name, Mode: 0o600, Size: int64(len(files[name])), ModTime: made}
 			if err := archive.WriteHeader(header); err != nil {
 				return err
 			}
-			if _, err := io.WriteString(archive, r.files[name]); err != nil {
+			if _, err := io.WriteString(archive, files[name]); err != nil {
 				return err
 			}
 		}

@@ -43,8 +43,8 @@ func command(program string, args []config.Arg) []string {
 	return words
 }
 
-// parseArgs reads --name=value, --name value and a bare --name, which is "true".
-func parseArgs(words []string) []config.Arg {
+// ParseArgs reads --name=value, --name value and a bare --name, which is "true".
+func ParseArgs(words []string) []config.Arg {
 	var args []config.Arg
 	for i, word := range words {
 		if !strings.HasPrefix(word, "-") {

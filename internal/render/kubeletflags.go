@@ -9,7 +9,8 @@ import (
 	"slipway/internal/config"
 )
 
-const kubeletArgsVariable = "KUBELET_KUBEADM_ARGS"
+// KubeletArgsVariable holds the flags in kubeadm-flags.env.
+const KubeletArgsVariable = "KUBELET_KUBEADM_ARGS"
 
 // KubeletArgs lists the kubelet's flags. A worker registers its own taints;
 // a control plane gets them through the API.
@@ -55,7 +56,7 @@ func KubeletFlags(spec *config.Spec, registerTaints bool) []byte {
 	if !windows { // the Windows start script only trims the outer quotes
 		line = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`").Replace(line)
 	}
-	return []byte(kubeletArgsVariable + `="` + line + "\"\n")
+	return []byte(KubeletArgsVariable + `="` + line + "\"\n")
 }
 
 // plain reports whether text means only itself to systemd, sh and PowerShell.

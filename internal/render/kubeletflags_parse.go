@@ -14,7 +14,7 @@ func ParseKubeletFlagsOn(node layout.Layout, data []byte) []config.Arg {
 	if !node.Windows() {
 		return ParseKubeletFlags(data)
 	}
-	_, line, _ := strings.Cut(string(data), kubeletArgsVariable+"=")
+	_, line, _ := strings.Cut(string(data), KubeletArgsVariable+"=")
 	line, _, _ = strings.Cut(line, "\n")
 	line = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(line), `"`), `"`)
 	words := powerShellWords.FindAllString(line, -1)
@@ -27,7 +27,7 @@ func ParseKubeletFlagsOn(node layout.Layout, data []byte) []config.Arg {
 			return strings.Trim(quoted, quote)
 		})
 	}
-	return parseArgs(words)
+	return ParseArgs(words)
 }
 
 var (
@@ -37,55 +37,22 @@ var (
 
 // ParseKubeletFlags returns the flags that a Linux kubelet gets from a kubeadm-flags.env, whichever tool wrote it.
 func ParseKubeletFlags(data []byte) []config.Arg {
-	_, value, found := strings.Cut("\n"+string(data), "\n"+kubeletArgsVariable+"=")
-	if !found {
-		return nil
-	}
-	return parseArgs(splitWords(variableValue(value)))
-}
-
-// variableValue reads the start of text as systemd reads the value in an environment file.
-func variableValue(text string) string {
-	if rest, ok := strings.CutPrefix(text, "'"); ok {
-		value, _, _ := strings.Cut(rest, "'")
-		return value
-	}
-	rest, ok := strings.CutPrefix(text, `"`)
-	if !ok {
-		value, _, _ := strings.Cut(text, "\n")
-		return value
-	}
-	var value []byte
-	for i := 0; i < len(rest) && rest[i] != '"'; i++ {
-		if rest[i] == '\\' && i+1 < len(rest) && strings.IndexByte("\\\"$`\n", rest[i+1]) >= 0 {
-			if i++; rest[i] == '\n' {
-				continue
-			}
-		}
-		value = append(value, rest[i])
-	}
-	return string(value)
-}
-
-// splitWords splits as systemd does for $VARIABLE in a command line.
-func splitWords(line string) []string {
-	var words []string
-	var word []byte
-	var quote byte
-	for i := 0; i < len(line); i++ {
-		switch c := line[i]; {
-		case c == '\\' && i+1 < len(line):
-			i++
-			word = append(word, line[i])
-		case quote != 0 && c == quote:
-			quote = 0
-		case quote == 0 && (c == '\'' || c == '"'):
-			quote = c
-		case quote == 0 && strings.IndexByte(" \t\r\n", c) >= 0:
-			words, word = append(words, string(word)), nil
-		default:
-			word = append(word, c)
+	var value string
+	for _, variable := range ParseEnvironment(data) {
+		if variable.Name == KubeletArgsVariable {
+			value = variable.Value
 		}
 	}
-	return slices.DeleteFunc(append(words, string(word)), func(word string) bool { return word == "" })
+	return ParseArgs(SplitWords(value))
+}
+
+// KeepingOtherLines puts the flags of one Linux kubeadm-flags.env into another, whose other variables and comments stay.
+func KeepingOtherLines(old, next []byte) []byte {
+	rest := slices.Clone(old)
+	for _, variable := range slices.Backward(ParseEnvironment(old)) {
+		if variable.Name == KubeletArgsVariable {
+			rest = slices.Delete(rest, variable.start, variable.end)
+		}
+	}
+	return slices.Concat(next, rest)
 }

@@ -87,7 +87,7 @@ func MainContainer(pod *corev1.Pod) corev1.Container {
 // Flags lists the flags of a static pod's component, in order.
 func Flags(pod *corev1.Pod) []config.Arg {
 	container := MainContainer(pod)
-	return parseArgs(slices.Concat(container.Command, container.Args))
+	return ParseArgs(slices.Concat(container.Command, container.Args))
 }
 
 // Flag returns the last value of one flag, named without its dashes.

@@ -49,7 +49,9 @@ func checkFiles(ctx context.Context, set files.Set, spec *config.Spec) (found fi
 
 // mendedByFiles reports a finding about a file that is yet to be placed. init and join check again, once it is.
 func mendedByFiles(set files.Set, f finding.Finding) bool {
-	return slices.ContainsFunc(set, func(file files.File) bool { return !host.Exists(file.Path) && strings.Contains(f.Error(), file.Path) })
+	return slices.ContainsFunc(set, func(file files.File) bool {
+		return f.SetBy == file.Path || !host.Exists(file.Path) && strings.Contains(f.Error(), file.Path)
+	})
 }
 
 // Place gives a host its files before it becomes a node.

@@ -22,6 +22,7 @@ const examinationVersion = 1
 // Examination is doctor's result for a fleet.
 type Examination struct {
 	Version int           `json:"version"`
+	Time    time.Time     `json:"time"`
 	Status  doctor.Status `json:"status"`
 	Hosts   []HostHealth  `json:"hosts"`
 	// Findings are all the hosts', and those of the fleet as a whole.
@@ -53,7 +54,7 @@ func Examine(ctx context.Context, file *config.File, options engine.Options, ext
 		return session.Judge(append(session.Fleet.ReadInputs(), found...))
 	}}
 	return engine.Look(ctx, file, options, visit, func(v engine.View) (Examination, error) {
-		result := Examination{Version: examinationVersion}
+		result := Examination{Version: examinationVersion, Time: time.Now().UTC()}
 		var found finding.List
 		result.Hosts, found = examineHosts(ctx, v, extras.CIS)
 		found = append(found, examineList(v, manifests)...)

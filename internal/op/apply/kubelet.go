@@ -54,7 +54,15 @@ func (a *pass) planKubeletFiles(_ context.Context, v plan.View) ([]plan.Change, 
 			return nil, nil
 		}
 	}
-	return changedKubeletFiles(v, a.wanted)
+	changes, err := changedKubeletFiles(v, a.wanted)
+	for i, change := range changes {
+		if file, isFile := change.(plan.File); isFile && file.Path == a.wanted.Layout.KubeletFlags() && !a.wanted.Layout.Windows() {
+			old, _ := v.ReadFile(file.Path) // a missing file has nothing to keep
+			file.Content = render.KeepingOtherLines(old, file.Content)
+			changes[i] = file
+		}
+	}
+	return changes, err
 }
 
 func changedKubeletFiles(v plan.View, spec *config.Spec) ([]plan.Change, error) {
