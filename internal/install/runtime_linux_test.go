@@ -99,13 +99,6 @@ func TestWhatContainerdPrints(t *testing.T) {
 			t.Errorf("%q gives %q", output, got)
 		}
 	}
-	for command, want := range map[string]string{
-		"containerd": containerdConfig, "containerd --log-level debug -c /a": "/a", "containerd --config=/b --root /c": "/b",
-	} {
-		if got := configOf([]byte(strings.ReplaceAll(command, " ", "\x00") + "\x00")); got != want {
-			t.Errorf("%q gives %q", command, got)
-		}
-	}
 	const dump = "  sandboxer = 'podsandbox'\n  [plugins.'io.containerd.cri.v1.images'.pinned_images]\n    sandbox = 'new'\n"
 	if migrated, not := pauseIn([]byte(dump)), pauseIn([]byte(dump+"  sandbox_image = \"old\"\n")); migrated != "new" || not != "old" {
 		t.Errorf("got %q and %q", migrated, not)

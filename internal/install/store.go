@@ -6,13 +6,14 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"regexp"
 	"strings"
 
 	"slipway/internal/cri"
 	"slipway/internal/host"
+	runtimeconfig "slipway/internal/node/containerd"
+	"slipway/internal/userfile"
 )
 
 // imageStore is the host's runtime, as far as images go.
@@ -59,18 +60,15 @@ func (h hostRuntime) Status(ctx context.Context) (cri.Status, error) {
 
 // configuredPause asks containerd 2 to read the config that it runs with, since its status leaves the image out.
 func (h hostRuntime) configuredPause(ctx context.Context) string {
-	command, err := os.ReadFile("/proc/" + unitState(ctx, containerd, "MainPID") + "/cmdline")
-	if err != nil {
-		return ""
-	}
-	dump, _ := exec.CommandContext(ctx, h.find(containerd), "--config", configOf(command), "config", "dump").Output()
+	daemon := runtimeconfig.FindDaemon(ctx)
+	text, _ := userfile.Read(daemon.Config) // containerd runs without one
+	dump, _ := daemon.Dump(ctx, text)       // the image then stays unknown
 	return pauseIn(dump)
 }
 
 var (
-	configFlag = regexp.MustCompile(`\x00--?c(?:onfig)?[=\x00]([^\x00]+)`)
-	oldPause   = regexp.MustCompile(`(?m)^\s*sandbox_image = ['"](.+)['"]$`)
-	newPause   = regexp.MustCompile(`(?m)^\s*sandbox = ['"](.+)['"]$`)
+	oldPause = regexp.MustCompile(`(?m)^\s*sandbox_image = ['"](.+)['"]$`)
+	newPause = regexp.MustCompile(`(?m)^\s*sandbox = ['"](.+)['"]$`)
 )
 
 func group(pattern *regexp.Regexp, text []byte) string {
@@ -79,8 +77,6 @@ func group(pattern *regexp.Regexp, text []byte) string {
 	}
 	return ""
 }
-
-func configOf(cmdline []byte) string { return cmp.Or(group(configFlag, cmdline), containerdConfig) }
 
 // pauseIn prefers the old key: where a dump still has it, the new one shows only its default.
 func pauseIn(dump []byte) string { return cmp.Or(group(oldPause, dump), group(newPause, dump)) }

@@ -117,7 +117,7 @@ func (r *Runner) applyAction(ctx context.Context, view View, action Action) erro
 	}
 	if action.Do != nil && !r.DryRun {
 		if err := action.Do(ctx); err != nil {
-			return err
+			return r.takeBack(ctx, view, action, err)
 		}
 	}
 	if action.Settles != "" {

@@ -55,6 +55,9 @@ type Action struct {
 	Irreversible bool
 	// Keeps names files that a rollback leaves as they are now, while it still puts the others back.
 	Keeps []string
+	// Tries names a file that this action puts into force. If Do fails, the runner puts the file back and calls Do once more.
+	// It is for a file that must not stay broken even in an operation that has no rollback.
+	Tries string
 }
 
 func (File) change()   {}

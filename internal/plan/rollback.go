@@ -22,7 +22,30 @@ func (r *Runner) RollbackFiles() error {
 	if barrier := r.Journal.barrier(); barrier != "" {
 		view.Notef("going back only as far as a step that cannot be undone: %s", barrier)
 	}
-	return r.Journal.unwind(func(entry undo) bool { return entry.Path != "" }, func(entry undo) error {
+	return r.putBack(view, func(entry undo) bool { return entry.Path != "" })
+}
+
+// takeBack follows an action's failure. It returns that failure, with any of its own.
+func (r *Runner) takeBack(ctx context.Context, view View, action Action, failure error) error {
+	if action.Tries == "" || ctx.Err() != nil || !r.WouldPutBack(action.Tries) {
+		return failure
+	}
+	err := r.putBack(view, func(entry undo) bool { return entry.Path == action.Tries })
+	if err == nil {
+		err = action.Do(ctx)
+	}
+	if err == nil {
+		view.Notef("it works again with the old %s", action.Tries)
+		err = r.Journal.settle(action.Settles)
+	}
+	if err != nil {
+		return errors.Join(failure, err)
+	}
+	return failure
+}
+
+func (r *Runner) putBack(view View, chosen func(undo) bool) error {
+	return r.Journal.unwind(chosen, func(entry undo) error {
 		// A file that was written several times goes straight to its first content: its reader must not act on the others.
 		if r.Journal.undos(entry.Path) > 1 && r.Journal.wrote(entry.Path, entry.File) {
 			return r.Journal.update(func(r *record) {

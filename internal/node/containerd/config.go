@@ -3,7 +3,6 @@ package containerd
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -16,13 +15,56 @@ const defaultHostsFolder = "/etc/containerd/certs.d"
 
 // mainConfig is the part of config.toml that is about registries.
 type mainConfig struct {
-	Version int `toml:"version"`
+	Version int      `toml:"version"`
+	Imports []string `toml:"imports"`
 	Plugins map[string]struct {
-		Registry struct {
-			ConfigPath string              `toml:"config_path"`
-			Mirrors    map[string]struct{} `toml:"mirrors"`
-		} `toml:"registry"`
+		Registry registrySection `toml:"registry"`
 	} `toml:"plugins"`
+}
+
+type registrySection struct {
+	ConfigPath string              `toml:"config_path"`
+	Mirrors    map[string]struct{} `toml:"mirrors"`
+	Configs    map[string]struct {
+		TLS  *struct{}                                 `toml:"tls"`
+		Auth struct{ Auth, Username, Password string } `toml:"auth"`
+	} `toml:"configs"`
+}
+
+// orEmptyConfig stands in for a file that is missing, without which containerd runs too.
+func orEmptyConfig(text []byte) []byte {
+	if len(bytes.TrimSpace(text)) == 0 {
+		return []byte("version = 2\n")
+	}
+	return text
+}
+
+func parseConfig(text []byte) (settings mainConfig, err error) {
+	err = toml.Unmarshal(orEmptyConfig(text), &settings)
+	return settings, err
+}
+
+func (c mainConfig) registry() registrySection { return c.Plugins[c.plugin()].Registry }
+
+// folder is where slipway puts the hosts.toml files, and whether containerd looks there as it is.
+// It must be one folder: containerd 2's default is a list, which its pulls take for one name, and so skip every mirror.
+func (r registrySection) folder() (dir string, inUse bool) {
+	dir, _, isList := strings.Cut(r.ConfigPath, ":")
+	return strings.TrimSuffix(cmp.Or(dir, defaultHostsFolder), "/"), dir != "" && !isList
+}
+
+// oldSettings names what makes containerd drop its CRI plugin once it has a config_path too.
+func (r registrySection) oldSettings() (names []string) {
+	for host := range r.Mirrors {
+		names = append(names, fmt.Sprintf("registry.mirrors.%q", host))
+	}
+	for host, settings := range r.Configs {
+		if settings.TLS != nil {
+			names = append(names, fmt.Sprintf("registry.configs.%q.tls", host))
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // plugin is the one that has the registry section, which moved with each version of the format.
@@ -36,32 +78,17 @@ func (c mainConfig) plugin() string {
 	return "cri"
 }
 
-// withHostsFolder returns the folder in which containerd looks for hosts.toml, and the config that makes it so.
-// It must be one folder: containerd 2's default is a list, which its pulls take for one name, and so skip every mirror.
-// The text is edited, so that the operator's comments stay.
-func withHostsFolder(old []byte) (dir string, next []byte, err error) {
-	if len(bytes.TrimSpace(old)) == 0 {
-		old = []byte("version = 2\n")
+// withHostsFolder makes a main config name the folder. The text is edited, so that the operator's comments stay.
+func withHostsFolder(old []byte, dir string) ([]byte, error) {
+	settings, err := parseConfig(old)
+	if err != nil {
+		return nil, err
 	}
-	var settings mainConfig
-	if err := toml.Unmarshal(old, &settings); err != nil {
-		return defaultHostsFolder, nil, err
+	next := setConfigPath(orEmptyConfig(old), settings.plugin(), dir)
+	if edited, err := parseConfig(next); err != nil || edited.registry().ConfigPath != dir {
+		return nil, fmt.Errorf("its registry section is written in a way that slipway cannot edit; it needs config_path = %q", dir)
 	}
-	plugin := settings.plugin()
-	registry := settings.Plugins[plugin].Registry
-	dir, _, isList := strings.Cut(registry.ConfigPath, ":")
-	if dir != "" && !isList {
-		return strings.TrimSuffix(dir, "/"), old, nil
-	}
-	if dir = cmp.Or(dir, defaultHostsFolder); len(registry.Mirrors) > 0 {
-		return dir, nil, errors.New("it lists mirrors of its own, and does not start with both kinds")
-	}
-	next = setConfigPath(old, plugin, dir)
-	var edited mainConfig
-	if toml.Unmarshal(next, &edited) != nil || edited.Plugins[plugin].Registry.ConfigPath != dir {
-		return dir, nil, errors.New("its registry section is written in a way that slipway cannot edit")
-	}
-	return dir, next, nil
+	return next, nil
 }
 
 var (

@@ -2,10 +2,7 @@
 package containerd
 
 import (
-	"bytes"
 	"context"
-	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -36,13 +33,16 @@ func PlanRestart(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Chan
 	return []plan.Change{Restart(spec)}, nil
 }
 
-// Restart restarts containerd and waits until it answers.
-func Restart(spec *config.Spec) plan.Action {
-	return plan.Action{Name: "restart containerd", Settles: Owed, Do: func(ctx context.Context) error {
+// Restart restarts containerd and waits until it answers. If it does not, a main config that this operation has changed is put back.
+func Restart(spec *config.Spec) plan.Action { return Daemon{Config: ConfigFile}.restart(spec) }
+
+func (d Daemon) restart(spec *config.Spec) plan.Action {
+	return plan.Action{Name: "restart containerd", Settles: Owed, Tries: d.Config, Do: func(ctx context.Context) error {
 		service, err := host.Containerd()
 		if err != nil {
 			return err
 		}
+		began := time.Now()
 		if err = service.Restart(ctx); err == nil {
 			err = wait.Until(ctx, patience, func(ctx context.Context) error {
 				return cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
@@ -54,46 +54,18 @@ func Restart(spec *config.Spec) plan.Action {
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		return finding.Errorf("CRI", "containerd does not work after its restart").Quoting(err.Error()).At(ConfigFile).
+		log, _ := service.Log(ctx, began) // the error alone will do
+		return finding.Errorf("CRI", "containerd does not work after its restart").Quoting(err.Error()).Quoting(cause(log)...).At(d.Config).
 			Next("see `%s`, correct the cause, and run the same command again", service.Hints().Log)
 	}}
 }
 
-// PlanRegistries makes containerd pull as the Settings say, and restarts it if its main config had to change.
-func PlanRegistries(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
-	registries := spec.Settings.Registries
-	if spec.Layout.Windows() || !strings.Contains(spec.Node.CRISocket, "containerd") {
-		if len(registries) > 0 {
-			v.Warn(finding.Warnf(registryFinding, "this node does not get the cluster's registries, which are only for containerd on Linux").
-				Next("give its runtime the same mirrors by hand"))
+// cause is the last line of a log in which containerd gives up its CRI plugin, or exits.
+func cause(log []string) []string {
+	for _, line := range slices.Backward(log) {
+		if strings.HasPrefix(line, "containerd: ") || strings.Contains(line, "failed to load plugin") && strings.Contains(line, ".cri") {
+			return []string{line}
 		}
-		return nil, nil
 	}
-	old, _ := v.ReadFile(ConfigFile) // containerd runs without one
-	dir, next, err := withHostsFolder(old)
-	if err != nil && len(registries) > 0 {
-		return nil, finding.Errorf(registryFinding, "containerd cannot be given the cluster's registries").Quoting(err.Error()).At(ConfigFile).
-			Next("set config_path = %q in the file's registry section, in place of any mirrors there; then run the same command again", defaultHostsFolder)
-	}
-	changes := planOutdated(v, dir, registries)
-	for _, name := range slices.Sorted(maps.Keys(registries)) {
-		file, err := hostsFile(v, spec, dir, name)
-		if err != nil {
-			return nil, err
-		}
-		changes = append(changes, file)
-	}
-	edited := len(registries) > 0 && !bytes.Equal(old, next)
-	if edited {
-		main := plan.File{Path: ConfigFile, Content: next, Mode: 0o644, Owes: []string{Owed}}
-		if info, err := os.Stat(ConfigFile); err == nil {
-			main.Mode = info.Mode().Perm()
-		}
-		main.Secret = bytes.Contains(old, []byte("auth"))
-		changes = append(changes, main)
-	}
-	if edited || v.Owed(Owed) {
-		changes = append(changes, Restart(spec))
-	}
-	return changes, nil
+	return nil
 }

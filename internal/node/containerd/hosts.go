@@ -32,7 +32,8 @@ type endpoint struct {
 	Header       map[string]string `toml:"header,inline,omitempty"`
 }
 
-func hostsFile(v plan.View, spec *config.Spec, dir, name string) (plan.File, error) {
+// hostsFile also adds the registry's login to those that are wanted.
+func hostsFile(v plan.View, spec *config.Spec, dir, name string, wanted logins) (plan.File, error) {
 	registry, file := spec.Settings.Registries[name], plan.File{Path: dir + "/" + name + "/hosts.toml", Mode: 0o644}
 	refuse := func(field, problem, remedy string) (plan.File, error) {
 		return file, finding.Errorf(registryFinding, "the registry %s cannot be set up: %s", name, problem).
@@ -58,7 +59,9 @@ func hostsFile(v plan.View, spec *config.Spec, dir, name string) (plan.File, err
 		if !strings.Contains(login, ":") || strings.ContainsFunc(login, unicode.IsControl) {
 			return refuse(".credentialsFile", registry.CredentialsFile+" does not hold USER:PASSWORD", "write them on one line, in UTF-8")
 		}
-		shared.Header = map[string]string{"Authorization": "Basic " + base64.StdEncoding.EncodeToString([]byte(login))}
+		login = base64.StdEncoding.EncodeToString([]byte(login))
+		shared.Header = map[string]string{"Authorization": "Basic " + login}
+		wanted.add(name, registry, login)
 		file.Mode = 0o600
 	}
 	file.Secret = shared.Header != nil || bytes.Contains(v.Original(file.Path), []byte("Authorization"))

@@ -1,13 +1,16 @@
 package files
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"slices"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/containerd"
 	"slipway/internal/plan"
 )
 
@@ -81,4 +84,13 @@ func (s Set) PlanRecord(v plan.View, l layout.Layout) ([]plan.Change, error) {
 	}
 	content, err := json.MarshalIndent(next, "", "  ")
 	return []plan.Change{plan.File{Path: recordPath(l), Content: content, Mode: 0o600, DirMode: 0o700, Quiet: true}}, err
+}
+
+// PlanRegistries is containerd.PlanRegistries on a node whose files are those that a fleet has placed so far.
+func PlanRegistries(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	placed, err := Listed(v, spec.Layout)
+	if err != nil {
+		return nil, err
+	}
+	return containerd.PlanRegistries(ctx, v, spec, placed)
 }

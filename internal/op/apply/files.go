@@ -94,7 +94,17 @@ func (c *change) planFilesRecord(_ context.Context, v plan.View) ([]plan.Change,
 }
 
 func (a *pass) planRegistries(ctx context.Context, v plan.View) ([]plan.Change, error) {
-	changes, err := containerd.PlanRegistries(ctx, v, a.wanted)
+	placed, err := files.Listed(v, a.wanted.Layout)
+	if err != nil {
+		return nil, err
+	}
+	if a.Files != nil { // the record is written only at the end
+		placed = nil
+		for _, file := range *a.Files {
+			placed = append(placed, file.Path)
+		}
+	}
+	changes, err := containerd.PlanRegistries(ctx, v, a.wanted, placed)
 	if slices.ContainsFunc(changes, func(change plan.Change) bool { _, restarts := change.(plan.Action); return restarts }) {
 		a.willRestart(containerd.Owed)
 	}

@@ -15,7 +15,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/addon"
 	"slipway/internal/node/balancer"
-	"slipway/internal/node/containerd"
+	"slipway/internal/node/files"
 	"slipway/internal/node/harden"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/objects"
@@ -103,7 +103,7 @@ func (i *run) steps(result *Result) []plan.Step {
 	spec := i.spec
 	steps := []plan.Step{
 		{Name: "preflight/checks", Plan: i.planPreflight},
-		{Name: stepRegistries, After: []string{"preflight/checks"}, Plan: plan.With(spec, containerd.PlanRegistries)},
+		{Name: stepRegistries, After: []string{"preflight/checks"}, Plan: plan.With(spec, files.PlanRegistries)},
 		{Name: "preflight/checks/services", Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 			return nil, v.Judge(timer.CheckServices(ctx, spec, v.ReadFile))
 		}},

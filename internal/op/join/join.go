@@ -15,7 +15,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/addon"
 	"slipway/internal/node/balancer"
-	"slipway/internal/node/containerd"
+	"slipway/internal/node/files"
 	"slipway/internal/node/harden"
 	"slipway/internal/node/member"
 	"slipway/internal/node/objects"
@@ -135,7 +135,7 @@ func (j *run) steps() []plan.Step {
 		{Name: stepConditions, After: []string{"preflight/cluster"}, Plan: j.withCluster(j.planConditions)},
 		{Name: stepKeys, After: []string{"preflight/cluster"}, Plan: j.withCluster(j.planKeys)},
 		{Name: stepRegistries, After: []string{"preflight/cluster"}, Plan: j.withCluster(func(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
-			return containerd.PlanRegistries(ctx, v, cluster.spec)
+			return files.PlanRegistries(ctx, v, cluster.spec)
 		})},
 		{Name: "preflight/images", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(pull.PlanControlPlane)},
 		{Name: stepDownloadCerts, After: []string{"preflight/cluster"}, Plan: j.planDownloadCerts},
