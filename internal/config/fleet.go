@@ -116,8 +116,10 @@ type Rollout struct {
 	Workers int32 `json:"workers,omitempty"`
 	// DrainTimeout is how long one node's pods get to leave. The default is 5m.
 	DrainTimeout *metav1.Duration `json:"drainTimeout,omitempty"`
-	// SkipDrain leaves pods where they are while their kubelet restarts.
+	// SkipDrain leaves pods where they are while their kubelet or runtime restarts. A reboot and a removal still drain.
 	SkipDrain bool `json:"skipDrain,omitempty"`
+	// DeleteEmptyDirData lets a drain evict pods that have emptyDir volumes, whose data is lost with them.
+	DeleteEmptyDirData bool `json:"deleteEmptyDirData,omitempty"`
 	// Reversible runs the next minor on trial. Remove it to finish the upgrade, or name the old version to take it back.
 	Reversible bool `json:"reversible,omitempty"`
 }

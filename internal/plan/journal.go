@@ -247,6 +247,12 @@ func (j *Journal) wrote(path string, state fileState) bool {
 	return slices.Contains(j.record.Written[path].Hashes, state.hash())
 }
 
+func (j *Journal) written() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Sorted(maps.Keys(j.record.Written))
+}
+
 func (j *Journal) remember(name string, generate func() (string, error)) (string, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

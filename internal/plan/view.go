@@ -57,6 +57,9 @@ func (v View) Wrote(path string) bool {
 	return err == nil && v.runner.Journal.wrote(path, state)
 }
 
+// Written lists the files that this unfinished operation has written or removed.
+func (v View) Written() []string { return v.runner.Journal.written() }
+
 // Original is a file as a rollback would leave it. It is nil when there would be none.
 func (v View) Original(path string) []byte {
 	if state, changed := v.runner.Journal.original(path); changed {

@@ -48,12 +48,12 @@ type fleet struct {
 	minor   int
 	onTrial bool
 
-	eventHours, maxPods   int
-	secretValue, password string
+	eventHours, maxPods, reserved int
+	secretValue, password         string
 }
 
 func newFleet(t *testing.T, lab *harness.Lab, secrets *leaks.Secrets) *fleet {
-	f := &fleet{t: t, lab: lab, secrets: secrets, made: map[role]int{}, eventHours: 1, maxPods: 100}
+	f := &fleet{t: t, lab: lab, secrets: secrets, made: map[role]int{}, eventHours: 1, maxPods: 100, reserved: 32}
 	f.changeSecrets()
 	return f
 }
@@ -162,7 +162,7 @@ func (f *fleet) fieldsOf(h *host) []string {
 		return append(fields, "state: absent")
 	}
 	if h.role == worker {
-		return append(fields, fmt.Sprintf("kubeletExtraArgs: [{name: max-pods, value: '%d'}]", f.maxPods))
+		return append(fields, fmt.Sprintf("kubeletExtraArgs: [{name: max-pods, value: '%d'}, {name: system-reserved, value: memory=%dMi}]", f.maxPods, f.reserved))
 	}
 	return fields
 }

@@ -71,6 +71,7 @@ func (c *campaign) changeSetting() {
 	case "kubelet":
 		c.story.tell("change a flag of the workers' kubelets")
 		c.fleet.maxPods++
+		c.fleet.reserved += c.random.IntN(2) // only a new reservation drains the nodes
 		c.arm(8, c.fleet.running(worker)...)
 	case "secrets":
 		c.story.tell("change the Secret and the registry's password")

@@ -193,8 +193,11 @@ func TestFleet(t *testing.T) {
 	t.Run("settings roll", func(t *testing.T) {
 		f.hosts[1] = workerLine("labels: {rack: b}", "kubeletExtraArgs: [{name: max-pods, value: '50'}]")
 		diff := f.start(t, "diff").Wait()
-		if wantContains(t, diff.Stdout, "drain, then change settings, which restarts kubelet", "--max-pods=50", "remove the taint own"); diff.Status != 1 {
+		if wantContains(t, diff.Stdout, "change settings, which restarts kubelet", "--max-pods=50", "remove the taint own"); diff.Status != 1 {
 			t.Error(diff)
+		}
+		if strings.Contains(diff.Stdout, "drain") {
+			t.Errorf("the node's pods fit the new limit, and yet: %s", diff)
 		}
 		var last ui.Event
 		for line := range strings.Lines(f.apply(t, "-o", "json")) {

@@ -78,6 +78,9 @@ func TestFleetUpgradeAfterALoss(t *testing.T) {
 	upgradeFleet(t, f, []*harness.Host{cp2, cp3, cp4}, []*harness.Host{w1, w2})
 }
 
+// reservesMemory is a setting for which a node is drained.
+const reservesMemory = "kubeletExtraArgs: [{name: system-reserved, value: memory=64Mi}]"
+
 const fleetWeb = `apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
@@ -178,7 +181,7 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 		lab.PodNetwork(cp)
 		cp.Apply(fleetWeb)
 		wantKubectl(t, cp, "2", "get", "deployment", "web", "-o", "jsonpath={.status.readyReplicas}")
-		blocked := fleetFile{lab: lab, fleet: "rollout: {drainTimeout: 8s}\n", hosts: []string{f.hosts[0], fleetLine(w1, "worker", "kubeletExtraArgs: [{name: v, value: '1'}]")}}
+		blocked := fleetFile{lab: lab, fleet: "rollout: {drainTimeout: 8s}\n", hosts: []string{f.hosts[0], fleetLine(w1, "worker", reservesMemory)}}
 		before := kubeProcesses(w1)
 		wantRefusal(t, blocked.start(t, "apply", "--yes").Wait(), "w1: ", "have not left within 8s", "The disruption budget web needs 1 healthy")
 		wantKubectl(t, cp, "", "get", "node", "w1", "-o", "jsonpath={.spec.unschedulable}")
@@ -199,7 +202,7 @@ func TestFleetAdoptsAKubeadmCluster(t *testing.T) {
 			}
 			return nil
 		})
-		blocked := fleetFile{lab: lab, fleet: "rollout: {drainTimeout: 3s}\n", hosts: []string{f.hosts[0], fleetLine(w1, "worker", "kubeletExtraArgs: [{name: v, value: '1'}]")}}
+		blocked := fleetFile{lab: lab, fleet: "rollout: {drainTimeout: 3s}\n", hosts: []string{f.hosts[0], fleetLine(w1, "worker", reservesMemory)}}
 		wantRefusal(t, blocked.start(t, "apply", "--yes").Wait(), "have not left within 3s", "no-uncordon", "left these nodes cordoned, so they get no new pods: w1")
 		wantContains(t, cp.Try("slipway", "doctor").Stdout, "no new pods: w1 [Cordoned]")
 

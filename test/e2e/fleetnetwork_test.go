@@ -28,7 +28,8 @@ func TestFleetWithFlannel(t *testing.T) {
 	}}
 	const objects = "manifests: [web.yaml]\nprune: true\n"
 	withPods := func(count int, rollout string) {
-		f.fleet = fmt.Sprintf("%spools: {all: {kubelet: {maxPods: %d}}}\nrollout: {%s}\n", objects, count, rollout)
+		// The reservation is what makes each change a drain.
+		f.fleet = fmt.Sprintf("%spools: {all: {kubelet: {maxPods: %d, systemReserved: {memory: %[2]dMi}}}}\nrollout: {%s}\n", objects, count, rollout)
 	}
 	wantPods := func(t *testing.T, want string) {
 		t.Helper()

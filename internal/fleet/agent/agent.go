@@ -55,6 +55,8 @@ type Effects struct {
 	// DeletesData needs an earlier task that CopiesData on the same host, or a quorum elsewhere that holds the data.
 	CopiesData, DeletesData bool
 
+	// RestartsKubelet needs the proof that the node is Ready afterwards.
+	RestartsKubelet bool
 	// DisturbsPods needs a drain first, and proofs afterwards.
 	DisturbsPods bool
 	// ReplacesPods adds the proof that the node's static pods have settled.

@@ -71,10 +71,11 @@ func (t Configure) Effects() Effects {
 		return Effects{Command: condition.Configure, StopsMember: true, StopsAPIServer: true}
 	}
 	return Effects{
-		Command:        condition.Configure,
-		StopsMember:    slices.Contains(t.Approved.Restarts, layout.Etcd),
-		StopsAPIServer: slices.Contains(t.Approved.Restarts, layout.APIServer),
-		DisturbsPods:   slices.Contains(t.Approved.Restarts, "kubelet"),
+		Command:         condition.Configure,
+		StopsMember:     slices.Contains(t.Approved.Restarts, layout.Etcd),
+		StopsAPIServer:  slices.Contains(t.Approved.Restarts, layout.APIServer),
+		RestartsKubelet: slices.Contains(t.Approved.Restarts, "kubelet"),
+		DisturbsPods:    t.Approved.DisturbsPods(),
 	}
 }
 
@@ -99,6 +100,9 @@ func (t Configure) withinApproval(now apply.Result) error {
 		if !seen && !restartsAPIClient(difference) {
 			unseen = append(unseen, difference.Change)
 		}
+	}
+	if now.DisturbsPods() && !t.Approved.DisturbsPods() {
+		unseen = append(unseen, "a restart of the kubelet that may end pods")
 	}
 	if unseen == nil {
 		return nil

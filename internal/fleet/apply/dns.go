@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/service"
 	"slipway/internal/kube"
 	"slipway/internal/render"
 	"slipway/internal/ui"
@@ -14,12 +15,12 @@ import (
 
 // spreadDNS moves one of CoreDNS's pods when all of them run on the node that was there first. Its successor prefers another node.
 func spreadDNS(ctx context.Context, r *engine.Run) error {
-	pods, err := kube.FindAll[corev1.Pod](ctx, r.API(), kube.Pods.System().Labelled("k8s-app=kube-dns"))
+	pods, err := service.DNSPods(ctx, r.API())
 	if err != nil || len(pods) < 2 {
 		return err
 	}
 	crowded := pods[0].Spec.NodeName
-	if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != crowded || !isServing(pod) }) {
+	if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != crowded || !service.Serves(pod) }) {
 		return nil
 	}
 	nodes, err := kube.FindAll[corev1.Node](ctx, r.API(), kube.Nodes)
@@ -33,9 +34,4 @@ func spreadDNS(ctx context.Context, r *engine.Run) error {
 func takesDNS(node corev1.Node) bool {
 	repels := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key != render.LabelControlPlane })
 	return render.IsReady(&node) && !repels
-}
-
-func isServing(pod corev1.Pod) bool {
-	isReady := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, isReady)
 }

@@ -11,14 +11,21 @@ import (
 	"slipway/internal/fleet/survey"
 )
 
-func disturbsPods(e agent.Effects) bool { return e.DisturbsPods }
-func replacesPods(e agent.Effects) bool { return e.ReplacesPods }
-func endsNode(e agent.Effects) bool     { return e.EndsNode }
+func disturbsPods(e agent.Effects) bool    { return e.DisturbsPods }
+func replacesPods(e agent.Effects) bool    { return e.ReplacesPods }
+func endsNode(e agent.Effects) bool        { return e.EndsNode }
+func restartsKubelet(e agent.Effects) bool { return e.RestartsKubelet }
+
+// endsEveryPod reports work that no pod outlives, as pods do outlive a restart of the kubelet or of containerd.
+func endsEveryPod(e agent.Effects) bool { return e.EndsNode || e.Reboots }
 
 // Drains reports whether the engine will take a host's node out of service for a step.
 // A lone node is not drained unless it goes for good, since its pods have nowhere to go.
 func Drains(s *survey.Snapshot, h *survey.Host, step Step) bool {
-	if h == nil || !step.Has(disturbsPods) || s.Fleet.Rollout.SkipDrain || s.NodeOf(h) == nil {
+	if h == nil || !step.Has(disturbsPods) || s.NodeOf(h) == nil {
+		return false
+	}
+	if s.Fleet.Rollout.SkipDrain && !step.Has(endsEveryPod) {
 		return false
 	}
 	return step.Has(endsNode) || s.IsMember(h) && len(s.Cluster.Nodes) > 1
@@ -55,12 +62,14 @@ func (r *Run) Node(step Step) service.Node {
 		name = own.Name
 	}
 	return service.Node{
-		API:          r.api,
-		Name:         name,
-		ControlPlane: r.lead.Facts.Name,
-		Timeout:      r.Fleet.Rollout.DrainTimeout.Duration,
-		Ignored:      r.Ignored,
-		Note:         func(text string) { r.Note(step, text) },
+		API:              r.api,
+		Name:             name,
+		ControlPlane:     r.lead.Facts.Name,
+		Timeout:          r.Fleet.Rollout.DrainTimeout.Duration,
+		DeletesEmptyDirs: r.Fleet.Rollout.DeleteEmptyDirData,
+		DNSTurn:          &r.dnsTurn,
+		Ignored:          r.Ignored,
+		Note:             func(text string) { r.Note(step, text) },
 	}
 }
 
@@ -106,7 +115,7 @@ func (r *Run) returnToService(ctx context.Context, step Step) error {
 		return nil
 	}
 	settles := step.Returns || step.Has(replacesPods)
-	if !step.drains && !settles {
+	if !step.drains && !settles && !step.Has(restartsKubelet) {
 		return nil
 	}
 	if err := r.prove(ctx, step, settles); err != nil {

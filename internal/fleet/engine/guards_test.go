@@ -1,12 +1,17 @@
 package engine
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"k8s.io/client-go/rest"
 
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/survey/surveytest"
+	"slipway/internal/kube"
 	"slipway/internal/op/apply"
 	"slipway/internal/rotation"
 	"slipway/internal/ui"
@@ -53,7 +58,7 @@ func TestGuardsGoByTheTasksAlone(t *testing.T) {
 		},
 	} {
 		f := surveytest.Built("c1 c2 c3 w1")
-		f.Fleet.Rollout.SkipDrain = true
+		f.Cluster.API = withoutPods(t)
 		if c.edit != nil {
 			c.edit(f)
 		}
@@ -76,7 +81,7 @@ func TestGuardsGoByTheTasksAlone(t *testing.T) {
 func TestAMemberCountsOnceThePlanHasWaitedForIt(t *testing.T) {
 	for awaited, allowed := range map[string]bool{"c2": true, "c1": false, "w1": false} {
 		f := surveytest.Built("c1 c2 c3 w1")
-		f.Fleet.Rollout.SkipDrain = true
+		f.Cluster.API = withoutPods(t)
 		f.Member("c2").Problem = "down"
 		var plan Plan
 		plan.AddOn(f.Host(awaited), Step{Action: "uncordon", Returns: true})
@@ -86,6 +91,40 @@ func TestAMemberCountsOnceThePlanHasWaitedForIt(t *testing.T) {
 		}
 		if f.Member("c2").Problem == "" {
 			t.Error("the snapshot was changed")
+		}
+	}
+}
+
+// withoutPods is an API in which there is nothing to drain.
+func withoutPods(t *testing.T) *kube.Client {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("{}")) }))
+	t.Cleanup(server.Close)
+	api, err := kube.New(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return api
+}
+
+func TestWhatIsDrained(t *testing.T) {
+	restart := func(keepsPods bool) agent.Change {
+		return agent.Configure{Approved: &apply.Result{Restarts: []string{"kubelet"}, KubeletKeepsPods: keepsPods}}
+	}
+	for name, c := range map[string]struct {
+		change                 agent.Change
+		usually, withSkipDrain bool
+	}{
+		"a restart that keeps the pods": {restart(true), false, false},
+		"one that may end them":         {restart(false), true, false},
+		"a reboot":                      {agent.Reboot{}, true, true},
+		"a removal":                     {agent.Reset{}, true, true},
+	} {
+		for skip, want := range map[bool]bool{false: c.usually, true: c.withSkipDrain} {
+			f := surveytest.Built("c1 w1")
+			f.Fleet.Rollout.SkipDrain = skip
+			if got := Drains(f.Snapshot, f.Host("w1"), Step{}.Doing(Perform(c.change))); got != want {
+				t.Errorf("%s, with skipDrain %t: drains is %t", name, skip, got)
+			}
 		}
 	}
 }

@@ -27,6 +27,8 @@ type Run struct {
 	api    *kube.Client
 	stored config.Stored
 	done   history
+
+	dnsTurn sync.Mutex
 }
 
 // history is what the run has done so far, for its guards.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +16,10 @@ import (
 	"slipway/internal/render"
 )
 
-const unmanagedFinding = "UnmanagedPod"
+const (
+	unmanagedFinding = "UnmanagedPod"
+	emptyDirFinding  = "EmptyDirData"
+)
 
 // Node is one of a cluster's.
 type Node struct {
@@ -25,6 +29,10 @@ type Node struct {
 	ControlPlane string
 	// Timeout is how long pods get to leave, and workloads to become available again.
 	Timeout time.Duration
+	// DeletesEmptyDirs lets pods go that have emptyDir volumes.
+	DeletesEmptyDirs bool
+	// DNSTurn is shared by nodes that are drained at once, so that each does not count on the other's DNS pod.
+	DNSTurn *sync.Mutex
 	// Ignored names the checks that are passed over.
 	Ignored []string
 	Note    func(string)
@@ -46,20 +54,32 @@ func (n Node) mustLeave(ctx context.Context) ([]corev1.Pod, error) {
 
 func podName(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
-// unmanaged refuses to evict what nothing would start again.
-func (n Node) unmanaged(pods []corev1.Pod) finding.List {
-	var names []string
+// losses refuses to evict what nothing would start again, and pods whose data would go with them.
+func (n Node) losses(pods []corev1.Pod) finding.List {
+	var unmanaged, withData []string
 	for _, pod := range pods {
-		if metav1.GetControllerOf(&pod) == nil && pod.DeletionTimestamp == nil {
-			names = append(names, podName(pod))
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		if metav1.GetControllerOf(&pod) == nil {
+			unmanaged = append(unmanaged, podName(pod))
+		}
+		if slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.EmptyDir != nil }) {
+			withData = append(withData, podName(pod))
 		}
 	}
-	if names == nil {
-		return nil
+	var found finding.List
+	if len(unmanaged) > 0 {
+		refusal := finding.Errorf(unmanagedFinding, "a drain would end pods that no controller starts again: %s", strings.Join(unmanaged, ", ")).
+			Next("delete or move them, or let them go with --ignore-preflight-errors=%s", unmanagedFinding)
+		found = finding.List{refusal}.Ignoring(n.Ignored)
 	}
-	refusal := finding.Errorf(unmanagedFinding, "a drain would end pods that no controller starts again: %s", strings.Join(names, ", ")).
-		Next("delete or move them, or let them go with --ignore-preflight-errors=%s", unmanagedFinding)
-	return finding.List{refusal}.Ignoring(n.Ignored)
+	if len(withData) > 0 && !n.DeletesEmptyDirs {
+		refusal := finding.Errorf(emptyDirFinding, "a drain would delete the emptyDir data of these pods: %s", strings.Join(withData, ", ")).
+			Next("move them yourself; or, if they can do without that data, set `rollout.deleteEmptyDirData: true` in the Fleet")
+		found = append(found, refusal)
+	}
+	return found
 }
 
 // CheckDrain finds what would stop a drain, and changes nothing.
@@ -68,7 +88,7 @@ func (n Node) CheckDrain(ctx context.Context) finding.List {
 	if err != nil {
 		return finding.From(err)
 	}
-	return n.unmanaged(pods)
+	return n.losses(pods)
 }
 
 // Cordon keeps new pods off the node. It reports false for a node that the operator had cordoned, which is never uncordoned.
@@ -89,7 +109,7 @@ func (n Node) Drain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := n.unmanaged(pods).Err(); err != nil {
+	if err := n.losses(pods).Err(); err != nil {
 		return err
 	}
 	if len(pods) > 0 && !finding.Ignored(n.Ignored, controllersFinding) {

@@ -24,6 +24,8 @@ type eviction struct {
 	reason string
 	// next is when the API server may be asked about it again.
 	next time.Time
+	// lastDNS marks a pod that stays because DNS would go down with it.
+	lastDNS bool
 }
 
 // evict asks through the API that honours disruption budgets, until these pods are gone.
@@ -39,7 +41,7 @@ func (n Node) evict(ctx context.Context, pods []corev1.Pod) error {
 			if time.Now().Before(last.next) {
 				continue
 			}
-			tries[pod.UID] = evictOne(ctx, n.API, pod)
+			tries[pod.UID] = n.evictKeepingDNS(ctx, pod)
 			if reason := tries[pod.UID].reason; reason != last.reason {
 				n.Note(podName(pod) + ": " + reason)
 			}
@@ -62,13 +64,18 @@ func (n Node) evict(ctx context.Context, pods []corev1.Pod) error {
 
 func (n Node) stuck(pods []corev1.Pod, tries map[types.UID]eviction) error {
 	var reasons []string
+	next := "give their workloads more replicas or room elsewhere, loosen their disruption budgets, or raise rollout.drainTimeout; " +
+		"then run the same command again"
+	lastDNS := false
 	for _, pod := range pods {
 		reasons = append(reasons, podName(pod)+": "+tries[pod.UID].reason)
+		lastDNS = lastDNS || tries[pod.UID].lastDNS
+	}
+	if lastDNS {
+		next += "; to do without DNS meanwhile, add --ignore-preflight-errors=" + dnsFinding
 	}
 	slices.Sort(reasons)
-	return finding.Errorf("Drain", "%d pod(s) have not left within %s", len(pods), n.Timeout).Quoting(reasons...).
-		Next("give their workloads more replicas or room elsewhere, loosen their disruption budgets, or raise rollout.drainTimeout; " +
-			"then run the same command again")
+	return finding.Errorf("Drain", "%d pod(s) have not left within %s", len(pods), n.Timeout).Quoting(reasons...).Next("%s", next)
 }
 
 func evictOne(ctx context.Context, api *kube.Client, pod corev1.Pod) eviction {

@@ -105,6 +105,12 @@ func isKubeletDropIn(file string, flags []config.Arg) bool {
 		dropIns != "" && readers.Below(file, dropIns)
 }
 
+// WroteKubeletDropIn reports whether this operation has changed such a file.
+func WroteKubeletDropIn(v plan.View, spec *config.Spec) bool {
+	flags := render.KubeletArgs(spec, false)
+	return slices.ContainsFunc(v.Written(), func(file string) bool { return isKubeletDropIn(file, flags) })
+}
+
 // Named are the operator's files that the control plane's manifests lead to, with their content.
 func Named(v plan.View, spec *config.Spec) Set {
 	var named Set

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"slipway/internal/config"
+	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/kube"
@@ -53,7 +54,9 @@ type Result struct {
 	Differences []Difference `json:"differences"`
 	// Restarts names static pods, "kubelet", "kube-proxy" and "coredns", in the order of their restarts.
 	Restarts []string `json:"restarts"`
-	Applied  bool     `json:"applied"`
+	// KubeletKeepsPods says that the kubelet restarts with settings under which its pods run on.
+	KubeletKeepsPods bool `json:"kubeletKeepsPods,omitempty"`
+	Applied          bool `json:"applied"`
 	// HandEdits reports edits that the change would lose, and at which apply therefore stops.
 	HandEdits bool `json:"handEdits,omitempty"`
 	// RecordsEdits reports a change that does nothing but write down hand edits with which the node already runs.
@@ -62,6 +65,11 @@ type Result struct {
 	StagesAhead bool `json:"stagesAhead,omitempty"`
 	// Behind is worked out only on a control plane.
 	Behind []NodeBehind `json:"behind"`
+}
+
+// DisturbsPods reports a change that may end the node's pods.
+func (r Result) DisturbsPods() bool {
+	return slices.Contains(r.Restarts, diagnose.Kubelet) && !r.KubeletKeepsPods
 }
 
 // StoresConfig reports a change of the config that the cluster stores, which the other nodes follow.
@@ -150,6 +158,7 @@ func (c *change) preview(ctx context.Context, dry *node.Node) (Result, error) {
 	run := c.newPass(dry)
 	err := dry.Run(ctx, plan.Select(run.steps(), func(step string) bool { return step != stepHistory }))
 	result.Restarts, result.HandEdits = run.restarts, c.Edits == ShowEdits && len(c.edits) > 0
+	result.KubeletKeepsPods = run.kubeletKeepsPods
 	result.RecordsEdits = c.onlyRecordsEdits(result)
 	settings, reached := c.shared.Settings, c.shared.Settings.Progress()
 	result.StagesAhead = result.ControlPlane && (settings.SignsKubelets() && !reached.KubeletsVerified ||

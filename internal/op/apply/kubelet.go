@@ -17,6 +17,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/files"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/plan"
 	"slipway/internal/release"
@@ -92,6 +93,8 @@ func (a *pass) planKubeletRestart(ctx context.Context, v plan.View) ([]plan.Chan
 		return nil, nil
 	}
 	a.willRestart(diagnose.Kubelet)
+	// Without a restart that is owed, nothing tells which settings the kubelet had before.
+	a.kubeletKeepsPods = v.Owed(kubelet.Owed) && !files.WroteKubeletDropIn(v, a.wanted) && kubelet.KeepsPods(v, a.wanted.Layout)
 	return kubelet.PlanRestart(ctx, v, a.wanted, true)
 }
 

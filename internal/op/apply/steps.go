@@ -33,6 +33,8 @@ type pass struct {
 	rollout *staticpod.Rollout
 	// restarts names what the steps so far restart.
 	restarts []string
+	// kubeletKeepsPods is set once the kubelet's restart is known to end no pod.
+	kubeletKeepsPods bool
 	// kubeProxyHere and coreDNSServed say that a restarted addon had a pod whose successor can be waited for.
 	kubeProxyHere, coreDNSServed bool
 }
