@@ -15,8 +15,8 @@ import (
 func resetPhases() phases {
 	return phases{
 		{path: "preflight", summary: "Check for administrator rights, and ask before going on", flags: "force ignore-preflight-errors", alias: "pre-flight"},
-		{path: "remove-etcd-member", summary: "Take this node out of etcd, and delete its etcd data", flags: "kubeconfig"},
-		{path: "cleanup-node", summary: "Stop the kubelet, and remove pods, keys and settings", flags: "cert-dir cleanup-tmp-dir cri-socket", alias: "cleanupnode"},
+		{path: "remove-etcd-member", summary: "Take this node out of etcd, and delete its etcd data", flags: "ignore-preflight-errors kubeconfig"},
+		{path: "cleanup-node", summary: "Stop the kubelet, and remove pods, keys and settings", flags: "cert-dir cleanup-tmp-dir cri-socket ignore-preflight-errors", alias: "cleanupnode"},
 	}
 }
 

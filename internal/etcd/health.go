@@ -169,6 +169,28 @@ func (h Health) CanStop(id ID, program string) finding.List {
 	return finding.List{lost.Next("bring those members back, or remove them with `%s etcd remove-member`; then run the same command again", program)}
 }
 
+// CanLose says why a member should not end for good. removed says that it leaves the membership first.
+func (h Health) CanLose(id ID, removed bool, program string) finding.List {
+	remaining, working := len(h.voters(nobody)), len(h.workingVoters(id))
+	if removed {
+		remaining = len(h.voters(id))
+	}
+	if !h.HasQuorum() || len(h.voters(id)) == 0 || working > remaining/2 {
+		return nil
+	}
+	lost := finding.Errorf("EtcdQuorum", "without this node's etcd the cluster would lose its quorum: only %d of %d members would work", working, remaining)
+	for _, member := range h.voters(id) {
+		if member.Problem != "" {
+			lost = lost.Quoting(member.Label() + ": " + member.Problem)
+		}
+	}
+	remedy := "bring those members back, or remove them with `" + program + " etcd remove-member`; then run the same command again"
+	if lost.Evidence == nil {
+		remedy = "run the phase remove-etcd-member too"
+	}
+	return finding.List{lost.Next("%s; if the whole cluster is to go, add --ignore-preflight-errors=EtcdQuorum", remedy)}
+}
+
 // CanRemove says why a member must stay, or returns nil.
 func (h Health) CanRemove(id ID) error {
 	switch {

@@ -29,3 +29,35 @@ func TestARestartIsRefusedOnlyWhereDeadMembersMakeItCostTheQuorum(t *testing.T) 
 		}
 	}
 }
+
+func TestAMemberMayEndUnlessTheOthersLoseTheirQuorum(t *testing.T) {
+	for name, c := range map[string]struct {
+		// members has a w for each that works, and a d for each that is down. The first is to end.
+		members                  string
+		mayLeave, mayStayAMember bool
+	}{
+		"the only one":          {"w", true, true},
+		"one of two":            {"ww", true, false},
+		"one of three":          {"www", true, true},
+		"with another down":     {"wwd", false, false},
+		"the one that is down":  {"dww", true, true},
+		"no quorum to lose":     {"wdd", true, true},
+		"one of four, one down": {"wwwd", true, false},
+		"one of five, two down": {"wwwdd", false, false},
+		"one of five, one down": {"wwwwd", true, true},
+	} {
+		var health Health
+		for i, state := range c.members {
+			member := MemberHealth{Member: Member{ID: ID(i + 1)}}
+			if state == 'd' {
+				member.Problem = "down"
+			}
+			health = append(health, member)
+		}
+		for removed, may := range map[bool]bool{true: c.mayLeave, false: c.mayStayAMember} {
+			if found := health.CanLose(1, removed, "slipway"); (found == nil) != may {
+				t.Errorf("%s, removed first %t: %v", name, removed, found)
+			}
+		}
+	}
+}

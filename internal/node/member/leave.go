@@ -19,6 +19,37 @@ func removeMember(client *etcd.Client, member etcd.Member) plan.Action {
 	}
 }
 
+func readHealth(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) (*etcd.Client, etcd.Health, error) {
+	client, err := etcd.ForNode(ctx, v.ReadFile, spec, api)
+	if err != nil {
+		return nil, nil, err
+	}
+	health, err := client.Health(ctx)
+	return client, health, err
+}
+
+// CheckLoss refuses to end a member without which the others would lose their quorum. leaves says that it is removed first.
+// A member that does not answer is no part of a quorum, so it may go.
+func CheckLoss(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client, leaves bool) finding.List {
+	local, _ := etcd.ReadLocal(v.ReadFile, spec.Layout) // PlanLeave reports a manifest that cannot be read
+	if local == nil {
+		return nil
+	}
+	look := func() finding.List {
+		_, health, _ := readHealth(ctx, v, spec, api)
+		own, listed := health.Members().WithPeerURL(local.PeerURLs...)
+		if !listed {
+			return nil
+		}
+		return health.CanLose(own.ID, leaves, spec.Program)
+	}
+	if look() == nil {
+		return nil
+	}
+	// A member that was being reset at the same moment has left the list by now.
+	return look()
+}
+
 // PlanLeave takes this node out of etcd for a reset. api may be nil. A broken node must
 // still be resettable, so an etcd that is in no state to remove the member is a warning, unless mustLeave is set.
 func PlanLeave(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client, mustLeave bool) ([]plan.Change, error) {
@@ -38,10 +69,7 @@ func PlanLeave(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 	var client *etcd.Client
 	var health etcd.Health
 	if err == nil {
-		client, err = etcd.ForNode(ctx, v.ReadFile, spec, api)
-	}
-	if err == nil {
-		health, err = client.Health(ctx)
+		client, health, err = readHealth(ctx, v, spec, api)
 	}
 	if err != nil {
 		return nil, stays(etcd.Member{Name: spec.Node.Name}, err)

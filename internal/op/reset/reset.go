@@ -37,6 +37,9 @@ type run struct {
 	Options
 	reset config.ResetConfiguration
 	facts config.Facts
+	// spec and api are what describeNode found. Each may be nil.
+	spec *config.Spec
+	api  *kube.Client
 }
 
 // Run undoes init or join on this host, whichever tool ran it, or runs one phase of that. file.Reset must be set.
@@ -65,6 +68,9 @@ func Run(ctx context.Context, file *config.File, options Options) (err error) {
 	if _, err := r.planEmpty(r.reset.CertificatesDir); err != nil && r.Runs("cleanup-node") {
 		return err
 	}
+	if err := r.checkQuorum(ctx, n.View(node.Preflight)); err != nil {
+		return err
+	}
 	// Each step finds what it needs in files that only a later one removes, so a reset can be run again.
 	return n.Complete(ctx, plan.Select([]plan.Step{
 		{Name: node.Preflight, Plan: r.planPreflight},
@@ -73,6 +79,23 @@ func Run(ctx context.Context, file *config.File, options Options) (err error) {
 		{Name: "remove-etcd-member/data", After: []string{"cleanup-node"}, Plan: r.planEtcdData},
 		{Name: "cleanup-node/files", After: []string{"remove-etcd-member"}, Plan: r.planFiles},
 	}, r.Runs))
+}
+
+func (r *run) isControlPlane(v plan.View) bool {
+	return v.Exists(r.facts.Layout.Manifest(layout.Etcd)) || v.Exists(r.facts.Layout.Manifest(layout.APIServer))
+}
+
+// checkQuorum comes before the question, and before any single phase that would end this node's etcd.
+func (r *run) checkQuorum(ctx context.Context, v plan.View) error {
+	leaves := r.Runs("remove-etcd-member")
+	if !r.isControlPlane(v) || !leaves && !r.Runs("cleanup-node") {
+		return nil
+	}
+	r.spec, r.api = r.describeNode(ctx, v)
+	if r.spec == nil || r.MustLeaveEtcd { // PlanLeave then refuses all this and more
+		return nil
+	}
+	return v.Judge(member.CheckLoss(ctx, v, r.spec, r.api, leaves).Ignoring(r.reset.IgnorePreflightErrors))
 }
 
 func (r *run) planPreflight(_ context.Context, v plan.View) ([]plan.Change, error) {
@@ -87,17 +110,16 @@ func (r *run) planPreflight(_ context.Context, v plan.View) ([]plan.Change, erro
 }
 
 func (r *run) planLeaveEtcd(ctx context.Context, v plan.View) ([]plan.Change, error) {
-	if !v.Exists(r.facts.Layout.Manifest(layout.Etcd)) && !v.Exists(r.facts.Layout.Manifest(layout.APIServer)) {
+	if !r.isControlPlane(v) {
 		return nil, nil
 	}
-	spec, client := r.describeNode(ctx, v)
-	if spec == nil {
+	if r.spec == nil {
 		v.Warn(finding.Warnf("EtcdMemberStays", "cannot tell which etcd member this node is").
 			Next("if the cluster lives on, see `slipway etcd members` on another control plane"))
 		return nil, nil
 	}
-	leave, err := member.PlanLeave(ctx, v, spec, client, r.MustLeaveEtcd)
-	return append(balancer.PlanDelist(v, spec, client), leave...), err
+	leave, err := member.PlanLeave(ctx, v, r.spec, r.api, r.MustLeaveEtcd)
+	return append(balancer.PlanDelist(v, r.spec, r.api), leave...), err
 }
 
 // describeNode goes by the files that kubeadm writes too, since the node's state may be what is damaged. Without an API it returns no client.
