@@ -10,11 +10,16 @@ import (
 	"slipway/test/harness"
 )
 
-// readThroughBalancer prints the status of one read after another.
-// Each has a new connection and the CAs of that moment, and none is tried twice.
-const readThroughBalancer = `while [ -e /root/reading ]; do
-  curl -s -m 10 -o /dev/null -w "%{http_code} %header{retry-after} at $(date +%T.%2N) %{errormsg}\n" --cacert /etc/kubernetes/pki/ca.crt \
+// readThroughBalancer prints the status of one read after another. Each has a new connection and the CAs of that moment.
+// A read is sent again only if the server asks for that, as it does when a request arrives just as it is told to stop.
+const readThroughBalancer = `ask() {
+  curl -s -m 10 -o /dev/null -w "%{http_code} %header{retry-after} at $(date +%T.%2N) %{errormsg}" --cacert /etc/kubernetes/pki/ca.crt \
     https://` + config.BalancerEndpoint + `/api/v1/namespaces/kube-public/configmaps/cluster-info
+}
+while [ -e /root/reading ]; do
+  answer=$(ask)
+  if [[ $answer == "503 1 "* ]]; then sleep 1; answer="$(ask) after Retry-After"; fi
+  echo "$answer"
   sleep 0.1
 done`
 
@@ -30,12 +35,10 @@ func wantNoFailedRead(t *testing.T, host *harness.Host, work func()) {
 	var failed []string
 	var deferred int
 	for _, answer := range answers {
-		switch {
-		case strings.HasPrefix(answer, "200 "):
-		case strings.HasPrefix(answer, "503 1 "):
-			// An API server says so to a request that arrives just as it is told to stop. Kubernetes' clients then ask again.
+		if strings.HasSuffix(answer, "after Retry-After") {
 			deferred++
-		default:
+		}
+		if !strings.HasPrefix(answer, "200 ") {
 			failed = append(failed, answer)
 		}
 	}
