@@ -73,6 +73,10 @@ func (a *app) printRotated(goal rotate.Goal, result rotate.Result) error {
 	if slices.Contains(result.Keys, rotation.CA) {
 		a.ui.Printf("Copies of admin.conf, users' kubeconfigs and printed join commands must be made anew.\n")
 	}
+	revokes := slices.Contains(result.Keys, rotation.CA) || slices.Contains(result.Keys, rotation.ServiceAccount)
+	if revokes && !goal.Undo && !goal.KeepOld {
+		a.ui.Printf("Every bootstrap token is deleted. `slipway token create --print-join-command` makes another.\n")
+	}
 	if result.Kubeconfig != "" {
 		a.ui.Printf("Its administrator's kubeconfig is %s.\n", result.Kubeconfig)
 	}

@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -11,6 +12,8 @@ import (
 	"slipway/internal/check"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/node"
+	"slipway/internal/rotation"
 )
 
 // workloads finds what no node can take: by labels and taints, and by the scheduler's own word.
@@ -22,9 +25,14 @@ func (n Node) workloads(ctx context.Context) (finding.List, error) {
 	if err != nil {
 		return nil, err
 	}
+	progress, _ := rotation.Read(os.ReadFile, node.CertificatesDir(n.Spec.Layout)) // operations reports a damaged one
+	trusting, err := check.OldCATrusted(ctx, n.API, progress.CADropped)
+	if err != nil {
+		return nil, err
+	}
 	stuck := unschedulable{}
 	err = kube.Pages(ctx, n.API, kube.Pods.Where("status.phase=Pending"), stuck.add)
-	return append(misplaced, stuck.findings()...), err
+	return slices.Concat(misplaced, trusting, stuck.findings()), err
 }
 
 // unschedulable has the pods' names by reason, since the replicas of a workload share theirs.

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -104,6 +105,23 @@ func (c *Client) Raw(ctx context.Context, path Path) ([]byte, error) {
 func (c *Client) Admits(ctx context.Context) error {
 	_, err := c.Raw(ctx, "/api")
 	return err
+}
+
+// ServerChain is the certificates that the server sends, its own first.
+func (c *Client) ServerChain(ctx context.Context) ([]*x509.Certificate, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.server+"/livez", nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.TLS == nil {
+		return nil, nil
+	}
+	return response.TLS.PeerCertificates, nil
 }
 
 // Get reads one object.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"path"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,6 +25,20 @@ func Manifest(v plan.View, l layout.Layout, component string) *corev1.Pod {
 	}
 	pod, _ := render.ParseManifest(content)
 	return pod
+}
+
+// Manifests are all the node's static pods, the operator's own too.
+func Manifests(read func(string) ([]byte, error), l layout.Layout) []*corev1.Pod {
+	var pods []*corev1.Pod
+	entries, _ := os.ReadDir(l.ManifestsDir()) // a new host has no such folder
+	for _, entry := range entries {
+		content, _ := read(path.Join(l.ManifestsDir(), entry.Name()))
+		pod, err := render.ParseManifest(content)
+		if err == nil && !strings.HasPrefix(entry.Name(), ".") { // the kubelet runs no other
+			pods = append(pods, pod)
+		}
+	}
+	return pods
 }
 
 // MountedFolder is the host's path behind a volume in a component's manifest, or "".

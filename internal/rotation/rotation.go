@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"slipway/internal/condition"
 	"slipway/internal/encryption"
@@ -137,6 +138,8 @@ type Progress struct {
 	Done Stage `json:"done"`
 	// FormerCAs are the pins by which the cluster was known before.
 	FormerCAs []string `json:"formerCAs,omitempty"`
+	// CADropped is when the last of those left the files of the node's pods.
+	CADropped time.Time `json:"caDropped,omitzero"`
 }
 
 // Underway reports a rotation that the node has begun and not finished.

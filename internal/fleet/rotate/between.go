@@ -19,6 +19,14 @@ func revokeUpload() engine.Step {
 		}))
 }
 
+// revokeJoins comes once the old keys are refused. Until then, whoever had them could read a bootstrap token or make one.
+func revokeJoins() engine.Step {
+	return engine.NewStep("revoke", "delete every bootstrap token, and any keys that were uploaded").Doing(
+		engine.Call(func(ctx context.Context, r *engine.Run, _ engine.Step) error {
+			return steps.DeleteAllTokens(ctx, r.API())
+		}))
+}
+
 // throughAPI is a step of the cluster's own, at the end of a stage.
 func (p planner) throughAPI(after rotation.Stage, action engine.Action, summary string, do func(rekey.Cluster, context.Context) error) engine.Step {
 	return engine.NewStep(action, "%s", summary).Doing(engine.Call(func(ctx context.Context, r *engine.Run, step engine.Step) error {
@@ -53,9 +61,11 @@ func (p planner) planAfter(plan *engine.Plan, stage rotation.Stage) {
 		add(tokens, p.throughAPI(stage, "tokens", "have the tokens in Secrets made anew", rekey.Cluster.RenewTokens))
 		add(tokens, restart)
 		add(secrets, rewriteStep())
+		add(tokens && !p.keepOld, p.throughAPI(stage, "wait", "let the other pods read their new tokens", rekey.Cluster.AwaitTokenReaders))
 	case rotation.Drop:
 		add(publishes, publish)
 	case rotation.KubeletsDrop:
+		add(p.keys.ConcernsWorkers() && !p.keys.Undoing, revokeJoins())
 		add(ca, restart)
 		add(secrets && p.Cluster.Etcd != nil, defragmentStep())
 		add(p.keys.ConcernsWorkers(), p.throughAPI(stage, "announce", "let new nodes join again", rekey.Cluster.EndAnnouncement))

@@ -51,8 +51,8 @@ func (p planner) planChecked(ctx context.Context, session *engine.Session) (engi
 	if err := session.Judge(p.check()); err != nil {
 		return engine.Plan{}, err
 	}
-	if p.keys.ConcernsWorkers() && p.furthest() < rotation.Drop {
-		holders, err := rekey.Holders(ctx, p.Cluster.API, p.keys)
+	if signing, rotates := p.keys.Pairs[rotation.ServiceAccount]; rotates && p.furthest() < rotation.Drop {
+		holders, err := rekey.TokenHolders(ctx, p.Cluster.API, signing.Old)
 		if err != nil {
 			return engine.Plan{}, err
 		}

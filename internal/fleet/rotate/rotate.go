@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"slipway/internal/check"
 	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -49,10 +50,26 @@ func (g Goal) Run(ctx context.Context, file *config.File, options engine.Options
 			subjects = p.keys.Subjects()
 			return p.planChecked(ctx, session)
 		},
-		Finish: steps.RenewKubeconfig,
+		Finish: func(ctx context.Context, r *engine.Run, result *engine.Result) error {
+			if slices.Contains(subjects, rotation.CA) {
+				warnOfOldCA(ctx, r)
+			}
+			return steps.RenewKubeconfig(ctx, r, result)
+		},
 	}
 	result, err := verb.Run(ctx, file, options)
 	return Result{result, subjects}, err
+}
+
+func warnOfOldCA(ctx context.Context, r *engine.Run) {
+	trusting, err := check.OldCATrusted(ctx, r.API(), r.Lead().Facts.Rotation.CADropped)
+	if err != nil {
+		unknown := finding.Warnf("OldCATrusted", "cannot tell which workloads may still trust the old CA").Quoting(err.Error())
+		trusting = finding.List{unknown.Next("run `slipway doctor`, which names them")}
+	}
+	for _, warning := range trusting {
+		r.Warn(warning)
+	}
 }
 
 // choose finds the keys: new ones, those of the rotation that is under way, or those on its way back.

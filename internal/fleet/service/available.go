@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,8 +32,12 @@ type Workload struct {
 type Controller struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Replicas int32                  `json:"replicas"`
-		Template corev1.PodTemplateSpec `json:"template"`
+		Replicas       int32                  `json:"replicas"`
+		Template       corev1.PodTemplateSpec `json:"template"`
+		Paused         bool                   `json:"paused"`
+		UpdateStrategy struct {
+			Type appsv1.DaemonSetUpdateStrategyType `json:"type"`
+		} `json:"updateStrategy"`
 	} `json:"spec"`
 	Status struct {
 		ObservedGeneration     int64 `json:"observedGeneration"`

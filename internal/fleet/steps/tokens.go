@@ -50,9 +50,30 @@ func createToken(ctx context.Context, api *kube.Client, withCerts bool) (string,
 	return token, nil
 }
 
+func allTokens(ctx context.Context, api *kube.Client) ([]corev1.Secret, error) {
+	return kube.FindAll[corev1.Secret](ctx, api, kube.Secrets.System().Where("type="+string(bootstrapapi.SecretTypeBootstrapToken)))
+}
+
+// DeleteAllTokens deletes the operator's bootstrap tokens too, and the uploaded keys.
+func DeleteAllTokens(ctx context.Context, api *kube.Client) error {
+	if err := DeleteUploadedCerts(ctx, api); err != nil {
+		return err
+	}
+	all, err := allTokens(ctx, api)
+	if err != nil {
+		return err
+	}
+	for _, token := range all {
+		if err := api.Discard(ctx, kube.Secrets.System().Named(token.Name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // OwnTokens are those that a fleet's runs have made.
 func OwnTokens(ctx context.Context, api *kube.Client) ([]corev1.Secret, error) {
-	all, err := kube.FindAll[corev1.Secret](ctx, api, kube.Secrets.System().Where("type="+string(bootstrapapi.SecretTypeBootstrapToken)))
+	all, err := allTokens(ctx, api)
 	return slices.DeleteFunc(all, func(token corev1.Secret) bool {
 		return string(token.Data[bootstrapapi.BootstrapTokenDescriptionKey]) != agent.TokenDescription
 	}), err

@@ -127,7 +127,8 @@ func (i issuer) leaf(c pki.Certificate) ([]plan.Change, error) {
 	if hosts := profile.Hosts(); len(hosts) > 0 {
 		i.v.Notef("%s is for %s", c.Name, strings.Join(hosts, ", "))
 	}
-	return append(changes, CertFile(certPath, pki.EncodeCerts(cert), owes...)), nil
+	content, err := withBridges(i.v, i.dir, c.Name, ca, pki.EncodeCerts(cert))
+	return append(changes, CertFile(certPath, content, owes...)), err
 }
 
 // keepLeaf judges a certificate that exists. It returns an error for one that can neither stay nor be replaced.

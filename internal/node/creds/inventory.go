@@ -58,6 +58,22 @@ func (i Inventory) Authorities() []pki.Certificate {
 	return all
 }
 
+// Files are those that a renewal or a rotation may replace.
+func (i Inventory) Files() []string {
+	key, public := pki.ServiceAccountPaths(i.Dir())
+	files := []string{key, public, i.Layout.Kubeconfig(layout.KubeletConf)}
+	for _, ca := range i.Authorities() {
+		files = append(files, ca.CertPath(i.Dir()), ca.KeyPath(i.Dir()))
+	}
+	for _, r := range i.Renewables() {
+		files = append(files, r.Path)
+		if !r.InKubeconfig() {
+			files = append(files, r.KeyPath)
+		}
+	}
+	return files
+}
+
 // Expiry is the state of one certificate.
 type Expiry struct {
 	Name string

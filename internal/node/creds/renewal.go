@@ -39,9 +39,15 @@ func (i Inventory) PlanRenewable(v plan.View, r pki.Renewable, ca pki.Authority,
 		return nil, err
 	}
 	if !r.InKubeconfig() {
-		return []plan.Change{PrivateFile(r.KeyPath, key), CertFile(r.Path, cert)}, nil
+		return PlanPair(v, i.Dir(), r, ca, cert, key)
 	}
 	return EditKubeconfig(v, r, ca, func(user *clientcmdapi.AuthInfo) []plan.Change { return StoreCredentials(r, user, cert, key) })
+}
+
+// PlanPair writes a certificate that has a file of its own, and its key.
+func PlanPair(v plan.View, dir string, r pki.Renewable, ca pki.Authority, cert, key []byte) ([]plan.Change, error) {
+	content, err := withBridges(v, dir, r.Name, ca, cert)
+	return []plan.Change{PrivateFile(r.KeyPath, key), CertFile(r.Path, content)}, err
 }
 
 // StoreCredentials writes the files that a kubeconfig's user names, or else embeds the certificate and key.

@@ -195,7 +195,7 @@ func Managed(spec *config.Spec, file string) bool {
 	key, public := pki.ServiceAccountPaths(dir)
 	own := append(node.RenderedFiles(l), l.Manifest(layout.Balancer), l.KubeletFlags(), l.KubeletInstanceConfig(), path.Dir(l.KubeletClientCert()),
 		l.StateDir(), l.Kubeconfig(layout.BootstrapKubeletConf), key, public,
-		config.EncryptionFile(dir), config.AuditPolicyFile, render.SignerFile(spec), rotation.Path(dir))
+		config.EncryptionFile(dir), config.AuditPolicyFile, render.SignerFile(spec), rotation.Path(dir), pki.BridgesPath(dir))
 	for _, k := range pki.Kubeconfigs() {
 		own = append(own, l.Kubeconfig(k.File))
 	}

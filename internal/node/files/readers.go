@@ -1,8 +1,6 @@
 package files
 
 import (
-	"os"
-	"path"
 	"slices"
 	"strings"
 
@@ -87,13 +85,8 @@ func readersOf(spec *config.Spec, read func(string) ([]byte, error)) (readerTabl
 		}},
 	}...)
 	// The manifests on the host include the operator's own static pods, and any flag that was added by hand.
-	entries, _ := os.ReadDir(spec.Layout.ManifestsDir()) // a new host has no such folder
-	for _, entry := range entries {
-		content, _ := read(path.Join(spec.Layout.ManifestsDir(), entry.Name()))
-		pod, err := render.ParseManifest(content)
-		if err == nil && !strings.HasPrefix(entry.Name(), ".") { // the kubelet runs no other
-			table = append(table, reader{name: pod.Name, reads: reached(func(open readers.Open) { open.Pod(pod) })})
-		}
+	for _, pod := range node.Manifests(read, spec.Layout) {
+		table = append(table, reader{name: pod.Name, reads: reached(func(open readers.Open) { open.Pod(pod) })})
 	}
 	return table, nil
 }

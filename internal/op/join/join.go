@@ -140,7 +140,7 @@ func (j *run) steps() []plan.Step {
 		{Name: "preflight/images", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(pull.PlanControlPlane)},
 		{Name: stepDownloadCerts, After: []string{"preflight/cluster"}, Plan: j.planDownloadCerts},
 		{Name: phasePrepare + "/certs/policy", After: []string{"preflight/cluster"}, Plan: j.onControlPlane(harden.PlanPolicy)},
-		{Name: stepSharedCerts, After: []string{phasePrepare}, Plan: j.onControlPlane(planSharedCerts)},
+		{Name: stepSharedCerts, After: []string{phasePrepare}, Plan: j.onControlPlane(j.planSharedCerts)},
 	}
 	steps = append(steps, j.credentialSteps(stepSharedCerts)...)
 	steps = append(steps, plan.Step{Name: "check-etcd", After: []string{phasePrepare}, Plan: j.onControlPlane(j.planEtcdCheck)})

@@ -51,8 +51,15 @@ func (j *run) planClusterChecks(ctx context.Context, v plan.View, cluster foundC
 	return nil, j.judge(v, check.Config(cluster.spec), check.JoinCluster(ctx, cluster.spec, cluster.client, v))
 }
 
-func planSharedCerts(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
-	return nil, objects.CheckSharedCerts(v, spec)
+func (j *run) planSharedCerts(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	if err := objects.CheckSharedCerts(v, spec); err != nil {
+		return nil, err
+	}
+	cluster, err := j.cluster(ctx, v)
+	if err != nil {
+		return nil, err
+	}
+	return creds.PlanBridgesOfCluster(ctx, v, spec, cluster.client)
 }
 
 // credentialSteps make a joining control plane's own keys. It never makes a CA.

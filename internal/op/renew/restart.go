@@ -49,7 +49,10 @@ func (r Renewal) restartSteps(n *node.Node, spec *config.Spec) []plan.Step {
 			steps = append(steps, r.componentSteps(spec, watcher, component)...)
 		}
 	}
-	return append(steps, plan.Step{
+	restartOthers := func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+		return staticpod.PlanRestartOthers(ctx, v, spec, r.Files())
+	}
+	return append(steps, plan.Step{Name: "renew/other-pods", Plan: restartOthers}, plan.Step{
 		Name: "renew/check",
 		Wait: func(ctx context.Context, v plan.View) error {
 			if err := r.checkAccepted(ctx, v, spec); err != nil {

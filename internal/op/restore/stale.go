@@ -37,7 +37,7 @@ func (r *run) stalePatches(v plan.View) []string {
 func (r *run) staleFiles(v plan.View) []string {
 	dir := r.spec.Cluster.CertificatesDir
 	bundle, _ := pki.ReadFile(r.files.Read).Certs(dir + "/ca.crt") // resolve has made sure of it
-	stale := []string{config.EncryptionFile(dir), render.SignerFile(r.spec), r.spec.Layout.Manifest(layout.Balancer)}
+	stale := []string{config.EncryptionFile(dir), render.SignerFile(r.spec), pki.BridgesPath(dir), r.spec.Layout.Manifest(layout.Balancer)}
 	if rotatedSince(v, dir, bundle) {
 		stale = append(stale, rotation.Path(dir))
 	}

@@ -110,7 +110,7 @@ func (r *run) planLeaf(v plan.View, leaf pki.Renewable, pair rotation.Pair, issu
 	case err != nil || !leaf.InKubeconfig() && cert == nil:
 		return nil, err
 	case !leaf.InKubeconfig():
-		return []plan.Change{creds.PrivateFile(leaf.KeyPath, key), creds.CertFile(leaf.Path, cert)}, nil
+		return creds.PlanPair(v, r.dir, leaf, next, cert, key)
 	}
 	kubeconfig, err := read.Kubeconfig(leaf.Path)
 	if err != nil {
@@ -177,4 +177,8 @@ func (r *run) planEncryption(ctx context.Context, v plan.View, pair rotation.Pai
 		}
 	}
 	return []plan.Change{creds.PrivateFile(file, next, layout.APIServer)}, nil
+}
+
+func (r *run) planRestartOthers(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	return staticpod.PlanRestartOthers(ctx, v, r.spec, creds.NewInventory(&r.spec.Cluster, r.dir).Files())
 }

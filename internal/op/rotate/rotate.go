@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -68,9 +69,11 @@ func Run(ctx context.Context, task Task, options node.Options) (err error) {
 	if task.Stage.OfKubelets() {
 		steps = append(steps, r.kubeletSteps()...)
 	} else {
-		steps = slices.Concat(steps, []plan.Step{{Name: phase + "/files", Plan: r.planFiles}}, rollout.Steps(),
-			[]plan.Step{{Name: phase + "/proof", Plan: r.planNoSigner, Wait: r.prove}, rollout.Steady()})
+		steps = append(steps, plan.Step{Name: phase + "/bridges", Plan: r.planBridges}, plan.Step{Name: phase + "/files", Plan: r.planFiles})
+		steps = append(steps, rollout.Steps()...)
+		steps = append(steps, plan.Step{Name: phase + "/proof", Plan: r.planNoSigner, Wait: r.prove}, rollout.Steady())
 	}
+	steps = append(steps, plan.Step{Name: phase + "/other-pods", Plan: r.planRestartOthers})
 	if err := rollout.Attempt(ctx, plan.InOrder(steps)); err != nil {
 		return err
 	}
@@ -106,6 +109,9 @@ func (r *run) record(name string, done rotation.Stage) plan.Step {
 		}
 		if old, _ := pki.ParseCerts(r.Rotation.Pairs[rotation.CA].Old.Public); done >= rotation.Drop && old != nil && !pki.Pinned(old, progress.FormerCAs) {
 			progress.FormerCAs = append(progress.FormerCAs, pki.Pin(old[0]))
+		}
+		if done == rotation.KubeletsDrop && r.Stage == done && r.Rotation.Has(rotation.CA) && !r.Rotation.Undoing {
+			progress.CADropped = time.Now().UTC().Truncate(time.Second) // as a container's start is
 		}
 		return []plan.Change{plan.File{Path: rotation.Path(r.dir), Content: progress.Encode(), Mode: 0o600, Secret: true, Quiet: true}}, err
 	}}

@@ -4,12 +4,8 @@ package rekey
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -79,78 +75,4 @@ func (c Cluster) Publish(ctx context.Context) error {
 			Next("see `slipway doctor`, and run the same command again")
 	}
 	return nil
-}
-
-func tokenSecrets(ctx context.Context, api *kube.Client, key rotation.Key) (signed []corev1.Secret, err error) {
-	signed, err = kube.FindAll[corev1.Secret](ctx, api, kube.Secrets.Where("type="+string(corev1.SecretTypeServiceAccountToken)))
-	return slices.DeleteFunc(signed, func(secret corev1.Secret) bool { return !key.Signed(secret.Data[corev1.ServiceAccountTokenKey]) }), err
-}
-
-// RenewTokens empties the tokens that never expire, which is the only way to have the controller manager make them anew.
-func (c Cluster) RenewTokens(ctx context.Context) error {
-	old := c.Keys.Pairs[rotation.ServiceAccount].Old
-	secrets, err := tokenSecrets(ctx, c.API, old)
-	if err != nil {
-		return err
-	}
-	for _, secret := range secrets {
-		c.Note("the Secret " + secret.Namespace + "/" + secret.Name)
-		err := kube.Update(ctx, c.API, kube.Secrets.In(secret.Namespace).Named(secret.Name), func(secret *corev1.Secret) {
-			if old.Signed(secret.Data[corev1.ServiceAccountTokenKey]) {
-				delete(secret.Data, corev1.ServiceAccountTokenKey)
-			}
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Holders warns of what slipway does not restart, and that may keep an old CA or token.
-func Holders(ctx context.Context, api *kube.Client, keys rotation.Rotation) (found finding.List, err error) {
-	system, err := systemWorkloads(ctx, api)
-	if err != nil {
-		return nil, err
-	}
-	names := map[string]bool{}
-	if err := kube.Pages(ctx, api, kube.Pods.Where("status.phase=Running"), func(pods []corev1.Pod) error {
-		for _, pod := range pods {
-			if hasToken(pod.Spec) && !slices.ContainsFunc(system, func(w workload) bool { return w.runs(pod) }) {
-				names[pod.Namespace+"/"+workloadName(pod)] = true
-			}
-		}
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-	if len(names) > 0 {
-		found = append(found, finding.Warnf("OldCredentials", "%d workload(s) get the new CA and token as files, and lose the API if they have read those only once", len(names)).
-			Quoting(slices.Sorted(maps.Keys(names))...).Next("restart those of them that call the API, as with `kubectl rollout restart`"))
-	}
-	if pair, rotates := keys.Pairs[rotation.ServiceAccount]; rotates {
-		secrets, err := tokenSecrets(ctx, api, pair.Old)
-		if err != nil || len(secrets) == 0 {
-			return found, err
-		}
-		copied := finding.Warnf("OldCredentials", "the tokens in %d Secret(s) are made anew, and copies of them stop working at the drop", len(secrets))
-		for _, secret := range secrets {
-			copied = copied.Quoting(secret.Namespace + "/" + secret.Name)
-		}
-		found = append(found, copied.Next("to hand the new ones out first, pass --keep-old"))
-	}
-	return found, nil
-}
-
-func hasToken(pod corev1.PodSpec) bool {
-	return slices.ContainsFunc(pod.Volumes, func(volume corev1.Volume) bool {
-		return volume.Projected != nil && slices.ContainsFunc(volume.Projected.Sources, func(source corev1.VolumeProjection) bool { return source.ServiceAccountToken != nil })
-	})
-}
-
-func workloadName(pod corev1.Pod) string {
-	if owner := metav1.GetControllerOf(&pod); owner != nil {
-		return strings.TrimSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-	}
-	return pod.Name
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,7 +35,12 @@ func (w workload) runs(pod corev1.Pod) bool {
 	return pod.Namespace == w.Namespace && labels.SelectorFromSet(w.Spec.Template.Labels).Matches(labels.Set(pod.Labels))
 }
 
-// systemWorkloads are those of kube-system, and the pod network wherever it is.
+// rolls is false for a workload that replaces no pod when its template changes.
+func (w workload) rolls() bool {
+	return !w.Spec.Paused && w.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType
+}
+
+// systemWorkloads are those of kube-system, and the pod network wherever it is. They are the ones that slipway restarts.
 func systemWorkloads(ctx context.Context, api *kube.Client) (system []workload, err error) {
 	for _, collection := range []kube.Path{kube.DaemonSets, kube.Deployments} {
 		all, err := kube.FindAll[workload](ctx, api, collection)
@@ -43,7 +49,8 @@ func systemWorkloads(ctx context.Context, api *kube.Client) (system []workload, 
 		}
 		for _, w := range all {
 			w.path = collection.In(w.Namespace).Named(w.Name)
-			if w.Namespace == metav1.NamespaceSystem || slices.ContainsFunc(w.Spec.Template.Spec.Volumes, isCNIConfig) {
+			isSystem := w.Namespace == metav1.NamespaceSystem || slices.ContainsFunc(w.Spec.Template.Spec.Volumes, isCNIConfig)
+			if isSystem && w.rolls() {
 				system = append(system, w)
 			}
 		}

@@ -1,0 +1,219 @@
+//go:build e2e && long && linux
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"slipway/test/harness"
+)
+
+// TestDefaultsHarmNoWorkload runs the fleet's commands with no safety option, beside pods that notice any harm.
+func TestDefaultsHarmNoWorkload(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1"}, harness.SSH(), harness.Version(prebuiltTo))
+	cp1, cp2, cp3, w1 := hosts[0], hosts[1], hosts[2], hosts[3]
+	f := &fleetFile{lab: lab, version: prebuiltTo, settings: "podNetwork: flannel\n", hosts: []string{
+		fleetLine(cp1, "control-plane"), fleetLine(cp2, "control-plane"), fleetLine(cp3, "control-plane"), fleetLine(w1, "worker"),
+	}}
+	f.apply(t)
+
+	t.Run("emptyDir data stays", func(t *testing.T) { testEmptyDirStays(t, f, cp1.For(t), w1) })
+	t.Run("DNS answers through a drain", func(t *testing.T) { testDNSThroughADrain(t, f, cp1.For(t), w1) })
+	t.Run("a rotation cuts no pod off", func(t *testing.T) { testRotationUnderPods(t, f, cp1.For(t), w1.For(t)) })
+	t.Run("reset keeps the quorum", func(t *testing.T) {
+		cp2, cp3 := cp2.For(t), cp3.For(t)
+		cp3.Stop()
+		defer cp3.Boot()
+		refused := cp2.StartWithInput("y\n", "slipway", "reset").Wait()
+		wantRefusal(t, refused, "[EtcdQuorum]", "cp3")
+		if strings.Contains(refused.Stdout+refused.Stderr, "Go on?") {
+			t.Errorf("it asked first: %s", refused)
+		}
+		wantRefusal(t, cp2.Try("slipway", "reset", "phase", "cleanup-node"), "[EtcdQuorum]")
+		cp1.For(t).Kubectl("create", "configmap", "after-the-refusal")
+	})
+}
+
+func applyPods(cp *harness.Host, manifest string) {
+	cp.Apply(strings.ReplaceAll(manifest, "IMAGE", harness.BusyboxImage))
+}
+
+func awaitPod(t *testing.T, cp *harness.Host, app string) {
+	t.Helper()
+	wantKubectl(t, cp, "true", "get", "pods", "-l", "app="+app, "-o", "jsonpath={.items[*].status.containerStatuses[0].ready}")
+}
+
+const podWithScratch = `apiVersion: apps/v1
+kind: Deployment
+metadata: {name: cache}
+spec:
+  selector: {matchLabels: {app: cache}}
+  template:
+    metadata: {labels: {app: cache}}
+    spec:
+      terminationGracePeriodSeconds: 1
+      volumes: [{name: scratch, emptyDir: {}}]
+      containers: [{name: main, image: "IMAGE", command: [sleep, "3600"], volumeMounts: [{name: scratch, mountPath: /scratch}]}]
+`
+
+func testEmptyDirStays(t *testing.T, f *fleetFile, cp, worker *harness.Host) {
+	applyPods(cp, podWithScratch)
+	defer cp.Kubectl("delete", "deployment", "cache")
+	awaitPod(t, cp, "cache")
+	cp.Kubectl("exec", "deployment/cache", "--", "sh", "-c", "echo precious >/scratch/data")
+
+	f.hosts[3] = fleetLine(worker, "worker", "kubeletExtraArgs: [{name: max-pods, value: '50'}]")
+	if output := f.apply(t); strings.Contains(output, "drain") {
+		t.Errorf("a limit that the pods fit needs no drain:\n%s", output)
+	}
+	wantKubectl(t, cp, "50", "get", "node", worker.Name, "-o", "jsonpath={.status.capacity.pods}")
+
+	draining := *f
+	draining.hosts = append(f.hosts[:3:3], fleetLine(worker, "worker", reservesMemory))
+	wantRefusal(t, draining.start(t, "apply", "--yes").Wait(), "[EmptyDirData]", "default/cache-")
+	wantRefusal(t, f.start(t, "reboot", "--yes").Wait(), "[EmptyDirData]")
+	wantKubectl(t, cp, "precious", "exec", "deployment/cache", "--", "cat", "/scratch/data")
+
+	draining.fleet = "rollout: {deleteEmptyDirData: true}\n"
+	wantStatus(t, draining.start(t, "diff").Wait(), 1, "drain, then")
+}
+
+const dnsClient = `apiVersion: v1
+kind: Pod
+metadata: {name: resolver, labels: {app: resolver}}
+spec:
+  nodeName: cp1
+  terminationGracePeriodSeconds: 1
+  containers:
+  - name: main
+    image: "IMAGE"
+    command: [sh, -c, "while sleep 0.2; do nslookup -type=a kubernetes.default.svc.cluster.local >/dev/null && echo ok || echo failed $(date +%T); done"]
+`
+
+func testDNSThroughADrain(t *testing.T, f *fleetFile, cp, worker *harness.Host) {
+	cp.Kubectl("cordon", "cp1", "cp2", "cp3")
+	cp.Kubectl("-n", "kube-system", "delete", "pods", "-l", "k8s-app=kube-dns")
+	wantKubectl(t, cp, "w1 w1 true true", "-n", "kube-system", "get", "pods", "-l", "k8s-app=kube-dns", "-o",
+		"jsonpath={.items[*].spec.nodeName} {.items[*].status.containerStatuses[0].ready}")
+	cp.Kubectl("uncordon", "cp1", "cp2", "cp3")
+	applyPods(cp, dnsClient)
+	defer cp.Kubectl("delete", "pod", "resolver")
+	awaitPod(t, cp, "resolver")
+
+	f.hosts[3] = fleetLine(worker, "worker", reservesMemory)
+	wantContains(t, f.apply(t), "the only DNS pod that answers")
+	wantOnlyOK(t, cp.Kubectl("logs", "resolver"))
+}
+
+func wantOnlyOK(t *testing.T, log string) {
+	t.Helper()
+	succeeded, failed := strings.Count(log, "ok\n"), strings.ReplaceAll(log, "ok\n", "")
+	t.Logf("%d requests succeeded", succeeded)
+	if succeeded == 0 || failed != "" {
+		t.Errorf("these did not:\n%s", failed)
+	}
+}
+
+// Each kubectl is client-go 1.34. Its proxy runs throughout, so it reads the CA once and the token now and then.
+const longLivedClient = `apiVersion: v1
+kind: Pod
+metadata: {name: client, labels: {app: client}}
+spec:
+  nodeName: w1
+  terminationGracePeriodSeconds: 1
+  volumes: [{name: kubectl, hostPath: {path: /opt/test}}]
+  containers:
+  - name: proxy
+    image: "IMAGE"
+    command: [/test/kubectl, proxy]
+    volumeMounts: [{name: kubectl, mountPath: /test}]
+  - name: caller
+    image: "IMAGE"
+    command: [sh, -c, "sleep 5; while sleep 0.5; do /test/kubectl -s 127.0.0.1:8001 get --raw /api >/dev/null && echo ok || date +%T; done"]
+    volumeMounts: [{name: kubectl, mountPath: /test}]
+`
+
+// likeKubeVIP mounts a kubeconfig as a single file.
+const likeKubeVIP = `apiVersion: v1
+kind: Pod
+metadata: {name: vip, namespace: kube-system}
+spec:
+  hostNetwork: true
+  terminationGracePeriodSeconds: 1
+  volumes: [{name: kubeconfig, hostPath: {path: /etc/kubernetes/admin.conf}}]
+  containers:
+  - name: main
+    image: "IMAGE"
+    command: [sh, -c, "trap exit TERM; while sleep 1; do :; done"]
+    volumeMounts: [{name: kubeconfig, mountPath: /admin.conf}]
+`
+
+const replacedByHand = `apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: by-hand, namespace: kube-system}
+spec:
+  updateStrategy: {type: OnDelete}
+  selector: {matchLabels: {app: by-hand}}
+  template:
+    metadata: {labels: {app: by-hand}}
+    spec: {terminationGracePeriodSeconds: 1, containers: [{name: main, image: "IMAGE", command: [sleep, "3600"]}]}
+`
+
+func testRotationUnderPods(t *testing.T, f *fleetFile, cp, worker *harness.Host) {
+	worker.Upload(f.lab.Bundle(prebuiltTo).Binary("kubectl"), "/opt/test/kubectl")
+	applyPods(cp, longLivedClient)
+	applyPods(cp, replacedByHand)
+	cp.WriteFile("/etc/kubernetes/manifests/vip.yaml", strings.ReplaceAll(likeKubeVIP, "IMAGE", harness.BusyboxImage))
+	awaitPod(t, cp, "client")
+	oldCA := cp.ReadFile(pkiDir + "ca.crt")
+	cp.WriteFile("/root/old-ca.crt", oldCA)
+	cp.Run("cp", "/etc/kubernetes/admin.conf", "/root/old.conf")
+	cp.Run("slipway", "token", "create", "--ttl", "0")
+	wantTrustedByOldCA := func(server *harness.Host) {
+		t.Helper()
+		cp.Run("curl", "-sSf", "--cacert", "/root/old-ca.crt", fmt.Sprintf("https://%s:6443/version", server.IP))
+	}
+	wantFreshMount := func() {
+		t.Helper()
+		if cp.Kubectl("-n", "kube-system", "exec", "vip-cp1", "--", "cat", "/admin.conf") != cp.ReadFile("/etc/kubernetes/admin.conf") {
+			t.Error("the static pod has an old admin.conf")
+		}
+	}
+
+	rotated := f.start(t, "rotate", "all", "--yes").Wait()
+	t.Log(outlineOf(rotated))
+	wantStatus(t, rotated, 0, "[OldCATrusted]", "default/client", "kube-system/by-hand")
+	wantOnlyOK(t, cp.Kubectl("logs", "client", "-c", "caller"))
+	t.Log(cp.Kubectl("logs", "client", "-c", "proxy"))
+	wantKubectl(t, cp, "0 0", "get", "pod", "client", "-o", "jsonpath={.status.containerStatuses[*].restartCount}")
+	wantTrustedByOldCA(cp)
+	wantRefusal(t, cp.Try("kubectl", "--kubeconfig=/root/old.conf", "get", "--raw=/api"), "must be logged in")
+	if now := cp.ReadFile(pkiDir + "ca.crt"); now == oldCA || strings.Count(now, "BEGIN") != 1 {
+		t.Errorf("ca.crt is not the new CA alone:\n%s", now)
+	}
+	wantNoJoinSecrets(t, cp)
+	wantFreshMount()
+
+	cp.Run("slipway", "certs", "renew", "all", "--restart")
+	wantTrustedByOldCA(cp)
+	wantFreshMount()
+
+	cp4 := f.lab.Host("cp4", harness.SSH(), harness.Version(prebuiltTo))
+	joined := *f
+	joined.hosts = append(f.hosts[:4:4], fleetLine(cp4, "control-plane"))
+	joined.apply(t)
+	wantTrustedByOldCA(cp4)
+	joined.hosts[4] = fleetLine(cp4, "control-plane", "state: absent")
+	joined.apply(t)
+
+	doctor := func() harness.Result { return f.start(t, "doctor", "--ignore", "SystemVerification,EndOfLife").Wait() }
+	wantContains(t, doctor().Stdout, "[OldCATrusted]", "default/client")
+	cp.Kubectl("delete", "pod", "client")
+	cp.Kubectl("-n", "kube-system", "delete", "daemonset", "by-hand", "--cascade=foreground")
+	if after := doctor(); strings.Contains(after.Stdout, "OldCATrusted") {
+		t.Errorf("no pod is that old, and yet: %s", after)
+	}
+}
