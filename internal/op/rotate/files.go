@@ -172,8 +172,12 @@ func (r *run) planEncryption(ctx context.Context, v plan.View, pair rotation.Pai
 	providers := pair.Providers(r.Stage, settings.Providers())
 	next := settings.With(providers...)
 	if r.Stage >= rotation.Drop && !bytes.Equal(next, content) {
-		if stale, _, err := staleSecrets(ctx, r.spec.Layout, providers...); err != nil || len(stale) > 0 {
-			return nil, cmp.Or[error](err, finding.Errorf(rotation.Finding, "%d Secret(s) still need the old key, so it stays", len(stale)).Next("run the same command again"))
+		found, err := surveySecrets(ctx, r.spec.Layout, providers...)
+		if err != nil {
+			return nil, err
+		}
+		if len(found.stale) > 0 {
+			return nil, finding.Errorf(rotation.Finding, "%d Secret(s) still need the old key, so it stays", len(found.stale)).Next("run the same command again")
 		}
 	}
 	return []plan.Change{creds.PrivateFile(file, next, layout.APIServer)}, nil

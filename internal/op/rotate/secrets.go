@@ -24,29 +24,56 @@ import (
 	"slipway/internal/rotation"
 )
 
-// walkSecrets reads each Secret from etcd itself, as it is stored. name is NAMESPACE/NAME, and key is etcd's.
-func walkSecrets(ctx context.Context, l layout.Layout, visit func(name, key string, stored []byte)) error {
+// etcdOf is the etcd that this node's API server uses.
+func etcdOf(l layout.Layout) (*etcd.Client, error) {
 	server := node.Manifest(plan.Disk(), l, layout.APIServer)
 	if server == nil {
-		return errors.New("the API server's manifest cannot be read")
+		return nil, errors.New("the API server's manifest cannot be read")
 	}
-	client, err := etcd.ForAPIServer(os.ReadFile, server)
+	return etcd.ForAPIServer(os.ReadFile, server)
+}
+
+// walkSecrets reads each Secret from etcd itself, as it is stored. name is NAMESPACE/NAME, and key is etcd's.
+func walkSecrets(ctx context.Context, l layout.Layout, visit func(name, key string, stored []byte)) error {
+	client, err := etcdOf(l)
 	if err != nil {
 		return err
 	}
-	prefix := path.Join("/", etcd.PrefixOf(server), "secrets") + "/"
+	prefix := path.Join("/", node.EtcdPrefix(plan.Disk(), l), "secrets") + "/"
 	return client.Walk(ctx, prefix, func(key string, value []byte) { visit(strings.TrimPrefix(key, prefix), key, value) })
 }
 
-// staleSecrets names the Secrets that none of the providers wrote.
-func staleSecrets(ctx context.Context, l layout.Layout, providers ...encryption.Provider) (stale []string, all int, err error) {
-	err = walkSecrets(ctx, l, func(name, key string, stored []byte) {
-		all++
+// secretSurvey is of all the Secrets in etcd. The stale ones are those that none of some providers wrote.
+type secretSurvey struct {
+	all        int
+	stale      []string
+	staleBytes int64
+}
+
+func surveySecrets(ctx context.Context, l layout.Layout, providers ...encryption.Provider) (secretSurvey, error) {
+	var found secretSurvey
+	err := walkSecrets(ctx, l, func(name, key string, stored []byte) {
+		found.all++
 		if !slices.ContainsFunc(providers, func(p encryption.Provider) bool { return encryption.Opens(p, key, stored) }) {
-			stale = append(stale, name)
+			found.stale = append(found.stale, name)
+			found.staleBytes += int64(len(stored))
 		}
 	})
-	return stale, all, err
+	return found, err
+}
+
+// checkRoom comes before Secrets are stored again. etcd keeps the old values too, until its history is compacted.
+func checkRoom(ctx context.Context, l layout.Layout, bytes int64, program string) error {
+	client, err := etcdOf(l)
+	if err != nil {
+		return err
+	}
+	health, err := client.Health(ctx)
+	if err != nil {
+		return err
+	}
+	client.Measure(ctx, health)
+	return health.CanTake(bytes, program)
 }
 
 // SecretCount says how etcd holds the cluster's Secrets.
@@ -106,16 +133,20 @@ func Rewrite(ctx context.Context, provider *encryption.Provider, options node.Op
 	}
 	var refusal error
 	for round := 0; ; round++ {
-		stale, all, err := staleSecrets(ctx, l, *provider)
+		found, err := surveySecrets(ctx, l, *provider)
+		stale := found.stale
 		switch {
 		case err != nil:
 			return err
 		case len(stale) == 0:
-			v.Notef("etcd holds all %d Secret(s) in the new form", all)
+			v.Notef("etcd holds all %d Secret(s) in the new form", found.all)
 			return nil
 		case round == rounds:
 			return finding.Errorf(rotation.Finding, "%d Secret(s) could not be stored again, among them %s", len(stale), stale[0]).Quoting(fmt.Sprint(refusal)).
 				Next("if an admission webhook refuses the update, let it through; then run the same command again")
+		}
+		if err := checkRoom(ctx, l, found.staleBytes, options.Program); err != nil {
+			return err
 		}
 		v.Notef("storing %d Secret(s) again", len(stale))
 		var group errgroup.Group
