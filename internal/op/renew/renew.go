@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
@@ -68,6 +69,10 @@ func (r Renewal) Run(ctx context.Context) (renewed []string, err error) {
 		spec := r.localSpec(n.Local)
 		if !spec.ControlPlane { // a worker has none of these files
 			steps[0].Plan = nil
+		}
+		// The restarts would refuse these, but only after the files are written.
+		if refused := check.SecondManifests(r.Layout); len(refused) > 0 {
+			return nil, refused
 		}
 		steps = append(steps, r.restartSteps(n, spec)...)
 		n.Store = kube.Store{Timeout: acceptPatience, Connect: kube.Lazy(func() (*kube.Client, error) { return localClient(spec, layout.AdminConf) })}
