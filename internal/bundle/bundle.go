@@ -107,8 +107,8 @@ func DefaultCacheDir() string {
 	return filepath.Join(dir, "slipway")
 }
 
-// defaultSource is Packages where micromamba is on PATH, and Upstream otherwise. It probes no network.
-func defaultSource() string {
+// SandboxSource is a sandbox's default: Packages where micromamba is on PATH, and Upstream otherwise. It probes no network.
+func SandboxSource() string {
 	if _, err := exec.LookPath("micromamba"); err == nil {
 		return Packages
 	}
@@ -119,12 +119,7 @@ func defaultSource() string {
 // Any number of callers and processes may run it at once.
 func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	mirrored := options.ReleaseMirror != "" || options.RuntimeMirror != "" || options.ImageMirror != ""
-	if options.Source == "" {
-		options.Source = defaultSource()
-		if mirrored {
-			options.Source = Upstream
-		}
-	}
+	options.Source = cmp.Or(options.Source, Upstream)
 	if mirrored && options.Source != Upstream {
 		return nil, finding.Errorf("", "mirrors apply only to the %s source, not to %s", Upstream, options.Source).
 			Next("drop the mirror options, or use --source %s", Upstream)
@@ -191,7 +186,7 @@ func imagePart(component string, names []string, from entry) part {
 // assembly is the entry that links the parts into one folder and writes their manifest.
 func assembly(c *cache, options Options, parts []part) entry {
 	var needs []entry
-	var inputs []string
+	inputs := []string{"with image IDs"}
 	for _, p := range parts {
 		needs = append(needs, p.from)
 		inputs = append(inputs, p.file.Path, p.from.key)
@@ -209,7 +204,7 @@ func assembly(c *cache, options Options, parts []part) entry {
 				if err := link(c.path(p.from, filepath.Base(p.file.Path)), filepath.Join(dir, p.file.Path)); err != nil {
 					return err
 				}
-				if err := p.file.measure(filepath.Join(dir, p.file.Path)); err != nil {
+				if err := p.file.describe(filepath.Join(dir, p.file.Path)); err != nil {
 					return err
 				}
 				manifest.Files = append(manifest.Files, p.file)

@@ -103,3 +103,16 @@ func saveImage(image v1.Image, names []string, file string) error {
 	}
 	return atomicfile.Stream(file, 0o644, func(w io.Writer) error { return tarball.MultiWrite(tags, w) })
 }
+
+func imageID(file, imageName string) (string, error) {
+	tag, err := name.NewTag(imageName)
+	if err != nil {
+		return "", err
+	}
+	image, err := tarball.ImageFromPath(file, &tag)
+	if err != nil {
+		return "", err
+	}
+	id, err := image.ConfigName()
+	return id.String(), err
+}

@@ -48,6 +48,14 @@ type File struct {
 	SHA256 string `json:"sha256"`
 	// Images are the names under which an image archive is imported.
 	Images []string `json:"images,omitempty"`
+	// ImageID is the digest of the image's config, by which runtimes know it. Bundles from before it was recorded have none.
+	ImageID string `json:"imageID,omitempty"`
+}
+
+// IsImage reports whether a runtime's image is this file's. Without a digest on record, its name has to do.
+func (f File) IsImage(id string) bool {
+	// CRI-O leaves the algorithm out.
+	return id != "" && (f.ImageID == "" || strings.TrimPrefix(id, "sha256:") == strings.TrimPrefix(f.ImageID, "sha256:"))
 }
 
 // Size is the sum of the files' sizes.
@@ -113,6 +121,15 @@ func (f *File) measure(path string) error {
 	}
 	defer content.Close()
 	f.Size, f.SHA256, err = copyAndSum(io.Discard, content)
+	return err
+}
+
+// describe fills in all that the manifest says of the content at path.
+func (f *File) describe(path string) error {
+	err := f.measure(path)
+	if err == nil && len(f.Images) > 0 {
+		f.ImageID, err = imageID(path, f.Images[0])
+	}
 	return err
 }
 

@@ -31,7 +31,7 @@ Sources:
   upstream   the official release binaries, checksums verified, and the registry's images
   packages   stand-ins built from conda-forge, Go modules and Debian; for sandboxes and tests only
   FILE.tar   a bundle that was exported with --output`,
-		Example: "  slipway bundle create --source upstream --kubernetes-version 1.37.2 -o k8s-1.37.2.tar",
+		Example: "  slipway bundle create --kubernetes-version 1.37.2 -o k8s-1.37.2.tar",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if output != "" && !strings.HasSuffix(output, ".tar") {
@@ -68,7 +68,7 @@ Sources:
 	flags.StringVar(&options.Runtime.Containerd, "containerd-version", "", "Exact containerd version (default "+pinned.Containerd+")")
 	flags.StringVar(&options.Runtime.Runc, "runc-version", "", "Exact runc version (default "+pinned.Runc+")")
 	flags.StringVar(&options.Runtime.CNI, "cni-plugins-version", "", "Exact version of the CNI plugins (default "+pinned.CNI+")")
-	flags.StringVar(&options.Source, "source", "", "upstream, packages or FILE.tar (default: packages when micromamba is on PATH and no mirror flag is given, else upstream)")
+	flags.StringVar(&options.Source, "source", bundle.Upstream, "upstream, packages or FILE.tar")
 	flags.StringVar((*string)(&options.PodNetwork), "pod-network", "", "The pod network whose image is included: flannel or none (default flannel, but none with an image mirror)")
 	flags.BoolVar(&options.EtcdPatch, "with-etcd-patch", false, "Add the etcd release through which a fleet must pass on its way up to this minor, if there is one")
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")

@@ -40,6 +40,7 @@ A containerd or kubelet that is replaced is restarted, so drain a node that is i
 	flags.BoolVar(&options.ControlPlane, "control-plane", false, "Add the control plane's images and kubectl")
 	flags.BoolVar(&options.IPv6, "ipv6", false, "Turn on IPv6 forwarding too")
 	flags.StringSliceVar(&options.Parts, "only", nil, "Install only these of runtime, images and kubelet")
+	declareIgnored(flags, &options.Ignored)
 	declareDryRun(flags, &options.DryRun)
 	declareEventOutput(flags, &output)
 	return cmd

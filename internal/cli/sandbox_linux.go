@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,7 @@ func (a *app) sandboxUp() *cobra.Command {
 	flags.BoolVar(&shape.Bare, "bare", false, "Boot the hosts, and leave init and join to you")
 	flags.BoolVar(&shape.Internet, "internet", false, "Let hosts and pods reach what this machine reaches (needs slirp4netns)")
 	return a.onSandbox(cmd, func(ctx context.Context, box *sandbox.Sandbox, _ []string) error {
+		shape.Bundle.Source = cmp.Or(shape.Bundle.Source, bundle.SandboxSource())
 		if err := box.Up(ctx, shape); err != nil {
 			return err
 		}

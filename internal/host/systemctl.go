@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"time"
 )
 
@@ -12,6 +13,12 @@ import (
 func BootedBySystemd() bool {
 	_, err := os.Stat("/run/systemd/system")
 	return err == nil
+}
+
+// InSandbox reports a host of slipway's sandbox, which tells its systemd so.
+func InSandbox() bool {
+	manager, _ := os.ReadFile("/run/systemd/container") // a real machine has no such file
+	return strings.TrimSpace(string(manager)) == "slipway"
 }
 
 // Systemctl runs systemctl and returns its standard output, even when it fails.

@@ -41,7 +41,7 @@ func (i *installer) planImage(ctx context.Context, v plan.View, file bundle.File
 	comes := i.runtimeComes(v)
 	var held bool
 	ask := func(ctx context.Context) (err error) {
-		held, err = i.hasImages(ctx, file.Images)
+		held, err = i.hasImages(ctx, file)
 		return err
 	}
 	err := ask(ctx)
@@ -74,14 +74,18 @@ func (i *installer) importImage(ctx context.Context, file bundle.File) error {
 	}
 	defer archive.Close()
 	if err = i.runtime.Import(ctx, archive); err == nil {
-		err = i.awaitImages(ctx, file.Images...)
+		err = i.awaitImages(ctx, file)
 	}
 	return imageFailure("import "+file.Images[0], err)
 }
 
-func (i *installer) hasImages(ctx context.Context, names []string) (bool, error) {
-	for _, name := range names {
-		if held, err := i.runtime.HasImage(ctx, name); !held {
+// anyImage matches whatever has that name.
+func anyImage(name string) bundle.File { return bundle.File{Images: []string{name}} }
+
+// hasImages reports whether each of the file's names leads to its image.
+func (i *installer) hasImages(ctx context.Context, file bundle.File) (bool, error) {
+	for _, name := range file.Images {
+		if id, err := i.runtime.ImageID(ctx, name); !file.IsImage(id) {
 			return false, err
 		}
 	}
@@ -89,9 +93,9 @@ func (i *installer) hasImages(ctx context.Context, names []string) (bool, error)
 }
 
 // awaitImages waits for the CRI side, which the kubelet asks.
-func (i *installer) awaitImages(ctx context.Context, names ...string) error {
+func (i *installer) awaitImages(ctx context.Context, file bundle.File) error {
 	return wait.Until(ctx, runtimePatience, func(ctx context.Context) error {
-		held, err := i.hasImages(ctx, names)
+		held, err := i.hasImages(ctx, file)
 		if err == nil && !held {
 			err = errors.New("the kubelet's runtime does not list it")
 		}

@@ -41,7 +41,9 @@ type Options struct {
 	Want
 	// DryRun reads only the bundle's manifest.
 	DryRun bool
-	Report func(plan.Event)
+	// Ignored names the checks whose errors count as warnings.
+	Ignored []string
+	Report  func(plan.Event)
 }
 
 // Result says what changed, or in a dry run what would.
@@ -80,6 +82,10 @@ func Run(ctx context.Context, from *bundle.Bundle, options Options) (Result, err
 		return Result{}, err
 	}
 	i := &installer{Options: options, bundle: from}
+	standIns := CheckStandIns(from.Manifest, host.InSandbox()).Ignoring(options.Ignored)
+	if err := (&plan.Runner{Report: i.report}).View("").Judge(standIns); err != nil {
+		return Result{}, err
+	}
 	i.runtime = hostRuntime{find: i.find}
 	return i.run(ctx)
 }

@@ -35,7 +35,7 @@ func (i *installer) planPauseName(ctx context.Context, v plan.View, status cri.S
 			Next("unless it can pull that image, import it, or name %s in containerd's config", own))
 		return nil, nil
 	}
-	if held, err := i.runtime.HasImage(ctx, asked); held || err != nil {
+	if held, err := i.hasImages(ctx, anyImage(asked)); held || err != nil {
 		return nil, imageFailure("look for "+asked, err)
 	}
 	wanted := fullName(asked)
@@ -44,7 +44,7 @@ func (i *installer) planPauseName(ctx context.Context, v plan.View, status cri.S
 			Next("unless it can pull that image, import it, or name %s in containerd's config", own))
 		return nil, nil
 	}
-	held, err := i.runtime.HasImage(ctx, own)
+	held, err := i.hasImages(ctx, anyImage(own))
 	toBeImported := i.DryRun && i.includes(Images)
 	if err != nil || !held && !toBeImported || slices.Contains(i.imageNames(), wanted) {
 		return nil, imageFailure("look for "+own, err)
@@ -52,7 +52,7 @@ func (i *installer) planPauseName(ctx context.Context, v plan.View, status cri.S
 	return []plan.Change{plan.Action{Name: "give " + own + " the name " + wanted + ", which containerd asks for", Do: func(ctx context.Context) error {
 		err := i.runtime.Tag(ctx, own, wanted)
 		if err == nil {
-			err = i.awaitImages(ctx, wanted)
+			err = i.awaitImages(ctx, anyImage(wanted))
 		}
 		return imageFailure("name "+wanted, err)
 	}}}, nil

@@ -37,10 +37,13 @@ func (f *fakeRuntime) Containers(context.Context) ([]cri.Container, error) { ret
 
 func (f *fakeRuntime) Labels(context.Context) (map[string]labels, error) { return f.images, nil }
 
-func (f *fakeRuntime) HasImage(_ context.Context, name string) (bool, error) {
+func (f *fakeRuntime) ImageID(_ context.Context, name string) (string, error) {
 	f.Lock()
 	defer f.Unlock()
-	return f.images[fullName(name)] != nil, nil
+	if f.images[fullName(name)] == nil {
+		return "", nil
+	}
+	return "sha256:of-" + name, nil
 }
 
 func (f *fakeRuntime) Import(ctx context.Context, archive io.Reader) error {

@@ -19,7 +19,8 @@ import (
 // imageStore is the host's runtime, as far as images go.
 type imageStore interface {
 	Status(context.Context) (cri.Status, error)
-	HasImage(ctx context.Context, name string) (bool, error)
+	// ImageID is "" for an image that is not there.
+	ImageID(ctx context.Context, name string) (string, error)
 	Containers(context.Context) ([]cri.Container, error)
 
 	// The rest is containerd's alone.
@@ -81,8 +82,8 @@ func group(pattern *regexp.Regexp, text []byte) string {
 // pauseIn prefers the old key: where a dump still has it, the new one shows only its default.
 func pauseIn(dump []byte) string { return cmp.Or(group(oldPause, dump), group(newPause, dump)) }
 
-func (hostRuntime) HasImage(ctx context.Context, name string) (bool, error) {
-	return overCRI(func(r *cri.Runtime) (bool, error) { return r.HasImage(ctx, name) })
+func (hostRuntime) ImageID(ctx context.Context, name string) (string, error) {
+	return overCRI(func(r *cri.Runtime) (string, error) { return r.ImageID(ctx, name) })
 }
 
 func (hostRuntime) Containers(ctx context.Context) ([]cri.Container, error) {

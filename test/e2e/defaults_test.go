@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"slipway/test/harness"
 )
@@ -20,9 +22,11 @@ func TestDefaultsHarmNoWorkload(t *testing.T) {
 	}}
 	f.apply(t)
 
+	t.Run("stand-ins are refused elsewhere, and images go by digest", func(t *testing.T) { testRealImages(t, f, w1.For(t)) })
 	t.Run("emptyDir data stays", func(t *testing.T) { testEmptyDirStays(t, f, cp1.For(t), w1) })
 	t.Run("DNS answers through a drain", func(t *testing.T) { testDNSThroughADrain(t, f, cp1.For(t), w1) })
 	t.Run("a rotation cuts no pod off", func(t *testing.T) { testRotationUnderPods(t, f, cp1.For(t), w1.For(t)) })
+	t.Run("expired certificates on all control planes", func(t *testing.T) { testAllExpired(t, f, hosts[:3]) })
 	t.Run("reset keeps the quorum", func(t *testing.T) {
 		cp2, cp3 := cp2.For(t), cp3.For(t)
 		cp3.Stop()
@@ -35,6 +39,25 @@ func TestDefaultsHarmNoWorkload(t *testing.T) {
 		wantRefusal(t, cp2.Try("slipway", "reset", "phase", "cleanup-node"), "[EtcdQuorum]")
 		cp1.For(t).Kubectl("create", "configmap", "after-the-refusal")
 	})
+}
+
+func testRealImages(t *testing.T, f *fleetFile, worker *harness.Host) {
+	worker.Run("mv", "/run/systemd/container", "/root/container")
+	refused, allowed := f.start(t, "apply", "--yes").Wait(), f.start(t, "diff", "--ignore-preflight-errors=SandboxBundle").Wait()
+	worker.Run("mv", "/root/container", "/run/systemd/container")
+	wantRefusal(t, refused, "w1: ", "[SandboxBundle]")
+	wantStatus(t, allowed, 0)
+
+	proxy := "registry.k8s.io/kube-proxy:v" + prebuiltTo
+	worker.Run("ctr", "--namespace=k8s.io", "images", "tag", "--force", harness.BusyboxImage, proxy)
+	harness.Eventually(t, time.Minute, func() error {
+		if diff := f.start(t, "diff").Wait(); !strings.Contains(diff.Stdout, "replace "+proxy) {
+			return errors.New(diff.String())
+		}
+		return nil
+	})
+	wantContains(t, f.apply(t), "import "+proxy)
+	wantStatus(t, f.start(t, "diff").Wait(), 0)
 }
 
 func applyPods(cp *harness.Host, manifest string) {
@@ -215,5 +238,31 @@ func testRotationUnderPods(t *testing.T, f *fleetFile, cp, worker *harness.Host)
 	cp.Kubectl("-n", "kube-system", "delete", "daemonset", "by-hand", "--cascade=foreground")
 	if after := doctor(); strings.Contains(after.Stdout, "OldCATrusted") {
 		t.Errorf("no pod is that old, and yet: %s", after)
+	}
+}
+
+// testAllExpired runs the commands of docs/bad-night.md, after each etcd has restarted on certificates that its peers refuse.
+func testAllExpired(t *testing.T, f *fleetFile, servers []*harness.Host) {
+	for _, cp := range servers {
+		cp := cp.For(t)
+		cp.WriteFile("/root/short.yaml", cp.ClusterConfig()+"certificateValidityPeriod: 1s\n")
+		cp.Run("slipway", "certs", "renew", "all", "--config", "/root/short.yaml")
+	}
+	for _, cp := range servers {
+		cp.For(t).Stop()
+	}
+	for _, cp := range servers {
+		cp.For(t).Boot()
+	}
+	for _, cp := range servers {
+		harness.Eventually(t, 2*time.Minute, func() error {
+			return cp.Try("sh", "-c", "systemctl is-active ssh && grep -qx etcd /proc/[0-9]*/comm").Err()
+		})
+	}
+	wantContains(t, f.start(t, "certs", "check-expiration").Wait().Stdout, "cp1", "cp2", "cp3")
+	t.Log(f.run(t, "certs", "renew", "all", "--restart"))
+	wantEtcdVoters(t, servers[0].For(t), 3)
+	for _, cp := range servers {
+		cp.For(t).Kubectl("create", "configmap", "through-"+cp.Name)
 	}
 }

@@ -76,6 +76,8 @@ func (u newUser) follow(t *testing.T, page, section string, save func(yaml strin
 // enter runs one line, and answers yes to its questions.
 func (u newUser) enter(t *testing.T, line string) string {
 	t.Helper()
+	// The tests reach no public registry.
+	line = strings.Replace(line, "bundle create", "bundle create --source packages", 1)
 	cmd := exec.Command("sh", "-c", "yes | "+line)
 	cmd.Dir, cmd.Env = u.lab.SSH().Home, u.env
 	result := u.lab.Start(cmd).Wait()

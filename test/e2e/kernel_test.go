@@ -88,7 +88,7 @@ func installThroughPowerCuts(t *testing.T, _, vm *harness.Host) {
 	}
 	const prepared = "cgroup2fs br_netfilter overlay 1 1"
 	wantKernel("cgroup2fs 0")
-	install := []string{"./slipway", "install", "--bundle", "bundle"}
+	install := []string{"./slipway", "install", "--bundle", "bundle", "--ignore-preflight-errors=SandboxBundle"}
 	cutPowerDuring(t, vm, install, "grep -q import /run/output")
 	t.Log(vm.Run(install...))
 	wantKernel(prepared)

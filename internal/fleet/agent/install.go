@@ -23,12 +23,37 @@ type PreviewInstall struct {
 	Manifest json.RawMessage
 }
 
-func (t PreviewInstall) answer(ctx context.Context, _ env) (install.Result, error) {
+func (t PreviewInstall) answer(ctx context.Context, e env) (install.Result, error) {
 	manifest, err := bundle.ParseManifest(t.Manifest, "the operator's bundle")
 	if err != nil {
 		return install.Result{}, err
 	}
-	return install.Run(ctx, &bundle.Bundle{Manifest: manifest}, install.Options{Want: t.Want, DryRun: true})
+	return install.Run(ctx, &bundle.Bundle{Manifest: manifest}, install.Options{Want: t.Want, DryRun: true, Ignored: e.ignored})
+}
+
+// CompareBundle says how a running node differs from its bundle, apart from the kubelet.
+type CompareBundle struct{ PreviewInstall }
+
+// BundleDifferences is CompareBundle's answer.
+type BundleDifferences struct {
+	// Runtime is zero unless slipway installed the runtime.
+	Runtime install.RuntimeResult
+	// Images have the names of the bundle's, and other content.
+	Images []string
+}
+
+func (t CompareBundle) answer(ctx context.Context, e env) (BundleDifferences, error) {
+	manifest, err := bundle.ParseManifest(t.Manifest, "the operator's bundle")
+	if err != nil {
+		return BundleDifferences{}, err
+	}
+	differences := BundleDifferences{Images: install.OtherImages(ctx, &bundle.Bundle{Manifest: manifest}, t.Want)}
+	if !install.OwnsRuntime() {
+		return differences, nil
+	}
+	planned, err := t.PreviewInstall.answer(ctx, e)
+	differences.Runtime = planned.Runtime
+	return differences, err
 }
 
 // Install puts parts of the bundle in StagingDir in place.
@@ -53,7 +78,7 @@ func (t Install) carryOut(ctx context.Context, e env) error {
 		return err
 	}
 	if t.KeepsRuntime {
-		planned, err := install.Run(ctx, from, install.Options{Want: t.Want, DryRun: true})
+		planned, err := install.Run(ctx, from, install.Options{Want: t.Want, DryRun: true, Ignored: e.ignored})
 		if err != nil {
 			return err
 		}
@@ -61,7 +86,7 @@ func (t Install) carryOut(ctx context.Context, e env) error {
 			return planOutdated("restart containerd")
 		}
 	}
-	_, err = install.Run(ctx, from, install.Options{Want: t.Want, Report: e.Report})
+	_, err = install.Run(ctx, from, install.Options{Want: t.Want, Ignored: e.ignored, Report: e.Report})
 	return err
 }
 

@@ -18,7 +18,8 @@ type kind struct {
 var kinds = sync.OnceValue(func() map[string]kind {
 	all := []kind{
 		query(Hold{}), query(Look{}), query(Inspect{}), query(Describe{}), query(ReadPlaced{}), query(Examine{}),
-		query(Preflight{}), query(PreviewInstall{}), query(PreviewConfigure{}), query(PreviewUpgrade{}), query(PreviewBalancer{}), query(LookAhead{}),
+		query(Preflight{}), query(PreviewInstall{}), query(CompareBundle{}), query(PreviewConfigure{}), query(PreviewUpgrade{}),
+		query(PreviewBalancer{}), query(LookAhead{}),
 		query(ReadEtcd{}), query(MeasureEtcd{}), query(ReadMember{}), query(CheckDefragment{}),
 		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
 

@@ -48,8 +48,8 @@ type Facts struct {
 	Recovering, Rejoining bool
 	// Kubelet is the version that is installed, which need not be the one that runs.
 	Kubelet string
-	// OwnRuntime reports a containerd that slipway installed.
-	OwnRuntime bool
+	// InSandbox reports a host that may get stand-in images.
+	InSandbox bool
 	// OffPath reports that the PATH has no slipway, or an earlier copy that slipway put there.
 	OffPath bool
 	// Rotation has no secrets.
@@ -114,7 +114,7 @@ func (t Look) ofMachine(ctx context.Context) (Facts, error) {
 		Cluster:    node.Identity(l),
 		Recovering: node.Recovering(l),
 		Rejoining:  rejoin.Waiting(l),
-		OwnRuntime: install.OwnsRuntime(),
+		InSandbox:  host.InSandbox(),
 		OffPath:    install.OffPath(),
 	}
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none

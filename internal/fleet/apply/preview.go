@@ -26,7 +26,7 @@ type preview struct {
 
 // preview has each host check itself and say what it would change, and the server try the manifests.
 func (p *planner) preview(ctx context.Context, session *engine.Session, manifests workloads.Manifests) error {
-	if err := p.versions.PreviewRuntimes(ctx, session); err != nil || p.partial {
+	if err := p.versions.CompareBundles(ctx, session); err != nil || p.partial {
 		return err
 	}
 	if err := p.previewHosts(ctx, session); err != nil {

@@ -117,6 +117,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return none, t.preflight()
 	case agent.PreviewInstall:
 		return answer(t.install(versionIn(asked.Manifest), asked.Parts))
+	case agent.CompareBundle:
+		return answer(agent.BundleDifferences{}, nil) // the model's hosts have their own runtimes, and images have no content
 	case agent.PreviewConfigure:
 		return answer(t.configure(wishOf(asked.Config), nil))
 	case agent.PreviewUpgrade:

@@ -17,23 +17,23 @@ import (
 	"slipway/internal/ui"
 )
 
-// PreviewRuntimes asks each node whose runtime slipway installed what its bundle would do to that.
-func (p *Planner) PreviewRuntimes(ctx context.Context, session *engine.Session) error {
+// CompareBundles asks each node what its bundle would do to its runtime and its images.
+func (p *Planner) CompareBundles(ctx context.Context, session *engine.Session) error {
 	var mu sync.Mutex
-	p.Runtimes = map[*survey.Host]install.RuntimeResult{}
-	own := p.fleet.Members().Where(func(h *survey.Host) bool { return h.Facts.OwnRuntime && h.Bundle != "" && !p.keepsKubelet(h) })
+	p.Runtimes, p.otherImages = map[*survey.Host]install.RuntimeResult{}, map[*survey.Host][]string{}
+	own := p.fleet.Members().Where(func(h *survey.Host) bool { return h.Bundle != "" && !p.keepsKubelet(h) })
 	return session.Everywhere(own, func(h *survey.Host, listen agent.Listener) error {
 		query, err := provision.Preview(p.Supply(h).Bundle, p.Want(h, install.Runtime))
 		if err != nil {
 			return err
 		}
-		planned, err := engine.Ask(ctx, session, h, query, nil)
+		planned, err := engine.Ask(ctx, session, h, agent.CompareBundle{PreviewInstall: query}, nil)
 		for _, kept := range planned.Runtime.Kept {
 			listen(ui.Event{Finding: &kept})
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		p.Runtimes[h] = planned.Runtime
+		p.Runtimes[h], p.otherImages[h] = planned.Runtime, planned.Images
 		return err
 	})
 }

@@ -122,12 +122,16 @@ func (p *Planner) NeedsImages(h *survey.Host, newImages bool) bool {
 	if h.Bundle == "" || p.holdsBack() && !h.ControlPlane() {
 		return false
 	}
-	return newImages || p.needsKubelet(h) || p.Runtimes[h].Restarts
+	return newImages || p.needsKubelet(h) || p.Runtimes[h].Restarts || len(p.otherImages[h]) > 0
 }
 
 // ImagesStep loads a host's images.
 func (p *Planner) ImagesStep(h *survey.Host) engine.Step {
-	return engine.NewStep(steps.ActionImages, "load the images of %s", p.Supply(h).Name).Doing(p.Install(h, install.Images))
+	step := engine.NewStep(steps.ActionImages, "load the images of %s", p.Supply(h).Name)
+	for _, name := range p.otherImages[h] {
+		step.Changes = append(step.Changes, engine.Change{Text: "replace " + name + ", which has other content; its running containers stay"})
+	}
+	return step.Doing(p.Install(h, install.Images))
 }
 
 // NodeStep gives a node its new kubelet, its files for that, and its new runtime, as far as it needs them.

@@ -36,8 +36,10 @@ type Planner struct {
 	// Documents and Cluster are the config that the fleet is to have. They depend on the Goal, so the caller sets them.
 	Documents steps.Documents
 	Cluster   config.ClusterConfiguration
-	// Runtimes has what each host's bundle would do to a runtime that slipway installed. See PreviewRuntimes.
+	// Runtimes has what each host's bundle would do to a runtime that slipway installed. See CompareBundles.
 	Runtimes map[*survey.Host]install.RuntimeResult
+	// otherImages are those that each host has under the names of its bundle's.
+	otherImages map[*survey.Host][]string
 
 	fleet   *survey.Snapshot
 	journey *Journey
@@ -56,10 +58,24 @@ func Choose(s *survey.Snapshot, journey *Journey, ignored []string) (*Planner, f
 		p.chooseTrial()
 		found = p.choosePath()
 	}
+	found = append(found, checkStandIns(s).Ignoring(ignored)...)
 	if found.Err() != nil {
 		return nil, found
 	}
 	return p, found
+}
+
+// checkStandIns makes each host's own refusal before any change. It names the first, since hosts share their bundles.
+func checkStandIns(s *survey.Snapshot) finding.List {
+	for _, h := range s.Present() {
+		if h.Supply.Bundle == nil {
+			continue
+		}
+		if found := install.CheckStandIns(h.Supply.Bundle.Manifest, h.Facts.InSandbox); len(found) > 0 {
+			return finding.List{survey.About(found[0].At(h.Supply.Place), h)}
+		}
+	}
+	return nil
 }
 
 func askedVersion(s *survey.Snapshot) (string, finding.List) {
