@@ -10,7 +10,6 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/patch"
-	"slipway/internal/render"
 )
 
 // ClashCheck names settings that are each right alone, and that a component refuses together.
@@ -96,8 +95,7 @@ func BootstrapSigner(args []config.Arg) finding.List {
 		Next("add bootstrapsigner and tokencleaner to that list; * does not include them")}
 }
 
-func kubeletClashes(spec *config.Spec) (found finding.List) {
-	k := &kubeletSettings{document: plannedKubeletConfig(spec), args: render.KubeletArgs(spec, false), spec: spec}
+func kubeletClashes(k *kubeletSettings) (found finding.List) {
 	has := func(flag, field string) bool { _, set := k.lookup(flag, field); return set }
 	reservesCPU := func(flag, field string) bool {
 		list, _ := config.ArgValue(k.args, flag)
@@ -106,7 +104,7 @@ func kubeletClashes(spec *config.Spec) (found finding.List) {
 	exits := func(applies bool, flag, field, summary, remedy string) {
 		if applies {
 			found = append(found, finding.Errorf(ClashCheck, "the kubelet exits when %s", summary).
-				At(cmp.Or(patchPlace(spec, patch.KubeletConfiguration, field), k.place(flag, field))).Next("%s", remedy))
+				At(cmp.Or(patchPlace(k.spec, patch.KubeletConfiguration, field), k.place(flag, field))).Next("%s", remedy))
 		}
 	}
 	listed := k.text("reserved-cpus", "reservedSystemCPUs") != ""
@@ -123,8 +121,5 @@ func kubeletClashes(spec *config.Spec) (found finding.List) {
 	parallel, _ := k.document.Int("maxParallelImagePulls")
 	exits(parallel > 1 && k.text("serialize-image-pulls", "serializeImagePulls") == "true", "", "maxParallelImagePulls",
 		"maxParallelImagePulls is above 1 and serializeImagePulls is true", "set serializeImagePulls: false")
-	if _, hasDropIns := config.ArgValue(k.args, "config-dir"); hasDropIns { // they are not read here, and may settle the clash
-		return found.Ignoring([]string{ClashCheck})
-	}
 	return found
 }

@@ -18,8 +18,25 @@ import (
 )
 
 // Config finds what the components themselves would refuse: flags and gates that they lack, values of the wrong type,
-// labels that a kubelet may not set, patches that do not apply, and files that no volume mounts. It does no I/O.
-func Config(spec *config.Spec) finding.List {
+// labels that a kubelet may not set, patches that do not apply, and files that no volume mounts.
+// It is for the node itself, whose kubelet may have settings from its service too.
+func Config(spec *config.Spec) finding.List { return thisMachine().config(spec) }
+
+func (m *machine) config(spec *config.Spec) finding.List {
+	return append(components(spec), kubeletClashes(m.plannedKubelet(spec))...)
+}
+
+// OfflineConfig is Config for any machine. It does no I/O.
+func OfflineConfig(spec *config.Spec) finding.List {
+	kubelet := &kubeletSettings{document: plannedKubeletConfig(spec), args: render.KubeletArgs(spec, false), spec: spec}
+	clashes := kubeletClashes(kubelet)
+	if kubelet.text("config-dir", "") != "" { // its files may settle the clash
+		clashes = clashes.Ignoring([]string{ClashCheck})
+	}
+	return append(components(spec), clashes...)
+}
+
+func components(spec *config.Spec) finding.List {
 	found := kubeletLabels(kubeletFlags(spec.Source, render.KubeletArgs(spec, false)))
 	if _, err := render.KubeletConfig(spec); err != nil {
 		found = append(found, finding.From(err)...)
@@ -31,7 +48,7 @@ func Config(spec *config.Spec) finding.List {
 			found = slices.Concat(found, pod.mounts(spec.Release), pod.clashes(spec))
 		}
 	}
-	return slices.Concat(Unsupported(spec, spec.Release), found, patchResults(spec), kubeletClashes(spec))
+	return slices.Concat(Unsupported(spec, spec.Release), found, patchResults(spec))
 }
 
 // Unsupported reports those of a node's flags and gates, patches included, that a release would refuse.

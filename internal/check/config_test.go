@@ -111,7 +111,7 @@ func TestConfig(t *testing.T) {
 		"etcd's data":        {cluster: "etcd: {" + flagOf("local", "data-dir", "/data") + "}", want: []string{"error ... etcd.local.dataDir"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			expect(t, Config(initSpec(t, initFile(c.cluster, c.registration)+c.more, testFacts())), c.want...)
+			expect(t, OfflineConfig(initSpec(t, initFile(c.cluster, c.registration)+c.more, testFacts())), c.want...)
 		})
 	}
 }
@@ -135,7 +135,7 @@ func TestConfigSeesPatches(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			facts := testFacts()
 			facts.Patches = []patch.File{{Name: c.file, Data: []byte(c.patch)}}
-			expect(t, Config(initSpec(t, initFile(c.cluster, ""), facts)), c.want...)
+			expect(t, OfflineConfig(initSpec(t, initFile(c.cluster, ""), facts)), c.want...)
 		})
 	}
 }
@@ -145,7 +145,7 @@ func TestDefaultsPassInEveryRelease(t *testing.T) {
 		facts := testFacts()
 		facts.KubeletVersion = version
 		spec := initSpec(t, initFile("", ""), facts)
-		expect(t, Config(spec))
+		expect(t, OfflineConfig(spec))
 		for _, component := range spec.Components() {
 			pod, err := inspect(spec, component)
 			if err != nil {

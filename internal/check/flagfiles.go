@@ -12,6 +12,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/render"
 	"slipway/internal/serverfile"
+	"slipway/internal/userfile"
 )
 
 const flagFileCheck = "ComponentFile"
@@ -48,6 +49,9 @@ func FlagFiles(spec *config.Spec, read func(string) ([]byte, error), coming func
 				case errors.Is(err, fs.ErrNotExist):
 					found = append(found, finding.Errorf(flagFileCheck, "%s's --%s needs %s, which this host lacks", component, flag.Name, file).
 						At(flag.place).Next("put it there; in a fleet, list it under files"))
+				case userfile.Refused(err) && flag.Name != "service-account-signing-endpoint": // that one is a socket
+					found = append(found, finding.Errorf(flagFileCheck, "%s's --%s names a file that it cannot use", component, flag.Name).
+						Quoting(err.Error()).At(flag.place).Next("check that this is the right file"))
 				case err == nil && component == layout.APIServer:
 					passedOver, err := server.Judge(flag.Name, inside, content)
 					found = append(found, serverVerdict(flag.Name, file, passedOver, err)...)

@@ -3,6 +3,8 @@ package check
 import (
 	"io/fs"
 	"testing"
+
+	"slipway/internal/userfile"
 )
 
 func TestFlagFiles(t *testing.T) {
@@ -16,10 +18,15 @@ func TestFlagFiles(t *testing.T) {
 		{"admission-control-config-file", admission + "pods.yaml", []string{"error ComponentFile ... PodSecurity: /extra/pods.yaml"}},
 		{"admission-control-config-file", admission + "missing.yaml", []string{"error ComponentFile ... /srv/extra/missing.yaml"}},
 		{"admission-control-config-file", admission + "/srv/extra/pods.yaml", []string{"error ComponentFile ... no volume mounts"}},
+		{"token-auth-file", "", []string{"error ComponentFile ... not a plain file"}},
+		{"service-account-signing-endpoint", "", nil},
 		{"admission-control-config-file", admission + "coming.yaml", nil},
 	} {
 		cluster := "apiServer:\n  extraArgs: [{name: " + c.flag + ", value: /extra/config.yaml}]\n  extraVolumes: [{name: extra, hostPath: /srv/extra, mountPath: /extra}]"
 		read := func(path string) ([]byte, error) {
+			if c.text == "" {
+				return nil, userfile.ErrNotPlain
+			}
 			if content, exists := map[string]string{"/srv/extra/config.yaml": c.text, "/srv/extra/pods.yaml": "# none yet"}[path]; exists {
 				return []byte(content), nil
 			}

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/cri"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/userfile"
 )
 
 // machine is everything that checks read from the host, so that tests can give either answer.
@@ -55,7 +56,7 @@ func thisMachine() *machine {
 	}
 }
 
-func (m *machine) readFile(path string) ([]byte, error) { return os.ReadFile(m.root + path) }
+func (m *machine) readFile(path string) ([]byte, error) { return userfile.ReadList(m.root + path) }
 
 func (m *machine) readDir(path string) ([]fs.DirEntry, error) { return os.ReadDir(m.root + path) }
 

@@ -236,3 +236,13 @@ func TestRunning(t *testing.T) {
 	h.free = 100 << 20
 	expect(t, h.running(t.Context(), testFacts()), "error DuplicateManifest", "error FileContent", "error DiskSpace ... /var/lib/etcd", "error Swap", "warning DiskSpace")
 }
+
+func TestTheKubeletsServiceSettlesOrCausesAClash(t *testing.T) {
+	h := soundHost(t)
+	static := initSpec(t, initFile("", "")+kubeletDocument("cpuManagerPolicy: static"), testFacts())
+	expect(t, h.config(static), "error ConfigClash ... no CPU is reserved")
+	h.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--reserved-cpus=0")
+	expect(t, h.config(static))
+	h.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--cpu-manager-policy=static")
+	expect(t, h.config(initSpec(t, initFile("", ""), testFacts())), "error ConfigClash ... no CPU is reserved")
+}

@@ -136,7 +136,7 @@ func componentFindings(file *config.File, facts config.Facts) finding.List {
 
 // specFindings only warns of a clash that patches on another machine may settle.
 func specFindings(spec *config.Spec, patchesUnseen bool) finding.List {
-	found := append(check.Config(spec), check.UnknownMinor(spec)...)
+	found := append(check.OfflineConfig(spec), check.UnknownMinor(spec)...)
 	if patchesUnseen {
 		return found.Ignoring([]string{check.ClashCheck})
 	}
@@ -158,11 +158,14 @@ func scheduleFindings(ctx context.Context, file *config.File) finding.List {
 	return nil
 }
 
-// patchesIfPresent only warns of a folder that it cannot read, which may well be on another machine.
+// patchesIfPresent only warns of a folder that it cannot open, which may well be on another machine.
 func patchesIfPresent(dir, place string) ([]patch.File, finding.List) {
 	files, err := node.ReadPatches(dir)
 	if err != nil {
 		unread := finding.From(err)[0]
+		if _, err := os.ReadDir(dir); err == nil {
+			return nil, finding.List{unread.At(place)}
+		}
 		return nil, finding.List{finding.Warnf(config.Invalid, "the patches were not checked").Quoting(unread.Evidence...).
 			At(place).Next("see that the folder is on the node, and run this there to check them too")}
 	}

@@ -151,7 +151,7 @@ func readFile(path string) (fileState, error) {
 	} else if err != nil {
 		return fileState{}, err
 	}
-	content, err := userfile.ReadUpTo(path, userfile.MaxListSize)
+	content, err := userfile.ReadList(path)
 	return fileState{Exists: true, Content: content, Mode: info.Mode().Perm()}, err
 }
 

@@ -125,7 +125,7 @@ func appendLine(path, line string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	content, err := userfile.ReadUpTo(path, userfile.MaxListSize)
+	content, err := userfile.ReadList(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

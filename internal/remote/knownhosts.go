@@ -59,7 +59,7 @@ func (k *knownFiles) get(path string) *knownFile {
 // readKnownFile passes over what it cannot read, as ssh does. A host that is so left out counts as unknown.
 func readKnownFile(path, stamp string) *knownFile {
 	file := &knownFile{stamp: stamp, byName: map[string][]knownLine{}}
-	content, _ := userfile.ReadUpTo(path, userfile.MaxListSize)
+	content, _ := userfile.ReadList(path)
 	for i, text := range strings.Split(string(content), "\n") {
 		line, words := knownLine{file: path, number: i + 1}, strings.Fields(text)
 		if len(words) > 0 && strings.HasPrefix(words[0], "@") {

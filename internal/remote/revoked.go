@@ -37,7 +37,7 @@ func (l *login) refuseRevoked(ctx context.Context, key ssh.PublicKey) error {
 
 // isRevoked counts a certificate as revoked if its key or its authority is.
 func isRevoked(ctx context.Context, path string, key ssh.PublicKey) (bool, error) {
-	content, err := userfile.ReadUpTo(path, userfile.MaxListSize)
+	content, err := userfile.ReadList(path)
 	if err != nil {
 		return false, err
 	}

@@ -9,7 +9,7 @@ import (
 
 // Kubeconfig reads a kubeconfig, with the paths in it made absolute.
 func Kubeconfig(path string) (*clientcmdapi.Config, error) {
-	content, err := ReadUpTo(path, MaxListSize)
+	content, err := ReadList(path)
 	if err != nil {
 		return nil, err
 	}
@@ -21,5 +21,14 @@ func Kubeconfig(path string) (*clientcmdapi.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return config, clientcmd.ResolvePaths(clientcmd.GetConfigFileReferences(config), dir)
+	named := clientcmd.GetConfigFileReferences(config)
+	if err := clientcmd.ResolvePaths(named, dir); err != nil {
+		return nil, err
+	}
+	for _, file := range named { // client-go opens these itself
+		if err := Check(*file); err != nil {
+			return nil, err
+		}
+	}
+	return config, nil
 }

@@ -20,6 +20,15 @@ const (
 	MaxListSize = 64 << 20
 )
 
+// The refusals of a file that is there.
+var (
+	ErrNotPlain = errors.New("it is a pipe, a socket or a device, and not a plain file")
+	ErrTooLarge = errors.New("it is larger than the limit")
+)
+
+// Refused reports either of those.
+func Refused(err error) bool { return errors.Is(err, ErrNotPlain) || errors.Is(err, ErrTooLarge) }
+
 // inherited matches the names of this process's own open files, which a shell's | and <(...) give.
 var inherited = regexp.MustCompile(`^/dev/stdin$|^/(dev|proc/self)/fd/\d+$`)
 
@@ -33,7 +42,7 @@ func Check(path string) error {
 	if null, err := os.Stat(os.DevNull); err == nil && os.SameFile(info, null) {
 		return nil
 	}
-	return &fs.PathError{Op: "open", Path: path, Err: errors.New("it is a pipe, a socket or a device, and not a plain file")}
+	return &fs.PathError{Op: "open", Path: path, Err: ErrNotPlain}
 }
 
 // Open is for a file that is read in pieces.
@@ -46,6 +55,9 @@ func Open(path string) (*os.File, error) {
 
 // Read reads a file of at most MaxSize.
 func Read(path string) ([]byte, error) { return ReadUpTo(path, MaxSize) }
+
+// ReadList reads a file of at most MaxListSize.
+func ReadList(path string) ([]byte, error) { return ReadUpTo(path, MaxListSize) }
 
 // ReadUpTo reads a file of at most limit bytes.
 func ReadUpTo(path string, limit int64) ([]byte, error) {
@@ -64,7 +76,7 @@ func ReadFrom(source io.Reader, name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	if int64(len(content)) > limit {
-		return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("it is larger than the limit of %d MiB", limit>>20)}
+		return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("%w of %d MiB", ErrTooLarge, limit>>20)}
 	}
 	return content, nil
 }

@@ -40,11 +40,11 @@ func checkFiles(ctx context.Context, set files.Set, spec *config.Spec) (found fi
 	if _, err := set.Plan(plan.Disk(), spec); err != nil {
 		return finding.From(err)
 	}
-	found = check.FlagFiles(spec, set.Over(userfile.Read), func(file string) bool { return files.Managed(spec, file) })
+	found = check.FlagFiles(spec, set.Over(userfile.ReadList), func(file string) bool { return files.Managed(spec, file) })
 	for i := range found {
 		found[i].SetBy = cmp.Or(set.PlaceOf(found[i].SetBy), found[i].SetBy)
 	}
-	return append(found, timer.CheckServices(ctx, spec, set.Over(userfile.Read))...)
+	return append(found, timer.CheckServices(ctx, spec, set.Over(userfile.ReadList))...)
 }
 
 // mendedByFiles reports a finding about a file that is yet to be placed. init and join check again, once it is.

@@ -24,7 +24,7 @@ func (f *Fleet) CheckLogins() (found finding.List) {
 		}
 		if !lists[target.KnownHosts] {
 			// A missing list is made when the first key is accepted.
-			if _, err := userfile.ReadUpTo(target.KnownHosts, userfile.MaxListSize); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if _, err := userfile.ReadList(target.KnownHosts); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				place := f.inheritedPlace(i, "ssh.knownHostsPath", func(p config.Pool) string { return p.SSH.KnownHostsPath })
 				found = append(found, finding.Errorf(config.Invalid, "cannot use %s as known_hosts", target.KnownHosts).Quoting(err.Error()).
 					At(place).Next("name a plain file on this machine, which need not exist yet"))

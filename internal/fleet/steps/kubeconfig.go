@@ -23,6 +23,7 @@ import (
 	"slipway/internal/fleet/survey"
 	"slipway/internal/identity"
 	"slipway/internal/pki"
+	"slipway/internal/userfile"
 )
 
 // ownKubeconfig heads a kubeconfig that slipway may renew. kubectl drops it from a file that it changes.
@@ -89,7 +90,7 @@ func serversOf(r *engine.Run, endpoint string) []string {
 
 // leadsTo reports a kubeconfig of this cluster whose server is still one of its own, and whose certificate has not expired.
 func leadsTo(path string, wanted *clientcmdapi.Cluster, servers []string) bool {
-	read := pki.ReadFile(os.ReadFile)
+	read := pki.ReadFile(userfile.ReadList)
 	kubeconfig, err := read.Kubeconfig(path)
 	if err != nil || kubeconfig == nil {
 		return false
@@ -105,7 +106,7 @@ func leadsTo(path string, wanted *clientcmdapi.Cluster, servers []string) bool {
 
 // isOwn reports a kubeconfig that slipway wrote for this cluster, and that nobody has changed.
 func isOwn(path string, wanted identity.Cluster) bool {
-	content, _ := os.ReadFile(path) // what cannot be read is not ours
+	content, _ := userfile.ReadList(path) // what cannot be read is not ours
 	kubeconfig, err := clientcmd.Load(content)
 	if err != nil || !bytes.HasPrefix(content, []byte(ownKubeconfig)) {
 		return false
