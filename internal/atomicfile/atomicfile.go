@@ -66,7 +66,16 @@ func PrivateDir(dir string) error {
 }
 
 // tempName matches the names that Stream gives.
-var tempName = regexp.MustCompile(`^\..+\.[A-Z2-7]{10}\.tmp$`)
+var tempName = regexp.MustCompile(`^\.(.+)\.[A-Z2-7]{10}\.tmp$`)
+
+// TargetOf gives the name that one of Stream's unfinished files was to get.
+func TargetOf(name string) (target string, unfinished bool) {
+	parts := tempName.FindStringSubmatch(name)
+	if parts == nil {
+		return "", false
+	}
+	return parts[1], true
+}
 
 // Unfinished lists the files that Stream has begun in the folder where it would write path.
 // Their writers were killed, or are still at work.

@@ -12,8 +12,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
-
-	"slipway/internal/atomicfile"
 )
 
 // A snapshot takes as long as it takes, but its server may not fall silent for longer than this.
@@ -68,15 +66,6 @@ func (c *Client) Snapshot(ctx context.Context, begin func(Snapshot) (io.Writer, 
 		return snapshot, err
 	}
 	return snapshot, copyVerified(w, first, receive)
-}
-
-// SaveSnapshot is Snapshot into a file that only its owner reads. After an error there is no file.
-func (c *Client) SaveSnapshot(ctx context.Context, path string) (snapshot Snapshot, err error) {
-	err = atomicfile.Stream(path, 0o600, func(w io.Writer) error {
-		snapshot, err = c.Snapshot(ctx, func(Snapshot) (io.Writer, error) { return w, nil })
-		return err
-	})
-	return snapshot, err
 }
 
 // snapshotSource finds a member that passes a linearizable read, and so has every acknowledged write.

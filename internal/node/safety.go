@@ -14,9 +14,12 @@ const SafetyFolder = "/var/backups/slipway"
 // RecoveryFile is the backup that an unfinished recovery is restoring.
 const RecoveryFile = SafetyFolder + "/recovery.tar.gz"
 
+// SafetyTime is the format of the time in a copy's name.
+const SafetyTime = "20060102T150405Z"
+
 // SafetyPath names a copy in SafetyFolder.
 func SafetyPath(occasion string, taken time.Time) string {
-	return SafetyFolder + "/" + occasion + "-" + taken.UTC().Format("20060102T150405Z")
+	return SafetyFolder + "/" + occasion + "-" + taken.UTC().Format(SafetyTime)
 }
 
 // Recovering reports a recovery that has taken the old member's manifest away, and so can only be finished.

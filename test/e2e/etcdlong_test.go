@@ -151,6 +151,7 @@ func TestEtcdOfAFleet(t *testing.T) {
 			t.Fatal(result)
 		}
 		wantEtcdVoters(t, hosts[0].For(t), 3)
+		wantKubectl(t, hosts[0].For(t), "", "-n", "kube-system", "get", "configmap", string(shelf.PauseRecord), "--ignore-not-found")
 		wantKubectl(t, hosts[0].For(t), "configmap/"+last, "get", "configmap", last, "-o", "name")
 		wantStatus(t, f.start(t, "diff").Wait(), 0)
 	}

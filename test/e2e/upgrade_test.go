@@ -116,7 +116,8 @@ func testUpgradeRollback(t *testing.T, cp, _ *harness.Host) {
 	cp.WriteFile("/root/fatal/kube-apiserver+json.yaml", "[{op: add, path: /spec/containers/0/command/-, value: --service-account-max-token-expiration=1s}]")
 	result := cp.Try("slipway", "upgrade", "apply", upgradeTo, "--yes", "--patches", "/root/fatal", "--timings")
 	t.Log(result)
-	wantStatus(t, result, 1, "kube-apiserver exits at start", "must be between", "[RolledBack]", "etcd-snapshot.db")
+	wantStatus(t, result, 1, "kube-apiserver exits at start", "must be between", "[RolledBack]", "wrote the backup /var/backups/slipway/before-upgrade-")
+	wantContains(t, cp.Shell("slipway restore --verify-only $(ls /var/backups/slipway/before-upgrade-* | tail -n 1)"), "a snapshot of")
 	if after := upgradedFiles(cp); after != before {
 		t.Errorf("manifests and certificates were not put back:\n%s\nwas:\n%s", after, before)
 	}

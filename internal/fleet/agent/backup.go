@@ -4,11 +4,12 @@ import (
 	"context"
 	"io"
 
-	"slipway/internal/atomicfile"
 	"slipway/internal/backup"
 	"slipway/internal/condition"
+	"slipway/internal/host"
 	"slipway/internal/node"
 	"slipway/internal/node/capture"
+	"slipway/internal/node/copies"
 	"slipway/internal/op/save"
 )
 
@@ -20,7 +21,7 @@ func (t Backup) answer(ctx context.Context, e env) (*backup.Manifest, error) {
 	return save.Run(ctx, toOperator, save.Options{Options: e.Options, Choice: t.Choice})
 }
 
-// SaveAside backs the cluster up on the host, before a risky change.
+// SaveAside backs the cluster up on the host, before a risky change. An encrypted file gets .age after its Path.
 type SaveAside struct{ Path string }
 
 // Effects implements Change.
@@ -29,11 +30,7 @@ func (SaveAside) Effects() Effects {
 }
 
 func (t SaveAside) carryOut(ctx context.Context, e env) error {
-	if err := atomicfile.MkdirAll(node.SafetyFolder, 0o700); err != nil {
-		return err
-	}
-	_, err := save.Run(ctx, backup.ToFile(t.Path, nil), save.Options{Options: e.Options})
-	return err
+	return save.Aside(ctx, t.Path, e.Options)
 }
 
 // ResumeBackups ends the pause that a restore has begun.
@@ -43,3 +40,38 @@ type ResumeBackups struct{}
 func (ResumeBackups) Effects() Effects { return Effects{Command: condition.ResumeBackups} }
 
 func (ResumeBackups) carryOut(ctx context.Context, e env) error { return save.Resume(ctx, e.Options) }
+
+// ListBackups asks for the backups on the host's own disk. Folder is the Settings', or "".
+type ListBackups struct{ Folder string }
+
+func (t ListBackups) answer(context.Context, env) ([]copies.Copy, error) {
+	folders, err := copies.Folders(host.Layout(), t.Folder)
+	if err != nil {
+		return nil, err
+	}
+	return copies.List(folders)
+}
+
+// SendBackups sends them to the operator, in "data" events.
+type SendBackups struct{ Copies []copies.Copy }
+
+func (t SendBackups) answer(_ context.Context, e env) (None, error) {
+	return None{}, copies.Send(e.data, t.Copies)
+}
+
+// KeepBackups stores those of a host that leaves, which follow the task on its input.
+type KeepBackups struct {
+	Folder string
+	Copies []copies.Copy
+}
+
+// Effects implements Change.
+func (KeepBackups) Effects() Effects { return Effects{Command: condition.Prepare} }
+
+func (t KeepBackups) carryOut(ctx context.Context, e env) error {
+	if err := copies.Keep(ctx, e.input, t.Copies, copies.Homes{Scheduled: t.Folder, Safety: node.SafetyFolder}); err != nil {
+		return err
+	}
+	e.view("backup").Notef("kept %d file(s) of backups from the host that leaves, and read them back", len(t.Copies))
+	return nil
+}

@@ -183,6 +183,7 @@ type Reset struct {
 	Config
 	// MustLeaveEtcd is for a member that works. The host then refuses if another has failed since the engine looked.
 	MustLeaveEtcd bool
+	Leaving       reset.Leaving
 }
 
 // Effects implements Change.
@@ -196,5 +197,6 @@ func (t Reset) carryOut(ctx context.Context, e env) error {
 	file.Reset.Force = true
 	e.SkipPhases = file.Reset.SkipPhases
 	options := reset.Options{Options: e.Options, Kubeconfig: host.Layout().Kubeconfig(layout.AdminConf), MustLeaveEtcd: t.MustLeaveEtcd}
+	options.Leaving = &t.Leaving
 	return reset.Run(ctx, file, options)
 }

@@ -45,6 +45,12 @@ func (c Client) Do(ctx context.Context, change Change, listen Listener) error {
 	return err
 }
 
+// DoWith is Do for a change that reads a stream.
+func (c Client) DoWith(ctx context.Context, change Change, input io.Reader, listen Listener) error {
+	_, err := c.send(ctx, change, input, listen)
+	return err
+}
+
 // Hold keeps the host's lock until heartbeats ends. granted is called once the host has it.
 func (c Client) Hold(ctx context.Context, hold Hold, heartbeats io.Reader, granted func()) error {
 	_, err := c.send(ctx, hold, heartbeats, func(ui.Event) { granted() })

@@ -22,6 +22,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(PreviewBalancer{}), query(LookAhead{}),
 		query(ReadEtcd{}), query(MeasureEtcd{}), query(ReadMember{}), query(CheckDefragment{}),
 		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
+		query(ListBackups{}), query(SendBackups{}),
 
 		change(Install{}), change(Place{}), change(Init{}), change(UploadCerts{}), change(Join{}), change(Reset{}), change(Tidy{}),
 		change(Configure{}), change(Upgrade{}), change(RestartKubelet{}), change(SetBalancer{}), change(RehearseChange{}), change(RehearseUpgrade{}),
@@ -30,7 +31,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(RemoveMember{}), change(Defragment{}),
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
 		change(LeaveEtcd{}), change(RejoinEtcd{}),
-		change(ResumeBackups{}),
+		change(ResumeBackups{}), change(KeepBackups{}),
 	}
 	byName := map[string]kind{}
 	for _, k := range all {

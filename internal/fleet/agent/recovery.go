@@ -16,6 +16,7 @@ import (
 	"slipway/internal/node/member"
 	"slipway/internal/op/rejoin"
 	"slipway/internal/op/restore"
+	"slipway/internal/op/save"
 	"slipway/internal/pki"
 	"slipway/internal/wait"
 )
@@ -93,7 +94,7 @@ func (t PrepareRecovery) carryOut(ctx context.Context, e env) error {
 	if err := startMember(ctx); err != nil {
 		return err
 	}
-	if err := (SaveAside{Path: t.Path}).carryOut(ctx, e); err != nil {
+	if err := save.Survivor(ctx, t.Path, e.Options); err != nil {
 		return err
 	}
 	return restore.CheckRecovery(ctx, t.Path, t.Leaving, e.restoreOptions())
@@ -140,7 +141,15 @@ func (Recover) Effects() Effects {
 }
 
 func (t Recover) carryOut(ctx context.Context, e env) error {
-	return restore.Recover(ctx, t.Recovery, host.Layout(), e.restoreOptions())
+	return e.recoverFrom(ctx, t.Recovery)
+}
+
+func (e env) recoverFrom(ctx context.Context, recovery restore.Recovery) error {
+	if err := restore.Recover(ctx, recovery, host.Layout(), e.restoreOptions()); err != nil {
+		return err
+	}
+	save.SecureCopies(ctx, e.Options)
+	return nil
 }
 
 // FinishRecovery carries on with a Recover that was cut off. Path is where its backup ends up.
@@ -153,7 +162,7 @@ func (t FinishRecovery) carryOut(ctx context.Context, e env) error {
 	if !node.Recovering(host.Layout()) {
 		return planOutdated("no recovery is under way here")
 	}
-	return restore.Recover(ctx, restore.Recovery{Path: t.Path}, host.Layout(), e.restoreOptions())
+	return e.recoverFrom(ctx, restore.Recovery{Path: t.Path})
 }
 
 // LeaveEtcd stops a control plane, and deletes its member's data. Its keys and manifests stay, for RejoinEtcd.
@@ -176,5 +185,9 @@ type RejoinEtcd struct {
 func (RejoinEtcd) Effects() Effects { return Effects{Command: condition.Recover, AddsMember: true} }
 
 func (t RejoinEtcd) carryOut(ctx context.Context, e env) error {
-	return rejoin.Run(ctx, rejoin.Options{Options: e.Options, ClientURLs: t.ClientURLs})
+	if err := rejoin.Run(ctx, rejoin.Options{Options: e.Options, ClientURLs: t.ClientURLs}); err != nil {
+		return err
+	}
+	save.SecureCopies(ctx, e.Options)
+	return nil
 }

@@ -20,6 +20,7 @@ type Work struct {
 	task func(context.Context, *Run) (agent.Change, error)
 	// from is the bundle of an Install.
 	from *bundle.Bundle
+	feed Feed
 	call func(context.Context, *Run, Step) error
 }
 
@@ -112,6 +113,9 @@ func (r *Run) send(ctx context.Context, step Step, work Work, task agent.Change)
 	}
 	if task.Effects().Reboots {
 		return r.reboot(ctx, step, task)
+	}
+	if work.feed != nil {
+		return r.sendFed(ctx, h, task, work.feed, listen)
 	}
 	return r.client(h).Do(ctx, task, listen)
 }

@@ -328,7 +328,7 @@ func (t *task) resetWith(mustLeave bool) error {
 func (t *task) deleteData() {
 	m := t.m
 	m.data, m.memberID, m.damaged, m.expelled = nil, 0, false, false
-	m.copies = without(m.copies, func(held backup) bool { return strings.HasPrefix(held.path, "member.") })
+	m.copies = m.backups()
 }
 
 func sorted(all []string) []string { return slices.Sorted(slices.Values(all)) }

@@ -64,7 +64,7 @@ func (t *task) prepareRecovery(path string, leaving []string) error {
 		return finding.Errorf("EtcdUnreachable", "its etcd has the most writes, but does not run, so it cannot be backed up").
 			Next("see `slipway doctor`, and run the same command again; to recover from another member, switch this host off")
 	}
-	if err := t.saveAside(path); err != nil {
+	if err := t.saveAside(path, false); err != nil {
 		return err
 	}
 	saved, _ := t.m.copyAt(path)

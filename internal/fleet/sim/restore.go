@@ -44,8 +44,8 @@ func (t *task) sendBackup(needQuorum bool) error {
 	return err
 }
 
-func (t *task) saveAside(path string) error {
-	held, err := t.archive(false)
+func (t *task) saveAside(path string, needQuorum bool) error {
+	held, err := t.archive(needQuorum)
 	if err != nil {
 		return err
 	}

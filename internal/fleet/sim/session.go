@@ -36,6 +36,8 @@ type session struct {
 	deleted string
 	// archive is the backup that a host has sent.
 	archive backup
+	// handed are the backups that a leaving host has sent.
+	handed []backup
 	// holds end the sessions that hold the fleet's lock.
 	holds map[*machine]context.CancelFunc
 }

@@ -34,6 +34,9 @@ func (c *conn) Run(ctx context.Context, command remote.Command) error {
 		return c.hold(ctx, command.Stdin, func() { _ = out.Encode(ui.Event{Type: "progress"}) })
 	}
 
+	if _, fed := asked.(agent.KeepBackups); fed {
+		_, _ = io.Copy(io.Discard, command.Stdin) // the sender's call comes first, so that the calls keep their order
+	}
 	var events []ui.Event
 	err = c.call(ctx, describe(asked), func(t *task) error {
 		t.ignored = ignored
@@ -142,6 +145,10 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.m.rotation.Rotation, nil)
 	case agent.CountSecrets:
 		return answer(t.countSecrets())
+	case agent.ListBackups:
+		return answer(t.listBackups(), nil)
+	case agent.SendBackups:
+		return none, t.sendBackups()
 	case agent.Backup:
 		return none, t.sendBackup(asked.NeedQuorum)
 	}
@@ -160,7 +167,7 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.Join:
 		return t.join(*asked.Discovery.BootstrapToken, asked.Host.ControlPlane())
 	case agent.Reset:
-		return t.resetWith(asked.MustLeaveEtcd)
+		return t.leave(asked)
 	case agent.Tidy:
 		t.m.uid = asked.UID
 		return nil
@@ -190,9 +197,11 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.Defragment:
 		return t.defragment()
 	case agent.SaveAside:
-		return t.saveAside(asked.Path)
+		return t.saveAside(asked.Path, true)
 	case agent.ResumeBackups:
 		return t.resumeBackups()
+	case agent.KeepBackups:
+		return t.keepBackups(asked.Copies)
 	case agent.CopyMember:
 		return t.copyMember(asked.Path)
 	case agent.PrepareRecovery:

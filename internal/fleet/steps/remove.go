@@ -34,7 +34,9 @@ func Remove(s *survey.Snapshot, documents Documents, h *survey.Host, more bool) 
 	if more && node != nil {
 		step = step.Doing(awaitWorkloads())
 	}
-	step = step.Doing(engine.Perform(agent.Reset{Config: documents.For(h), MustLeaveEtcd: member != nil && member.Problem == ""}))
+	backups := newHandOver(s, h)
+	step = step.Doing(backups.keepOnLead())
+	step = step.Doing(backups.reset(agent.Reset{Config: documents.For(h), MustLeaveEtcd: member != nil && member.Problem == ""}))
 	if member != nil { // reset goes on when it cannot remove a member that is down
 		step = step.Doing(engine.Perform(agent.RemoveMember{ID: member.ID}).OnLead())
 	}

@@ -60,7 +60,7 @@ func (d Documents) WithFiles(h *survey.Host) agent.Config {
 // SaveAside backs the cluster up on the step's host.
 func SaveAside(occasion string) engine.Step {
 	file := node.SafetyPath(occasion, time.Now()) + ".tar.gz"
-	return engine.NewStep("backup", "back the cluster up to %s", file).Doing(engine.Perform(agent.SaveAside{Path: file}))
+	return engine.NewStep("backup", "back the cluster up to %s", node.SafetyFolder).Doing(engine.Perform(agent.SaveAside{Path: file}))
 }
 
 // OutOfService reports a node that an earlier run drained, and did not see back.

@@ -2,6 +2,7 @@ package upkeep
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"slipway/internal/backup"
@@ -9,7 +10,6 @@ import (
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
-	"slipway/internal/ui"
 )
 
 // UserKubeconfig has a control plane sign for a user.
@@ -57,22 +57,9 @@ type download struct {
 }
 
 func (d *download) fetch(ctx context.Context, session *engine.Session, h *survey.Host, task agent.Backup, out io.Writer) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	var unwritten error
-	manifest, err := engine.Ask(ctx, session, h, task, func(event ui.Event) {
-		switch {
-		case event.Type != "data":
-			session.Progress(h)(event)
-		case unwritten == nil:
-			if _, unwritten = out.Write(event.Data); unwritten != nil {
-				stop()
-			}
-		}
-	})
-	if unwritten != nil {
-		return unwritten
+	manifest, err := engine.Download(ctx, session, h, task, out)
+	if _, ofThisMachine := errors.AsType[engine.Unwritten](err); !ofThisMachine {
+		d.manifest, d.ofHost = manifest, err
 	}
-	d.manifest, d.ofHost = manifest, err
 	return err
 }

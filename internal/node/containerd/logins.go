@@ -1,6 +1,8 @@
 package containerd
 
 import (
+	"bytes"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -9,6 +11,7 @@ import (
 	"slices"
 
 	"slipway/internal/config"
+	"slipway/internal/plan"
 )
 
 // Before 2.3, containerd may not show a hosts.toml's login to a registry's token service. It takes that one only from its main config.
@@ -69,4 +72,24 @@ func withLogins(text []byte, wanted logins) ([]byte, error) {
 		return nil, fmt.Errorf("it has another login for one of %v", missing.hosts())
 	}
 	return text, nil
+}
+
+// PlanNoLogins takes every password that slipway has given containerd off the disk. It owes no restart, since it is for a host that is reset.
+func PlanNoLogins(ctx context.Context, v plan.View) []plan.File {
+	return FindDaemon(ctx).planNoLogins(ctx, v)
+}
+
+func (d Daemon) planNoLogins(ctx context.Context, v plan.View) (files []plan.File) {
+	old, _ := v.ReadFile(d.Config) // containerd runs without one
+	next := withoutLogins(old)
+	for _, change := range d.planNoRegistries(ctx, v, next) {
+		file, _ := change.(plan.File)
+		if content, _ := v.ReadFile(file.Path); bytes.Contains(content, []byte("Authorization")) {
+			files = append(files, file)
+		}
+	}
+	if !bytes.Equal(old, next) {
+		files = append(files, plan.File{Path: d.Config, Content: next, Mode: 0o600, Secret: true})
+	}
+	return files
 }

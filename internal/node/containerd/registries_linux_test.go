@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"slipway/internal/atomicfile"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/plan"
@@ -142,5 +143,28 @@ func TestAnOlderContainerdHasLoginsInItsMainConfig(t *testing.T) {
 		if said := fmt.Sprint(err, h.warned); edit != nil || !strings.Contains(said, c.says) || c.says == "" && (err != nil || h.warned != nil) {
 			t.Errorf("%s: got %v and %s", name, edit, said)
 		}
+	}
+}
+
+func TestAHostThatLeavesKeepsNoLogin(t *testing.T) {
+	h := newHost(t, dumpsAsWritten, "", "")
+	main := "version = 2\n" + second + "\nconfig_path = '" + h.dir + "'\n"
+	withLogin, err := withLogins([]byte(main), logins{"registry.example": "c2VzYW1l"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for path, content := range map[string]string{
+		"config.toml":        string(withLogin),
+		"private/hosts.toml": ownMark + "header = {Authorization = 'Basic c2VzYW1l'}\n",
+		"public/hosts.toml":  ownMark,
+		"theirs/hosts.toml":  "header = {Authorization = 'Basic dGhlaXJz'}\n",
+	} {
+		if err := atomicfile.Write(h.dir+"/"+path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	files := h.planNoLogins(t.Context(), plan.Disk())
+	if len(files) != 2 || files[0].Path != h.dir+"/private/hosts.toml" || !files[0].Remove || string(files[1].Content) != main {
+		t.Errorf("it plans %+v", files)
 	}
 }

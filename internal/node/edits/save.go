@@ -20,17 +20,17 @@ const (
 	backupDirName = "20060102-150405"
 )
 
-// BackupDir is this operation's folder of backups, the same one in each run until it is finished.
-func BackupDir(v plan.View, l layout.Layout) (string, error) {
+// backupDir is this operation's folder of backups, the same one in each run until it is finished.
+func backupDir(v plan.View, l layout.Layout) (string, error) {
 	return v.Remember("backup", func() (string, error) {
 		return l.StateDir() + "/backups/" + time.Now().UTC().Format(backupDirName), nil
 	})
 }
 
-// SaveFiles copies the manifests and the kubelet's files to BackupDir, where a rollback leaves them,
+// SaveFiles copies the manifests and the kubelet's files to backupDir, where a rollback leaves them,
 // and removes the oldest backups.
 func SaveFiles(v plan.View, l layout.Layout) ([]plan.Change, error) {
-	dir, err := BackupDir(v, l)
+	dir, err := backupDir(v, l)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -119,4 +120,25 @@ func TestAFileStaysWhileAnythingReadsIt(t *testing.T) {
 			t.Errorf("they stay: %v", n.Warned)
 		}
 	})
+}
+
+func TestALeavingHostLosesOnlyTheFleetsFiles(t *testing.T) {
+	n, dir := nodetest.NewFiles(t), t.TempDir()
+	l := n.Spec.Layout
+	made, found, changed := filepath.Join(dir, "made"), filepath.Join(dir, "found"), filepath.Join(dir, "changed")
+	adopted := l.KubernetesDir() + "/encryption.yaml"
+	n.Must(os.MkdirAll(l.KubernetesDir(), 0o700))
+	n.Must(os.WriteFile(found, []byte("theirs"), 0o600))
+	n.Must(os.WriteFile(adopted, []byte("a key"), 0o600))
+	set := Set{{Path: made, Content: []byte("a")}, {Path: found, Content: []byte("b")}, {Path: changed}, {Path: adopted, Content: []byte("a key")}}
+	n.Must(n.Run(func(v plan.View) ([]plan.Change, error) { return set.Plan(v, n.Spec) },
+		func(v plan.View) ([]plan.Change, error) { return set.PlanRecord(v, l) }))
+	n.Must(os.WriteFile(changed, []byte("theirs now"), 0o600))
+
+	got, err := Removable(plan.Disk(), l)
+	n.Must(err)
+	want := append(slices.Sorted(slices.Values([]string{made, adopted})), recordPath(l))
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }

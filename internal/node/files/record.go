@@ -12,6 +12,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/containerd"
 	"slipway/internal/plan"
+	"slipway/internal/readers"
 )
 
 const recordVersion = 1
@@ -61,6 +62,23 @@ func (s Set) leaving(v plan.View, l layout.Layout) (paths []string, err error) {
 		}
 	}
 	return paths, err
+}
+
+// Removable lists what goes when the host leaves its fleet: the files that would go if the fleet dropped them all, and those that it has
+// only replaced in the cluster's own folders. The record comes last, so that a run which is cut off finds the rest.
+func Removable(v plan.View, l layout.Layout) (paths []string, err error) {
+	r, err := readRecord(v, l)
+	if err != nil || len(r.Files) == 0 {
+		return nil, err
+	}
+	for _, file := range slices.Sorted(maps.Keys(r.Files)) {
+		was := r.Files[file]
+		ours := was.Made || isPatch(file) || readers.Below(file, l.KubernetesDir(), l.Path("/etc/slipway"))
+		if content, err := v.ReadFile(file); err == nil && ours && node.Hash(content) == was.Hash {
+			paths = append(paths, file)
+		}
+	}
+	return append(paths, recordPath(l)), nil
 }
 
 // PlanRecord notes the files as placed. One that has left the Set and is still there stays listed,

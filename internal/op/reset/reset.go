@@ -29,6 +29,8 @@ type Options struct {
 	Kubeconfig string
 	// MustLeaveEtcd stops the reset, before it changes anything, if the node's member cannot be removed.
 	MustLeaveEtcd bool
+	// Leaving is nil for a host that may stay in use.
+	Leaving *Leaving
 	// Confirm asks the operator a question.
 	Confirm func(question string) bool
 }
@@ -77,7 +79,8 @@ func Run(ctx context.Context, file *config.File, options Options) (err error) {
 		{Name: "remove-etcd-member/member", After: []string{node.Preflight}, Plan: r.planLeaveEtcd},
 		{Name: "cleanup-node/stop", After: []string{"remove-etcd-member"}, Plan: r.planStop},
 		{Name: "remove-etcd-member/data", After: []string{"cleanup-node"}, Plan: r.planEtcdData},
-		{Name: "cleanup-node/files", After: []string{"remove-etcd-member"}, Plan: r.planFiles},
+		{Name: "cleanup-node/leftovers", After: []string{"remove-etcd-member"}, Plan: r.planLeftovers},
+		{Name: "cleanup-node/files", After: []string{"cleanup-node/leftovers"}, Plan: r.planFiles},
 	}, r.Runs))
 }
 

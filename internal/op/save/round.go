@@ -14,6 +14,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
+	"slipway/internal/node/copies"
 	"slipway/internal/shelf"
 )
 
@@ -69,6 +70,11 @@ func (r round) write(ctx context.Context, inTheClear io.Writer) (shelf.Item, err
 		return nil
 	}
 	folder, _ := r.store.(shelf.Folder) // an object store's room cannot be seen
+	if folder != "" {
+		if err := copies.RememberFolder(r.spec.Layout, string(folder)); err != nil { // the backup matters more, and may go to another disk
+			r.v.Warn(finding.Warnf(shelf.Finding, "this host cannot note that %s holds backups, so a reset may not name it", folder).Quoting(err.Error()))
+		}
+	}
 	if err := c.Save(ctx, toStore, string(folder)); err != nil {
 		return item, err
 	}

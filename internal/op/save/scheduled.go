@@ -17,6 +17,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/lock"
 	"slipway/internal/node"
+	"slipway/internal/node/copies"
 	"slipway/internal/node/rehearsal"
 	"slipway/internal/node/timer"
 	"slipway/internal/plan"
@@ -52,7 +53,7 @@ type Scheduled struct {
 
 // Run does nothing when no backup is due.
 func (s Scheduled) Run(ctx context.Context) error {
-	s.v = (&plan.Runner{Report: s.Report}).View("backup")
+	s.v = view(s.Options)
 	if err := s.describe(ctx); err != nil || !s.scheduled() {
 		return err
 	}
@@ -90,6 +91,9 @@ func (s *Scheduled) takeIfDue(ctx context.Context) (taken bool, err error) {
 	}
 	history := s.history(ctx)
 	good, err := s.backUp(ctx, history)
+	if s.api != nil && err == nil {
+		copies.Secure(ctx, s.v, s.spec.Settings) // the Settings may have got their recipients since
+	}
 	if ctx.Err() != nil { // a backup that was interrupted has not failed, and is still due
 		return false, ctx.Err()
 	}
@@ -100,21 +104,27 @@ func (s *Scheduled) takeIfDue(ctx context.Context) (taken bool, err error) {
 }
 
 func (s *Scheduled) describe(ctx context.Context) error {
-	local, err := node.ReadLocal(ctx, s.Program)
+	spec, local, found, err := findSpec(ctx, s.v, s.Program)
 	if err != nil {
 		return err
 	}
-	found, err := local.FindConfig(ctx, s.v, node.Search{Everywhere: true, Fallbacks: []node.Source{node.FromEtcd}})
-	if err != nil {
-		return err
-	}
-	if s.spec, err = local.Spec(found.Stored); err != nil {
-		return err
-	}
+	s.spec = spec
 	s.api, s.settings = found.API, *cmp.Or(s.spec.Settings.Backups, new(config.Backups))
 	s.periods = func(at time.Time) (time.Time, error) { return host.NextElapse(ctx, s.settings.Schedule, at) }
 	s.pause, err = s.findPause(ctx, local, found)
 	return err
+}
+
+// findSpec needs no API server.
+func findSpec(ctx context.Context, v plan.View, program string) (spec *config.Spec, local node.Local, found node.Found, err error) {
+	if local, err = node.ReadLocal(ctx, program); err != nil {
+		return nil, local, found, err
+	}
+	if found, err = local.FindConfig(ctx, v, node.Search{Everywhere: true, Fallbacks: []node.Source{node.FromEtcd}}); err != nil {
+		return nil, local, found, err
+	}
+	spec, err = local.Spec(found.Stored)
+	return spec, local, found, err
 }
 
 // scheduled reports whether the cluster is to be backed up. It says so if a pause is what stands in the way.

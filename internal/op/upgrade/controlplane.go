@@ -3,14 +3,14 @@ package upgrade
 import (
 	"context"
 	"slices"
+	"time"
 
-	"slipway/internal/check"
-	"slipway/internal/etcd"
 	"slipway/internal/finding"
-	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/capture"
+	"slipway/internal/node/copies"
 	"slipway/internal/node/creds"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/staticpod"
@@ -22,6 +22,7 @@ import (
 const (
 	stepBackup    = "backup"
 	snapshotCheck = "EtcdSnapshot"
+	copyInJournal = "safety-copy"
 )
 
 // planBackup saves the files that are about to change. A run that changes none must not push older backups out.
@@ -44,54 +45,32 @@ func (u *run) planBackup(_ context.Context, v plan.View) ([]plan.Change, error) 
 	return edits.SaveFiles(v, next.Layout)
 }
 
-func snapshotPath(v plan.View, l layout.Layout) (string, error) {
-	dir, err := edits.BackupDir(v, l)
-	return dir + "/etcd-snapshot.db", err
-}
-
-func (u *run) planSnapshot(_ context.Context, v plan.View) ([]plan.Change, error) {
+// planSafetyCopy backs the cluster up before the first restart. A run that carries on with a half-done upgrade is too late for that.
+func (u *run) planSafetyCopy(_ context.Context, v plan.View) ([]plan.Change, error) {
 	restarts, err := u.rollout.Restarts(v)
-	if err != nil || len(restarts) == 0 {
+	if err != nil || len(restarts) == 0 || u.midway {
 		return nil, err
 	}
-	path, err := snapshotPath(v, u.current.Layout)
-	if err != nil || host.Exists(path) {
+	path, err := v.Remember(copyInJournal, func() (string, error) { return node.SafetyPath("before-upgrade", time.Now()) + ".tar.gz", nil })
+	if err != nil {
 		return nil, err
 	}
 	return []plan.Change{plan.Action{Do: func(ctx context.Context) error {
-		failure := u.takeSnapshot(ctx, v, path)
+		c, failure := capture.OpenWith(ctx, v, u.local, u.stored)
+		if failure == nil {
+			failure = copies.Take(ctx, v, c, path)
+		}
 		if failure == nil || ctx.Err() != nil {
 			return failure
 		}
-		found := finding.Errorf(snapshotCheck, "cannot take an etcd snapshot").Quoting(failure.Error()).
-			Next("mend that; or take one yourself, and pass --ignore-preflight-errors=%s", snapshotCheck)
+		found := finding.Errorf(snapshotCheck, "cannot back the cluster up before the upgrade").Quoting(failure.Error()).
+			Next("mend that; or take a backup yourself, and pass --ignore-preflight-errors=%s", snapshotCheck)
 		// The upgrade does not touch an external etcd, whose owner may not allow snapshots.
 		if u.current.ExternalEtcd() {
 			found.Severity = finding.Warning
 		}
 		return v.Judge(finding.List{found}.Ignoring(u.IgnorePreflightErrors))
 	}}}, nil
-}
-
-func (u *run) takeSnapshot(ctx context.Context, v plan.View, path string) error {
-	client, err := etcd.ForNode(ctx, v.ReadFile, u.current, nil)
-	if err != nil {
-		return err
-	}
-	health, err := client.Health(ctx)
-	if err != nil {
-		return err
-	}
-	for _, member := range health {
-		if err := check.Room(path, member.DBBytes).Err(); err != nil {
-			return err
-		}
-	}
-	snapshot, err := client.SaveSnapshot(ctx, path)
-	if err == nil {
-		v.Notef("saved and verified an etcd snapshot: %s (%d KiB, revision %d)", path, snapshot.Bytes>>10, snapshot.Revision)
-	}
-	return err
 }
 
 // planKubeletClientBinding comes before the certificate that depends on it.
@@ -147,15 +126,16 @@ func (u *run) planCertificates(_ context.Context, v plan.View, component string)
 	return changes, nil
 }
 
-// explainFailure points to the snapshot when the node did not recover.
+// explainFailure points to the backup when the node did not recover.
 func (u *run) explainFailure(err error) error {
 	found := finding.From(err)
 	at := slices.IndexFunc(found, func(f finding.Finding) bool { return f.Name == staticpod.RollbackFailed })
 	if at < 0 {
 		return err
 	}
-	if path, _ := snapshotPath(u.node.View(plan.RollbackStep), u.current.Layout); host.Exists(path) {
-		found[at].Remedy += "; etcd's data from before the upgrade is in " + path + ", and is never restored unasked"
+	path, planned := u.node.View(plan.RollbackStep).Recall(copyInJournal)
+	if file := copies.Taken(path); planned && file != "" {
+		found[at].Remedy += "; the backup from before the upgrade is " + file + ", and is never restored unasked"
 	}
 	return found
 }

@@ -156,7 +156,7 @@ func (u *run) preflightSteps() []plan.Step {
 func (u *run) controlPlaneSteps() []plan.Step {
 	steps := plan.InOrder([]plan.Step{
 		{Name: stepBackup, Plan: u.planBackup},
-		{Name: "control-plane/snapshot", Plan: u.planSnapshot},
+		{Name: "control-plane/snapshot", Plan: u.planSafetyCopy},
 		{Name: "control-plane/end-trial", Plan: u.planFinalizing},
 		{Name: "control-plane/kubelet-client-binding", Plan: u.planKubeletClientBinding},
 	})

@@ -1,0 +1,47 @@
+package save
+
+import (
+	"context"
+
+	"slipway/internal/finding"
+	"slipway/internal/node"
+	"slipway/internal/node/capture"
+	"slipway/internal/node/copies"
+	"slipway/internal/plan"
+)
+
+// Aside takes a safety copy from etcd's quorum, before a risky change.
+func Aside(ctx context.Context, path string, options node.Options) error {
+	c, err := open(ctx, Options{Options: options, Choice: capture.Choice{NeedQuorum: true}})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return copies.Take(ctx, view(options), c, path)
+}
+
+// Survivor backs up a member that has lost its quorum, for the recovery that follows.
+func Survivor(ctx context.Context, path string, options node.Options) error {
+	c, err := open(ctx, Options{Options: options})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return copies.TakeUnencrypted(ctx, c, path)
+}
+
+// SecureCopies encrypts and thins what a recovery has left on this host, once its control plane runs again. It can only warn.
+func SecureCopies(ctx context.Context, options node.Options) {
+	v := view(options)
+	spec, _, _, err := findSpec(ctx, v, options.Program)
+	if err != nil {
+		v.Warn(finding.Warnf(copies.Finding, "the copies in %s were not thinned or encrypted", node.SafetyFolder).
+			Quoting(err.Error()).Next("see `%s doctor`; the next backup on this host tries again", options.Program))
+		return
+	}
+	copies.Secure(ctx, v, spec.Settings)
+}
+
+func view(options node.Options) plan.View {
+	return (&plan.Runner{Report: options.Report}).View("backup")
+}
