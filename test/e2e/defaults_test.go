@@ -141,6 +141,7 @@ func wantOnlyOK(t *testing.T, log string) {
 }
 
 // Each kubectl is client-go 1.34. Its proxy runs throughout, so it reads the CA once and the token now and then.
+// The image is one with the C library that kubectl needs.
 const longLivedClient = `apiVersion: v1
 kind: Pod
 metadata: {name: client, labels: {app: client}}
@@ -150,11 +151,11 @@ spec:
   volumes: [{name: kubectl, hostPath: {path: /opt/test}}]
   containers:
   - name: proxy
-    image: "IMAGE"
+    image: registry.k8s.io/kube-proxy:v` + prebuiltTo + `
     command: [/test/kubectl, proxy]
     volumeMounts: [{name: kubectl, mountPath: /test}]
   - name: caller
-    image: "IMAGE"
+    image: registry.k8s.io/kube-proxy:v` + prebuiltTo + `
     command: [sh, -c, "sleep 5; while sleep 0.5; do /test/kubectl -s 127.0.0.1:8001 get --raw /api >/dev/null && echo ok || date +%T; done"]
     volumeMounts: [{name: kubectl, mountPath: /test}]
 `
@@ -260,7 +261,7 @@ func testAllExpired(t *testing.T, f *fleetFile, servers []*harness.Host) {
 		})
 	}
 	wantContains(t, f.start(t, "certs", "check-expiration").Wait().Stdout, "cp1", "cp2", "cp3")
-	t.Log(f.run(t, "certs", "renew", "all", "--restart"))
+	f.run(t, "certs", "renew", "all", "--restart")
 	wantEtcdVoters(t, servers[0].For(t), 3)
 	for _, cp := range servers {
 		cp.For(t).Kubectl("create", "configmap", "through-"+cp.Name)
