@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"slipway/internal/config"
+	"slipway/internal/usertext"
 )
 
 // Diff is the unified diff of two texts without their secrets. Every diff that slipway prints is made here.
@@ -19,11 +20,14 @@ func (r *Redactor) Diff(oldName, newName, old, next string, contextLines int) st
 	return r.Scrub(diff)
 }
 
-// MeetText meets the secrets of a YAML document, and of those that it holds as text, as a ConfigMap does.
+// MeetText meets the secrets of each YAML document in a text, and of those that one holds as text, as a ConfigMap does.
 func (r *Redactor) MeetText(text string) {
-	var document map[string]any
-	if yaml.Unmarshal([]byte(text), &document) == nil {
-		r.meetValue("", document)
+	for _, part := range usertext.Split(text) {
+		var document any
+		_ = yaml.Unmarshal([]byte(part), &document) // text that is no YAML has no fields
+		if _, isText := document.(string); !isText {
+			r.meetValue("", document)
+		}
 	}
 }
 

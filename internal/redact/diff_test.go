@@ -15,6 +15,8 @@ func TestDiffHidesSecretsOnEitherSide(t *testing.T) {
 		"livenessProbe:\n  httpGet:\n    httpHeaders:\n    - name: X-Key\n      value: %s\n",
 		"data:\n  ClusterConfiguration: |\n    scheduler:\n      extraEnvs:\n      - name: CLOUD\n        value: %s\n",
 		"data:\n  ClusterConfiguration: |\n    etcd:\n      extraArgs:\n      - name: initial-cluster-token\n        value: %s\n",
+		"---\nspec:\n  containers:\n  - env:\n    - name: CLOUD\n      value: %s\n",
+		"broken: [\n---\n- op: add\n  value: {env: [{name: CLOUD, value: %s}]}\n",
 		"staticPodURLHeader:\n  X-Key:\n  - %s\n",
 	} {
 		text := "kind: Shown\n" + fmt.Sprintf(place, secret)

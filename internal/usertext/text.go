@@ -67,6 +67,14 @@ func split(text string) []chunk {
 	return chunks
 }
 
+// Split gives the text of each document, of manifests too, without parsing or judging it.
+func Split(text string) (documents []string) {
+	for _, c := range splitJSON(split(Decode([]byte(text)))) {
+		documents = append(documents, c.text)
+	}
+	return documents
+}
+
 // splitJSON gives each JSON object a chunk of its own, where several follow each other as jq prints them.
 func splitJSON(chunks []chunk) []chunk {
 	var all []chunk

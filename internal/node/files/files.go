@@ -11,14 +11,12 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
-	"slipway/internal/patch"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/readers"
@@ -158,13 +156,6 @@ func (f File) plan(v plan.View, spec *config.Spec, readBy []string) ([]plan.Chan
 		}
 	}
 	return []plan.Change{file}, nil
-}
-
-// showable reports content that a diff may show: Kubernetes' own kinds, whose keys the runner knows how to hide,
-// and text that everyone on the host can read anyway.
-func showable(name string, content []byte, mode fs.FileMode) bool {
-	kind := config.ParseDocument(content).String("kind")
-	return utf8.Valid(content) && kind != "Secret" && (kind != "" || patch.File{Name: name}.Target() != "" || mode&0o004 != 0)
 }
 
 func lookUpOwner(owner string) (*plan.Owner, error) {

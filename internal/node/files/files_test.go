@@ -47,7 +47,19 @@ func TestADiffShowsNoPrivateText(t *testing.T) {
 		content string
 		mode    fs.FileMode
 		shown   bool
-	}{{"user:password", 0o600, false}, {"welcome", 0o644, true}, {"kind: Policy", 0o600, true}, {"kind: Secret", 0o644, false}, {"\xff", 0o644, false}} {
+	}{
+		{"user:password", 0o600, false},
+		{"welcome", 0o644, true},
+		{"kind: Policy", 0o600, true},
+		{"kind: Policy\n---\nkind: SecretStore\n", 0o600, true},
+		{"kind: Policy\n---\nuser: password\n", 0o600, false},
+		{"kind: Secret", 0o644, false},
+		{"kind: Namespace\n---\nkind: Secret\n", 0o644, false},
+		{`{"kind": "List", "items": [{"kind": "Secret"}]}`, 0o644, false},
+		{`{"kind": "ConfigMap", "data": {"a": "{\"kind\":\"Secret\"}"}}`, 0o644, false},
+		{"kind: Secret\nmetadata: {{ .name }\n", 0o644, false},
+		{"\xff", 0o644, false},
+	} {
 		if showable("/etc/file", []byte(c.content), c.mode) != c.shown {
 			t.Errorf("%q with the mode %o", c.content, c.mode)
 		}
