@@ -21,8 +21,9 @@ import (
 
 const (
 	// historyKey is in slipway's ConfigMap.
-	historyKey     = "History"
-	historyVersion = 1
+	historyKey = "History"
+	// historyVersion 1 differs only in that it has secrets where 2 has marks.
+	historyVersion = 2
 	keptConfigs    = 10
 	// annotationApplied is on each Node that apply has run on since the stored config first changed.
 	annotationApplied = "slipway/applied"
@@ -74,7 +75,7 @@ func readHistory(ctx context.Context, client *kube.Client) (history, error) {
 	if err != nil || text == "" {
 		return h, err
 	}
-	if err := json.Unmarshal([]byte(text), &h); err != nil || h.Version != historyVersion {
+	if err := json.Unmarshal([]byte(text), &h); err != nil || h.Version < 1 || h.Version > historyVersion {
 		return h, finding.Errorf(node.StoredConfigCheck, "the %s in the ConfigMap kube-system/%s is damaged, or from a newer slipway", historyKey, render.SlipwayConfigName).
 			Next("use the slipway that wrote it, or remove that key")
 	}
@@ -117,15 +118,19 @@ func (c *change) nextHistory() history {
 		kubelet, _ := config.Marshal(c.stored.Kubelet) // it was decoded from YAML
 		earlier = append(earlier, earlierConfig{time.Now().UTC(), before, string(c.stored.StoredCluster()), string(kubelet)})
 	}
+	for i := range earlier {
+		earlier[i] = earlier[i].withoutSecrets()
+	}
 	return history{Version: historyVersion, Server: after.Server, Earlier: earlier[max(0, len(earlier)-keptConfigs):]}
 }
 
 // earlierSpecs describe this node under each config of the history, the newest first.
 func (c *change) earlierSpecs(v plan.View) []*config.Spec {
 	var specs []*config.Spec
+	own := ownValues(v, c.stored.Layout)
 	for _, earlier := range slices.Backward(c.history.Earlier) {
 		// One that no longer resolves explains nothing.
-		if spec, err := c.specFrom(v, config.Stored{Cluster: earlier.Cluster, Kubelet: earlier.Kubelet}); err == nil {
+		if spec, err := c.specFrom(v, earlier.withSecrets(own)); err == nil {
 			specs = append(specs, spec)
 		}
 	}
