@@ -37,7 +37,7 @@ func Reboot(ctx context.Context) (err error) {
 	return err
 }
 
-// Shell runs an operator's command, and tells each line of its output.
+// Shell runs an operator's command, and tells each line of its output, or the first 64 KiB of a longer one.
 func Shell(ctx context.Context, command string, tell func(line string)) error {
 	reader, writer := io.Pipe()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
@@ -48,12 +48,23 @@ func Shell(ctx context.Context, command string, tell func(line string)) error {
 		ended <- cmd.Run()
 		_ = writer.Close()
 	}()
-	for lines := bufio.NewScanner(reader); lines.Scan(); {
-		tell(lines.Text())
-	}
-	_, _ = io.Copy(io.Discard, reader) // after a line that was too long to show
+	tellLines(reader, tell)
 	if err := <-ended; !errors.Is(err, exec.ErrWaitDelay) {
 		return err
 	}
 	return nil
+}
+
+func tellLines(output io.Reader, tell func(line string)) {
+	lines := bufio.NewReaderSize(output, 64<<10)
+	for continued := false; ; {
+		part, more, err := lines.ReadLine()
+		if err != nil {
+			return
+		}
+		if !continued {
+			tell(string(part))
+		}
+		continued = more
+	}
 }

@@ -54,7 +54,7 @@ func Open(ctx context.Context, options Options, operation Operation, ignored ...
 func OpenHost(ctx context.Context, options Options, operation Operation, caFile string) (_ *Node, err error) {
 	l := host.Layout()
 	n := &Node{
-		Runner:  &plan.Runner{DryRun: options.DryRun, Serial: options.Serial, Report: options.Report, Secrets: secretsOnDisk(l)},
+		Runner:  &plan.Runner{DryRun: options.DryRun, Serial: options.Serial, Report: options.Report, Secrets: SecretsOnDisk(l)},
 		Started: time.Now(), proofs: new(diagnose.Proofs), unlock: func() {},
 	}
 	// Whoever lacks the rights cannot change the node, only write certificates and the like into folders of their own.
@@ -80,7 +80,8 @@ func OpenHost(ctx context.Context, options Options, operation Operation, caFile 
 	return n, nil
 }
 
-func secretsOnDisk(l layout.Layout) *redact.Redactor {
+// SecretsOnDisk gives a Redactor that knows the secrets in the node's manifests and in its kubelet's settings.
+func SecretsOnDisk(l layout.Layout) *redact.Redactor {
 	secrets := redact.New()
 	for _, path := range RenderedFiles(l) {
 		content, _ := os.ReadFile(path) // what cannot be read is not shown either

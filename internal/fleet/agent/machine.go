@@ -14,6 +14,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/creds"
 	"slipway/internal/pki"
+	"slipway/internal/redact"
 )
 
 // Inspect asks for a host's Machine.
@@ -82,7 +83,9 @@ func (t RunCommand) carryOut(ctx context.Context, e env) error {
 	const quoted = 10
 	var last []string
 	v := e.view("run")
+	output := redact.Output{Secrets: node.SecretsOnDisk(host.Layout())}
 	err := host.Shell(ctx, t.Command, func(line string) {
+		line = output.Line(line)
 		v.Notef("%s", line)
 		last = append(last[max(0, len(last)-quoted+1):], line)
 	})
