@@ -3,6 +3,7 @@ package cli
 import (
 	"net"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -44,10 +45,14 @@ func (a *app) adoptCommand() *cobra.Command {
 			}
 			a.ui.Printf("Wrote %s, with %d host(s).\n", path, adoption.Hosts)
 			for _, file := range adoption.Files {
-				a.ui.Printf("Wrote %s.\n", file)
+				if slices.Contains(adoption.Ignored, file) {
+					a.ui.Printf("Wrote %s. It may hold a secret, so git is told to ignore it.\n", file)
+				} else {
+					a.ui.Printf("Wrote %s.\n", file)
+				}
 			}
-			if len(adoption.Files) > 0 {
-				a.ui.Printf("These files may hold keys: look before you put them under version control.\n")
+			for _, file := range adoption.Credentials {
+				a.ui.Printf("Left %s out, since each control plane may have its own. A new one needs that file too.\n", file)
 			}
 			a.ui.Printf("Next, `%s diff -f %s` compares every host with it.\n", a.name, path)
 			return nil

@@ -15,6 +15,7 @@ import (
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/node/files"
 )
 
 // Adoption is the file that Run wrote.
@@ -22,6 +23,10 @@ type Adoption struct {
 	Hosts int
 	// Files are the paths on this machine of the files that the fleet lists.
 	Files []string
+	// Ignored are those of them that may hold secrets, which git is told to ignore.
+	Ignored []string
+	// Credentials are the keys and certificates that were left on the hosts, since each may have its own.
+	Credentials []string
 }
 
 // draft is the file that is being made.
@@ -29,9 +34,9 @@ type draft struct {
 	fleet       config.Fleet
 	cluster     *survey.Cluster
 	description agent.Description
-	// folder is where the sources of the fleet's files go, relative to the file. contents has one for each of those.
-	folder   string
-	contents [][]byte
+	// folder is where the sources of the fleet's files go, relative to the file. sources has one for each of those.
+	folder  string
+	sources files.Set
 }
 
 // Run describes the cluster of one control plane in a new file at path, with the files that it lists in a folder beside it.
@@ -79,9 +84,12 @@ func (d *draft) asFile(path string) *config.File {
 }
 
 func (d *draft) write(path string) (Adoption, error) {
-	adoption := Adoption{Hosts: len(d.fleet.Hosts)}
+	adoption := Adoption{Hosts: len(d.fleet.Hosts), Credentials: d.unlistedCredentials()}
 	text, err := d.text()
 	if err != nil {
+		return adoption, err
+	}
+	if err := d.ignoreSecrets(filepath.Dir(path)); err != nil {
 		return adoption, err
 	}
 	for i, file := range d.fleet.Files {
@@ -89,10 +97,13 @@ func (d *draft) write(path string) (Adoption, error) {
 		if err := atomicfile.MkdirAll(filepath.Dir(source), 0o700); err != nil {
 			return adoption, err
 		}
-		if err := atomicfile.Write(source, d.contents[i], 0o600); err != nil {
+		if err := atomicfile.Write(source, d.sources[i].Content, 0o600); err != nil {
 			return adoption, err
 		}
 		adoption.Files = append(adoption.Files, source)
+		if d.sources[i].MayBeSecret() {
+			adoption.Ignored = append(adoption.Ignored, source)
+		}
 	}
 	return adoption, atomicfile.Write(path, text, 0o600)
 }

@@ -2,6 +2,8 @@ package adopt
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -29,7 +31,7 @@ func TestEachFileGoesBackToTheHostsThatHaveIt(t *testing.T) {
 	})
 	var got []string
 	for i, listed := range d.fleet.Files {
-		got = append(got, fmt.Sprintf("%s=%s for %q", listed.Source, d.contents[i], string(listed.Role)+listed.Pool))
+		got = append(got, fmt.Sprintf("%s=%s for %q", listed.Source, d.sources[i].Content, string(listed.Role)+listed.Pool))
 	}
 	want := []string{
 		`./f.files/audit.yaml=named for "control-plane"`, `./f.files/motd=all for ""`, `./f.files/s3.ini=secret for "control-plane"`,
@@ -50,5 +52,26 @@ func TestATrialGoesOn(t *testing.T) {
 	text := string(content)
 	if err != nil || !strings.Contains(text, "reversible: true") || !strings.Contains(text, "kubernetesVersion: v1.34.3") || strings.Contains(text, "trial") {
 		t.Errorf("got %v, and\n%s", err, text)
+	}
+}
+
+func TestSecretsStayOutOfGit(t *testing.T) {
+	d := draft{folder: "./f.files", cluster: &survey.Cluster{Spec: &config.Spec{}}}
+	d.fleet.Hosts = []config.FleetHost{{Role: config.ControlPlaneRole}}
+	d.description.Credentials = []string{"/own.key", "/placed.key"}
+	d.description.Files = files.Set{
+		{Path: "/audit.yaml", Mode: 0o600, Content: []byte("kind: Policy\n")},
+		{Path: "/etc/tokens [1].csv", Mode: 0o600, Content: []byte("hunter22,robot,1001\n")},
+		{Path: "/encryption.yaml", Mode: 0o644, Content: []byte("kind: EncryptionConfiguration\nkeys: [{secret: aHVudGVyMjI=}]\n")},
+	}
+	d.listFiles([]agent.Placed{{Files: files.Set{{Path: "/placed.key", Mode: 0o600, Content: []byte("a key")}}}})
+	dir := t.TempDir()
+	adoption, err := d.write(filepath.Join(dir, "f.yaml"))
+	if err != nil || len(adoption.Files) != 4 || len(adoption.Ignored) != 3 || !slices.Equal(adoption.Credentials, []string{"/own.key"}) {
+		t.Errorf("got %+v and %v", adoption, err)
+	}
+	ignored, err := os.ReadFile(filepath.Join(dir, "f.files", ".gitignore"))
+	if want := "\n/etc/tokens\\ \\[1].csv\n/encryption.yaml\n/placed.key\n"; err != nil || !strings.HasSuffix(string(ignored), want) {
+		t.Errorf("git ignores %q, %v", ignored, err)
 	}
 }

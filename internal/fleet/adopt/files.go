@@ -109,5 +109,5 @@ func (d *draft) addFile(file files.File, listed config.FleetFile) {
 		listed.Mode = config.Verbatim(fmt.Sprintf("%04o", file.Mode))
 	}
 	d.fleet.Files = append(d.fleet.Files, listed)
-	d.contents = append(d.contents, file.Content)
+	d.sources = append(d.sources, file)
 }

@@ -21,8 +21,10 @@ import (
 type Description struct {
 	Cluster config.ClusterConfiguration `json:"cluster"`
 	// Files are those that the components' flags name, the node's patches, and patches that keep its hand edits.
-	Files      files.Set `json:"files"`
-	PatchesDir string    `json:"patchesDir"`
+	Files files.Set `json:"files"`
+	// Credentials are the paths of the keys and certificates that the flags name. They stay on the host.
+	Credentials []string `json:"credentials,omitempty"`
+	PatchesDir  string   `json:"patchesDir"`
 	// KnowsSlipway reports a node that slipway has built or changed.
 	KnowsSlipway bool `json:"knowsSlipway"`
 }
@@ -40,13 +42,9 @@ func (t Describe) answer(ctx context.Context, e env) (d Description, err error) 
 		return d, err
 	}
 	own, _ := spec.OwnDocuments()
-	d = Description{Cluster: own, Files: files.Named(plan.Disk(), spec), PatchesDir: cmp.Or(local.State.PatchesDir, files.DefaultPatchesDir)}
+	d = Description{Cluster: own, PatchesDir: cmp.Or(local.State.PatchesDir, files.DefaultPatchesDir)}
 	d.KnowsSlipway = local.State.Version != 0
-	for i, file := range d.Files {
-		if info, err := os.Stat(file.Path); err == nil {
-			d.Files[i].Mode = info.Mode().Perm()
-		}
-	}
+	d.addNamed(files.Named(plan.Disk(), spec))
 	for _, patch := range local.State.Patches {
 		if path.Base(patch.Name) != files.PoolPatch { // that one is a pool's
 			d.Files = append(d.Files, files.File{Path: patch.Name, Content: patch.Data})
@@ -75,4 +73,17 @@ func (t Describe) answer(ctx context.Context, e env) (d Description, err error) 
 		etcd.ExtraArgs = config.ArgsOver(edited[spec.Layout.Manifest(layout.Etcd)].Extras.ExtraArgs, etcd.ExtraArgs)
 	}
 	return d, nil
+}
+
+func (d *Description) addNamed(named files.Set) {
+	for _, file := range named {
+		if isCredential(file) {
+			d.Credentials = append(d.Credentials, file.Path)
+			continue
+		}
+		if info, err := os.Stat(file.Path); err == nil {
+			file.Mode = info.Mode().Perm()
+		}
+		d.Files = append(d.Files, file)
+	}
 }

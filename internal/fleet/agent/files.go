@@ -89,14 +89,16 @@ func namedFiles(local node.Local) map[string]string {
 	spec.Cluster.CertificatesDir = node.CertificatesDir(local.Facts.Layout)
 	hashes := map[string]string{}
 	for _, file := range files.Named(plan.Disk(), spec) {
-		if _, err := pki.ParseKey(file.Content); err != nil && !isLeaf(file.Content) { // each host may rightly have a key and a certificate of its own
+		if !isCredential(file) {
 			hashes[file.Path] = node.Hash(file.Content)
 		}
 	}
 	return hashes
 }
 
-func isLeaf(content []byte) bool {
-	certs, _ := pki.ParseCerts(content) // most files are no certificates
-	return len(certs) > 0 && !certs[0].IsCA
+// isCredential reports a private key, or a certificate that is no CA's. Each host may rightly have its own.
+func isCredential(file files.File) bool {
+	_, noKey := pki.ParseKey(file.Content)
+	certs, _ := pki.ParseCerts(file.Content) // most files are no certificates
+	return noKey == nil || len(certs) > 0 && !certs[0].IsCA
 }

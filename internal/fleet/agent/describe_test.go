@@ -1,0 +1,31 @@
+package agent
+
+import (
+	"slices"
+	"testing"
+
+	"k8s.io/client-go/util/cert"
+
+	"slipway/internal/node/files"
+	"slipway/internal/pki"
+)
+
+func TestAHostsOwnKeysStayOnIt(t *testing.T) {
+	chain, key, err := cert.GenerateSelfSignedCertKey("cp1", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	certs, err := pki.ParseCerts(chain)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ca, err := cert.EncodeCertificates(certs[1])
+	if err != nil {
+		t.Fatal(err)
+	}
+	var d Description
+	d.addNamed(files.Set{{Path: "/ca.crt", Content: ca}, {Path: "/own.crt", Content: chain}, {Path: "/own.key", Content: key}})
+	if len(d.Files) != 1 || !d.Files.Has("/ca.crt") || !slices.Equal(d.Credentials, []string{"/own.crt", "/own.key"}) {
+		t.Errorf("it sends %d files, and keeps %v", len(d.Files), d.Credentials)
+	}
+}
