@@ -52,6 +52,7 @@ spec:
     served: true
     storage: true
     schema: {openAPIV3Schema: {type: object, properties: {size: {type: integer}, tags: {type: array, items: {type: string}}, status: {type: string}}}}
+status: {acceptedNames: {kind: "", plural: ""}, conditions: [], storedVersions: []}
 `
 )
 
@@ -159,8 +160,7 @@ func (e edits) compare(t *testing.T, c *cluster) {
 	own := c.newSpace(t)
 	var warned string
 	got := e.play(own, func(text string) {
-		_, warnings := own.apply(text)
-		warned = warnings.Error()
+		_, warned = own.apply(text)
 	})
 	wantText(t, got, e.ends...)
 	if strings.Contains(got, "stale") || strings.Contains(got, "UDP") {
@@ -229,6 +229,33 @@ func testExports(t *testing.T, c *cluster) {
 	s.apply(strings.ReplaceAll(exported, "example.com/a:1", "example.com/a:2"))
 	s.await(kube.Deployments, "web", `"deployment.kubernetes.io/revision":"2"`)
 	s.wantSettled()
+}
+
+// Taking an object over removes the defaults that kubectl owned. The server must put the same ones back.
+func testTakingOver(t *testing.T, c *cluster) {
+	const (
+		pod      = "template: {metadata: {labels: {app: a}}, spec: {containers: [{name: a, image: a, readinessProbe: {tcpSocket: {port: 1}}}]}}"
+		selector = "selector: {matchLabels: {app: a}}, "
+		claim    = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"
+	)
+	text := deployment("web", "", "") + things +
+		object("apps/v1 DaemonSet", "a", "spec: {"+selector+pod+"}") +
+		object("apps/v1 StatefulSet", "a", "spec: {replicas: 0, "+selector+pod+", volumeClaimTemplates: [{metadata: {name: a}, "+claim+"}]}") +
+		object("batch/v1 Job", "a", "spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}") +
+		object("policy/v1 PodDisruptionBudget", "a", "spec: {"+selector+"minAvailable: 1}") +
+		object("v1 Pod", "a", "spec: {containers: [{name: a, image: a}]}") +
+		object("v1 PersistentVolumeClaim", "a", claim) +
+		object("v1 Service", "a", "spec: {type: LoadBalancer, ports: [{port: 80}]}")
+	s := c.newSpace(t)
+	s.write(text)
+	s.run("apply -f FILE")
+	const specs = "get -f FILE -o jsonpath={.items[*].spec}"
+	before := s.run(specs)
+	s.apply(text)
+	wantText(t, before, "nodePort", "restartPolicy")
+	if diff := cmp.Diff(before, s.run(specs)); diff != "" {
+		t.Errorf("-before +after:\n%s", diff)
+	}
 }
 
 func testOrder(t *testing.T, c *cluster) {

@@ -34,6 +34,7 @@ func TestManifests(t *testing.T) {
 	}
 	for name, test := range map[string]func(*testing.T, *cluster){
 		"an export settles":                       testExports,
+		"taking over changes no spec":             testTakingOver,
 		"order does not matter":                   testOrder,
 		"what a controller sets is left to it":    testControllersFields,
 		"a Secret of an earlier slipway":          testEarlierSecret,
@@ -136,17 +137,17 @@ func (s space) plan() (string, finding.List) {
 }
 
 // apply does what a fleet's apply does with a new text, and then wants nothing to differ.
-func (s space) apply(text string) (planned string, warnings finding.List) {
+func (s space) apply(text string) (planned, warnings string) {
 	s.t.Helper()
 	s.write(text)
-	planned, warnings = s.plan()
-	must(s.t, warnings.Err())
+	planned, found := s.plan()
+	must(s.t, found.Err())
 	if planned != "" {
 		must(s.t, s.read().Apply(s.t.Context(), s.api, func(string) {}))
 	}
 	must(s.t, s.read().Record(s.t.Context(), s.api))
 	s.wantSettled()
-	return planned, warnings
+	return planned, found.Error()
 }
 
 func (s space) wantSettled() {

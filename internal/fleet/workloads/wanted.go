@@ -73,7 +73,7 @@ func encodeStringData(secret map[string]any) {
 // dropBlankCA removes a caBundle that only holds the place for a controller's. Applying it would break the webhook.
 func dropBlankCA(object map[string]any, parent ...string) {
 	const newline = "Cg=="
-	path := append(parent, "caBundle")
+	path := slices.Concat(parent, []string{"caBundle"})
 	if bundle, _, _ := unstructured.NestedFieldNoCopy(object, path...); bundle == nil || bundle == "" || bundle == newline {
 		unstructured.RemoveNestedField(object, path...)
 	}
