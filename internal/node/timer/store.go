@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	"slipway/internal/check"
@@ -13,6 +12,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/shelf"
+	"slipway/internal/userfile"
 )
 
 const (
@@ -27,7 +27,7 @@ func StoreIsNew(before, after *config.Backups, read func(string) ([]byte, error)
 		return true
 	}
 	for _, file := range []string{after.CredentialsFile, after.CAFile} {
-		now, _ := os.ReadFile(file) // CheckServices reports one that is missing
+		now, _ := userfile.Read(file) // CheckServices reports one that is missing
 		next, _ := read(file)
 		if !bytes.Equal(now, next) {
 			return true

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/node/copies"
 	"slipway/internal/shelf"
+	"slipway/internal/userfile"
 )
 
 // round is one scheduled backup on its way into the store.
@@ -32,7 +32,7 @@ func (s Scheduled) openRound(ctx context.Context) (r round, err error) {
 	if r.cluster, err = s.clusterID(ctx); err != nil {
 		return r, err
 	}
-	if r.store, err = shelf.Open(s.settings.To, s.settings.S3, os.ReadFile); err != nil {
+	if r.store, err = shelf.Open(s.settings.To, s.settings.S3, userfile.Read); err != nil {
 		return r, err
 	}
 	items, err := shelf.List(ctx, r.store)
