@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -95,7 +96,8 @@ func testEmptyDirStays(t *testing.T, f *fleetFile, cp, worker *harness.Host) {
 	wantKubectl(t, cp, "50", "get", "node", worker.Name, "-o", "jsonpath={.status.capacity.pods}")
 
 	draining := *f
-	draining.hosts = append(f.hosts[:3:3], fleetLine(worker, "worker", reservesMemory))
+	draining.hosts = slices.Clone(f.hosts)
+	draining.hosts[3] = fleetLine(worker, "worker", reservesMemory)
 	wantRefusal(t, draining.start(t, "apply", "--yes").Wait(), "[EmptyDirData]", "default/cache-")
 	wantRefusal(t, f.start(t, "reboot", "--yes").Wait(), "[EmptyDirData]")
 	wantKubectl(t, cp, "precious", "exec", "deployment/cache", "--", "cat", "/scratch/data")
@@ -227,7 +229,7 @@ func testRotationUnderPods(t *testing.T, f *fleetFile, cp, worker *harness.Host)
 
 	cp4 := f.lab.Host("cp4", harness.SSH(), harness.Version(prebuiltTo))
 	joined := *f
-	joined.hosts = append(f.hosts[:4:4], fleetLine(cp4, "control-plane"))
+	joined.hosts = slices.Concat(f.hosts, []string{fleetLine(cp4, "control-plane")})
 	joined.apply(t)
 	wantTrustedByOldCA(cp4)
 	joined.hosts[4] = fleetLine(cp4, "control-plane", "state: absent")
