@@ -40,19 +40,14 @@ func (p *planner) plan() engine.Plan {
 	return plan
 }
 
-// planStranded is for the nodes whose balancers know none of the control planes, as after a restore at a new address.
-// Such a node cannot even say what it would change.
+// planStranded comes first, since such a node cannot even say what it would change.
 func (p *planner) planStranded() engine.Plan {
 	plan := engine.Plan{Partial: true}
-	if !p.Balanced() {
+	stranded := p.Stranded().Where((*survey.Host).Chosen)
+	if len(stranded) == 0 {
 		return plan
 	}
-	serving := p.Serving()
-	stranded := p.Members().Where(func(h *survey.Host) bool {
-		known := func(server *survey.Host) bool { return slices.Contains(h.Facts.Backends, p.Endpoint(server)) }
-		return h.Chosen() && len(h.Facts.Backends) > 0 && !serving.Any(known)
-	})
-	step := p.balancerStep(serving, false)
+	step := p.balancerStep(p.Serving(), false)
 	plan.Add(stranded, engine.AtOnce, func(*survey.Host) engine.Step { return step })
 	return plan
 }

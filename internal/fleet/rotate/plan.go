@@ -79,6 +79,10 @@ func (p planner) check() (found finding.List) {
 			}
 		}
 	}
+	if stranded := p.Stranded(); len(stranded) > 0 && p.keys.ConcernsWorkers() {
+		cutOff := finding.Errorf(rotation.Finding, "its balancer lists no control plane that runs").Next("run `slipway apply` first")
+		found = append(found, survey.About(cutOff, stranded...))
+	}
 	hasKey := p.Serving().Any(func(h *survey.Host) bool { return h.Facts.Encrypts })
 	if p.isNew && p.keys.Has(rotation.Encryption) && !p.keys.ForSettings && !hasKey { // some API servers may not read the key's file yet
 		found = append(found, finding.Errorf(rotation.Finding, "encryption has not been turned on to the end").Next("run `slipway apply` first"))

@@ -202,6 +202,11 @@ func init() {
 			f.reversible = f.version != r.stored().version
 		})
 	})
+	advise("take its `state: absent` away and apply", func(r reading) bool {
+		return r.applyFirst(func(f *file) {
+			f.absent = without(f.absent, func(name string) bool { return isControlPlane(name) && r.w.newest().data.hasNode(name) })
+		})
+	})
 	advise("correct the flag", func(r reading) bool {
 		r.file.serverValue = 500
 		return true

@@ -161,6 +161,9 @@ func TestRareCrossings(t *testing.T) {
 		"a host dies as it takes over the backups":     "old-keys-kept,remove-control-plane,host-down:44:0,status,,false",
 		"a removed host brings back an old rotation":   "encrypted,decrypt,host-down:80:0,remove-control-plane,,false",
 		"a leaving host is between two versions":       "on-trial,revert,host-down:28:2,remove-control-plane,,true",
+		"a worker knows only lost control planes":      "healthy,remove-control-plane,quorum-lost:30:1,rotate-all,,false",
+		"a forgotten host is back as a trial ends":     "on-trial,finalize,host-down:41:3,remove-control-plane,,false",
+		"a host is to leave as a trial ends":           "on-trial,finalize,host-down:41:3,remove-control-plane,,true",
 		"a backup asks a member that is cut off":       "healthy,backup,partition:3:0,status,,false",
 	} {
 		t.Run(name, func(t *testing.T) { c.check(t, must(ParseScenario(text))) })

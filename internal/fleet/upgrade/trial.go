@@ -20,6 +20,11 @@ func (g Goal) holdsBack() bool { return g.Trial != "" || g.Reverts() }
 // Reverts reports a plan that takes a trial back.
 func (g Goal) Reverts() bool { return g.Move == nodeupgrade.Revert }
 
+// finalizing reports a trial that has begun to end, and so cannot be kept or taken back.
+func (p *Planner) finalizing() bool {
+	return p.fleet.Trial() != "" && p.fleet.Cluster.Spec.Settings.Trial.Finalizing
+}
+
 // chooseTrial turns the version that the file names into a move.
 func (p *Planner) chooseTrial() {
 	s := p.fleet
@@ -29,9 +34,8 @@ func (p *Planner) chooseTrial() {
 			running, trying = cmp.Or(running, h.Facts.Emulates), cmp.Or(trying, h.Facts.APIServer)
 		}
 	}
-	finalizing := s.Trial() != "" && s.Cluster.Spec.Settings.Trial.Finalizing
 	switch minors := release.MinorsBetween(running, p.Version); {
-	case minors == 1 && s.Fleet.Rollout.Reversible && !finalizing:
+	case minors == 1 && s.Fleet.Rollout.Reversible && !p.finalizing():
 		p.Goal = Goal{Version: running, Trial: p.Version, Move: nodeupgrade.Begin}
 	case minors == 1 && trying != "" && s.Answers() && s.Trial() == "":
 		// The cluster stores no trial that could be kept, so what is left of one is taken back. An ordinary upgrade follows.

@@ -143,6 +143,11 @@ func (p *Planner) checkSkew() finding.List {
 		place := cmp.Or(s.Fleet.File.Place(config.ClusterKind, "kubernetesVersion"), s.Present()[0].Supply.Place)
 		return finding.List{finding.Errorf(versionFinding, "the cluster cannot go from %s to %s: %s", from, to, why).At(place).Next("%s", remedy)}
 	}
+	// A host that was taken out while it was down is no control plane any more, whatever it still runs.
+	leaves := s.Serving().Any(func(h *survey.Host) bool {
+		own, member := s.Remains(h)
+		return h.Absent() && (own != nil || member != nil)
+	})
 	switch minors := release.MinorsBetween(from, to); {
 	case minors < 0:
 		return refuse("name the version that it runs; the way back is a restore", "that is an older minor version")
@@ -152,7 +157,9 @@ func (p *Planner) checkSkew() finding.List {
 		return nil
 	case slices.ContainsFunc(s.Unlisted(), render.IsControlPlane):
 		return refuse("list every control plane", "a control plane that is not in the file would stay behind")
-	case s.Serving().Any((*survey.Host).Absent):
+	case leaves && p.finalizing():
+		return refuse("the trial is being ended already, so take its `state: absent` away and apply; remove it afterwards", "a control plane is to be removed too")
+	case leaves:
 		return refuse("remove it first, and change the version afterwards", "a control plane is to be removed too")
 	}
 	kept := s.Members().Where(func(h *survey.Host) bool { return h.Bundle == "" && release.Differ(h.Facts.Kubelet, to) })
