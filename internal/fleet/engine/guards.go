@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -47,6 +48,30 @@ func (r *Run) guard(ctx context.Context, plan Plan) error {
 		}
 	}
 	return nil
+}
+
+// staleLook is the age from which a guard's look no longer counts as made just before the task.
+const staleLook = 2 * time.Second
+
+// guardTask looks again before a task is sent. If one guard has had to wait, something is wrong that the earlier ones
+// may not have seen, so all look once more.
+func (r *Run) guardTask(ctx context.Context, h *survey.Host, effects agent.Effects) error {
+	look := func() error {
+		for _, g := range guards {
+			if g.before == nil {
+				continue
+			}
+			if err := g.before(ctx, r, h, effects); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	began := time.Now()
+	if err := look(); err != nil || time.Since(began) < staleLook {
+		return err
+	}
+	return look()
 }
 
 // eachTask visits a plan's tasks in the order in which they start. The host is nil for one that goes to the lead.
@@ -106,7 +131,7 @@ func awaitOtherAPIServer(ctx context.Context, r *Run, h *survey.Host, effects ag
 	if !effects.StopsAPIServer || effects.Rescues || h.Facts.Endpoint == nil || r.api == nil || finding.Ignored(r.Ignored, lastServerFinding) {
 		return nil
 	}
-	others := slices.Concat(r.Snapshot.Serving(), r.done.joined).Except(h.Is)
+	others := slices.Concat(r.Snapshot.Serving().Except(r.Snapshot.HasLostItsMember), r.done.joined).Except(h.Is)
 	if len(others) == 0 {
 		return nil
 	}

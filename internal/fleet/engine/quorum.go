@@ -77,14 +77,25 @@ func (r *Run) expectBack(health etcd.Health, h *survey.Host) {
 	}
 }
 
+// readEtcdFor asks the lead. A lead that is cut off sees no quorum where the others still have one, so the task's own host is then asked too.
+func (r *Run) readEtcdFor(ctx context.Context, h *survey.Host) (etcd.Health, error) {
+	if r.lead == nil {
+		return r.ReadEtcd(ctx, h)
+	}
+	health, err := r.ReadEtcd(ctx, r.lead)
+	if health.HasQuorum() || !r.hasMember(h) || h.Is(r.lead) {
+		return health, err
+	}
+	if own, _ := r.ReadEtcd(ctx, h); own.HasQuorum() { // a member that does not answer is in no quorum
+		return own, nil
+	}
+	return health, err
+}
+
 // awaitRule asks again what the plan asked: a member may have failed since.
 func awaitRule(ctx context.Context, r *Run, h *survey.Host, effects agent.Effects, judge rule) error {
-	witness := r.lead
-	if witness == nil {
-		witness = h
-	}
 	return wait.Until(ctx, etcdTimeout, func(ctx context.Context) error {
-		health, unread := r.ReadEtcd(ctx, witness)
+		health, unread := r.readEtcdFor(ctx, h)
 		err := judge(r, health, h, effects).Err()
 		if err != nil && unread != nil {
 			return unread

@@ -83,13 +83,8 @@ func (r *Run) do(ctx context.Context, step Step, work Work) error {
 		return err
 	}
 	h, effects := r.hostOf(step, work), task.Effects()
-	for _, g := range guards {
-		if g.before == nil {
-			continue
-		}
-		if err := g.before(ctx, r, h, effects); err != nil {
-			return err
-		}
+	if err := r.guardTask(ctx, h, effects); err != nil {
+		return err
 	}
 	if err := r.send(ctx, step, work, task); err != nil {
 		return err

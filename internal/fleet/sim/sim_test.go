@@ -164,6 +164,9 @@ func TestRareCrossings(t *testing.T) {
 		"a worker knows only lost control planes":      "healthy,remove-control-plane,quorum-lost:30:1,rotate-all,,false",
 		"a forgotten host is back as a trial ends":     "on-trial,finalize,host-down:41:3,remove-control-plane,,false",
 		"a host is to leave as a trial ends":           "on-trial,finalize,host-down:41:3,remove-control-plane,,true",
+		"the lead is cut off, and sees no quorum":      "on-trial,finalize,partition:126:0,status,,false",
+		"the other API server has left etcd":           "three-of-five-lost,remove-control-plane,,reboot,killed-before:13:3,true",
+		"a trial that is ending cannot go back":        "on-trial,finalize,host-lost:41:1,revert,,true",
 		"a backup asks a member that is cut off":       "healthy,backup,partition:3:0,status,,false",
 	} {
 		t.Run(name, func(t *testing.T) { c.check(t, must(ParseScenario(text))) })

@@ -55,6 +55,8 @@ func (p *Planner) checkTrial() finding.List {
 	switch trying := s.Trial(); {
 	case len(p.Path) > 0 && (s.Fleet.Rollout.Reversible || trying != ""):
 		return refuse("end the trial, and leave rollout.reversible out", "only the next minor can be tried, and the file asks for %s", p.last())
+	case p.Reverts() && p.finalizing():
+		return refuse("name the version that it runs, "+trying+", and apply; the way back from there is a restore", "the trial is being ended, so it cannot be taken back")
 	case p.Reverts() && release.Differ(p.Version, s.Version()):
 		return refuse("name "+s.Version()+" first", "a trial can only be taken back to %s", s.Version())
 	case p.Move == nodeupgrade.Finalize && trying != "" && release.Differ(p.Version, trying):
