@@ -20,6 +20,9 @@ import (
 // WorkloadsFinding can be ignored, which skips the wait.
 const WorkloadsFinding = "Workloads"
 
+// explainTimeout bounds the look at the pods after a wait has failed.
+const explainTimeout = 10 * time.Second
+
 // Workload names a Controller, and how many of its pods were available before it was disturbed.
 type Workload struct {
 	Name      string    `json:"name"`
@@ -75,8 +78,16 @@ func (w Wait) Run(ctx context.Context, api *kube.Client) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
+	evidence := strings.Split(err.Error(), "\n")
+	ctx, cancel := context.WithTimeout(ctx, explainTimeout)
+	defer cancel()
+	for _, workload := range w.Workloads {
+		if w.check(ctx, api, workload) != nil {
+			evidence = append(evidence, unreadyPods(ctx, api, workload)...)
+		}
+	}
 	return finding.Errorf(WorkloadsFinding, "%s are not available again after %s, so the rollout has stopped", w.What, w.Timeout).
-		Quoting(strings.Split(err.Error(), "\n")...).
+		Quoting(evidence...).
 		Next("see `kubectl describe` of their pods, and run the same command again; to go on without them, add --ignore-preflight-errors=%s",
 			WorkloadsFinding)
 }
