@@ -14,6 +14,9 @@ import (
 	"slipway/internal/wait"
 )
 
+// TurnLease is the Lease in kube-system that a timer holds during its turn.
+const TurnLease = "slipway-renew-certs"
+
 // Turn is the time in which one timer of the cluster works.
 type Turn struct {
 	// local is nil for a user who is not root, and so cannot take the node's locks.
@@ -31,7 +34,7 @@ func TakeTurn(ctx context.Context, kubeconfig, work string, note func(string)) (
 		return nil, err
 	}
 	name := cmp.Or(node.KubeletName(l), hostname)
-	lease := lock.Lease{Name: "slipway-renew-certs", Holder: name, Connect: func() (*kube.Client, error) { return kube.FromFile(kubeconfig) }}
+	lease := lock.Lease{Name: TurnLease, Holder: name, Connect: func() (*kube.Client, error) { return kube.FromFile(kubeconfig) }}
 	if len(host.Privileged()) > 0 {
 		turn := &Turn{}
 		if err := turn.takeLease(ctx, lease, note); err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"slipway/internal/kube"
 	"slipway/internal/node"
+	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 	"slipway/internal/shelf"
 )
@@ -28,4 +29,9 @@ func (r *run) planPause(ctx context.Context, v plan.View) ([]plan.Change, error)
 		return nil, err
 	}
 	return kube.Apply(ctx, v, record)
+}
+
+// planEndOfTurn deletes the timers' Lease. A scheduled backup holds it while it is taken, so the restored timers would wait for that turn to end.
+func planEndOfTurn(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	return kube.Remove(ctx, v, kube.Leases.System().Named(timer.TurnLease))
 }

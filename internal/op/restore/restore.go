@@ -133,6 +133,7 @@ func (r *run) steps(result *Result) []plan.Step {
 		waits.Step(layout.Etcd, ready.Phase(diagnose.Kubelet)),
 		waits.Step(layout.APIServer, ready.Phase(layout.Etcd)),
 		{Name: "pause-backups", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planPause},
+		{Name: "end-turn", After: []string{ready.Phase(layout.APIServer)}, Plan: planEndOfTurn},
 		{Name: "control-plane/leases", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planLeases},
 		{Name: "control-plane/clients", After: []string{"control-plane/leases"}, Plan: r.planManifests(layout.APIClients()...)},
 		waits.Step(layout.ControllerManager, "control-plane/clients"),
