@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -158,7 +159,7 @@ spec:
     volumeMounts: [{name: kubectl, mountPath: /test}]
   - name: caller
     image: registry.k8s.io/kube-proxy:v` + prebuiltTo + `
-    command: [sh, -c, "sleep 5; while sleep 0.5; do /test/kubectl -s 127.0.0.1:8001 get --raw /api >/dev/null && echo ok || date +%T; done"]
+    command: [sh, -c, "sleep 5; while sleep 0.2; do /test/kubectl -s 127.0.0.1:8001 get --raw /api >/dev/null && echo ok || date +%T; done"]
     volumeMounts: [{name: kubectl, mountPath: /test}]
 `
 
@@ -208,6 +209,17 @@ func testRotationUnderPods(t *testing.T, f *fleetFile, cp, worker *harness.Host)
 			t.Error("the static pod has an old admin.conf")
 		}
 	}
+
+	// Opening the key set is what an outside verifier needs. The test takes the hour off the record.
+	cp.Kubectl("create", "clusterrolebinding", "open-keys", "--clusterrole=system:service-account-issuer-discovery", "--group=system:unauthenticated")
+	signingKey := cp.ReadFile(pkiDir + "sa.key")
+	wantRefusal(t, f.start(t, "rotate", "all", "--yes").Wait(), "[TokenVerifiers]", "open-keys", "the rotation stops here")
+	if published := cp.Kubectl("get", "--raw=/openid/v1/jwks"); strings.Count(published, `"kid"`) != 2 || cp.ReadFile(pkiDir+"sa.key") != signingKey {
+		t.Errorf("want both keys published, and the old one signing: %s", published)
+	}
+	record := cp.Kubectl("-n", "kube-system", "get", "configmap", "slipway-key-published", "-o", "jsonpath={.data.record}")
+	record = regexp.MustCompile(`"since":"[^"]*"`).ReplaceAllString(record, `"since":"`+time.Now().Add(-61*time.Minute).Format(time.RFC3339)+`"`)
+	cp.Kubectl("-n", "kube-system", "patch", "configmap", "slipway-key-published", "--patch", fmt.Sprintf(`{"data": {"record": %q}}`, record))
 
 	rotated := f.start(t, "rotate", "all", "--yes").Wait()
 	t.Log(outlineOf(rotated))

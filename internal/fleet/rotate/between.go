@@ -57,6 +57,7 @@ func (p planner) planAfter(plan *engine.Plan, stage rotation.Stage) {
 		add(publishes, publish)
 	case rotation.KubeletsTrust:
 		add(ca, restart)
+		add(p.verified, p.throughAPI(stage, "wait", "stop, unless the new key has been published for an hour", rekey.Cluster.CheckVerifiers))
 	case rotation.KubeletsSwitch:
 		add(tokens, p.throughAPI(stage, "tokens", "have the tokens in Secrets made anew", rekey.Cluster.RenewTokens))
 		add(tokens, restart)

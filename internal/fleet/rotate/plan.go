@@ -25,6 +25,8 @@ type planner struct {
 	*survey.Snapshot
 	keys                    rotation.Rotation
 	keepOld, isNew, backsUp bool
+	// verified is set while services outside the cluster must be given time to learn the new signing key.
+	verified bool
 }
 
 func (p planner) stageOf(h *survey.Host) rotation.Stage {
@@ -58,6 +60,19 @@ func (p planner) planChecked(ctx context.Context, session *engine.Session) (engi
 		}
 		if err := session.Judge(holders); err != nil {
 			return engine.Plan{}, err
+		}
+	}
+	// On the way back, the key that will sign has been published all along.
+	signsSoon := p.keys.Has(rotation.ServiceAccount) && !p.keys.Undoing && p.furthest() < rotation.Switch
+	if signsSoon && !finding.Ignored(session.Ignored, rekey.VerifiersFinding) {
+		signs, err := rekey.OutsideVerifiers(ctx, p.Cluster.API, p.Cluster.Spec.Cluster.APIServer.ExtraArgs)
+		if err != nil {
+			return engine.Plan{}, err
+		}
+		if len(signs) > 0 {
+			p.verified = true
+			session.Warn(finding.Warnf(rekey.VerifiersFinding, "services outside the cluster may check its tokens, so the new key signs only an hour after it is published").
+				Quoting(signs...).Next("the rotation stops there, and the same command carries on"))
 		}
 	}
 	return p.plan(), nil

@@ -38,6 +38,9 @@ func (c Cluster) Announce(ctx context.Context) error {
 
 // EndAnnouncement undoes Announce.
 func (c Cluster) EndAnnouncement(ctx context.Context) error {
+	if err := c.API.Discard(ctx, publicationRecord.Path()); err != nil {
+		return err
+	}
 	return kube.Update(ctx, c.API, objects.ClusterInfoPath(), func(info *corev1.ConfigMap) {
 		delete(info.Annotations, condition.AnnotationRotation)
 	})
