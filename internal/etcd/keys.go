@@ -50,6 +50,32 @@ func (c *Client) Walk(ctx context.Context, prefix string, visit func(key string,
 	}
 }
 
+// LeaseAge is how long ago a key's lease was granted, rounded up to seconds.
+func (c *Client) LeaseAge(ctx context.Context, key string) (time.Duration, error) {
+	page, err := c.page(ctx, &pb.RangeRequest{Key: []byte(key)})
+	if err != nil {
+		return 0, err
+	}
+	if len(page.Kvs) == 0 || page.Kvs[0].Lease == 0 {
+		return 0, fmt.Errorf("%s has no lease", key)
+	}
+	lease, _, err := askAny(ctx, c, func(ctx context.Context, conn *grpc.ClientConn) (*pb.LeaseTimeToLiveResponse, error) {
+		return pb.NewLeaseClient(conn).LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: page.Kvs[0].Lease})
+	})
+	if err != nil {
+		return 0, err
+	}
+	return time.Duration(lease.GrantedTTL-lease.TTL) * time.Second, nil
+}
+
+// Delete removes one key.
+func (c *Client) Delete(ctx context.Context, key string) error {
+	_, _, err := askAny(ctx, c, func(ctx context.Context, conn *grpc.ClientConn) (*pb.DeleteRangeResponse, error) {
+		return pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})
+	})
+	return err
+}
+
 func (c *Client) page(ctx context.Context, request *pb.RangeRequest) (*pb.RangeResponse, error) {
 	request.Serializable = c.alone
 	answer, _, err := askAny(ctx, c, func(ctx context.Context, conn *grpc.ClientConn) (*pb.RangeResponse, error) {

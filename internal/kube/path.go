@@ -23,6 +23,7 @@ const (
 	Secrets             Path = "/api/v1/secrets"
 	Deployments         Path = "/apis/apps/v1/deployments"
 	DaemonSets          Path = "/apis/apps/v1/daemonsets"
+	EndpointSlices      Path = "/apis/discovery.k8s.io/v1/endpointslices"
 	Leases              Path = "/apis/coordination.k8s.io/v1/leases"
 	SigningRequests     Path = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 	ServiceAccounts     Path = "/api/v1/serviceaccounts"

@@ -59,6 +59,9 @@ func (r Replacement) Plan(ctx context.Context, v plan.View) ([]plan.Change, erro
 		file.Content, err = render.Manifest(twinOf(r.Pod))
 	}
 	file.Owes = r.owes
+	if old != nil && !r.NotInService && r.Component == layout.APIServer {
+		changes = append(changes, leaveService(r.Spec.Layout))
+	}
 	if v.Owed(r.Component) {
 		// Settled first: after a crash in between, the manifest still differs and so brings the restart.
 		changes = append(changes, plan.Action{Settles: r.Component})

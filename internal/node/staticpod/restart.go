@@ -39,6 +39,9 @@ func behindBalancers(v plan.View, l layout.Layout) bool {
 func (r Replacement) planRestart(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	l := r.Spec.Layout
 	plain := []plan.Change{restart(r.Spec, r.Component)}
+	if r.Component == layout.APIServer && !r.NotInService {
+		plain = []plan.Change{leaveService(l), restart(r.Spec, r.Component)}
+	}
 	if slices.Contains(layout.APIClients(), r.Component) || r.NotInService || r.Alone || !takesBalancedRequests(ctx, v, r.Spec) {
 		return plain, nil
 	}
@@ -70,7 +73,7 @@ func planRestartByTwin(v plan.View, l layout.Layout, component, name string) ([]
 	}
 	twin, err := File(l, twinOf(pod))
 	twin.Path, twin.Quiet, twin.Preview = l.Manifest(component), true, content
-	return []plan.Change{awaitKubeletStarted(), twin, plan.Action{Name: name, Settles: component}}, err
+	return []plan.Change{awaitKubeletStarted(), leaveService(l), twin, plan.Action{Name: name, Settles: component}}, err
 }
 
 // awaitKubeletStarted comes before a twin. A kubelet that is still starting ignores the removal of a pod, and keeps it for two minutes.
