@@ -61,7 +61,7 @@ func TestRegistriesLeaveContainerdWorking(t *testing.T) {
 		refused(t, "imports = ['gpu.toml']\n"+original, "imports", "gpu.toml")
 	})
 	t.Run("an edit that breaks it is put back", func(t *testing.T) {
-		cp.For(t).WriteFile("/etc/systemd/system/containerd.service.d/picky.conf", "[Service]\nExecStartPre=sh -c '! grep -q certs.d "+main+"'\n")
+		cp.For(t).WriteFile("/etc/systemd/system/containerd.service.d/when-picky.conf", "[Service]\nExecStartPre=sh -c '! grep -q certs.d "+main+"'\n")
 		cp.For(t).Run("systemctl", "daemon-reload")
 		refused(t, original, "containerd does not work after its restart")
 	})
