@@ -47,9 +47,9 @@ type Options struct {
 	Runtime RuntimeVersions
 	// PodNetwork is the one whose image is included. The default is flannel, but none with an ImageMirror.
 	PodNetwork config.PodNetwork
-	// EtcdPatch adds the etcd release that comes before this minor's. The Packages source's etcd is past each of those.
-	EtcdPatch bool
-	CacheDir  string
+	// NoEtcdPatch leaves out the etcd release that an upgrade to this minor passes through.
+	NoEtcdPatch bool
+	CacheDir    string
 	// ReleaseMirror is a URL that stands in for https://dl.k8s.io.
 	ReleaseMirror string
 	// RuntimeMirror is a URL that stands in for https://github.com. The default is ReleaseMirror, where that is set.
@@ -124,9 +124,6 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 		return nil, finding.Errorf("", "mirrors apply only to the %s source, not to %s", Upstream, options.Source).
 			Next("drop the mirror options, or use --source %s", Upstream)
 	}
-	if options.EtcdPatch && options.Source != Upstream {
-		return nil, finding.Errorf("", "only the %s source has etcd's other releases", Upstream).Next("drop --with-etcd-patch, or use --source %s", Upstream)
-	}
 	if !slices.Contains([]config.PodNetwork{"", config.NoPodNetwork, config.Flannel}, options.PodNetwork) {
 		return nil, finding.Errorf("", "there is no pod network %q", options.PodNetwork).Next("use %s or %s", config.Flannel, config.NoPodNetwork)
 	}
@@ -134,6 +131,9 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 		return nil, err
 	}
 	if strings.HasSuffix(options.Source, ".tar") {
+		if options.NoEtcdPatch {
+			return nil, finding.Errorf("", "nothing can be left out of %s", options.Source).Next("drop --with-etcd-patch=false")
+		}
 		return Open(ctx, options.Source, options)
 	}
 

@@ -41,20 +41,23 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 	for _, binary := range binaries {
 		parts = append(parts, binaryPart(binary, kubernetes))
 	}
-	for _, image := range images {
+	for _, image := range slices.Concat(images, options.etcdPatchImages()) {
 		s := standIn{component: image.component, names: append([]string{image.name}, image.otherTags...), program: image.component, from: kubernetes}
 		switch image.component {
 		case pause:
 			s.from = sleeper
 		case coreDNS:
 			s.from = goBuild{name: coreDNS, module: "github.com/coredns/coredns", version: "v1.13.2", main: coreDNSSource}.entry()
-		case layout.Etcd:
+		case layout.Etcd, etcdPatch:
 			version, known := etcdModuleVersion(image.name)
 			if !known {
 				return nil, finding.Errorf("", "the %s source has no stand-in for %s", Packages, image.name).Next("use --source %s", Upstream)
 			}
+			s.program = layout.Etcd
 			s.from = goBuild{name: layout.Etcd, module: "go.etcd.io/etcd/server/v3", version: version}.entry()
-			parts = append(parts, binaryPart(layout.Etcd, s.from))
+			if image.component == layout.Etcd {
+				parts = append(parts, binaryPart(layout.Etcd, s.from))
+			}
 			// A tag of another etcd minor would be another program.
 			s.names = slices.DeleteFunc(s.names, func(name string) bool {
 				other, _ := etcdModuleVersion(name)
@@ -138,7 +141,7 @@ func (s standIn) build(ctx context.Context, c *cache, debian debianRoot) (v1.Ima
 		return nil, err
 	}
 	start := v1.Config{Entrypoint: []string{s.program}}
-	if s.program != s.component {
+	if s.program == pause && s.component != pause {
 		// The program only keeps the container alive, so a pod's args replace it.
 		start = v1.Config{Cmd: []string{s.program}}
 	}

@@ -44,9 +44,7 @@ func upstreamParts(options Options, images []wantedImage) ([]part, error) {
 	}
 	mirror := cmp.Or(options.ImageMirror, os.Getenv(imageMirrorVariable))
 	images = append(slices.Clone(images), wantedImage{component: haproxy, name: config.DefaultBalancerImage})
-	if r, err := release.For(release.Keys{ControlPlane: options.Version}); err == nil && options.EtcdPatch && r.EtcdPatchBefore() != "" {
-		images = append(images, wantedImage{component: etcdPatch, name: EtcdImage(r.EtcdPatchBefore())})
-	}
+	images = append(images, options.etcdPatchImages()...)
 	// A mirror may well lack it, so there it must be asked for.
 	if options.withFlannel() && (mirror == "" || options.PodNetwork != "") {
 		images = append(images, wantedImage{component: flannel, name: config.DefaultFlannelImage})

@@ -54,12 +54,12 @@ func imagesOf(r release.Release, tags release.BundledTags) []wantedImage {
 	return images
 }
 
-// EtcdImage is that of an etcd release.
-func EtcdImage(version string) string {
-	return config.DefaultImageRepository + "/" + layout.Etcd + ":" + version + "-0"
-}
-
-// HasImage reports whether the bundle has an image of that name.
-func (m Manifest) HasImage(name string) bool {
-	return slices.ContainsFunc(m.Files, func(file File) bool { return slices.Contains(file.Images, name) })
+// etcdPatchImages has the etcd release that an upgrade to this minor passes through. Most minors have none.
+func (o Options) etcdPatchImages() []wantedImage {
+	r, err := release.For(release.Keys{ControlPlane: o.Version})
+	if err != nil || o.NoEtcdPatch || r.EtcdPatchBefore() == "" {
+		return nil
+	}
+	name := config.DefaultImageRepository + "/" + layout.Etcd + ":" + release.EtcdTagOf(r.EtcdPatchBefore())
+	return []wantedImage{{component: etcdPatch, name: name}}
 }

@@ -68,15 +68,22 @@ func TestUpgradeEtcd(t *testing.T) {
 	to134, to137 := controlPlaneOf(t, "v1.34.3", "", nil), controlPlaneOf(t, "v1.37.2", "", nil)
 	expect(t, UpgradeEtcd(to134, members("3.5.32"), "3.5.21-0", "3.6.5-0"))
 	expect(t, UpgradeEtcd(to134, members("3.5.21"), "3.5.21-0", "3.5.24-0"))
-	expect(t, UpgradeEtcd(to134, members("3.5.26"), "3.5.26-0", "3.6.5-0"), "warning EtcdVersion ... cp1 ... 3.5.32 or later first ... imageTag to 3.5.32-0 ... leaves etcd at 3.5.32;")
 	expect(t, UpgradeEtcd(to137, members("3.5.32"), "3.5.32-0", "3.7.0-0"), "error ... more than one minor")
+	expect(t, UpgradeEtcd(to137, nil, "3.5.32-0", "3.7.0-0"), "etcd on cp1 is at 3.5.32-0")
+	expect(t, UpgradeEtcd(to137, nil, "custom", "3.7.0-0"))
+}
+
+func TestEveryMemberTakesEtcdsPatchBeforeAnyMovesOn(t *testing.T) {
+	expect(t, EtcdPatchMissing(nil, "3.5.21-0", "3.6.5-0"))
+	expect(t, EtcdPatchMissing(members("3.5.21"), "3.5.21-0", "3.5.24-0"))
+	expect(t, EtcdPatchMissing(members("3.5.32", "3.5.26"), "3.5.26-0", "3.6.5-0"), "error EtcdVersion: etcd on cp2 is at 3.5.26 ... 3.5.32 or later ... upgrade etcd-patch` on cp2,")
 
 	// What a member runs counts, and the tag only where it does not say.
-	expect(t, UpgradeEtcd(to137, members("3.6.17"), "3.6.8-0", "3.7.0-0"))
-	expect(t, UpgradeEtcd(to137, members("3.6.11", "3.6.8", "3.7.0"), "3.6.11-0", "3.7.0-0"), "etcd on cp2 goes from 3.6.8 to 3.7.0-0 ... 3.6.11 or later")
-	expect(t, UpgradeEtcd(to137, members("3.6.17", ""), "3.6.8-0", "3.7.0-0"), "etcd on cp2 goes from 3.6.8-0")
-	expect(t, UpgradeEtcd(to137, nil, "3.6.8-0", "3.7.0-0"), "etcd on cp1 goes from 3.6.8-0")
-	expect(t, UpgradeEtcd(to137, nil, "custom", "3.7.0-0"))
+	expect(t, EtcdPatchMissing(members("3.6.17"), "3.6.8-0", "3.7.0-0"))
+	expect(t, EtcdPatchMissing(members("3.6.17", ""), "3.6.8-0", "3.7.0-0"), "etcd on cp2 is at 3.6.8-0 ... 3.6.11 or later")
+
+	// kubeadm has moved one member already.
+	expect(t, EtcdPatchMissing(members("3.6.8", "3.7.0"), "3.6.8-0", "3.7.0-0"))
 }
 
 func TestAnEtcdThatStaysBehindIsNamed(t *testing.T) {

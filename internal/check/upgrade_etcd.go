@@ -38,16 +38,10 @@ func UpgradeEtcd(next *config.Spec, health etcd.Health, fromTag, toTag string) f
 		versions[next.Node.Name] = fromTag
 	}
 	for _, from := range slices.Compact(slices.Sorted(maps.Values(versions))) {
-		switch first := release.EtcdFirst(from, toTag); {
-		case release.MinorsBetween(from, toTag) > 1:
+		if release.MinorsBetween(from, toTag) > 1 {
 			found = append(found, finding.Errorf(EtcdVersionCheck, "etcd on %s is at %s, more than one minor behind %s", having(versions, from), from, toTag).
 				Next("set %s to a release of the minor between (`kubectl -n kube-system edit configmap kubeadm-config`), and run `%s upgrade apply` with the present Kubernetes version",
 					etcdTagField, next.Program))
-		case first != "":
-			found = append(found, finding.Warnf(EtcdVersionCheck, "etcd on %s goes from %s to %s, and etcd's upgrade guide asks for %s or later first",
-				having(versions, from), from, toTag, first).
-				Next("still at the present Kubernetes version, set %s to %s-0 and run `slipway apply -f FILE` on each control plane, or once for a fleet; "+
-					"then remove the tag and apply again, which leaves etcd at %[2]s; then upgrade", etcdTagField, first))
 		}
 	}
 	tags, _ := next.Tags()
@@ -55,6 +49,24 @@ func UpgradeEtcd(next *config.Spec, health etcd.Health, fromTag, toTag string) f
 		found = append(found, finding.Warnf(EtcdBehindCheck, "%s holds etcd at %s, and Kubernetes %s comes with %s", etcdTagField, toTag, next.Release.Kubernetes(), tags.Etcd).
 			At("the cluster's ClusterConfiguration  "+etcdTagField).
 			Next("to have the upgrade move etcd too, first remove the tag with `slipway apply -f FILE`; that alone changes no member"))
+	}
+	return found
+}
+
+// EtcdPatchMissing refuses the first move to etcd's next minor while other members lack the patch release that its guide asks for.
+// A member that does not say what it runs is taken to run fromTag.
+func EtcdPatchMissing(others etcd.Health, fromTag, toTag string) finding.List {
+	var found finding.List
+	versions := memberVersions(others, fromTag)
+	for _, from := range slices.Compact(slices.Sorted(maps.Values(versions))) {
+		if release.MinorsBetween(from, toTag) == 0 {
+			return nil // the minors are mixed already, and the way out is forward
+		}
+		if patch := release.EtcdFirst(from, toTag); patch != "" {
+			found = append(found, finding.Errorf(EtcdVersionCheck, "etcd on %s is at %s, and its upgrade guide asks that every member runs %s or later before any runs %s",
+				having(versions, from), from, patch, toTag).
+				Next("run `slipway upgrade etcd-patch` on %s, one at a time; then run this command again", having(versions, from)))
+		}
 	}
 	return found
 }

@@ -21,6 +21,7 @@ func (a *app) bundleCommand() *cobra.Command {
 func (a *app) bundleCreateCommand() *cobra.Command {
 	options := bundle.Options{Progress: func(line string) { a.ui.Progress("bundle", line) }}
 	var output, slipway string
+	var etcdPatch bool
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Put a bundle in the cache, and optionally in a tar file",
@@ -40,6 +41,7 @@ Sources:
 			if slipway != "" && output == "" {
 				return finding.Errorf("", "--slipway is for a bundle that is written to a file").Next("add --output FILE.tar")
 			}
+			options.NoEtcdPatch = !etcdPatch
 			made, err := bundle.Ensure(cmd.Context(), options)
 			if err != nil {
 				return err
@@ -70,7 +72,7 @@ Sources:
 	flags.StringVar(&options.Runtime.CNI, "cni-plugins-version", "", "Exact version of the CNI plugins (default "+pinned.CNI+")")
 	flags.StringVar(&options.Source, "source", bundle.Upstream, "upstream, packages or FILE.tar")
 	flags.StringVar((*string)(&options.PodNetwork), "pod-network", "", "The pod network whose image is included: flannel or none (default flannel, but none with an image mirror)")
-	flags.BoolVar(&options.EtcdPatch, "with-etcd-patch", false, "Add the etcd release through which a fleet must pass on its way up to this minor, if there is one")
+	flags.BoolVar(&etcdPatch, "with-etcd-patch", true, "Include the etcd release that an upgrade to this minor passes through; an external etcd needs none")
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
 	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
 	flags.StringVar(&options.ReleaseMirror, "release-mirror", "", "URL to use in place of https://dl.k8s.io (default $SLIPWAY_RELEASE_MIRROR)")

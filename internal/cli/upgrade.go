@@ -21,7 +21,7 @@ import (
 
 func (a *app) upgradeCommand() *cobra.Command {
 	return group("upgrade", "Move the cluster to another Kubernetes version",
-		a.upgradePlanCommand(), a.upgradeDiffCommand(), a.upgradeApplyCommand(), a.upgradeNodeCommand(),
+		a.upgradePlanCommand(), a.upgradeDiffCommand(), a.upgradeApplyCommand(), a.upgradeNodeCommand(), a.upgradeEtcdPatchCommand(),
 		a.endTrialCommand(upgrade.Revert), a.endTrialCommand(upgrade.Finalize))
 }
 

@@ -100,15 +100,27 @@ func (r Release) Removes(removedIn string) bool {
 	return known && order <= 0
 }
 
-// EtcdFirst is the release that etcd's upgrade guide asks for on the way between two versions or tags, or "" when there is none to pass through.
-func EtcdFirst(from, to string) string {
-	for _, first := range []string{"3.5.32", "3.6.11"} {
-		if order, _ := compare(from, first); order < 0 && MinorsBetween(from, first) == 0 && MinorsBetween(from, to) > 0 {
-			return first
+// EtcdPatch is the release that etcd's upgrade guide asks for before a version or tag leaves its minor.
+// It is "" for one that is late enough.
+func EtcdPatch(from string) string {
+	for _, patch := range []string{"3.5.32", "3.6.11"} {
+		if order, _ := compare(from, patch); order < 0 && MinorsBetween(from, patch) == 0 {
+			return patch
 		}
 	}
 	return ""
 }
+
+// EtcdFirst is the EtcdPatch on the way between two versions or tags, or "" when there is none to pass through.
+func EtcdFirst(from, to string) string {
+	if MinorsBetween(from, to) < 1 {
+		return ""
+	}
+	return EtcdPatch(from)
+}
+
+// EtcdTagOf is the image tag of an etcd release.
+func EtcdTagOf(version string) string { return version + "-0" }
 
 // NextMinor is the label of the minor after the control plane's, and the release of it to assume without a lookup.
 // Both are empty when that minor has no row.

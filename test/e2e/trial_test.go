@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"slipway/internal/config"
-	"slipway/internal/fleet/agent"
 	"slipway/internal/node"
 	"slipway/test/harness"
 )
@@ -97,15 +96,6 @@ func TestFleetCrossesSixMinors(t *testing.T) {
 	cp.Apply("---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {selector: {matchLabels: {app: app}}, template: {metadata: {labels: {app: app}}, " +
 		"spec: {terminationGracePeriodSeconds: 0, tolerations: [{key: " + controlPlanes + "}], containers: [{name: main, image: '" + harness.BusyboxImage + "'}]}}}}")
 	lab.WaitReady(cp, worker)
-
-	// The stand-ins of etcd are past the patch that its guide asks for, so no plan has that step. This is the request that it would send.
-	cp.Run("ctr", "-n", "k8s.io", "images", "tag", "registry.k8s.io/etcd:3.5.15-0", "registry.k8s.io/etcd:3.5.32-0")
-	scheduler := cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml")
-	build := strings.TrimSpace(cp.Run("slipway", "version", "-o", "short"))
-	cp.StartWithInput(`{"build": "`+build+`", "kind": "Upgrade", "task": {"EtcdTag": "3.5.32-0"}}`, "slipway", agent.Command).Succeed()
-	if wantContains(t, cp.ReadFile(etcdManifest), "etcd:3.5.32-0"); cp.ReadFile("/etc/kubernetes/manifests/kube-scheduler.yaml") != scheduler {
-		t.Error("more than etcd was changed")
-	}
 
 	var bundles []string
 	for _, version := range versions[1 : len(versions)-1] {

@@ -27,6 +27,8 @@ type Upgrade struct {
 	// Trial and EtcdTag are as in upgrade.Options.
 	Trial   upgrade.Trial
 	EtcdTag string
+	// EtcdPatchPlanned marks a look ahead from before the plan's steps for etcd's patch release.
+	EtcdPatchPlanned bool
 	// KeepsEtcd marks a move within a trial, which changes only the Kubernetes programs.
 	KeepsEtcd bool
 }
@@ -55,15 +57,16 @@ func (t Upgrade) options(e env) (upgrade.Options, error) {
 	shared := file.RoleDocument(t.Host.Role).Registration
 	isOn := func(choice *bool, otherwise bool) bool { return *cmp.Or(choice, &otherwise) }
 	return upgrade.Options{
-		Options:           e.Options,
-		Version:           t.Kubernetes,
-		First:             t.First,
-		ComingTags:        t.BundledTags,
-		Trial:             t.Trial,
-		EtcdTag:           t.EtcdTag,
-		Etcd:              isOn(chosen.EtcdUpgrade, true) && !t.KeepsEtcd,
-		RenewCertificates: isOn(chosen.CertificateRenewal, true),
-		DiscardEdits:      t.Edits == apply.DiscardEdits,
+		Options:            e.Options,
+		Version:            t.Kubernetes,
+		First:              t.First,
+		ComingTags:         t.BundledTags,
+		Trial:              t.Trial,
+		EtcdTag:            t.EtcdTag,
+		OthersGetEtcdPatch: t.EtcdPatchPlanned,
+		Etcd:               isOn(chosen.EtcdUpgrade, true) && !t.KeepsEtcd,
+		RenewCertificates:  isOn(chosen.CertificateRenewal, true),
+		DiscardEdits:       t.Edits == apply.DiscardEdits,
 		Allowed: check.Allowed{
 			Force:        isOn(chosen.ForceUpgrade, false),
 			Candidates:   isOn(chosen.AllowRCUpgrades, false),

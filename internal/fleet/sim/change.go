@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"slipway/internal/condition"
@@ -155,8 +156,19 @@ func (t *task) upgrade(asked move) error {
 		steps = append(steps, t.writes(func(d *dataset) { d.stored = closed }))
 	}
 	etcdVersion := m.etcdVersion
-	if !holdsBack {
-		etcdVersion = cmp.Or(asked.etcdTag, etcdOf(next.version))
+	switch {
+	case asked.etcdTag != "":
+		etcdVersion, _, _ = strings.Cut(asked.etcdTag, "-")
+	case !holdsBack:
+		etcdVersion = etcdOf(next.version)
+	}
+	if release.Older(etcdVersion, m.etcdVersion) {
+		etcdVersion = m.etcdVersion
+	}
+	for _, other := range t.w.peers(m) {
+		if etcdVersion != m.etcdVersion && release.EtcdFirst(other.etcdVersion, etcdVersion) != "" {
+			t.w.fail("etcd on %s goes to %s while %s runs %s, which is before the patch release", m.name, etcdVersion, other.name, other.etcdVersion)
+		}
 	}
 	if m.programs != programs || m.emulates != emulates || m.etcdVersion != etcdVersion {
 		steps = append(steps, t.restartPods(node.Upgrade, m.etcdVersion != etcdVersion, func() {

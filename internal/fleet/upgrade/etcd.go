@@ -1,7 +1,6 @@
 package upgrade
 
 import (
-	"slipway/internal/bundle"
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -42,21 +41,20 @@ func etcdMoves(now, next string) []string {
 	return []string{"etcd " + next}
 }
 
-// etcdPatch is the release through which etcd must pass before the goal's, for a fleet that has an upgradePath or a bundle with it.
+// etcdPatch is the release through which etcd must pass before the goal's, or "".
 func (p *Planner) etcdPatch() string {
-	patch := release.EtcdFirst(p.oldestEtcd(), p.etcdOf(p.Version))
-	own := p.Supply(p.fleet.Present().ControlPlanes()[0]).Bundle
-	available := p.fleet.Fleet.UpgradePath != nil || own != nil && own.HasImage(bundle.EtcdImage(patch))
-	if p.holdsBack() || p.skipsEtcdPatch || !available {
+	settings, _ := p.fleet.Fleet.File.UpgradeConfig() // the file has been checked
+	keepsEtcd := settings.Apply.EtcdUpgrade != nil && !*settings.Apply.EtcdUpgrade
+	if p.holdsBack() || p.skipsEtcdPatch || keepsEtcd {
 		return ""
 	}
-	return patch
+	return release.EtcdFirst(p.oldestEtcd(), p.etcdOf(p.Version))
 }
 
 // CheckEtcdMove looks ahead for a control plane that cannot yet, because new settings must be stored before its upgrade.
 func (p *Planner) CheckEtcdMove(first *survey.Host) finding.List {
 	c := p.fleet.Cluster
-	if c.Spec.ExternalEtcd() || p.holdsBack() || p.etcdPatch() != "" {
+	if c.Spec.ExternalEtcd() || p.holdsBack() {
 		return nil
 	}
 	coming := config.File{Cluster: &p.Cluster}

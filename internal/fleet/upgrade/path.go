@@ -187,7 +187,7 @@ func (p *Planner) makeBundle(ctx context.Context, session *engine.Session, versi
 		Arch:          like.Arch,
 		Source:        bundle.Upstream,
 		Runtime:       like.Runtime,
-		EtcdPatch:     p.fleet.Cluster.Etcd != nil && !p.skipsEtcdPatch,
+		NoEtcdPatch:   p.fleet.Cluster.Etcd == nil || p.skipsEtcdPatch,
 		ReleaseMirror: fleet.UpgradePath.ReleaseMirror,
 		RuntimeMirror: fleet.UpgradePath.RuntimeMirror,
 		ImageMirror:   fleet.UpgradePath.ImageMirror,

@@ -7,8 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway/internal/bundle"
-	"slipway/internal/check"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/steps"
@@ -39,9 +37,10 @@ func (p *Planner) followingTask(h *survey.Host) agent.Upgrade {
 // Preflight has the first control plane make the upgrade's checks.
 func (p *Planner) Preflight(ctx context.Context, session *engine.Session, first *survey.Host) error {
 	return session.Everywhere(survey.Hosts{first}, func(h *survey.Host, listen agent.Listener) error {
-		_, err := engine.Ask(ctx, session, h, agent.PreviewUpgrade{Upgrade: p.leadingTask(h)}, func(event ui.Event) {
-			planned := event.Finding != nil && event.Finding.Name == check.EtcdVersionCheck && p.etcdPatch() != ""
-			if event.Finding != nil && !planned {
+		task := agent.PreviewUpgrade{Upgrade: p.leadingTask(h)}
+		task.Upgrade.EtcdPatchPlanned = true
+		_, err := engine.Ask(ctx, session, h, task, func(event ui.Event) {
+			if event.Finding != nil {
 				listen(event)
 			}
 		})
@@ -78,7 +77,7 @@ func (p *Planner) etcdPatchStep(h *survey.Host) engine.Step {
 		return engine.Step{}
 	}
 	task := p.followingTask(h)
-	task.Kubernetes, task.EtcdTag = p.fleet.Version(), release.TagOf(bundle.EtcdImage(patch))
+	task.Kubernetes, task.EtcdTag = p.fleet.Version(), release.EtcdTagOf(patch)
 	return engine.NewStep(steps.ActionEtcd, "move etcd to %s, as its upgrade guide asks", patch).Doing(engine.Perform(task))
 }
 

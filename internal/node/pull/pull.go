@@ -3,6 +3,7 @@ package pull
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -74,4 +75,19 @@ func Plan(ctx context.Context, v plan.View, spec *config.Spec, images []string) 
 // PlanControlPlane pulls all that a control plane needs.
 func PlanControlPlane(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
 	return Plan(ctx, v, spec, spec.Images())
+}
+
+// Need gets an image that the node lacks, unless its pull policy forbids that. No ignored check hides the error.
+func Need(ctx context.Context, v plan.View, spec *config.Spec, image string) error {
+	return cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
+		present, err := runtime.HasImage(ctx, image)
+		if err != nil || present {
+			return err
+		}
+		if spec.Node.ImagePullPolicy == corev1.PullNever {
+			return errors.New("it is not here, and imagePullPolicy is Never")
+		}
+		v.Notef("pulling %s", image)
+		return runtime.Pull(ctx, image)
+	})
 }

@@ -108,8 +108,8 @@ func lostKeys(v plan.View, old, next *corev1.Pod) finding.List {
 	return nil
 }
 
-// ownMember is zero when this node's member is not among them.
-func ownMember(v plan.View, l layout.Layout, health etcd.Health) etcd.MemberHealth {
+// OwnMember is zero when this node's member is not among them.
+func OwnMember(v plan.View, l layout.Layout, health etcd.Health) etcd.MemberHealth {
 	if local, _ := etcd.ReadLocal(v.ReadFile, l); local != nil {
 		own, _ := health.Members().WithPeerURL(local.PeerURLs...)
 		if i := slices.IndexFunc(health, func(m etcd.MemberHealth) bool { return m.ID == own.ID }); i >= 0 {
@@ -136,7 +136,7 @@ func canStopEtcd(ctx context.Context, v plan.View, spec *config.Spec) finding.Li
 		return finding.List{finding.Errorf("EtcdUnreachable", "this node's etcd works, but cannot be asked whether the cluster can spare it").Quoting(err.Error()).
 			Next("if its certificates have expired, run `%s certs renew all --restart`; then run the same command again", spec.Program)}
 	}
-	return health.CanStop(ownMember(v, spec.Layout, health).ID, spec.Program)
+	return health.CanStop(OwnMember(v, spec.Layout, health).ID, spec.Program)
 }
 
 // etcdDataBefore names a value in the journal: etcd's cluster ID and revision, or "" for a member that did not answer.
@@ -154,7 +154,7 @@ func (r *Rollout) rememberEtcd(ctx context.Context, v plan.View) error {
 			return "", nil
 		}
 		health, _ := etcd.HealthOf(ctx, v.ReadFile, r.Previous, nil)
-		if own := ownMember(v, r.Spec.Layout, health); own.Cluster != 0 {
+		if own := OwnMember(v, r.Spec.Layout, health); own.Cluster != 0 {
 			return fmt.Sprint(own.Cluster, own.Revision), nil
 		}
 		return "", nil
@@ -175,7 +175,7 @@ func (r *Rollout) checkEtcdData(ctx context.Context, v plan.View) error {
 	var own etcd.MemberHealth
 	err := wait.Until(ctx, etcdPatience, func(ctx context.Context) error {
 		health, err := etcd.HealthOf(ctx, v.ReadFile, r.Spec, nil)
-		if own = ownMember(v, r.Spec.Layout, health); err == nil && own.Cluster == 0 {
+		if own = OwnMember(v, r.Spec.Layout, health); err == nil && own.Cluster == 0 {
 			err = fmt.Errorf("this node's member does not answer: %s", own.Problem)
 		}
 		return err

@@ -108,7 +108,7 @@ func (r *Rollout) runningVersion(ctx context.Context, v plan.View, pod *corev1.P
 	switch pod.Name {
 	case layout.Etcd:
 		health, _ := etcd.HealthOf(ctx, v.ReadFile, r.Previous, nil)
-		return ownMember(v, r.Spec.Layout, health).Version
+		return OwnMember(v, r.Spec.Layout, health).Version
 	case layout.APIServer:
 		if client, err := r.client(r.Spec); err == nil {
 			if info, err := kube.Get[version.Info](ctx, client, "/version"); err == nil {

@@ -85,7 +85,7 @@ func (u *run) planKubeletClientBinding(ctx context.Context, v plan.View) ([]plan
 // planCertificates renews what a component reads. etcd and the API server take new certificates while they run,
 // so theirs and the administrators' are all renewed before the first of the two goes down.
 func (u *run) planCertificates(_ context.Context, v plan.View, component string) ([]plan.Change, error) {
-	if !u.RenewCertificates || u.holdsBack {
+	if !u.RenewCertificates || u.holdsBack || u.EtcdTag != "" {
 		return nil, nil
 	}
 	next, read := u.rollout.Spec, pki.ReadFile(v.ReadFile)

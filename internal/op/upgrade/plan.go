@@ -101,7 +101,7 @@ func Plan(ctx context.Context, options Options) (Outlook, error) {
 	if err != nil {
 		return result, err
 	}
-	result.Findings = slices.Concat(result.Findings, u.lookAhead(ctx, v, survey), edits.Weigh(edited, u.Program, u.DiscardEdits))
+	result.Findings = slices.Concat(result.Findings, u.lookAhead(ctx, v, survey), edits.Weigh(edited, u.Program, u.DiscardEdits), u.chooseEtcdPatch(ctx, v))
 	restarts, err := u.rollout.Restarts(v)
 	if len(restarts) > 0 {
 		result.Restarts = u.describeRestarts(ctx, v, restarts)

@@ -169,6 +169,9 @@ func (u *run) planConfirm(ctx context.Context, v plan.View) ([]plan.Change, erro
 
 func (u *run) describeRestarts(ctx context.Context, v plan.View, restarts []string) string {
 	text := "these will restart, in this order: " + strings.Join(restarts, ", ")
+	if u.etcdPatch != "" {
+		return "etcd first goes to " + u.etcdPatch + ", as its upgrade guide asks, and restarts with the API server. Then " + text + "; pods keep running"
+	}
 	if !slices.Contains(restarts, layout.APIServer) && !slices.Contains(restarts, layout.Etcd) {
 		return text
 	}
@@ -182,6 +185,9 @@ func (u *run) planImages(ctx context.Context, v plan.View) ([]plan.Change, error
 	next := u.rollout.Spec
 	if !next.ControlPlane {
 		return nil, nil
+	}
+	if u.EtcdTag != "" {
+		return pull.Plan(ctx, v, next, []string{next.Image(layout.Etcd)})
 	}
 	// The manifests' own, since a patch may change or add one. Then those that no static pod has.
 	images := slices.DeleteFunc(next.Images(), func(image string) bool {

@@ -43,7 +43,9 @@ func (u *run) underTrial(local node.Local) (next *config.Spec, err error) {
 	if server := u.server(); server != nil {
 		leavesTrial = render.Emulated(server) == next.Release.Kubernetes()
 	}
-	if u.holdsBack = next.ControlPlane && (next.Settings.Trial != nil || u.Trial == Revert || leavesTrial); u.holdsBack {
+	u.holdsBack = next.ControlPlane && (next.Settings.Trial != nil || u.Trial == Revert || leavesTrial)
+	// A later patch of etcd closes no way back, and the end of a trial may need one.
+	if u.holdsBack && u.EtcdTag == "" {
 		u.Etcd = false
 	}
 	return next, nil

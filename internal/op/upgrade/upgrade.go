@@ -50,6 +50,8 @@ type Options struct {
 	Rehearse bool
 	// EtcdTag, if set, moves etcd to that image and changes nothing else.
 	EtcdTag string
+	// OthersGetEtcdPatch is set by a fleet that looks ahead. Its plan takes every member through etcd's patch release.
+	OthersGetEtcdPatch bool
 
 	// ComingTags are those of the target's bundle, which a run that only looks ahead does not find installed yet.
 	ComingTags release.BundledTags
@@ -94,6 +96,8 @@ type run struct {
 	beforeRevert check.Survey
 	// midway is set when an earlier run left the control plane between two versions.
 	midway bool
+	// etcdPatch is the tag through which this node's etcd passes before the rollout, or "".
+	etcdPatch string
 	// notRenewed names the certificates that the operator was told stay as they are.
 	notRenewed []string
 }
@@ -105,6 +109,9 @@ func Run(ctx context.Context, options Options) (result Result, err error) {
 		return Result{}, err
 	}
 	defer u.node.Close(&err)
+	if err := u.finishEtcdPatch(ctx); err != nil {
+		return Result{}, err
+	}
 	if err := u.aim(ctx, u.Version); err != nil {
 		return Result{}, err
 	}
@@ -119,6 +126,11 @@ func Run(ctx context.Context, options Options) (result Result, err error) {
 			return result, node.Interrupted()
 		}
 		return result, err
+	}
+	if u.etcdPatch != "" && !u.DryRun && u.Runs(staticpod.Phase) {
+		if err := u.moveEtcd(ctx, u.etcdPatch); err != nil {
+			return result, err
+		}
 	}
 	// Only this part is rolled back. What follows it is mended by running again.
 	if err := u.rollout.Attempt(ctx, u.selected(u.controlPlaneSteps())); err != nil {
@@ -135,7 +147,7 @@ func (u *run) selected(steps []plan.Step) []plan.Step {
 			return (u.Runs(staticpod.Phase) || u.Runs(phaseKubeletConfig)) && (step == stepBackup || !u.DryRun)
 		case "preflight/rehearse":
 			return u.Rehearse
-		case stepEdits, stepTrial: // a run without preflight must not lose data either
+		case stepEdits, stepTrial, stepEtcdPatch: // a run without preflight must not lose data either
 			return true
 		}
 		return u.Runs(step)
@@ -147,14 +159,17 @@ func (u *run) preflightSteps() []plan.Step {
 		{Name: stepTrial, Plan: u.planTrialGuard},
 		{Name: "preflight/checks", Plan: u.planChecks},
 		{Name: stepEdits, Plan: u.planEdits},
+		{Name: stepEtcdPatch, Plan: u.planEtcdPatch},
 		{Name: "preflight/rehearse", Plan: u.planRehearsal},
 		{Name: "preflight/confirm", Plan: u.planConfirm},
 		{Name: "preflight/images", Plan: u.planImages},
+		{Name: "preflight/etcd-patch-image", Plan: u.planEtcdPatchImage},
 	})
 }
 
 func (u *run) controlPlaneSteps() []plan.Step {
 	steps := plan.InOrder([]plan.Step{
+		{Name: "control-plane/etcd-tag", Plan: u.planRememberingEtcdTag},
 		{Name: stepBackup, Plan: u.planBackup},
 		{Name: "control-plane/snapshot", Plan: u.planSafetyCopy},
 		{Name: "control-plane/end-trial", Plan: u.planFinalizing},
@@ -166,7 +181,10 @@ func (u *run) controlPlaneSteps() []plan.Step {
 
 func (u *run) laterSteps(result *Result) []plan.Step {
 	next := u.rollout.Spec
-	if u.holdsBack || u.EtcdTag != "" {
+	if u.EtcdTag != "" {
+		return nil
+	}
+	if u.holdsBack {
 		return plan.InOrder([]plan.Step{{Name: "upload-config/kubeadm", Plan: u.planTrialRecord}, {Name: node.Finish, Plan: u.planState}})
 	}
 	var steps []plan.Step
