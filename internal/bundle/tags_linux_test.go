@@ -29,7 +29,7 @@ func (m *mirror) publish(t *testing.T, arch, kubeadm string) {
 	m.options.Version, m.options.Arch = unknownPatch, arch
 	for _, image := range []string{
 		"kube-apiserver:" + unknownPatch, "kube-controller-manager:" + unknownPatch, "kube-scheduler:" + unknownPatch, "kube-proxy:" + unknownPatch,
-		"coredns/coredns:v1.12.9", "pause:3.10.9", "etcd:3.6.99-0",
+		"coredns/coredns:v1.12.9", "pause:3.10.9", "etcd:3.6.99-0", "etcd:3.5.32-0",
 	} {
 		must(t, remote.Write(m.tag(t, "registry.k8s.io/"+image), smallImage(t, arch, image)))
 	}

@@ -15,10 +15,11 @@ func TestAPlanWithNewSettingsStillJudgesEtcd(t *testing.T) {
 	for name, c := range map[string]struct {
 		runs, tag string
 		bundled   release.BundledTags
-		want      string
+		// want is in the findings, and patch is the release that the plan passes through.
+		want, patch string
 	}{
-		"an early patch":    {runs: "3.5.21", want: "etcd on c1 goes from 3.5.21 to 3.6.5-0"},
-		"the bundle's etcd": {runs: "3.5.21", bundled: release.BundledTags{surveytest.Newer: {Etcd: "3.6.9-0", CoreDNS: "v1.12.1", Pause: "3.10"}}, want: "to 3.6.9-0"},
+		"an early patch":    {runs: "3.5.21", patch: "3.5.32"},
+		"the bundle's etcd": {runs: "3.4.30", bundled: release.BundledTags{surveytest.Newer: {Etcd: "3.6.9-0", CoreDNS: "v1.12.1", Pause: "3.10"}}, want: "behind 3.6.9-0"},
 		"a late patch":      {runs: "3.5.32"},
 		"a tag in the file": {runs: "3.5.21", tag: "3.5.32-0", want: "holds etcd at 3.5.32-0"},
 	} {
@@ -34,6 +35,9 @@ func TestAPlanWithNewSettingsStillJudgesEtcd(t *testing.T) {
 		p.Cluster.Etcd.Local = &config.LocalEtcd{ImageMeta: config.ImageMeta{ImageTag: c.tag}}
 		if found := p.CheckEtcdMove(f.Host("c1")); (len(found) == 1) != (c.want != "") || !strings.Contains(found.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, found, c.want)
+		}
+		if patch := p.etcdPatch(); patch != c.patch {
+			t.Errorf("%s: the plan passes through %q, want %q", name, patch, c.patch)
 		}
 	}
 }
