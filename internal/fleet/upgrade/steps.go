@@ -55,10 +55,12 @@ func (p *Planner) PlanControlPlanes(plan *engine.Plan) {
 		return
 	}
 	begun := hosts.Any(func(h *survey.Host) bool { return !h.Runs(s.Version(), s.Trial()) })
-	if !begun && p.StoresVersion() && !p.Reverts() {
-		if s.Fleet.UpgradePath != nil || p.Move != "" {
-			plan.AddOn(hosts[0], steps.SaveAside("before-"+p.programs()))
-		}
+	ofPathOrTrial := s.Fleet.UpgradePath != nil || p.Move != ""
+	if !begun && p.StoresVersion() && !p.Reverts() && ofPathOrTrial {
+		plan.AddOn(hosts[0], steps.SaveAside("before-"+p.programs()))
+	}
+	// Once the version is stored, a member has moved on, and the others take the patch release within their own upgrades.
+	if p.StoresVersion() && !p.Reverts() {
 		plan.Add(hosts, 1, p.etcdPatchStep)
 	}
 	plan.Add(hosts, 1, func(h *survey.Host) engine.Step {
@@ -73,7 +75,9 @@ func (p *Planner) PlanControlPlanes(plan *engine.Plan) {
 
 func (p *Planner) etcdPatchStep(h *survey.Host) engine.Step {
 	patch := p.etcdPatch()
-	if patch == "" {
+	member, err := p.fleet.MemberOf(p.fleet.Cluster.Etcd, h)
+	isPast := err == nil && member.Version != "" && release.EtcdPatch(member.Version) != patch
+	if patch == "" || isPast {
 		return engine.Step{}
 	}
 	task := p.followingTask(h)
