@@ -4,6 +4,7 @@ APT_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev iproute2 mm
 VM_APT_PACKAGES := e2fsprogs kmod qemu-system-x86
 LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.48.0
+COSIGN_VERSION := 3.0.4
 # The tests make any bundle that they lack. These are made ahead, side by side.
 TEST_VERSIONS := 1.37.2 1.34.3 1.33.4 1.32.3 1.31.4
 BENCH_VERSIONS := 1.37.2 1.36.3
@@ -22,13 +23,14 @@ GO_LDFLAGS := -X slipway/internal/cli.version=$(VERSION)
 CACHE := $(or $(SLIPWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway)
 LINT_DIR := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)
 NFPM_DIR := $(CACHE)/tools/nfpm-$(NFPM_VERSION)
+COSIGN_DIR := $(CACHE)/tools/cosign-$(COSIGN_VERSION)
 SOURCE := $(if $(shell command -v micromamba),packages,upstream)
 KUBERNETES ?= $(if $(filter packages,$(SOURCE)),$(NEWEST_PREBUILT),$(NEWEST))
 
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench campaign apt-packages vm-apt-packages linter nfpm bundles test-servers
+.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench campaign apt-packages vm-apt-packages linter nfpm cosign bundles test-servers
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -56,8 +58,10 @@ install: build
 RELEASE = VERSION='$(VERSION)' GO_LDFLAGS='$(GO_LDFLAGS)' NFPM="$(NFPM_DIR)/nfpm" \
 	SOURCE_DATE_EPOCH=$(or $(SOURCE_DATE_EPOCH),$(shell git log -1 --format=%ct 2>/dev/null),1)
 
+# To sign it: make dist SIGNING_KEY=FILE
 dist: nfpm
-	$(RELEASE) scripts/dist $(PLATFORMS)
+	go build -trimpath -o bin/release ./tools/release
+	$(RELEASE) RELEASE_TOOL=bin/release scripts/dist $(PLATFORMS)
 
 # This machine's debs, of the binary that `make build` gives. Unlike dist, it compiles nothing a second time.
 deb: build nfpm
@@ -74,8 +78,8 @@ vet: build
 	go vet ./...
 	go vet -tags $(TAGS) ./...
 
-unit: vet apt-packages
-	CGO_ENABLED=1 scripts/go-test --quiet -race ./cmd/... ./internal/... ./tools/... ./test/stored ./test/campaign/...
+unit: vet apt-packages cosign
+	PATH="$(COSIGN_DIR)/bin:$$PATH" CGO_ENABLED=1 scripts/go-test --quiet -race ./cmd/... ./internal/... ./tools/... ./test/stored ./test/campaign/...
 	scripts/go-test --quiet ./internal/fleet/sim
 
 lint: format linter
@@ -114,7 +118,10 @@ test-servers:
 	@scripts/install-test-servers "$(CACHE)/tools/servers"
 
 linter:
-	@scripts/install-linter $(LINT_VERSION) "$(LINT_DIR)"
+	@scripts/install-tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint $(LINT_VERSION) "$(LINT_DIR)"
+
+cosign:
+	@scripts/install-tool github.com/sigstore/cosign/v3/cmd/cosign $(COSIGN_VERSION) "$(COSIGN_DIR)"
 
 nfpm:
 	@test -x "$(NFPM_DIR)/nfpm" || GOBIN="$(NFPM_DIR)" go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)

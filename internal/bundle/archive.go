@@ -68,18 +68,6 @@ func (f File) mode() fs.FileMode {
 	return 0o644
 }
 
-// Verify checks that an exported bundle holds just what its manifest lists, and returns the manifest.
-func Verify(ctx context.Context, path string) (Manifest, error) {
-	exported, err := openArchive(path)
-	if err != nil {
-		return Manifest{}, err
-	}
-	defer exported.file.Close()
-	return exported.manifest, exported.each(ctx, func(file File, content io.Reader) error {
-		return file.copyChecked(io.Discard, content)
-	})
-}
-
 // Open verifies an exported bundle and unpacks it into the cache. It uses no network.
 // Of the options it reads CacheDir and Progress, and holds the file to Version and Arch where they are set.
 func Open(ctx context.Context, path string, options Options) (*Bundle, error) {
@@ -126,6 +114,8 @@ type archiveReader struct {
 	file     *os.File
 	tar      *tar.Reader
 	manifest Manifest
+	// manifestText is the manifest as the file has it.
+	manifestText []byte
 }
 
 func openArchive(path string) (_ *archiveReader, err error) {
@@ -150,7 +140,7 @@ func openArchive(path string) (_ *archiveReader, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &archiveReader{file: file, tar: archive, manifest: manifest}, nil
+	return &archiveReader{file: file, tar: archive, manifest: manifest, manifestText: content}, nil
 }
 
 // each hands over the files in turn, and fails on one that is missing, repeated or not in the manifest.

@@ -17,7 +17,7 @@ func TestExportedBundleOpensElsewhere(t *testing.T) {
 	must(t, b.Export(t.Context(), file))
 	m.requests.Store(0)
 
-	verified, err := Verify(t.Context(), file)
+	verified, err := Verify(t.Context(), file, nil)
 	must(t, err)
 	opened, err := Ensure(t.Context(), Options{Source: file, Version: "1.34.3", CacheDir: t.TempDir()})
 	must(t, err)
@@ -87,7 +87,7 @@ func TestBadArchivesAreRefused(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			file, options := filepath.Join(t.TempDir(), "k8s.tar"), Options{CacheDir: t.TempDir()}
 			must(t, os.WriteFile(file, c.content, 0o644))
-			_, err := Verify(t.Context(), file)
+			_, err := Verify(t.Context(), file, nil)
 			wantFinding(t, err, c.want)
 			_, err = Open(t.Context(), file, options)
 			wantFinding(t, err, c.want)

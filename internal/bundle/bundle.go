@@ -56,6 +56,8 @@ type Options struct {
 	RuntimeMirror string
 	// ImageMirror is a HOST[/PATH] that stands in for registry.k8s.io, docker.io and ghcr.io. The images keep their usual names.
 	ImageMirror string
+	// Lock is the path of a lock file, which must pin every file of the bundle.
+	Lock string
 	// Progress gets a line at a time, and none when the bundle is already in the cache.
 	Progress func(string)
 }
@@ -69,6 +71,8 @@ type Bundle struct {
 	Dir string
 
 	elsewhere map[string]place
+	// manifestText is what Load read, and what a signature signs.
+	manifestText []byte
 }
 
 // Image is an archive that `ctr images import` reads.
@@ -130,6 +134,10 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	if err := options.Runtime.check(options.Source); err != nil {
 		return nil, err
 	}
+	pinned, err := readPins(&options)
+	if err != nil {
+		return nil, err
+	}
 	if strings.HasSuffix(options.Source, ".tar") {
 		if options.NoEtcdPatch {
 			return nil, finding.Errorf("", "nothing can be left out of %s", options.Source).Next("drop --with-etcd-patch=false")
@@ -151,7 +159,7 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	var parts []part
 	switch options.Source {
 	case Upstream:
-		if images, err = upstreamImages(ctx, c, options); err == nil {
+		if images, err = pinned.images(ctx, c, options); err == nil {
 			parts, err = upstreamParts(options, images)
 		}
 	case Packages:
@@ -163,7 +171,7 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.bundle(ctx, assembly(c, options, parts))
+	return pinned.assemble(ctx, c, options, parts)
 }
 
 func withV(version string) string { return "v" + strings.TrimPrefix(version, "v") }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -22,20 +21,20 @@ type place struct {
 
 // Load reads a bundle where it is: an exported file or a folder. It unpacks nothing, and Copy checks each file at its use.
 func Load(path string) (*Bundle, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	if isFolder(path) {
 		content, err := userfile.ReadUpTo(filepath.Join(path, ManifestName), maxManifestSize)
 		if err != nil {
 			return nil, notABundle(path)
 		}
 		manifest, err := ParseManifest(content, path)
-		return &Bundle{Manifest: manifest, Dir: path}, err
+		return &Bundle{Manifest: manifest, Dir: path, manifestText: content}, err
 	}
 	exported, err := openArchive(path)
 	if err != nil {
 		return nil, err
 	}
 	defer exported.file.Close()
-	b := &Bundle{Manifest: exported.manifest, elsewhere: map[string]place{}}
+	b := &Bundle{Manifest: exported.manifest, manifestText: exported.manifestText, elsewhere: map[string]place{}}
 	return b, exported.each(context.Background(), func(file File, _ io.Reader) error {
 		offset, err := exported.file.Seek(0, io.SeekCurrent)
 		b.elsewhere[file.Path] = place{path, offset}

@@ -132,7 +132,7 @@ func TestSlipwayMustFitTheBundle(t *testing.T) {
 	must(t, err)
 	file := filepath.Join(t.TempDir(), "k8s.tar")
 	must(t, with.Export(t.Context(), file))
-	held, err := Verify(t.Context(), file)
+	held, err := Verify(t.Context(), file, nil)
 	must(t, err)
 	if program, _ := held.Program(Slipway); !strings.HasSuffix(program.Path, "/slipway") || len(b.Files) > 0 {
 		t.Errorf("the export holds %v, and the original %v", held.Files, b.Files)

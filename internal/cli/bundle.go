@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"os"
-	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,12 +13,12 @@ import (
 )
 
 func (a *app) bundleCommand() *cobra.Command {
-	return group("bundle", "Gather the binaries and images of a Kubernetes version", a.bundleCreateCommand(), a.bundleVerifyCommand())
+	return group("bundle", "Gather the binaries and images of a Kubernetes version", a.bundleCreateCommand(), a.bundleSignCommand(), a.bundleVerifyCommand())
 }
 
 func (a *app) bundleCreateCommand() *cobra.Command {
 	options := bundle.Options{Progress: func(line string) { a.ui.Progress("bundle", line) }}
-	var output, slipway string
+	var output, slipway, writeLock string
 	var etcdPatch bool
 	cmd := &cobra.Command{
 		Use:   "create",
@@ -45,6 +43,12 @@ Sources:
 			made, err := bundle.Ensure(cmd.Context(), options)
 			if err != nil {
 				return err
+			}
+			if writeLock != "" {
+				options.Progress("writing " + writeLock)
+				if err := made.WriteLock(writeLock); err != nil {
+					return err
+				}
 			}
 			place := made.Dir
 			if output != "" {
@@ -75,14 +79,17 @@ Sources:
 	flags.BoolVar(&etcdPatch, "with-etcd-patch", true, "Include the etcd release that an upgrade to this minor passes through; an external etcd needs none")
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
 	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
+	pathFlag(flags, &options.Lock, "lock", "Refuse any program or image that this lock file does not pin")
+	pathFlag(flags, &writeLock, "write-lock", "Pin the bundle's programs and images in this lock file, beside the other bundles there")
+	cmd.MarkFlagsMutuallyExclusive("lock", "write-lock")
 	flags.StringVar(&options.ReleaseMirror, "release-mirror", "", "URL to use in place of https://dl.k8s.io (default $SLIPWAY_RELEASE_MIRROR)")
 	flags.StringVar(&options.RuntimeMirror, "runtime-mirror", "", "URL to use in place of https://github.com (default $SLIPWAY_RUNTIME_MIRROR, else the release mirror)")
-	flags.StringVar(&slipway, "slipway", "", "The slipway binary for the nodes, to put in the tar file (default: this one, if it is for their platform)")
+	flags.StringVar(&slipway, "slipway", "", "The slipway binary for the nodes, to put in the tar file (default: this one, or the one beside it, for their platform)")
 	flags.StringVar(&options.ImageMirror, "image-mirror", "", "HOST[/PATH] to use in place of registry.k8s.io and docker.io (default $SLIPWAY_IMAGE_MIRROR)")
 	return cmd
 }
 
-// withSlipway adds the named binary, or else this one where it fits and the bundle has none.
+// withSlipway adds the named binary, or else this release's for the bundle's platform if the bundle has none.
 func (a *app) withSlipway(made *bundle.Bundle, path string) (*bundle.Bundle, error) {
 	if path != "" {
 		return made.WithSlipway(path)
@@ -90,38 +97,16 @@ func (a *app) withSlipway(made *bundle.Bundle, path string) (*bundle.Bundle, err
 	if _, has := made.Program(bundle.Slipway); has {
 		return made, nil
 	}
-	if runtime.GOOS != "linux" || runtime.GOARCH != made.Arch {
-		a.ui.Findings(finding.Warnf("", "the bundle gets no slipway for linux/%s, so `apply` on this machine cannot set up hosts with it", made.Arch).
-			Next("name that platform's build with --slipway FILE"))
-		return made, nil
-	}
-	self, err := os.Executable()
+	path, err := bundle.SlipwayFor(made.Arch)
 	if err != nil {
 		return nil, err
 	}
-	return made.WithSlipway(self)
-}
-
-func (a *app) bundleVerifyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "verify FILE",
-		Short: "Check an exported bundle against its checksums, and list what it holds",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return finding.Errorf("", "%s takes one file, and got %d", cmd.CommandPath(), len(args)).Next("run `%s FILE.tar`", cmd.CommandPath())
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			manifest, err := bundle.Verify(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			a.describeBundle(args[0], manifest)
-			a.ui.Printf("All %d files match their checksums.\n", len(manifest.Files))
-			return nil
-		},
+	if path == "" {
+		a.ui.Findings(finding.Warnf("", "the bundle gets no slipway for linux/%s, so `apply` on this machine cannot set up hosts with it", made.Arch).
+			Next("run the slipway of a release's archive, or name that platform's build with --slipway FILE"))
+		return made, nil
 	}
+	return made.WithSlipway(path)
 }
 
 func (a *app) describeBundle(place string, m bundle.Manifest) {

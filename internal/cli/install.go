@@ -13,7 +13,7 @@ import (
 
 func (a *app) installCommand() *cobra.Command {
 	var options install.Options
-	var source, output string
+	var source, keyPath, output string
 	cmd := &cobra.Command{
 		Use:   "install --bundle FILE",
 		Short: "Put containerd, the kubelet and the images on this host, from a bundle",
@@ -26,7 +26,7 @@ A containerd or kubelet that is replaced is restarted, so drain a node that is i
 			if err := a.useOutput(output); err != nil {
 				return err
 			}
-			from, err := bundleToInstall(source, cmd.InOrStdin(), options.DryRun)
+			from, err := bundleToInstall(source, keyPath, cmd.InOrStdin(), options.DryRun)
 			if err != nil {
 				return err
 			}
@@ -37,6 +37,7 @@ A containerd or kubelet that is replaced is restarted, so drain a node that is i
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&source, "bundle", "", "A bundle's tar file or folder; with --dry-run also '-', for its manifest on standard input")
+	pathFlag(flags, &keyPath, "bundle-key", "Refuse a bundle that is not signed with the public key in this file")
 	flags.BoolVar(&options.ControlPlane, "control-plane", false, "Add the control plane's images and kubectl")
 	flags.BoolVar(&options.IPv6, "ipv6", false, "Turn on IPv6 forwarding too")
 	flags.StringSliceVar(&options.Parts, "only", nil, "Install only these of runtime, images and kubelet")
@@ -46,12 +47,19 @@ A containerd or kubelet that is replaced is restarted, so drain a node that is i
 	return cmd
 }
 
-func bundleToInstall(source string, stdin io.Reader, dryRun bool) (*bundle.Bundle, error) {
+func bundleToInstall(source, keyPath string, stdin io.Reader, dryRun bool) (*bundle.Bundle, error) {
 	switch {
 	case source == "" || source == "-" && !dryRun:
 		return nil, finding.Errorf("", "install needs a bundle").Next("give --bundle a file that `slipway bundle create -o` wrote")
 	case source != "-":
-		return bundle.Load(source)
+		keys, err := publicKeys(keyPath)
+		if err != nil {
+			return nil, err
+		}
+		return bundle.LoadSigned(source, keys)
+	case keyPath != "":
+		return nil, finding.Errorf("", "a manifest on standard input has no signature for --bundle-key to check").
+			Next("give --bundle the bundle's file")
 	}
 	content, err := userfile.ReadFrom(stdin, "standard input", userfile.MaxSize)
 	if err != nil {

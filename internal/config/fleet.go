@@ -28,6 +28,8 @@ type Fleet struct {
 	SSH SSH `json:"ssh,omitzero"`
 	// Bundle is an exported bundle, from which hosts get their software.
 	Bundle string `json:"bundle,omitempty"`
+	// BundleKey is a file of public keys. One of them must have signed each bundle that the Fleet names.
+	BundleKey string `json:"bundleKey,omitempty"`
 	// UpgradePath lets one apply cross several minors.
 	UpgradePath *UpgradePath `json:"upgradePath,omitempty"`
 	// LoadBalancer is for a cluster with several control planes and no controlPlaneEndpoint.
@@ -134,6 +136,8 @@ type UpgradePath struct {
 	ReleaseMirror string `json:"releaseMirror,omitempty"`
 	RuntimeMirror string `json:"runtimeMirror,omitempty"`
 	ImageMirror   string `json:"imageMirror,omitempty"`
+	// Lock is a lock file that pins what the mirrors give. With a BundleKey it is required, since nobody signs those bundles.
+	Lock string `json:"lock,omitempty"`
 }
 
 // Role is what a host does in its cluster.

@@ -29,7 +29,8 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 		r.fail("rollout.drainTimeout", is(timeout.Duration.String(), "which leaves pods no time"), "give it a length such as 5m, or set rollout.skipDrain")
 	}
 	r.balancerImage("loadBalancer.image", given.LoadBalancer.Image)
-	r.upgradePath(copyOf(given.UpgradePath))
+	r.notEmpty("bundleKey", given.BundleKey)
+	r.upgradePath(copyOf(given.UpgradePath), given.BundleKey)
 	for i, path := range given.Manifests {
 		if path == "" || strings.Contains(path, "://") {
 			r.fail(item("manifests", i), is(path, "which is not a file or folder"), "download it, and give its path")
@@ -52,7 +53,7 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 	return fleet, r.findings()
 }
 
-func (r report) upgradePath(p UpgradePath) {
+func (r report) upgradePath(p UpgradePath, bundleKey string) {
 	for i, version := range p.Versions {
 		if _, err := release.For(release.Keys{ControlPlane: version}); err != nil || version == "" {
 			r.fail(item("upgradePath.versions", i), is(version, "which is not a supported version"), "write three numbers, as in "+release.Reference)
@@ -60,6 +61,22 @@ func (r report) upgradePath(p UpgradePath) {
 	}
 	if p.ReleaseMirror == "" && p.RuntimeMirror+p.ImageMirror != "" {
 		r.fail("upgradePath.releaseMirror", "is missing, and the other mirrors are used only with it", "name one, or "+release.Server)
+	}
+	r.notEmpty("upgradePath.lock", p.Lock)
+	if p.ReleaseMirror == "" && p.Lock != "" {
+		r.fail("upgradePath.lock", "pins only the bundles that are made from a releaseMirror, and there is none",
+			"remove it; to require that listed bundles are signed, set bundleKey")
+	}
+	if p.ReleaseMirror != "" && p.Lock == "" && bundleKey != "" {
+		r.fail("upgradePath.releaseMirror", "would give the hosts bundles that the bundleKey has not signed",
+			"pin them with upgradePath.lock, or list signed ones under upgradePath.bundles in its place")
+	}
+}
+
+// notEmpty refuses a field that is written with no value. Otherwise a template's unset variable would turn a check off.
+func (r report) notEmpty(path, value string) {
+	if value == "" && r.file.Place(r.kind, path) != "" {
+		r.fail(path, "is empty", "name a file, or remove the field to go without the check")
 	}
 }
 

@@ -159,6 +159,7 @@ func TestFleet(t *testing.T) {
 	}
 	f.write(t, "things.yaml", fleetManifests)
 	f.write(t, "fleet.kubeconfig", "the operator's own")
+	f = f.withSignedBundle(t)
 
 	t.Run("a mistake on one host stops all", func(t *testing.T) {
 		f.hosts[1] = fleetLine(worker, "worker", "ssh: {port: 2222}")

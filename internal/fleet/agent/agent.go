@@ -106,7 +106,8 @@ func Serve(ctx context.Context, build string, input io.Reader, data io.Writer, o
 	var request Request
 	if err := decoder.Decode(&request); err != nil || request.Build != build {
 		return nil, finding.Errorf("HostPlatform", "this host was given slipway %s, which is not the operator's build", build).
-			Next("create its bundle again, with --slipway naming the same version as the slipway that you run")
+			Next("unpack the archive of the slipway that you run again, whole; " +
+				"or, if the host's came from its bundle, create that again with --slipway naming the same version")
 	}
 	task, err := request.decode()
 	if err != nil {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -172,10 +173,12 @@ func (s *Session) sendSlipway(ctx context.Context) error {
 func (s *Session) sendSlipwayTo(ctx context.Context, h *survey.Host) error {
 	link := s.links[h.Line]
 	program, err := s.provisioner.Slipway(ctx, link.conn, h.Supply.Bundle)
-	if err == nil {
-		link.program = program
+	if err != nil {
+		// A bundle that was refused may be why there is no slipway for the host.
+		return errors.Join(err, h.Supply.Refused)
 	}
-	return err
+	link.program = program
+	return nil
 }
 
 func (s *Session) client(h *survey.Host) agent.Client {

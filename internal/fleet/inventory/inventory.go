@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"slipway/internal/bundle"
@@ -17,6 +18,7 @@ import (
 	"slipway/internal/node/files"
 	"slipway/internal/release"
 	"slipway/internal/remote"
+	"slipway/internal/signing"
 	"slipway/internal/userfile"
 )
 
@@ -39,6 +41,9 @@ type Fleet struct {
 	// unread says what is wrong with the bundles. A look at a fleet needs none, so only ReadInputs reports it.
 	unread     finding.List
 	inputsRead bool
+	// keys are those of BundleKey. keysErr says why it cannot be read, and then no bundle is opened.
+	keys    *signing.PublicKeys
+	keysErr error
 }
 
 // Line is one host of the file.
@@ -56,6 +61,8 @@ type Supply struct {
 	// Name is as the file has it, and Place is where.
 	Name, Place string
 	Bundle      *bundle.Bundle
+	// Refused says why there is a Name and no Bundle.
+	Refused error
 	// These come from the bundle.
 	Version, BalancerImage string
 	Tags                   release.BundledTags
@@ -97,6 +104,7 @@ func Read(file *config.File) (*Fleet, finding.List) {
 	if len(f.Hosts) > largeFleet {
 		f.TextForHosts = f.File.TextWithoutHosts()
 	}
+	f.readBundleKey()
 	supplies := map[string]Supply{"": {}}
 	for i, listed := range f.Hosts {
 		if _, loaded := supplies[listed.Bundle]; !loaded {
@@ -119,21 +127,12 @@ func (f *Fleet) ReadInputs() finding.List {
 		return nil
 	}
 	f.inputsRead = true
-	return append(f.unread, f.readFiles()...)
+	return slices.Concat(f.unread, f.checkLock(), f.readFiles())
 }
 
 // Place is that of a field of the Fleet document.
 func (f *Fleet) Place(format string, args ...any) string {
 	return f.File.Place(config.FleetKind, fmt.Sprintf(format, args...))
-}
-
-func (f *Fleet) loadSupply(name, place string) Supply {
-	loaded, err := bundle.Load(f.LocalPath(name))
-	if err != nil {
-		f.unread = append(f.unread, finding.From(err)[0].At(place))
-		return Supply{Name: name}
-	}
-	return SupplyOf(loaded, name, place)
 }
 
 // inheritedPlace is where a host gets a setting from: its own line, its pool or the Fleet.

@@ -29,31 +29,49 @@ type Conn interface {
 
 // Provisioner serves any number of hosts at once.
 type Provisioner struct {
-	slipway func() (remote.File, error)
+	// slipway is the program for Linux hosts of an architecture. It is zero if this machine has none.
+	slipway func(arch string) (remote.File, error)
 	packer  *packer
 }
 
-// thisProgram is hashed once in a process.
-var thisProgram = sync.OnceValues(func() (remote.File, error) {
-	path, err := os.Executable()
-	if err != nil {
-		return remote.File{}, err
+// ownPrograms are hashed once in a process.
+var ownPrograms = programsAt(bundle.SlipwayFor)
+
+// programsAt finds and hashes each architecture's program once. find gives "" for one that has none.
+func programsAt(find func(arch string) (string, error)) func(arch string) (remote.File, error) {
+	var mu sync.Mutex
+	known := map[string]remote.File{}
+	return func(arch string) (remote.File, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if file, found := known[arch]; found {
+			return file, nil
+		}
+		path, err := find(arch)
+		if err != nil || path == "" {
+			return remote.File{}, err
+		}
+		file, err := remote.LocalFile(path, "", 0o755)
+		if err == nil {
+			known[arch] = file
+		}
+		return file, err
 	}
-	return remote.LocalFile(path, "", 0o755)
-})
+}
 
-// New sends the program that is running.
-func New() *Provisioner { return &Provisioner{slipway: thisProgram, packer: newPacker()} }
+// New sends the program that is running, or to another platform the one that lies beside it.
+func New() *Provisioner { return &Provisioner{slipway: ownPrograms, packer: newPacker()} }
 
-// With is New for a caller that is not slipway, and names one for this machine's platform.
+// With is New for a caller that is not slipway, and names one for this machine's architecture.
 func With(slipway string) *Provisioner {
-	read := sync.OnceValues(func() (remote.File, error) { return remote.LocalFile(slipway, "", 0o755) })
-	return &Provisioner{slipway: read, packer: newPacker()}
+	paths := map[string]string{runtime.GOARCH: slipway}
+	find := func(arch string) (string, error) { return paths[arch], nil }
+	return &Provisioner{slipway: programsAt(find), packer: newPacker()}
 }
 
 func binDir() string { return layout.Layout{}.StateDir() + "/bin" }
 
-// Slipway gives the host this program, or for another platform the bundle's, and returns its path there. from may be nil.
+// Slipway gives the host this machine's slipway for its platform, or else the bundle's, and returns its path there. from may be nil.
 // The name holds the checksum, so that operators with different builds do not replace each other's.
 func (p *Provisioner) Slipway(ctx context.Context, conn Conn, from *bundle.Bundle) (string, error) {
 	file, err := p.slipwayFor(conn, from)
@@ -70,17 +88,19 @@ func (p *Provisioner) Slipway(ctx context.Context, conn Conn, from *bundle.Bundl
 
 func (p *Provisioner) slipwayFor(conn Conn, from *bundle.Bundle) (remote.File, error) {
 	system, arch := conn.Platform()
-	if system == runtime.GOOS && arch == runtime.GOARCH {
-		return p.slipway()
+	own, err := p.slipway(arch)
+	if err != nil || own.Open != nil {
+		return own, err
 	}
 	if from != nil && from.Arch == arch {
 		if file, held := from.Program(bundle.Slipway); held {
 			return staged(from, file, 0o755), nil
 		}
 	}
-	return remote.File{}, finding.Errorf("HostPlatform", "the host is %s/%s, this slipway is for %s/%s, and no bundle has one for the host",
-		system, arch, runtime.GOOS, runtime.GOARCH).
-		Next("make a bundle with `slipway bundle create --arch %s --slipway FILE -o FILE.tar`, and name it in the fleet", arch)
+	return remote.File{}, finding.Errorf("HostPlatform", "the host is %s/%s, and this slipway is for %s/%s", system, arch, runtime.GOOS, runtime.GOARCH).
+		Quoting("no "+bundle.SlipwayName(arch)+" lies beside it, and the host has no bundle with a slipway for it").
+		Next("unpack a release's archive and run the slipway in it, without moving it out; "+
+			"or name a bundle from `slipway bundle create --arch %s --slipway FILE -o FILE.tar`", arch)
 }
 
 func staged(from *bundle.Bundle, file bundle.File, mode os.FileMode) remote.File {

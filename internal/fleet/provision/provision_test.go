@@ -74,3 +74,31 @@ func TestAHostOfAnotherPlatformNeedsABundlesSlipway(t *testing.T) {
 		t.Errorf("got %v after sending %q", err, h.uploads)
 	}
 }
+
+func TestTheOperatorsOwnProgramComesBeforeTheBundles(t *testing.T) {
+	program := t.TempDir() + "/slipway-linux-s390x"
+	if err := os.WriteFile(program, []byte("beside"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	beside := map[string]string{"s390x": program}
+	p := &Provisioner{packer: newPacker(), slipway: programsAt(func(arch string) (string, error) { return beside[arch], nil })}
+	own := remote.Bytes("", 0, []byte("beside")).SHA256
+	bundled := remote.Bytes("", 0, []byte("bundled")).SHA256
+	bundleFor := func(arch string) *bundle.Bundle {
+		return &bundle.Bundle{Manifest: bundle.Manifest{Arch: arch, Files: []bundle.File{{Path: "bin/slipway", SHA256: bundled}}}}
+	}
+	for _, c := range []struct {
+		arch string
+		from *bundle.Bundle
+		want string
+	}{
+		{"s390x", nil, own},
+		{"s390x", bundleFor("s390x"), own},
+		{"ppc64le", bundleFor("ppc64le"), bundled},
+	} {
+		got, err := p.Slipway(t.Context(), &fakeHost{arch: c.arch}, c.from)
+		if err != nil || path.Base(got) != "slipway-"+c.want[:12] {
+			t.Errorf("%+v: got %s, %v", c, got, err)
+		}
+	}
+}

@@ -191,6 +191,7 @@ func (p *Planner) makeBundle(ctx context.Context, session *engine.Session, versi
 		ReleaseMirror: fleet.UpgradePath.ReleaseMirror,
 		RuntimeMirror: fleet.UpgradePath.RuntimeMirror,
 		ImageMirror:   fleet.UpgradePath.ImageMirror,
+		Lock:          fleet.LocalPath(fleet.UpgradePath.Lock),
 		CacheDir:      bundle.DefaultCacheDir(),
 		Progress:      func(line string) { session.Report(ui.Event{Type: "progress", Step: "bundle", Message: line}) },
 	})
