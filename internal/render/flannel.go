@@ -20,11 +20,17 @@ const (
 	flannelConfigDir = "/etc/kube-flannel"
 	flannelRunDir    = "/run/flannel"
 	cniConfigDir     = "/etc/cni/net.d"
+
+	// FlannelCNIFile is what flannel's pod writes on each host. Other installers use the same name.
+	FlannelCNIFile = cniConfigDir + "/10-flannel.conflist"
+	// FlannelLeasesDir is named only in slipway's FlannelCNIFile.
+	FlannelLeasesDir = "/run/cni-leases"
 )
 
 // flannelCNI turns the ranges and the MTU that flanneld has found into a config for the standard CNI plugins.
 // flanneld gives each range by its first address, and host-local wants the one before it.
 // Leases are kept in /run, because no pod outlives a boot.
+// A Node that registers again may get another range. Without forceAddress, the bridge's old address would keep every pod from starting.
 const flannelCNI = `set -e
 until [ -s ` + flannelRunDir + `/subnet.env ]; do sleep 0.2; done
 . ` + flannelRunDir + `/subnet.env
@@ -43,15 +49,15 @@ cat >` + cniConfigDir + `/.10-flannel <<END
   "name": "flannel",
   "plugins": [
     {
-      "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "mtu": $FLANNEL_MTU,
-      "ipam": {"type": "host-local", "dataDir": "/run/cni-leases", "ranges": [$ranges], "routes": [$routes]}
+      "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "forceAddress": true, "hairpinMode": true, "mtu": $FLANNEL_MTU,
+      "ipam": {"type": "host-local", "dataDir": "` + FlannelLeasesDir + `", "ranges": [$ranges], "routes": [$routes]}
     },
     {"type": "portmap", "capabilities": {"portMappings": true}}
   ]
 }
 END
 sync ` + cniConfigDir + `/.10-flannel
-mv ` + cniConfigDir + `/.10-flannel ` + cniConfigDir + `/10-flannel.conflist
+mv ` + cniConfigDir + `/.10-flannel ` + FlannelCNIFile + `
 trap 'exit 0' TERM
 sleep 2147483647 &
 wait

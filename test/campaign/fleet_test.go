@@ -117,7 +117,7 @@ const fleetTemplate = `apiVersion: slipway/v1alpha1
 kind: Fleet
 bundle: %s
 rollout: {reversible: %t}
-manifests: [secret.yaml]
+manifests: [secret.yaml, witness.yaml]
 files: [{source: login, path: /etc/campaign/login}]
 hosts:
 %s---
@@ -138,6 +138,21 @@ metadata: {name: marked, namespace: default}
 stringData: {word: %s}
 `
 
+// witnesses run on every node's pod network. A node is Ready even when no such pod can start.
+const witnesses = `apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: witness, namespace: default}
+spec:
+  selector: {matchLabels: {app: witness}}
+  template:
+    metadata: {labels: {app: witness}}
+    spec:
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 0
+      tolerations: [{key: node-role.kubernetes.io/control-plane}]
+      containers: [{name: main, image: "` + harness.BusyboxImage + `"}]
+`
+
 // write brings the operator's files up to date.
 func (f *fleet) write() {
 	var lines strings.Builder
@@ -146,9 +161,10 @@ func (f *fleet) write() {
 	}
 	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.eventHours)
 	for name, content := range map[string]string{
-		fleetFile:     text + harness.ComponentConfigs,
-		"secret.yaml": fmt.Sprintf(secretTemplate, f.secretValue),
-		"login":       "campaign:" + f.password + "\n",
+		fleetFile:      text + harness.ComponentConfigs,
+		"secret.yaml":  fmt.Sprintf(secretTemplate, f.secretValue),
+		"witness.yaml": witnesses,
+		"login":        "campaign:" + f.password + "\n",
 	} {
 		if err := os.WriteFile(f.path(name), []byte(content), 0o600); err != nil {
 			f.t.Fatal(err)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -92,8 +93,15 @@ func (c *campaign) checkNodes(api *kube.Client) error {
 	if err != nil {
 		return err
 	}
+	pods, err := kube.List[corev1.Pod](c.t.Context(), api, kube.Pods.Labelled("app=witness"))
+	if err != nil {
+		return err
+	}
 	var got []string
 	for _, node := range nodes {
+		if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return runsInRangeOf(pod, node) }) {
+			return fmt.Errorf("no pod runs on %s with an address in %s", node.Name, node.Spec.PodCIDR)
+		}
 		got = append(got, node.Name)
 		ready := slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
@@ -110,6 +118,12 @@ func (c *campaign) checkNodes(api *kube.Client) error {
 		return fmt.Errorf("the Nodes are %v, and the file has %v", got, want)
 	}
 	return nil
+}
+
+func runsInRangeOf(pod corev1.Pod, node corev1.Node) bool {
+	addresses, _ := netip.ParsePrefix(node.Spec.PodCIDR) // a range that is missing contains nothing
+	address, _ := netip.ParseAddr(pod.Status.PodIP)
+	return pod.Spec.NodeName == node.Name && pod.Status.Phase == corev1.PodRunning && addresses.Contains(address)
 }
 
 const listMembers = `cd /etc/kubernetes/pki/etcd

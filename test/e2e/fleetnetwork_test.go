@@ -3,12 +3,15 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"slipway/internal/render"
 	"slipway/test/harness"
 )
 
@@ -114,6 +117,44 @@ func TestFleetWithFlannel(t *testing.T) {
 		wantPods(t, "64 64")
 		f.wantSettled(t, hosts...)
 	})
+	stage("a node comes back with another range", func(t *testing.T, cp, _ *harness.Host) {
+		w2 := w2.For(t)
+		first := wantPodInRange(t, cp, w2)
+		cp.Kubectl("delete", "node", "w2")
+		cp.Kubectl("delete", "pods", "--all-namespaces", "--field-selector=spec.nodeName=w2", "--force")
+		w2.Run("systemctl", "restart", "kubelet")
+		harness.Eventually(t, 2*time.Minute, func() error {
+			if config := w2.ReadFile(render.FlannelCNIFile); strings.Contains(config, first) {
+				return errors.New(config)
+			}
+			return nil
+		})
+		second := wantPodInRange(t, cp, w2)
+
+		w2.Run("slipway", "reset", "--force")
+		if links := w2.Run("ip", "link"); strings.Contains(links, "cni0") || strings.Contains(links, "flannel") || w2.Exists(render.FlannelCNIFile) {
+			t.Errorf("reset has left flannel's file or interfaces:\n%s", links)
+		}
+		f.apply(t)
+		if third := wantPodInRange(t, cp, w2); first == second || second == third {
+			t.Errorf("the ranges %s, %s and %s prove nothing", first, second, third)
+		}
+	})
+}
+
+// wantPodInRange starts a pod on a node, and returns the node's range.
+func wantPodInRange(t *testing.T, cp, node *harness.Host) string {
+	t.Helper()
+	applyPods(cp, "{apiVersion: v1, kind: Pod, metadata: {name: placed, labels: {app: placed}}, "+
+		"spec: {nodeName: "+node.Name+", terminationGracePeriodSeconds: 0, containers: [{name: main, image: 'IMAGE'}]}}")
+	defer cp.Kubectl("delete", "pod", "placed")
+	awaitPod(t, cp, "placed")
+	address := cp.Kubectl("get", "pod", "placed", "-o", "jsonpath={.status.podIP}")
+	addresses := cp.Kubectl("get", "node", node.Name, "-o", "jsonpath={.spec.podCIDR}")
+	if !netip.MustParsePrefix(addresses).Contains(netip.MustParseAddr(address)) {
+		t.Errorf("the pod has %s, and its node %s", address, addresses)
+	}
+	return addresses
 }
 
 const fragile = `apiVersion: apps/v1

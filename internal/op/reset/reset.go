@@ -80,7 +80,8 @@ func Run(ctx context.Context, file *config.File, options Options) (err error) {
 		{Name: "cleanup-node/stop", After: []string{"remove-etcd-member"}, Plan: r.planStop},
 		{Name: "remove-etcd-member/data", After: []string{"cleanup-node"}, Plan: r.planEtcdData},
 		{Name: "cleanup-node/leftovers", After: []string{"remove-etcd-member"}, Plan: r.planLeftovers},
-		{Name: "cleanup-node/files", After: []string{"cleanup-node/leftovers"}, Plan: r.planFiles},
+		{Name: "cleanup-node/pod-network", After: []string{"cleanup-node/leftovers"}, Plan: planPodNetwork},
+		{Name: "cleanup-node/files", After: []string{"cleanup-node/pod-network"}, Plan: r.planFiles},
 	}, r.Runs))
 }
 
