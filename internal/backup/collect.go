@@ -17,12 +17,13 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/readers"
 	"slipway/internal/render"
+	"slipway/internal/userfile"
 )
 
 const (
 	incompleteFinding = "BackupIncomplete"
-	// largestFile bounds what is held in memory. Keys and settings are a thousandth of it.
-	largestFile = 8 << 20
+	// largestFile is the most that a flag's file may have, so a backup holds every file that apply accepts.
+	largestFile = userfile.MaxListSize
 )
 
 // Shared reports a path at which the host's packages keep files too, so that a restore only fills a gap there.

@@ -34,6 +34,8 @@ type Node struct {
 	Hostname          string `json:"hostname"`
 	Port              int32  `json:"port"`
 	KubernetesVersion string `json:"kubernetesVersion"`
+	// AutoRenews is set if the node had the timer of `certs auto-renew`.
+	AutoRenews bool `json:"autoRenews,omitempty"`
 	// State is what slipway knows of the node and the cluster does not store. It has a version of its own.
 	State json.RawMessage `json:"state"`
 }

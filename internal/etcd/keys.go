@@ -2,18 +2,12 @@ package etcd
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
-	"go.etcd.io/bbolt"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 )
 
 const largestAnswer = 256 << 20
@@ -89,71 +83,4 @@ func after(prefix string) []byte {
 	end := []byte(prefix)
 	end[len(end)-1]++
 	return end
-}
-
-// In the database a revision is 17 bytes, and one byte more when it deletes its key.
-const revisionLength = 17
-
-// RangeStopped is Range for a member that is not running, from its data folder. It writes nothing there.
-func RangeStopped(dataDir string, prefixes []string) (Values, error) {
-	db, err := openStopped(dataDir)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = db.Close() }()
-	path := db.Path()
-	values := Values{}
-	return values, db.View(func(tx *bbolt.Tx) error {
-		revisions := tx.Bucket([]byte("key"))
-		if revisions == nil {
-			return fmt.Errorf("%s holds no keys", path)
-		}
-		return revisions.ForEach(func(revision, content []byte) error {
-			var pair mvccpb.KeyValue
-			if err := proto.Unmarshal(content, &pair); err != nil {
-				return fmt.Errorf("%s is damaged: %w", path, err)
-			}
-			switch key := string(pair.Key); {
-			case len(revision) > revisionLength:
-				delete(values, key)
-			case slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }):
-				values[key] = pair.Value
-			}
-			return nil
-		})
-	})
-}
-
-func openStopped(dataDir string) (*bbolt.DB, error) {
-	path := filepath.Join(dataDir, "member", "snap", "db")
-	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: 2 * time.Second})
-	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w", path, err)
-	}
-	return db, nil
-}
-
-// MembersStopped lists the members that a data folder knows of, without their IDs.
-func MembersStopped(dataDir string) (members Members, err error) {
-	db, err := openStopped(dataDir)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = db.Close() }()
-	err = db.View(func(tx *bbolt.Tx) error {
-		listed := tx.Bucket([]byte("members"))
-		if listed == nil {
-			return fmt.Errorf("%s lists no members", db.Path())
-		}
-		return listed.ForEach(func(_, content []byte) error {
-			var stored struct {
-				Name                 string
-				PeerURLs, ClientURLs []string
-			}
-			err := json.Unmarshal(content, &stored)
-			members = append(members, Member{Name: stored.Name, PeerURLs: stored.PeerURLs, ClientURLs: stored.ClientURLs})
-			return err
-		})
-	})
-	return members, err
 }

@@ -103,6 +103,7 @@ func TestBackupAndRestore(t *testing.T) {
 	lab := harness.New(t)
 	hosts := lab.Hosts([]string{"cp1", "w1", "spare"})
 	clusterWorthSaving(t, lab, hosts[0], hosts[1])
+	hosts[0].Shell("echo ADDED=by-hand >>/var/lib/kubelet/kubeadm-flags.env; slipway certs auto-renew enable")
 	archive := takeBackup(hosts[0])
 
 	t.Run("refusals change nothing", func(t *testing.T) {
@@ -150,6 +151,8 @@ func TestBackupAndRestore(t *testing.T) {
 		wantPreciousSecret(t, spare)
 		wantNodes(t, spare, controlPlanes, "cp1 spare")
 		wantEtcdVoters(t, spare, 1)
+		wantContains(t, spare.ReadFile("/var/lib/kubelet/kubeadm-flags.env"), "ADDED=by-hand")
+		spare.Run("systemctl", "is-active", "slipway-renew-certs.timer")
 		wantContains(t, spare.ReadFile("/etc/kubernetes/kubelet.conf"), "kubelet-client-current.pem")
 		wantContains(t, spare.Try("slipway", "diff").String(), "[HandEdit]", "encryption-provider-config")
 	})

@@ -160,4 +160,18 @@ func TestSurvivorsRejoinWithTheirKeys(t *testing.T) {
 		wantContains(t, f.run(t, "status"), "v"+prebuiltTo+" as v"+prebuiltFrom)
 		wantStatus(t, f.start(t, "diff").Wait(), 0)
 	})
+	stage("from the other's backup when the chosen survivor is lost", func(t *testing.T) {
+		cp1, cp2 := cp1.For(t), cp2.For(t)
+		cp1.Shell("rm -r /var/backups/slipway")
+		cp1.Kubectl("--server=https://"+cp1.IP+":6443", "create", "configmap", "before-the-loss")
+		harness.Eventually(t, time.Minute, func() error { return cp1.Try("grep", "-q", "before-the-loss", "/var/lib/etcd/member/snap/db").Err() })
+		damageEtcdLog(cp1)
+		failWhileLeaving(t, f, cp1)
+		cp2.Destroy()
+		wantRefusal(t, f.start(t, "etcd", "recover", "--yes").Wait(), "slipway restore /var/backups/slipway/survivor-TIME.tar.gz")
+		cp1.Shell("slipway restore --yes /var/backups/slipway/survivor-*.tar.gz")
+		f.run(t, "etcd", "recover", "--yes")
+		wantNodes(t, cp1, controlPlanes, "cp1")
+		wantKubectl(t, cp1, "configmap/before-the-loss", "get", "configmap", "before-the-loss", "-o", "name")
+	})
 }

@@ -56,14 +56,15 @@ func (ReadMember) answer(ctx context.Context, e env) (etcd.State, error) {
 }
 
 // CopyMember copies the member's folder byte by byte, and compares the copy. That works for damaged data too.
-type CopyMember struct{ Path string }
+// It then makes a backup of the copy, which a restore takes if the chosen survivor is lost.
+type CopyMember struct{ Path, Backup string }
 
 // Effects implements Change.
 func (CopyMember) Effects() Effects {
 	return Effects{Command: condition.Recover, Checks: true, CopiesData: true}
 }
 
-func (t CopyMember) carryOut(ctx context.Context, _ env) error {
+func (t CopyMember) carryOut(ctx context.Context, e env) error {
 	local, err := ownMember()
 	if err != nil {
 		return err
@@ -75,7 +76,14 @@ func (t CopyMember) carryOut(ctx context.Context, _ env) error {
 	if err := check.Room(node.SafetyFolder, size).Err(); err != nil {
 		return err
 	}
-	return member.CopyData(ctx, local, t.Path)
+	if err := member.CopyData(ctx, local, t.Path); err != nil {
+		return err
+	}
+	// A host that has begun to leave has its backup. A new one would hold the manifests that keep its pods stopped.
+	if rejoin.Waiting(host.Layout()) {
+		return nil
+	}
+	return save.Leaver(ctx, t.Path, t.Backup, e.Options)
 }
 
 // PrepareRecovery backs a survivor up, makes every check of the restore, and gets its images.

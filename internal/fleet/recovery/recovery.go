@@ -146,13 +146,15 @@ func planSurvivor(ctx context.Context, session *engine.Session, s *survey.Snapsh
 func errSurvivorLost(waiting survey.Hosts) error {
 	names := strings.Join(labels(waiting), ", ")
 	return finding.Errorf(etcd.QuorumFinding, "the survivor that this recovery chose does not answer, and %s left etcd to join it", names).
-		Quoting("the data that they had is in " + node.SafetyFolder + "/etcd-TIME on each").
-		Next("bring that survivor back, and run the same command again; if it is gone for good, restore a backup")
+		Quoting("each has a backup of the data that it had, unless that was damaged; `slipway restore --verify-only` shows its revision").
+		Next("bring that survivor back, and run the same command again; if it is gone for good, "+
+			"run `slipway restore %s/survivor-TIME.tar.gz` on the host whose backup has the highest revision, and then the same command again",
+			node.SafetyFolder)
 }
 
 func copyStep(*survey.Host) engine.Step {
-	folder := node.SafetyPath("etcd", time.Now())
-	return engine.NewStep("backup", "copy its etcd data to %s", folder).Doing(engine.Perform(agent.CopyMember{Path: folder}))
+	task := agent.CopyMember{Path: node.SafetyPath("etcd", time.Now()), Backup: survivorFile()}
+	return engine.NewStep("backup", "copy its etcd data to %s, and back that up to %s", task.Path, task.Backup).Doing(engine.Perform(task))
 }
 
 func leaveStep(*survey.Host) engine.Step {

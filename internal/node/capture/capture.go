@@ -18,6 +18,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/files"
 	"slipway/internal/node/member"
+	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 )
 
@@ -27,6 +28,8 @@ type Choice struct {
 	WithoutSnapshot bool
 	// NeedQuorum refuses to make do with what this node's member has.
 	NeedQuorum bool
+	// DataCopy is a folder with a copy of the member's data, which has passed etcd.CheckStopped. No etcd is then asked.
+	DataCopy string
 }
 
 // Capture has read the node's files, and knows the way to etcd's data.
@@ -34,8 +37,8 @@ type Capture struct {
 	Manifest *backup.Manifest
 	Spec     *config.Spec
 
-	choice Choice
-	client *etcd.Client
+	choice   Choice
+	snapshot backup.Source
 	// survivor is nil while etcd has its quorum.
 	survivor *member.Survivor
 }
@@ -92,9 +95,9 @@ func (c *Capture) source(folder string) backup.Source {
 	case c.choice.WithoutSnapshot:
 		return nil
 	case folder == "":
-		return c.client.Snapshot
+		return c.snapshot
 	}
-	return withRoom(c.client.Snapshot, folder)
+	return withRoom(c.snapshot, folder)
 }
 
 // withRoom keeps a backup from filling a disk that etcd or the kubelet may share.
@@ -122,6 +125,7 @@ func (c *Capture) describe(ctx context.Context, v plan.View, local node.Local, s
 	manifest := &backup.Manifest{Config: backup.Config(stored), Node: backup.Node{
 		Place:    backup.Place{Name: spec.Node.Name, Address: spec.Endpoint.AdvertiseAddress},
 		Hostname: local.Facts.Hostname, Port: spec.Endpoint.BindPort, KubernetesVersion: spec.Release.Kubernetes(),
+		AutoRenews: timer.AutoRenews(v),
 	}}
 	c.Spec, c.Manifest = spec, manifest
 	if manifest.Node.State, err = json.Marshal(local.State); err != nil {
@@ -140,19 +144,35 @@ func (c *Capture) describe(ctx context.Context, v plan.View, local node.Local, s
 		return err
 	}
 	delete(manifest.Files, spec.Layout.Manifest(member.SalvagePod))
-	if c.survivor != nil {
-		c.client = c.survivor.Client
-		manifest.Etcd = backup.Etcd{Members: listOf(c.survivor.Members), NoQuorum: true}
-		return nil
-	}
-	if c.client, err = etcd.ForNode(ctx, os.ReadFile, spec, nil); err != nil {
-		return err
-	}
-	manifest.Etcd, err = describeEtcd(ctx, spec, c.client)
+	manifest.Etcd, err = c.findData(ctx)
 	return err
 }
 
+// findData chooses where the snapshot comes from, and describes that etcd.
+func (c *Capture) findData(ctx context.Context) (backup.Etcd, error) {
+	if dir := c.choice.DataCopy; dir != "" {
+		c.snapshot = func(_ context.Context, begin func(etcd.Snapshot) (io.Writer, error)) (etcd.Snapshot, error) {
+			return etcd.SnapshotStopped(dir, begin)
+		}
+		members, err := etcd.MembersStopped(dir)
+		return backup.Etcd{Members: listOf(members), NoQuorum: true}, err
+	}
+	if c.survivor != nil {
+		c.snapshot = c.survivor.Client.Snapshot
+		return backup.Etcd{Members: listOf(c.survivor.Members), NoQuorum: true}, nil
+	}
+	client, err := etcd.ForNode(ctx, os.ReadFile, c.Spec, nil)
+	if err != nil {
+		return backup.Etcd{}, err
+	}
+	c.snapshot = client.Snapshot
+	return describeEtcd(ctx, c.Spec, client)
+}
+
 func (c *Capture) findConfig(ctx context.Context, v plan.View, local node.Local) (stored config.Stored, err error) {
+	if dir := c.choice.DataCopy; dir != "" {
+		return readConfig(ctx, v, local, func(prefixes []string) (etcd.Values, error) { return etcd.RangeStopped(dir, prefixes) })
+	}
 	onDisk, undescribed := local.Spec(node.StoredOnDisk(local.Facts)) // the search below reports a node that cannot be described
 	if undescribed == nil && !c.choice.NeedQuorum {
 		if c.survivor, err = member.OpenSurvivor(ctx, onDisk, func(text string) { v.Notef("%s", text) }); err != nil {
@@ -164,11 +184,14 @@ func (c *Capture) findConfig(ctx context.Context, v plan.View, local node.Local)
 		return found.Stored, err
 	}
 	v.Warn(finding.Warnf("EtcdQuorum", "etcd has no quorum, so the backup has what this member had committed; another member may have had more"))
-	reader, err := etcd.ConfigReader(node.EtcdPrefix(v, local.Facts.Layout), func(prefixes []string) (etcd.Values, error) {
-		return c.survivor.Client.Range(ctx, prefixes)
-	})
+	return readConfig(ctx, v, local, func(prefixes []string) (etcd.Values, error) { return c.survivor.Client.Range(ctx, prefixes) })
+}
+
+// readConfig finds the stored config among etcd's values.
+func readConfig(ctx context.Context, v plan.View, local node.Local, read func([]string) (etcd.Values, error)) (config.Stored, error) {
+	reader, err := etcd.ConfigReader(node.EtcdPrefix(v, local.Facts.Layout), read)
 	if err != nil {
-		return stored, err
+		return config.Stored{}, err
 	}
 	return node.StoredPatiently(ctx, reader, node.ReadPatience)
 }

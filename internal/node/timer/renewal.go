@@ -5,10 +5,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
@@ -75,26 +77,51 @@ func (a AutoRenew) Enable(ctx context.Context) error {
 		return err
 	}
 	calendar := renewalCalendar(cmp.Or(node.KubeletName(a.Layout), hostname), pki.Life(shortest.Cert))
-	program := lastingPath(a.Layout, a.Program)
-	timer := renewal(commandRenewalUnit, program, calendar, a.Flags...)
-	timer.header = "# Written by `slipway certs auto-renew enable`; `disable` removes it.\n"
 	return a.run(ctx, plan.Step{
 		Name: "auto-renew",
 		Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
-			changes := timer.plan(ctx, v, a.Layout)
-			if program != a.Program {
-				changes = append(planProgram(program), changes...)
-			}
-			return changes, nil
+			return planAutoRenewal(ctx, v, a.Layout, a.Program, calendar, a.Flags...), nil
 		},
 		Wait: func(ctx context.Context, v plan.View) error {
-			if _, err := host.Systemctl(ctx, "is-active", timer.started()); err != nil {
+			if _, err := host.Systemctl(ctx, "is-active", commandRenewalUnit+".timer"); err != nil {
 				return err
 			}
-			v.Notef("this node checks at %s, and renews when a third of a certificate's life is left; see `journalctl -u %s`", calendar, timer.name)
+			v.Notef("this node checks at %s, and renews when a third of a certificate's life is left; see `journalctl -u %s`", calendar, commandRenewalUnit)
 			return nil
 		},
 	})
+}
+
+func planAutoRenewal(ctx context.Context, v plan.View, l layout.Layout, self, calendar string, flags ...string) []plan.Change {
+	program := lastingPath(l, self)
+	timer := renewal(commandRenewalUnit, program, calendar, flags...)
+	timer.header = "# Written by `slipway certs auto-renew enable`; `disable` removes it.\n"
+	changes := timer.plan(ctx, v, l)
+	if program != self {
+		changes = append(planProgram(program), changes...)
+	}
+	return changes
+}
+
+// AutoRenews reports whether the host has the timer of `certs auto-renew`.
+func AutoRenews(v plan.View) bool { return v.Exists(unitDir + commandRenewalUnit + ".timer") }
+
+// PlanAutoRenewal gives a restored control plane that timer, without flags. One that the host had already stays as it is.
+func PlanAutoRenewal(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	if AutoRenews(v) && !v.Owed(commandRenewalUnit) {
+		return nil, nil
+	}
+	if !host.BootedBySystemd() {
+		v.Warn(finding.Warnf(pki.Finding, "the backup's host renewed its certificates on a timer, which needs systemd").
+			Next("have cron run `%s` once a day", strings.Join(renewalCommand(spec.Program), " ")))
+		return nil, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	life := creds.PeriodOr(spec.Cluster.CertificateValidityPeriod, pki.DefaultValidity)
+	return planAutoRenewal(ctx, v, spec.Layout, self, renewalCalendar(spec.Node.Name, life)), nil
 }
 
 // Disable stops and removes the timer. A renewal that is under way finishes.

@@ -173,7 +173,8 @@ func (r *run) fitKubelet(sameFlags bool) error {
 		r.files.Replace(l.KubeletInstanceConfig(), instance)
 	}
 	if !sameFlags {
-		r.files.Replace(l.KubeletFlags(), render.KubeletFlags(r.spec, false))
+		flags := render.KubeletFlags(r.spec, false)
+		r.files.Replace(l.KubeletFlags(), render.KeepingOtherLines(r.files[l.KubeletFlags()].Content, flags))
 	}
 	return nil
 }

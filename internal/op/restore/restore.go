@@ -25,6 +25,7 @@ import (
 	"slipway/internal/node/objects"
 	"slipway/internal/node/pull"
 	"slipway/internal/node/ready"
+	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 	"slipway/internal/render"
 )
@@ -151,6 +152,9 @@ func (r *run) steps(result *Result) []plan.Step {
 	}
 	for _, step := range harden.Steps(harden.Known(spec)) {
 		steps = plan.Last(steps, step)
+	}
+	if r.archive.Node.AutoRenews {
+		steps = plan.Last(steps, plan.Step{Name: "auto-renew", Plan: plan.With(spec, timer.PlanAutoRenewal)})
 	}
 	return plan.Last(plan.Last(steps, waits.Steady()), plan.Step{Name: node.Finish, Plan: plan.With(result, r.planResult)})
 }

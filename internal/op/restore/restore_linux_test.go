@@ -141,3 +141,16 @@ func TestRestoreRefusesANodeOfAnotherCluster(t *testing.T) {
 	n.Remove(layout.KubeletConf)
 	want("a host with a CA that is no node", false)
 }
+
+func TestAMovedKubeletKeepsTheLinesAddedToItsFlags(t *testing.T) {
+	const added = "# for the registry\nHTTPS_PROXY=http://proxy.example.com\n"
+	n := nodetest.NewFiles(t)
+	l := n.Spec.Layout
+	r := &run{spec: n.Spec, files: backup.Files{}}
+	r.files.Replace(l.KubeletConfig(), []byte("kind: KubeletConfiguration\n"))
+	r.files.Replace(l.KubeletFlags(), []byte("KUBELET_KUBEADM_ARGS=\"--hostname-override=old\"\n"+added))
+	n.Must(r.fitKubelet(false))
+	if got := string(r.files[l.KubeletFlags()].Content); !strings.HasSuffix(got, added) || strings.Contains(got, "=old") {
+		t.Errorf("got %q", got)
+	}
+}

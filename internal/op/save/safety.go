@@ -3,6 +3,7 @@ package save
 import (
 	"context"
 
+	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/node"
 	"slipway/internal/node/capture"
@@ -28,6 +29,26 @@ func Survivor(ctx context.Context, path string, options node.Options) error {
 	}
 	defer c.Close()
 	return copies.TakeUnencrypted(ctx, c, path)
+}
+
+// Leaver backs up a member that is about to leave etcd in a recovery, from a copy of its data.
+// It only warns of data or files that no restore could use: a recovery is how such a host is mended, and the copy stays.
+func Leaver(ctx context.Context, dataCopy, path string, options node.Options) error {
+	c, err := openCopy(ctx, dataCopy, options)
+	if err != nil {
+		view(options).Warn(finding.Warnf("BackupIncomplete", "no backup can be made of this member, so its data is kept only as the folder %s", dataCopy).
+			Quoting(err.Error()))
+		return ctx.Err()
+	}
+	defer c.Close()
+	return copies.TakeUnencrypted(ctx, c, path)
+}
+
+func openCopy(ctx context.Context, dataCopy string, options node.Options) (*capture.Capture, error) {
+	if err := etcd.CheckStopped(dataCopy); err != nil {
+		return nil, err
+	}
+	return open(ctx, Options{Options: options, Choice: capture.Choice{DataCopy: dataCopy}})
 }
 
 // SecureCopies encrypts and thins what a recovery has left on this host, once its control plane runs again. It can only warn.
