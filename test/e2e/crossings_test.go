@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"slipway/internal/config"
 	"slipway/test/harness"
@@ -97,6 +98,23 @@ func TestOneCommandAfterAnother(t *testing.T) {
 		lab.PodNetwork(cp)
 		f.apply(t)
 		lab.WaitReady(cp, worker)
+	})
+	t.Run("a worker drops the CA of a rotation that a restore has ended", func(t *testing.T) {
+		cp, worker := cp.For(t), worker.For(t)
+		cp.Run("rm", backupFile)
+		archive, ca := takeBackup(cp), worker.ReadFile("/etc/kubernetes/pki/ca.crt")
+		rotation := f.start(t, "rotate", "ca", "--yes")
+		awaitOutput(t, rotation, "[cp] have its kubelet and pods accept both CAs")
+		rotation.Kill()
+		if worker.ReadFile("/etc/kubernetes/pki/ca.crt") == ca {
+			t.Fatal("the worker has not got the later CA")
+		}
+		harness.Eventually(t, 5*time.Minute, func() error { return cp.Try(restoreArgs(cp, archive)...).Err() }) // the stage may still hold the node
+		wantContains(t, f.apply(t), "forget a CA that the cluster does not have")
+		if now := worker.ReadFile("/etc/kubernetes/pki/ca.crt"); now != ca {
+			t.Errorf("the worker trusts:\n%s", now)
+		}
+		wantStatus(t, f.start(t, "diff").Wait(), 0)
 	})
 	t.Run("apply finishes a restore at a new address", func(t *testing.T) {
 		f.cluster = "controlPlaneEndpoint: " + config.BalancerEndpoint + "\n"

@@ -58,6 +58,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if s.Rotation().Underway() && s.Rotation().ForSettings {
 		return planUnfinishedEncryption(ctx, session, s)
 	}
+	if plan := planAbandoned(s); !plan.Empty() {
+		return plan, nil
+	}
 	p, found := a.decide(session.Options, s)
 	if err := session.Judge(found); err != nil {
 		return engine.Plan{}, err

@@ -17,6 +17,7 @@ const HostFinding = "FleetHost"
 // CheckHosts finds the machines that are not what their lines say.
 func (s *Snapshot) CheckHosts() (found finding.List) {
 	const anew = "correct the line; or mark it `state: absent`, apply, and then list it as you want it"
+	const joinAgain = "mark it `state: absent`, apply, and take the mark away"
 	rotating := s.Rotation().Underway()
 	named := map[string]*Host{}
 	for _, h := range s.Present() {
@@ -24,12 +25,17 @@ func (s *Snapshot) CheckHosts() (found finding.List) {
 			found = append(found, About(finding.Errorf(HostFinding, format, args...).At(h.Place).Next("%s", remedy), h))
 		}
 		facts, twin := h.Facts, named[h.Facts.Name]
+		abandoned := s.AbandonedOn(h)
 		switch {
 		case facts.Joined && !s.Trusts(h):
 			refuse("check the address; if that cluster can spare it, run `slipway reset` there",
 				"it is a node of another cluster than %s", s.Hosts.Where(s.IsMember).Labels())
 		case facts.Joined && s.Answers() && !rotating && !s.Cluster.Identity.SharesCA(facts.Cluster):
-			refuse("mark it `state: absent`, apply, and take the mark away", "it does not have the cluster's CA, since it missed a rotation or a restore")
+			refuse(joinAgain, "it does not have the cluster's CA, since it missed a rotation or a restore")
+		case abandoned != nil && !abandoned.Accepted:
+			refuse(joinAgain, "its kubelet has switched to a CA that the cluster does not have, as after a restore from before a rotation")
+		case abandoned != nil && !s.Stranded().Has(h):
+			refuse("run `slipway apply` for the whole fleet", "it trusts a CA that the cluster does not have, as after a restore from before a rotation")
 		case s.HasLostItsMember(h):
 			refuse("`slipway etcd recover` joins it again", "it is a control plane, but etcd no longer has its member")
 		case facts.Joined && h.ControlPlane() != (facts.Endpoint != nil):
