@@ -19,7 +19,7 @@ type Edits struct {
 	Cluster string
 	// Extras are the same flags and host folders, as values.
 	Extras config.ControlPlaneComponent
-	// Patches keep the rest. Each key is a file's name. They are for the screen, and lack the values of environment variables.
+	// Patches keep the rest. Each key is a file's name. They are for the screen, and lack the values of environment variables and of secret flags.
 	Patches map[string]string
 	// WholePatches have those values.
 	WholePatches map[string]string

@@ -68,6 +68,29 @@ func TestFollowingTheAdviceKeepsAManifestsEdits(t *testing.T) {
 	}
 }
 
+func TestASecretFlagIsKeptOutOfTheStoredConfig(t *testing.T) {
+	const secret = "marked-secret"
+	spec := nodetest.ControlPlaneAt(t, "v1.37.2")
+	rendered, err := render.StaticPod(spec, layout.APIServer)
+	if err != nil {
+		t.Fatal(err)
+	}
+	edited := rendered.DeepCopy()
+	container := &edited.Spec.Containers[0]
+	container.Command = slices.DeleteFunc(container.Command, func(word string) bool { return strings.HasPrefix(word, "--etcd-servers=") })
+	container.Command = append(container.Command, "--etcd-servers=https://ada:"+secret+"@192.0.2.9:2379", "--profiling=false")
+
+	edits, err := handedit.Manifest(edited, []*corev1.Pod{rendered})
+	if shown := fmt.Sprint(edits.Cluster, edits.Extras, edits.Patches); err != nil || strings.Contains(shown, secret) {
+		t.Fatalf("got %s, %v", shown, err)
+	}
+	edits.Patches = edits.WholePatches
+	kept, err := render.StaticPod(following(t, spec, edits), layout.APIServer)
+	if err != nil || !render.SamePod(kept, edited) {
+		t.Errorf("got %v, %v", kept, err)
+	}
+}
+
 func following(t *testing.T, spec *config.Spec, edits handedit.Edits) *config.Spec {
 	facts := spec.Facts
 	for name, text := range edits.Patches {

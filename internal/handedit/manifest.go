@@ -13,11 +13,15 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/layout"
+	"slipway/internal/redact"
 	"slipway/internal/render"
 )
 
 // The first key of a path that is no field of a pod.
 const flagKey = "--"
+
+// withheld stands for a secret in a patch that is shown.
+const withheld = "COPY IT FROM THE MANIFEST"
 
 // itemKey is the field by which a strategic patch tells a list's items apart, or "" for a list that it replaces.
 func itemKey(list string) string {
@@ -118,6 +122,8 @@ func (s settings) addFields(fields tree, component string, path ...string) {
 type keeper struct {
 	file, next *corev1.Pod
 	args       []config.Arg
+	// secretArgs go in a patch, since every node and every token can read the stored config.
+	secretArgs []config.Arg
 	volumes    []config.HostPathMount
 	// dropped are positions in the command of the manifest to come.
 	dropped  []int
@@ -126,9 +132,14 @@ type keeper struct {
 
 func (k *keeper) keepFlag(name string) {
 	kept := slices.DeleteFunc(render.Flags(k.file), func(flag config.Arg) bool { return flag.Name != name })
-	k.args = append(k.args, kept...)
+	secret := slices.ContainsFunc(kept, redact.IsSecretFlag)
+	if secret {
+		k.secretArgs = append(k.secretArgs, kept...)
+	} else {
+		k.args = append(k.args, kept...)
+	}
 	for i, word := range render.MainContainer(k.next).Command {
-		if len(kept) == 0 && strings.HasPrefix(word, flagKey+name+"=") {
+		if (len(kept) == 0 || secret) && strings.HasPrefix(word, flagKey+name+"=") {
 			k.dropped = append(k.dropped, i)
 		}
 	}
@@ -177,7 +188,7 @@ func (k *keeper) keepInPatch(s setting) {
 // withoutEnvValues keeps what may be a password off the screen.
 func withoutEnvValues(list string, fields tree) tree {
 	if _, literal := fields["value"]; literal && list == "env" {
-		fields["value"] = "COPY IT FROM THE MANIFEST"
+		fields["value"] = withheld
 	}
 	for name, value := range fields {
 		items, isList := value.([]any)
@@ -226,6 +237,12 @@ func (k *keeper) finish(edits *Edits) error {
 			path, render.MainContainer(k.next).Command[i])
 	}
 	edits.WholePatches = maps.Clone(edits.Patches)
+	for _, flag := range k.secretArgs {
+		const add = "- {op: add, path: /spec/containers/%d/command/-, value: %q}\n"
+		name := component + "-flags+json.yaml"
+		edits.WholePatches[name] += fmt.Sprintf(add, container, flagKey+flag.Name+"="+flag.Value)
+		edits.Patches[name] += fmt.Sprintf(add, container, flagKey+flag.Name+"="+withheld)
+	}
 	if len(k.podPatch) > 0 {
 		whole, wholeErr := yaml.Marshal(withLists(k.podPatch))
 		shown, err := yaml.Marshal(withoutEnvValues("", k.podPatch))

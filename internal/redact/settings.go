@@ -1,5 +1,7 @@
 package redact
 
+import "slipway/internal/config"
+
 // ReplaceSettings passes each value of a ClusterConfiguration or KubeletConfiguration that may be a secret through replace.
 // It edits the document in place.
 func ReplaceSettings(document map[string]any, replace func(value string) string) {
@@ -30,6 +32,11 @@ func (r *Redactor) replaceSettings(field string, value any, replace func(string)
 		}
 	}
 	return value
+}
+
+// IsSecretFlag reports a component's flag whose value may be a secret.
+func IsSecretFlag(flag config.Arg) bool {
+	return flag.Value != "" && New().isSecretSetting("extraArgs", flag.Name, flag.Value)
 }
 
 // isSecretSetting judges an item of a list of flags or of variables.

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/node/files"
+	"slipway/internal/remote"
 	"slipway/internal/render"
 )
 
@@ -24,9 +25,12 @@ func (d *draft) readCluster(ctx context.Context, v engine.View) error {
 	h, c := v.Snapshot.Hosts[0], v.Snapshot.Cluster
 	switch {
 	case !h.Reachable():
-		return h.Unreachable
+		return adviseAnother(h.Unreachable)
 	case h.Facts.Endpoint == nil:
 		return finding.Errorf(survey.HostFinding, "%s is not a control plane", h.Address).Next("name a host that runs the cluster's API server")
+	case c.Lead == nil && c.Etcd != nil && !c.Etcd.HasQuorum(): // no other control plane would answer either
+		return c.Etcd.Findings("slipway")[0].
+			Next("start the members that are down; if they are gone for good, run `slipway etcd recover` on %s first", h.Address)
 	case c.Lead == nil:
 		return finding.Errorf("APIUnreachable", "the API server of %s does not answer", h.Address).Quoting(c.Silence...).
 			Next("name another control plane, or see `slipway doctor` there; its sshd must allow TCP forwarding")
@@ -40,6 +44,17 @@ func (d *draft) readCluster(ctx context.Context, v engine.View) error {
 	d.cluster = c
 	d.fleet.Hosts = listNodes(v)
 	return v.Judge(checkOwnAddress(d.description.Cluster, h.Facts.Address))
+}
+
+// adviseAnother adds to a failed connection that any control plane will do.
+func adviseAnother(unreachable error) error {
+	found := slices.Clone(finding.From(unreachable))
+	for i := range found {
+		if found[i].Name == remote.Unreachable {
+			found[i].Remedy += "; if it is gone for good, name another control plane"
+		}
+	}
+	return found
 }
 
 func checkOwnAddress(cluster config.ClusterConfiguration, address string) (found finding.List) {

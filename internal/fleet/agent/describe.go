@@ -54,7 +54,7 @@ func (t Describe) answer(ctx context.Context, e env) (d Description, err error) 
 		for _, name := range slices.Sorted(maps.Keys(edited[file].WholePatches)) {
 			kept := path.Join(d.PatchesDir, name)
 			for d.Files.Has(kept) { // an earlier edit was kept under that name, and this one must apply after it
-				kept = strings.Replace(kept, "-kept", "-kept_", 1)
+				kept = laterPatch(kept)
 			}
 			d.Files = append(d.Files, files.File{Path: kept, Content: []byte(edited[file].WholePatches[name])})
 		}
@@ -86,4 +86,11 @@ func (d *Description) addNamed(named files.Set) {
 		}
 		d.Files = append(d.Files, file)
 	}
+}
+
+// laterPatch gives a name that sorts after a patch's, with the same target and type.
+func laterPatch(file string) string {
+	dir, name := path.Split(file)
+	end := strings.IndexAny(name, "+.")
+	return dir + name[:end] + "_" + name[end:]
 }

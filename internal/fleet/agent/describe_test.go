@@ -29,3 +29,14 @@ func TestAHostsOwnKeysStayOnIt(t *testing.T) {
 		t.Errorf("it sends %d files, and keeps %v", len(d.Files), d.Credentials)
 	}
 }
+
+func TestAnEditThatIsKeptAgainAppliesLater(t *testing.T) {
+	for file, want := range map[string]string{
+		"/patches.d/etcd-kept.yaml":         "/patches.d/etcd-kept_.yaml",
+		"/patches.d/etcd-dropped+json.yaml": "/patches.d/etcd-dropped_+json.yaml",
+	} {
+		if got := laterPatch(file); got != want || got <= file {
+			t.Errorf("%s is followed by %s", file, got)
+		}
+	}
+}

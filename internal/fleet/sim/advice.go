@@ -165,6 +165,11 @@ func init() {
 		}
 		return marked
 	})
+	advise("gone for good, name another control plane", func(r reading) bool {
+		fresh := !r.adoptsFromAny
+		r.adoptsFromAny = true
+		return fresh
+	})
 	advise("`slipway certs renew all --restart", runs(command{verb: renewVerb}))
 	advise("`slipway etcd recover", runs(command{verb: recoverVerb}))
 	advise("`slipway etcd remove-member ([^` ]+)", func(r reading) bool {
@@ -246,6 +251,7 @@ func init() {
 	advise("run `slipway reset` (there|on)", func(r reading) bool {
 		return r.w.byHand(r.host(), "slipway reset --force", (*task).reset) == nil
 	})
+	advise("`slipway restore \\S+/survivor-TIME", func(r reading) bool { return r.restoreSurvivor() })
 	advise("(^|gone for good, )restore a backup|^the way back is a restore", func(r reading) bool { return r.restoreByHand().verb != "" })
 	advise("`slipway doctor", func(r reading) bool { return r.seeDoctor(r.depth + 1) })
 }

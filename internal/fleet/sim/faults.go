@@ -146,7 +146,8 @@ func (f Fault) strikeAfter(t *task) bool {
 // kill never takes the last readable data for good: no advice could bring that back.
 func (w *world) kill(m *machine, forGood bool) {
 	othersHaveData := slices.ContainsFunc(w.machines, func(other *machine) bool {
-		return other != m && !other.lost && other.joined() && other.hasEtcd && other.data != nil && !other.damaged && !other.expelled
+		hasData := other.data != nil && !other.damaged && !other.expelled
+		return other != m && !other.lost && other.joined() && other.hasEtcd && (hasData || other.survivorBackup() != nil)
 	})
 	m.lost = forGood && othersHaveData
 	if m.lost {

@@ -157,6 +157,8 @@ func (w *world) illness(f file) string {
 			return fmt.Sprintf("%s has an unfinished %s", name, m.unfinished[0])
 		case m.hasServer && m.rotation.Underway():
 			return name + " is in the middle of a rotation"
+		case m.kubeletKeys.accepts&^leader.keys[clusterCA].accepts != 0:
+			return name + " trusts a CA that the cluster does not have"
 		case !isControlPlane(name):
 			continue
 		case !m.serves() || m.data.cluster != data.cluster:

@@ -81,6 +81,8 @@ type operator struct {
 	// accepted are the checks that an error has offered to ignore.
 	accepted []string
 	toldFile string
+	// adoptsFromAny is set once an error has advised another control plane than those that the file keeps.
+	adoptsFromAny bool
 }
 
 // begin sets out on an operation, and runs its command once.
@@ -123,7 +125,7 @@ func (o *operator) runWith(c command, fault Fault) (*session, error) {
 	}
 	before := w.clone()
 	if c.verb == adoptVerb {
-		c.address = o.pickControlPlane().address
+		c.address = o.pickToAdopt().address
 	}
 	s, said, err := o.start(c, o.file.text(w, o.bundles), fault)
 	switch {
@@ -163,6 +165,14 @@ func (o *operator) start(c command, text []byte, fault Fault) (*session, report,
 func (o *operator) load(text []byte) *config.File {
 	file, findings := config.Load(o.path, text)
 	return must(file, findings.Err())
+}
+
+func (o *operator) pickToAdopt() *machine {
+	at := slices.IndexFunc(o.w.machines, func(m *machine) bool { return m.hasServer && m.up() })
+	if o.adoptsFromAny && at >= 0 {
+		return o.w.machines[at]
+	}
+	return o.pickControlPlane()
 }
 
 // pickControlPlane is a listed one, and if possible one that works.
@@ -221,6 +231,22 @@ func (w *world) joinByToken() {
 		asked.CACertHashes = server.keys[clusterCA].pins()
 		return t.join(asked, false)
 	})
+}
+
+// restoreSurvivor restores the backup that is furthest ahead, of those that the hosts made before they left etcd.
+func (o *operator) restoreSurvivor() bool {
+	var target *machine
+	var best backup
+	for _, m := range o.w.machines {
+		if held := m.survivorBackup(); held != nil && m.up() && (target == nil || held.data.index > best.data.index) {
+			target, best = m, *held
+		}
+	}
+	if target == nil {
+		return false
+	}
+	target.images = with(target.images, best.files.programs)
+	return o.w.byHand(target, "slipway restore", func(t *task) error { return t.restore(best) }) == nil
 }
 
 // restoreByHand follows the manual: it resets the other control planes, restores the last backup on one, and applies the file.

@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"slipway/internal/config"
 	"slipway/internal/etcd"
@@ -15,6 +16,16 @@ import (
 func (m *machine) recovering() bool {
 	_, hasFile := m.copyAt(node.RecoveryFile)
 	return hasFile && m.began(node.Restore)
+}
+
+// survivorBackup is the one that the host made before it left etcd. It is nil unless the host waits to join again.
+func (m *machine) survivorBackup() *backup {
+	for _, held := range slices.Backward(m.copies) {
+		if m.held && strings.HasPrefix(held.path, node.SafetyFolder+"/survivor-") {
+			return &held
+		}
+	}
+	return nil
 }
 
 func (m *machine) log() (etcd.Log, error) {
@@ -52,11 +63,16 @@ func (t *task) readMember() (etcd.State, error) {
 	return state, t.needMember()
 }
 
-func (t *task) copyMember(path string) error {
-	if err := t.needMember(); err != nil || t.m.data == nil {
+func (t *task) copyMember(folder, archive string) error {
+	m := t.m
+	if err := t.needMember(); err != nil || m.data == nil {
 		return err
 	}
-	return t.run(t.does(func() { t.m.keep(backup{path: path, data: t.m.data}) }))
+	steps := []step{t.does(func() { m.keep(backup{path: folder, data: m.data}) })}
+	if !m.held { // only a log is ever damaged here, and the backup is made without that
+		steps = append(steps, t.does(func() { m.keep(backup{path: archive, data: m.data, files: m.files}) }))
+	}
+	return t.run(steps...)
 }
 
 func (t *task) prepareRecovery(path string, leaving []string) error {

@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"io"
 	"math/rand/v2"
+	"strings"
 	"sync/atomic"
 	"testing"
 )
@@ -167,8 +168,38 @@ func TestRareCrossings(t *testing.T) {
 		"the lead is cut off, and sees no quorum":      "on-trial,finalize,partition:126:0,status,,false",
 		"the other API server has left etcd":           "three-of-five-lost,remove-control-plane,,reboot,killed-before:13:3,true",
 		"a trial that is ending cannot go back":        "on-trial,finalize,host-lost:41:1,revert,,true",
+		"adopt names a host that is gone":              "two-lost,remove-control-plane,,adopt,member-lost:41:1,true",
 		"a backup asks a member that is cut off":       "healthy,backup,partition:3:0,status,,false",
 	} {
 		t.Run(name, func(t *testing.T) { c.check(t, must(ParseScenario(text))) })
+	}
+}
+
+// Few calls lead to these ways out. Each case looks for one, and fails if there is none.
+func TestRareWaysOut(t *testing.T) {
+	c := newTally(t)
+	for name, rare := range map[string]struct {
+		Scenario
+		kind FaultKind
+		// story is a part of the run that takes the way out.
+		story string
+	}{
+		"the chosen survivor is lost": {
+			Scenario{Start: "three-of-five-lost", First: "recover"}, HostLost, "c2$ slipway restore",
+		},
+		"a restore ends a rotation": {
+			Scenario{Start: "healthy", First: "rotate-ca", Second: "restore"}, KilledAfter, "$ slipway apply\n    w1: Rotate",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := rare.Scenario
+			for _, s.Fault = range c.check(t, Scenario{Start: s.Start, First: s.First}).Faults(true) {
+				if s.Fault.Kind == rare.kind && strings.Contains(c.check(t, s).Story, rare.story) {
+					t.Log(s)
+					return
+				}
+			}
+			t.Error("no fault leads there")
+		})
 	}
 }

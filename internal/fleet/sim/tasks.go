@@ -203,7 +203,7 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.KeepBackups:
 		return t.keepBackups(asked.Copies)
 	case agent.CopyMember:
-		return t.copyMember(asked.Path)
+		return t.copyMember(asked.Path, asked.Backup)
 	case agent.PrepareRecovery:
 		return t.prepareRecovery(asked.Path, asked.Leaving)
 	case agent.Recover:
