@@ -113,7 +113,7 @@ etcd:
     extraArgs:
     - {name: listen-metrics-urls, value: "http://0.0.0.0:2399,http://127.0.0.1:2400"}
     - {name: advertise-client-urls, value: "https://etcd.example.com:2379"}`},
-		{name: "volumes-and-envs", files: map[string]string{"/etc/authz/config.yaml": "x"}, init: "timeouts: {controlPlaneComponentHealthCheck: 7m15s}", cluster: `
+		{name: "volumes-and-envs", files: map[string]string{"/etc/authz/config.yaml": onlyRBAC}, init: "timeouts: {controlPlaneComponentHealthCheck: 7m15s}", cluster: `
 apiServer:
   extraArgs: [{name: authorization-config, value: /authz/config.yaml}]
   extraVolumes:
@@ -275,3 +275,5 @@ nodeRegistration:
 		},
 	}
 }
+
+const onlyRBAC = "apiVersion: apiserver.config.k8s.io/v1beta1\nkind: AuthorizationConfiguration\nauthorizers: [{type: RBAC, name: rbac}]\n"

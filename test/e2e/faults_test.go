@@ -118,6 +118,10 @@ func TestFaultsOfInit(t *testing.T) {
 	faultNamed(t, "cgroup driver mismatch", older.Try(faultCgroupDriver.write(older)...), "[CgroupDriver]", "cluster.yaml:", "[ContainerRuntimeVersion]")
 	older.Destroy()
 	faultNamed(t, "missing image", cp.Try(faultConfig{cluster: "etcd: {local: {imageRepository: '127.0.0.1:5999'}}"}.write(cp)...), "[ImagePull]", "127.0.0.1:5999/etcd")
+	cp.WriteFile("/srv/audit/policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\n")
+	audited := faultConfig{cluster: "apiServer: {extraArgs: [{name: audit-policy-file, value: /srv/audit/policy.yaml}], " +
+		"extraVolumes: [{name: audit, hostPath: /srv/audit, mountPath: /srv/audit}]}"}
+	faultNamed(t, "audit policy", cp.Try(audited.write(cp)...), "[ComponentFile]", "it has no rules")
 	faultNamedInTime(t, "kubelet flag", cp, faultConfig{init: "nodeRegistration: {kubeletExtraArgs: [{name: nope, value: '1'}]}"}.write(cp, "Config"),
 		"unknown flag: --nope", "[KubeletStart]", "kubeletExtraArgs[nope]")
 	faultNamedInTime(t, "API server flag", cp, faultConfig{cluster: "apiServer: {extraArgs: [{name: event-ttl, value: abc}]}"}.write(cp, "Config"),

@@ -154,3 +154,27 @@ func TestALeavingHostLosesOnlyTheFleetsFiles(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestANewControlPlaneIsRefusedOnlyAFileOnWhichItsServerExits(t *testing.T) {
+	const policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\n"
+	for _, c := range []struct {
+		content string
+		refused bool
+	}{
+		{policy, true},
+		{policy + "rules: [{level: None}]", false},
+		{policy + "rules: [{level: None, unknown: 1}]", false},
+		{"", false}, // there is no file
+	} {
+		n, dir := nodetest.NewFiles(t), t.TempDir()
+		server := &n.Spec.Cluster.APIServer
+		server.ExtraArgs = []config.Arg{{Name: "audit-policy-file", Value: "/audit/policy.yaml"}}
+		server.ExtraVolumes = []config.HostPathMount{{Name: "audit", HostPath: dir, MountPath: "/audit"}}
+		if c.content != "" {
+			n.Must(os.WriteFile(dir+"/policy.yaml", []byte(c.content), 0o600))
+		}
+		if err := CheckContent(n.Spec).Err(); (err != nil) != c.refused {
+			t.Errorf("%q: got %v", c.content, err)
+		}
+	}
+}

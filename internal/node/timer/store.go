@@ -61,7 +61,8 @@ func TryStore(ctx context.Context, spec *config.Spec, read func(string) ([]byte,
 			Next("allow that; or have the store expire them, and set keep to more than it will hold")}
 	default:
 		return finding.List{finding.Errorf(storeCheck, "%s does not take a backup from this host", backups.To).Quoting(err.Error()).At(place).
-			Next("check the place, its room, and the rights to write, read and list there; then run the same command again")}
+			Next("check the place, its room, and the rights to write, read and list there; then run the same command again, "+
+				"or go on without backups from this host with --ignore-preflight-errors=%s", storeCheck)}
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/files"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/ready"
@@ -62,7 +63,12 @@ func (i *run) connectAs(kubeconfig string) (*kube.Client, error) {
 }
 
 func (i *run) planPreflight(ctx context.Context, v plan.View) ([]plan.Change, error) {
-	findings := slices.Concat(check.Config(i.spec), check.Init(ctx, i.spec, v), check.EndOfLife(i.spec.Release, time.Now())).Ignoring(i.Ignoring(i.spec.Node.IgnorePreflightErrors))
+	findings := slices.Concat(
+		check.Config(i.spec),
+		files.CheckContent(i.spec),
+		check.Init(ctx, i.spec, v),
+		check.EndOfLife(i.spec.Release, time.Now()),
+	).Ignoring(i.Ignoring(i.spec.Node.IgnorePreflightErrors))
 	if i.built != nil && findings.Err() != nil {
 		return nil, i.refuseDifferent()
 	}
@@ -84,8 +90,8 @@ func (i *run) planEtcd(ctx context.Context, v plan.View) ([]plan.Change, error) 
 
 func (i *run) planKubeletFiles(_ context.Context, v plan.View) ([]plan.Change, error) {
 	ca, _ := v.ReadFile(i.spec.Cluster.CertificatesDir + "/ca.crt") // a single phase may run before there is one
-	files, err := kubelet.PlanFiles(i.spec)
-	return slices.Concat(kubelet.PlanForgetIdentity(v, i.spec, ca), kubelet.PlanForgetServingPair(v, i.spec), files), err
+	own, err := kubelet.PlanFiles(i.spec)
+	return slices.Concat(kubelet.PlanForgetIdentity(v, i.spec, ca), kubelet.PlanForgetServingPair(v, i.spec), own), err
 }
 
 func (i *run) planKubeletRestart(ctx context.Context, v plan.View) ([]plan.Change, error) {

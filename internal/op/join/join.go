@@ -27,6 +27,7 @@ import (
 
 const (
 	stepRegistries      = "preflight/cluster/registries"
+	stepStore           = phasePrepare + "/store"
 	phaseEtcdJoin       = "etcd-join"
 	phaseWaitBootstrap  = "kubelet-wait-bootstrap"
 	phaseOlderEtcdJoin  = "control-plane-join/etcd"
@@ -143,6 +144,7 @@ func (j *run) steps() []plan.Step {
 		{Name: stepSharedCerts, After: []string{phasePrepare}, Plan: j.onControlPlane(j.planSharedCerts)},
 	}
 	steps = append(steps, j.credentialSteps(stepSharedCerts)...)
+	steps = append(steps, plan.Step{Name: stepStore, After: []string{phasePrepare}, Plan: j.onControlPlane(j.planStoreCheck)})
 	steps = append(steps, plan.Step{Name: "check-etcd", After: []string{phasePrepare}, Plan: j.onControlPlane(j.planEtcdCheck)})
 	pod := func(component, turn string, planner func(string) node.Planner, after ...string) plan.Step {
 		return plan.Step{Name: phasePrepareAPIPods + "/" + component + "/" + turn, After: after, Plan: j.onControlPlane(planner(component))}
@@ -195,6 +197,8 @@ func (j *run) selected(step string) bool {
 		return j.Phase == "" && !j.DryRun
 	case step == stepConditions || step == stepKeys:
 		return j.guardSelected(step)
+	case step == stepStore:
+		return j.Phase == "" && !j.DryRun && j.Runs(node.Preflight)
 	case step == stepDownloadCerts:
 		return j.controlPlane() && j.Runs(step)
 	case step == stepRegistries:

@@ -16,9 +16,11 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
 	"slipway/internal/node/creds"
+	"slipway/internal/node/files"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/staticpod"
+	"slipway/internal/node/timer"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/release"
@@ -48,7 +50,7 @@ func (j *run) planHostChecks(ctx context.Context, v plan.View) ([]plan.Change, e
 }
 
 func (j *run) planClusterChecks(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
-	return nil, j.judge(v, check.Config(cluster.spec), check.JoinCluster(ctx, cluster.spec, cluster.client, v))
+	return nil, j.judge(v, check.Config(cluster.spec), files.CheckContent(cluster.spec), check.JoinCluster(ctx, cluster.spec, cluster.client, v))
 }
 
 func (j *run) planSharedCerts(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
@@ -60,6 +62,19 @@ func (j *run) planSharedCerts(ctx context.Context, v plan.View, spec *config.Spe
 		return nil, err
 	}
 	return creds.PlanBridgesOfCluster(ctx, v, spec, cluster.client)
+}
+
+// planStoreCheck proves the store of backups before the node joins etcd.
+// It follows admin.conf, since a token may not read whether the backups are paused.
+func (j *run) planStoreCheck(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	if spec.Settings.Backups == nil {
+		return nil, nil
+	}
+	api, err := j.api()
+	if err != nil {
+		return nil, err
+	}
+	return nil, j.judge(v, timer.TryStore(ctx, spec, v.ReadFile, api))
 }
 
 // credentialSteps make a joining control plane's own keys. It never makes a CA.
@@ -125,8 +140,8 @@ func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundClus
 			Name: "keep " + dir + " to SYSTEM and Administrators", Do: func(context.Context) error { return atomicfile.PrivateDir(dir) },
 		})
 	}
-	files, err := kubelet.PlanFiles(spec)
-	return slices.Concat(changes, kubelet.PlanForgetServingPair(v, spec), files), err
+	own, err := kubelet.PlanFiles(spec)
+	return slices.Concat(changes, kubelet.PlanForgetServingPair(v, spec), own), err
 }
 
 func (j *run) planKubeletRestart(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
