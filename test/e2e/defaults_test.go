@@ -101,6 +101,9 @@ func testEmptyDirStays(t *testing.T, f *fleetFile, cp, worker *harness.Host) {
 	draining.hosts[3] = fleetLine(worker, "worker", reservesMemory)
 	wantRefusal(t, draining.start(t, "apply", "--yes").Wait(), "[EmptyDirData]", "default/cache-")
 	wantRefusal(t, f.start(t, "reboot", "--yes").Wait(), "[EmptyDirData]")
+	worker.For(t).WriteFile("/root/few.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\n"+
+		"nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: '1'}]}\n")
+	wantRefusal(t, worker.Try("slipway", "apply", "--yes", "-f", "/root/few.yaml"), "[EmptyDirData]", "default/cache-")
 	wantKubectl(t, cp, "precious", "exec", "deployment/cache", "--", "cat", "/scratch/data")
 
 	draining.fleet = "rollout: {deleteEmptyDirData: true}\n"
@@ -131,6 +134,18 @@ func testDNSThroughADrain(t *testing.T, f *fleetFile, cp, worker *harness.Host) 
 
 	f.hosts[3] = fleetLine(worker, "worker", reservesMemory)
 	wantContains(t, f.apply(t), "the only DNS pod that answers")
+
+	// The rollout leaves a single replica, on the worker. Its pods answer until their successor does.
+	cp.Kubectl("cordon", "cp1", "cp2", "cp3")
+	cp.Kubectl("-n", "kube-system", "patch", "deployment", "coredns", "--patch",
+		`{"spec": {"replicas": 1, "strategy": {"rollingUpdate": {"maxUnavailable": 0}}, "template": {"metadata": {"labels": {"moved": "yes"}}}}}`)
+	defer cp.Kubectl("-n", "kube-system", "scale", "deployment", "coredns", "--replicas=2")
+	dnsPods := []string{"-n", "kube-system", "get", "pods", "-l", "k8s-app=kube-dns", "-o"}
+	wantKubectl(t, cp, "w1", append(dnsPods, "jsonpath={.items[*].spec.nodeName}")...)
+	cp.Kubectl("uncordon", "cp1", "cp2", "cp3")
+	f.hosts[3] = fleetLine(worker, "worker", strings.Replace(reservesMemory, "64Mi", "65Mi", 1))
+	wantContains(t, f.apply(t), "the only DNS pod that answers")
+	wantKubectl(t, cp, "ReplicaSet", append(dnsPods, "jsonpath={.items[*].metadata.ownerReferences[0].kind}")...)
 	wantOnlyOK(t, cp.Kubectl("logs", "resolver"))
 }
 

@@ -26,6 +26,8 @@ type Config struct {
 	Files     files.Set
 	KeepFiles bool
 	Edits     apply.EditPolicy
+	// DeleteEmptyDirData is for a node that is not drained.
+	DeleteEmptyDirData bool
 }
 
 // file is the fleet's file with what the operator's side has worked out. That side has reported its mistakes.

@@ -42,14 +42,9 @@ func (n Node) edit(ctx context.Context, change func(*corev1.Node)) error {
 	return kube.Update(ctx, n.API, kube.Nodes.Named(n.Name), change)
 }
 
-// mustLeave lists the node's pods but for those that belong to the node itself, and those that have ended.
 func (n Node) mustLeave(ctx context.Context) ([]corev1.Pod, error) {
 	pods, err := kube.FindAll[corev1.Pod](ctx, n.API, kube.Pods.Where("spec.nodeName="+n.Name))
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
-		owner := metav1.GetControllerOf(&pod)
-		ofNode := metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) || owner != nil && owner.Kind == "DaemonSet"
-		return ofNode || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	}), err
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !kube.LeavesInADrain(pod) }), err
 }
 
 func podName(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
@@ -61,7 +56,7 @@ func (n Node) losses(pods []corev1.Pod) finding.List {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		if metav1.GetControllerOf(&pod) == nil {
+		if metav1.GetControllerOf(&pod) == nil && !isReleased(pod) {
 			unmanaged = append(unmanaged, podName(pod))
 		}
 		if slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.EmptyDir != nil }) {
@@ -100,8 +95,13 @@ func (n Node) Cordon(ctx context.Context) (ours bool, err error) {
 	return ours, err
 }
 
-// Uncordon undoes Cordon.
-func (n Node) Uncordon(ctx context.Context) error { return n.edit(ctx, MarkUncordoned) }
+// Uncordon undoes Cordon, and what an unfinished Drain has done to a DNS pod.
+func (n Node) Uncordon(ctx context.Context) error {
+	if err := n.takeBackDNS(ctx); err != nil {
+		return err
+	}
+	return n.edit(ctx, MarkUncordoned)
+}
 
 // Drain moves the pods off a node that is cordoned.
 func (n Node) Drain(ctx context.Context) error {

@@ -2,6 +2,7 @@ package service
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"path"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,14 +25,18 @@ import (
 func dnsPod(name, node string, ready corev1.ConditionStatus) corev1.Pod {
 	var pod corev1.Pod
 	pod.Namespace, pod.Name, pod.UID = metav1.NamespaceSystem, name, types.UID(name)
-	pod.Labels = map[string]string{dnsLabel: dnsApp}
-	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Controller: new(true)}}
+	pod.Labels = map[string]string{dnsLabel: dnsApp, hashLabel: "5d78"}
+	pod.OwnerReferences = replicaSet()
 	pod.Spec.NodeName = node
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: ready}}
 	return pod
 }
 
-// podsAPI replaces each evicted pod with one on the node "spare".
+func replicaSet() []metav1.OwnerReference {
+	return []metav1.OwnerReference{{Kind: "ReplicaSet", Controller: new(true)}}
+}
+
+// podsAPI replaces each pod that its ReplicaSet loses with one on the node "spare".
 type podsAPI struct {
 	mu   sync.Mutex
 	pods []corev1.Pod
@@ -46,10 +52,16 @@ func (a *podsAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer a.mu.Unlock()
 	if evicted, is := strings.CutSuffix(r.URL.Path, "/eviction"); is {
 		i := slices.IndexFunc(a.pods, func(pod corev1.Pod) bool { return pod.Name == path.Base(evicted) })
-		a.pods[i] = dnsPod(a.pods[i].Name+"-next", "spare", corev1.ConditionFalse)
+		if a.pods[i].OwnerReferences != nil {
+			a.succeed(a.pods[i])
+		}
+		a.pods = slices.Delete(a.pods, i, i+1)
 		a.outage = a.outage || !slices.ContainsFunc(a.pods, Serves)
-		a.lists = 0
 		_, _ = w.Write([]byte("{}"))
+		return
+	}
+	if path.Base(r.URL.Path) != "pods" {
+		a.servePod(w, r)
 		return
 	}
 	a.lists++
@@ -64,6 +76,33 @@ func (a *podsAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	_ = json.NewEncoder(w).Encode(list)
+}
+
+func (a *podsAPI) succeed(pod corev1.Pod) {
+	a.pods = append(a.pods, dnsPod(pod.Name+"-next", "spare", corev1.ConditionFalse))
+	a.lists = 0
+}
+
+// servePod reads or patches one pod, and then does what its ReplicaSet would.
+func (a *podsAPI) servePod(w http.ResponseWriter, r *http.Request) {
+	i := slices.IndexFunc(a.pods, func(pod corev1.Pod) bool { return pod.Name == path.Base(r.URL.Path) })
+	if i < 0 {
+		http.NotFound(w, r)
+		return
+	}
+	if r.Method == http.MethodPatch {
+		old, _ := json.Marshal(a.pods[i])
+		patch, _ := io.ReadAll(r.Body)
+		next, _ := jsonpatch.MergePatch(old, patch)
+		a.pods[i] = corev1.Pod{}
+		_ = json.Unmarshal(next, &a.pods[i])
+		a.pods[i].OwnerReferences = replicaSet()
+		if a.pods[i].Labels[hashLabel] == "" {
+			a.pods[i].OwnerReferences = nil
+			a.succeed(a.pods[i])
+		}
+	}
+	_ = json.NewEncoder(w).Encode(a.pods[i])
 }
 
 func (a *podsAPI) client(t *testing.T) *kube.Client {
@@ -87,7 +126,8 @@ func TestDNSAnswersThroughADrain(t *testing.T) {
 		"two nodes at once":          {nodes: "w1 w2", starts: true},
 		"no successor starts":        {nodes: "w1 w1", stuck: true},
 		"and the operator allows it": {nodes: "w1 w1", ignored: dnsFinding, outage: true},
-		"a single replica":           {nodes: "w1", outage: true},
+		"a single replica":           {nodes: "w1", starts: true},
+		"that has nowhere to go":     {nodes: "w1", stuck: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -117,6 +157,21 @@ func TestDNSAnswersThroughADrain(t *testing.T) {
 				t.Errorf("DNS was down: %t", cluster.outage)
 			}
 		})
+	}
+}
+
+func TestADNSPodThatStaysGoesBackToItsReplicaSet(t *testing.T) {
+	cluster := &podsAPI{pods: []corev1.Pod{dnsPod("a", "w1", corev1.ConditionTrue)}}
+	n := Node{API: cluster.client(t), Name: "w1", DNSTurn: new(sync.Mutex)}
+	n.evictKeepingDNS(t.Context(), cluster.pods[0])
+	if found := n.CheckDrain(t.Context()); len(cluster.pods) != 2 || len(found) > 0 {
+		t.Errorf("after a drain that was cut off, there are %d pods, and the next finds %v", len(cluster.pods), found)
+	}
+	if err := n.Uncordon(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if pod := cluster.pods[0]; pod.Labels[hashLabel] != "5d78" || isReleased(pod) {
+		t.Errorf("it has %v and %v", pod.Labels, pod.Annotations)
 	}
 }
 

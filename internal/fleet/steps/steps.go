@@ -47,6 +47,8 @@ func (d Documents) For(h *survey.Host) agent.Config {
 		Settings:  d.Settings,
 		KeepFiles: d.Fleet.Local,
 		Edits:     d.Edits,
+
+		DeleteEmptyDirData: d.Fleet.Rollout.DeleteEmptyDirData,
 	}
 }
 

@@ -38,6 +38,10 @@ type Options struct {
 	Edits   EditPolicy
 	// Files are a fleet's for this node. Nil leaves all files as they are.
 	Files *files.Set
+	// InFleet says that a fleet runs the change, which drains the node and prepares the others first.
+	InFleet bool
+	// DeleteEmptyDirData lets the kubelet's restart end pods that have such data.
+	DeleteEmptyDirData bool
 	// Rehearse tries a control plane's change on a copy first.
 	Rehearse bool
 	// Preview is told of the dry run that comes first.
@@ -98,6 +102,10 @@ func Run(ctx context.Context, file *config.File, options Options) (result Result
 	}
 	defer live.Close(&err)
 	if result, err = c.preview(ctx, dry); err != nil {
+		return result, err
+	}
+	harm := slices.Concat(c.checkEmptyDirs(ctx, result), c.checkBalancers(ctx))
+	if err := live.View(node.Preflight).Judge(harm.Ignoring(c.Ignored)); err != nil {
 		return result, err
 	}
 	if options.Rehearse && len(result.Differences) > 0 {
