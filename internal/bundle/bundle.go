@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/config"
@@ -45,7 +46,7 @@ type Options struct {
 	Arch string
 	// Runtime names other releases than PinnedRuntime's.
 	Runtime RuntimeVersions
-	// PodNetwork is the one whose image is included. The default is flannel, but none with an ImageMirror.
+	// PodNetwork is the one whose image is included. The default is flannel, but none if it would come from the mirror of all registries.
 	PodNetwork config.PodNetwork
 	// NoEtcdPatch leaves out the etcd release that an upgrade to this minor passes through.
 	NoEtcdPatch bool
@@ -54,12 +55,20 @@ type Options struct {
 	ReleaseMirror string
 	// RuntimeMirror is a URL that stands in for https://github.com. The default is ReleaseMirror, where that is set.
 	RuntimeMirror string
-	// ImageMirror is a HOST[/PATH] that stands in for registry.k8s.io, docker.io and ghcr.io. The images keep their usual names.
+	// ImageMirror lists [REGISTRY=]HOST[/PATH], with commas between. One without a registry stands in for all that are not named.
+	// The images keep their usual names.
 	ImageMirror string
+	// ImageRepository also gives the images the names that a cluster with this imageRepository asks for.
+	ImageRepository string
+	// Refresh asks the registry for a new build of HAProxy's image, even if the cache has one.
+	Refresh bool
 	// Lock is the path of a lock file, which must pin every file of the bundle.
 	Lock string
 	// Progress gets a line at a time, and none when the bundle is already in the cache.
 	Progress func(string)
+
+	// retryPause takes the place of firstRetryPause. Only tests set it.
+	retryPause time.Duration
 }
 
 func (o Options) withFlannel() bool { return o.PodNetwork != config.NoPodNetwork }
@@ -131,6 +140,9 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	if !slices.Contains([]config.PodNetwork{"", config.NoPodNetwork, config.Flannel}, options.PodNetwork) {
 		return nil, finding.Errorf("", "there is no pod network %q", options.PodNetwork).Next("use %s or %s", config.Flannel, config.NoPodNetwork)
 	}
+	if err := checkImageRepository(options); err != nil {
+		return nil, err
+	}
 	if err := options.Runtime.check(options.Source); err != nil {
 		return nil, err
 	}
@@ -156,11 +168,12 @@ func Ensure(ctx context.Context, options Options) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.retryPause = cmp.Or(options.retryPause, firstRetryPause)
 	var parts []part
 	switch options.Source {
 	case Upstream:
 		if images, err = pinned.images(ctx, c, options); err == nil {
-			parts, err = upstreamParts(options, images)
+			parts, err = upstreamParts(ctx, c, options, images, pinned)
 		}
 	case Packages:
 		parts, err = packagesParts(c, options, images)
@@ -195,6 +208,9 @@ func imagePart(component string, names []string, from entry) part {
 func assembly(c *cache, options Options, parts []part) entry {
 	var needs []entry
 	inputs := []string{"with image IDs"}
+	if options.ImageRepository != "" {
+		inputs = append(inputs, options.ImageRepository)
+	}
 	for _, p := range parts {
 		needs = append(needs, p.from)
 		inputs = append(inputs, p.file.Path, p.from.key)
@@ -207,6 +223,7 @@ func assembly(c *cache, options Options, parts []part) entry {
 			manifest := Manifest{
 				FormatVersion: formatVersion, KubernetesVersion: options.Version, Arch: options.Arch,
 				Source: options.Source, SandboxOnly: options.Source == Packages, Runtime: options.Runtime,
+				ImageRepository: options.ImageRepository,
 			}
 			for _, p := range parts {
 				if err := link(c.path(p.from, filepath.Base(p.file.Path)), filepath.Join(dir, p.file.Path)); err != nil {

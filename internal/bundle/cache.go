@@ -28,6 +28,8 @@ const sizesName = ".sizes.json"
 type cache struct {
 	dir       string
 	heartbeat time.Duration
+	// retryPause comes before a download's second try.
+	retryPause time.Duration
 
 	mu       sync.Mutex
 	progress func(string)

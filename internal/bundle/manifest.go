@@ -37,7 +37,9 @@ type Manifest struct {
 	SandboxOnly bool `json:"sandboxOnly"`
 	// Runtime is zero in bundles from before it was recorded.
 	Runtime RuntimeVersions `json:"runtime,omitzero"`
-	Files   []File          `json:"files"`
+	// ImageRepository is set if each image also has the name that a cluster with this imageRepository asks for.
+	ImageRepository string `json:"imageRepository,omitempty"`
+	Files           []File `json:"files"`
 }
 
 // File is a binary or an image archive.
@@ -166,10 +168,10 @@ func byPath(a, b File) int { return strings.Compare(a.Path, b.Path) }
 func (m Manifest) Program(name string) (File, bool) { return m.file(ProgramsFolder + name) }
 
 // BalancerImage names the HAProxy image, or is "" when there is none.
-func (m Manifest) BalancerImage() string { return m.imageName(haproxy) }
+func (m Manifest) BalancerImage() string { return nameIn(m.ImageRepository, m.imageName(haproxy)) }
 
 // PauseImage names the image that pods start with.
-func (m Manifest) PauseImage() string { return m.imageName(pause) }
+func (m Manifest) PauseImage() string { return nameIn(m.ImageRepository, m.imageName(pause)) }
 
 func (m Manifest) imageName(component string) string {
 	if file, _ := m.file(imagePath(component)); len(file.Images) > 0 {

@@ -97,9 +97,9 @@ func partsIn(folder string, names []string, from entry) []part {
 }
 
 // upstreamRuntime is containerd, runc and the CNI plugins as their projects release them.
-func upstreamRuntime(options Options) ([]part, error) {
+func upstreamRuntime(c *cache, options Options) ([]part, error) {
 	// Whoever needs a mirror for Kubernetes cannot be assumed to reach GitHub.
-	from, err := serverAt(cmp.Or(options.RuntimeMirror, os.Getenv(runtimeMirrorVariable), options.ReleaseMirror, os.Getenv(release.MirrorVariable), officialRuntimes),
+	from, err := serverAt(c, cmp.Or(options.RuntimeMirror, os.Getenv(runtimeMirrorVariable), options.ReleaseMirror, os.Getenv(release.MirrorVariable), officialRuntimes),
 		"--runtime-mirror", runtimeMirrorVariable)
 	if err != nil {
 		return nil, err
@@ -125,9 +125,8 @@ func upstreamRuntime(options Options) ([]part, error) {
 	}
 	runc := asset("opencontainers/runc", options.Runtime.Runc, "runc."+options.Arch)
 	return slices.Concat(
-		// The static build does not depend on the host's C library.
 		partsIn(ProgramsFolder, ContainerdPrograms(), archive("containerd/containerd", options.Runtime.Containerd,
-			fmt.Sprintf("containerd-static-%s-linux-%s.tar.gz", options.Runtime.Containerd, options.Arch), ".sha256sum", ContainerdPrograms())),
+			containerdArchive(options.Runtime.Containerd, options.Arch), ".sha256sum", ContainerdPrograms())),
 		partsIn(PluginsFolder, releasedPlugins(), archive("containernetworking/plugins", options.Runtime.CNI,
 			fmt.Sprintf("cni-plugins-linux-%s-v%s.tgz", options.Arch, options.Runtime.CNI), ".sha256", releasedPlugins())),
 		[]part{binaryPart("runc", entry{
@@ -138,6 +137,14 @@ func upstreamRuntime(options Options) ([]part, error) {
 			},
 		})},
 	), nil
+}
+
+// containerdArchive names the static build, which does not depend on the host's C library. Before 1.7 there is none to rely on.
+func containerdArchive(version, arch string) string {
+	if release.Older(version, "1.7") {
+		return fmt.Sprintf("containerd-%s-linux-%s.tar.gz", version, arch)
+	}
+	return fmt.Sprintf("containerd-static-%s-linux-%s.tar.gz", version, arch)
 }
 
 // unpackPrograms takes the files with these base names out of a .tar.gz.

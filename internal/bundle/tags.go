@@ -43,7 +43,7 @@ func upstreamImages(ctx context.Context, c *cache, options Options) ([]wantedIma
 	if runtime.GOOS != "linux" {
 		return fallBack(fmt.Errorf("it does not run on %s", runtime.GOOS))
 	}
-	releases, err := releaseServer(options)
+	releases, err := releaseServer(c, options)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -72,6 +73,7 @@ func newMirror(t *testing.T) *mirror {
 	m.options = Options{
 		Version: "1.34.3", Source: Upstream, Arch: "amd64", CacheDir: t.TempDir(),
 		ReleaseMirror: server.URL + "/files/", ImageMirror: server.URL + "/k8s",
+		retryPause: time.Millisecond,
 	}
 	for _, image := range images1343() {
 		var index v1.ImageIndex = empty.Index
@@ -172,7 +174,7 @@ func TestMirrorsFromTheEnvironmentShareTheCache(t *testing.T) {
 	must(t, err)
 	m.options.Version = "v1.34.3"
 	keys := func(options Options) (keys []string) {
-		parts, err := upstreamParts(options, images)
+		parts, err := fixedParts(&cache{}, options, images)
 		must(t, err)
 		for _, p := range parts {
 			keys = append(keys, p.from.key+" "+p.from.doing)
@@ -236,7 +238,7 @@ func TestBadAnswersFailAndLeaveTheCacheClean(t *testing.T) {
 		want       string
 	}{
 		{"other content", "kubelet", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "other") }, "kubelet does not match its checksum"},
-		{"cut short", "kubelet", func(w http.ResponseWriter) { w.Header().Set("Content-Length", "99") }, "unexpected EOF"},
+		{"cut short", "kubelet", func(w http.ResponseWriter) { w.Header().Set("Content-Length", "99") }, "unexpected EOF (tried 5 times)"},
 		{"no checksum", "kubelet.sha256", func(w http.ResponseWriter) { w.WriteHeader(http.StatusNotFound) }, "kubelet.sha256: 404"},
 		{"login page", "kubelet.sha256", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "<html>") }, "not a SHA-256 checksum"},
 		{"another runc", "runc.amd64", func(w http.ResponseWriter) { _, _ = io.WriteString(w, "runc for arm64") }, "runc.amd64 does not match its checksum"},
@@ -300,16 +302,22 @@ func TestFileLostFromTheCacheIsFetchedAgain(t *testing.T) {
 func TestBadOptions(t *testing.T) {
 	m := newMirror(t)
 	for want, change := range map[string]func(*Options){
-		`"stable-1" is not a version`:  func(o *Options) { o.Version = "stable-1" },
-		`"1.34" is not a version`:      func(o *Options) { o.Version = "1.34" },
-		"too old":                      func(o *Options) { o.Version = "1.20.0" },
-		`architecture "x86_64"`:        func(o *Options) { o.Arch = "x86_64" },
-		"not an http or https URL":     func(o *Options) { o.ReleaseMirror = "localhost/files" },
-		"the mirror is not an http":    func(o *Options) { o.RuntimeMirror = "localhost/files" },
-		"not a registry's HOST":        func(o *Options) { o.ImageMirror = "localhost:1/Not Valid" },
-		"mirrors apply only":           func(o *Options) { o.Source = Packages },
-		`no bundle source "conda"`:     func(o *Options) { *o = Options{Source: "conda", CacheDir: o.CacheDir} },
-		"cannot build for linux/s390x": func(o *Options) { *o = Options{Source: Packages, Arch: "s390x", CacheDir: o.CacheDir} },
+		`"stable-1" is not a version`:   func(o *Options) { o.Version = "stable-1" },
+		`"1.34" is not a version`:       func(o *Options) { o.Version = "1.34" },
+		"too old":                       func(o *Options) { o.Version = "1.20.0" },
+		`architecture "x86_64"`:         func(o *Options) { o.Arch = "x86_64" },
+		"not an http or https URL":      func(o *Options) { o.ReleaseMirror = "localhost/files" },
+		"the mirror is not an http":     func(o *Options) { o.RuntimeMirror = "localhost/files" },
+		"not a registry's HOST":         func(o *Options) { o.ImageMirror = "localhost:1/Not Valid" },
+		"no image of a bundle comes":    func(o *Options) { o.ImageMirror += ",quay.io=localhost:1" },
+		"two image mirrors for every":   func(o *Options) { o.ImageMirror += ",localhost:1" },
+		"two image mirrors for ghcr.io": func(o *Options) { o.ImageMirror += ",ghcr.io=localhost:1,ghcr.io=localhost:2" },
+		"image mirror is not a":         func(o *Options) { o.ImageMirror += ",ghcr.io=" },
+		"--image-repository is not":     func(o *Options) { o.ImageRepository = "kubernetes" },
+		"--image-repository applies":    func(o *Options) { *o = Options{Source: "k8s.tar", ImageRepository: "example.com"} },
+		"mirrors apply only":            func(o *Options) { o.Source = Packages },
+		`no bundle source "conda"`:      func(o *Options) { *o = Options{Source: "conda", CacheDir: o.CacheDir} },
+		"cannot build for linux/s390x":  func(o *Options) { *o = Options{Source: Packages, Arch: "s390x", CacheDir: o.CacheDir} },
 		"cannot make the bundle cache": func(o *Options) {
 			o.CacheDir = filepath.Join(o.CacheDir, "file")
 			must(t, os.WriteFile(o.CacheDir, nil, 0o644))

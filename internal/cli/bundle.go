@@ -17,14 +17,15 @@ func (a *app) bundleCommand() *cobra.Command {
 }
 
 func (a *app) bundleCreateCommand() *cobra.Command {
-	options := bundle.Options{Progress: func(line string) { a.ui.Progress("bundle", line) }}
+	options := bundle.Options{Refresh: true, Progress: func(line string) { a.ui.Progress("bundle", line) }}
 	var output, slipway, writeLock string
 	var etcdPatch bool
+	var imageMirrors []string
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Put a bundle in the cache, and optionally in a tar file",
 		Long: `Gather kubelet, kubectl, kubeadm, containerd, runc, the CNI plugins and the cluster's images for one Kubernetes version.
-Parts that are already in the cache are not fetched again. SLIPWAY_CACHE moves the cache.
+Parts that are already in the cache are not fetched again, unless HAProxy's image has a new build. SLIPWAY_CACHE moves the cache.
 
 Sources:
   upstream   the official release binaries, checksums verified, and the registry's images
@@ -40,6 +41,7 @@ Sources:
 				return finding.Errorf("", "--slipway is for a bundle that is written to a file").Next("add --output FILE.tar")
 			}
 			options.NoEtcdPatch = !etcdPatch
+			options.ImageMirror = strings.Join(imageMirrors, ",")
 			made, err := bundle.Ensure(cmd.Context(), options)
 			if err != nil {
 				return err
@@ -75,7 +77,7 @@ Sources:
 	flags.StringVar(&options.Runtime.Runc, "runc-version", "", "Exact runc version (default "+pinned.Runc+")")
 	flags.StringVar(&options.Runtime.CNI, "cni-plugins-version", "", "Exact version of the CNI plugins (default "+pinned.CNI+")")
 	flags.StringVar(&options.Source, "source", bundle.Upstream, "upstream, packages or FILE.tar")
-	flags.StringVar((*string)(&options.PodNetwork), "pod-network", "", "The pod network whose image is included: flannel or none (default flannel, but none with an image mirror)")
+	flags.StringVar((*string)(&options.PodNetwork), "pod-network", "", "The pod network whose image is included: flannel or none (default flannel, but none if one image mirror stands in for all registries)")
 	flags.BoolVar(&etcdPatch, "with-etcd-patch", true, "Include the etcd release that an upgrade to this minor passes through; an external etcd needs none")
 	flags.StringVar(&options.Arch, "arch", "", "Architecture of the nodes, such as amd64 or arm64 (default: this machine's)")
 	flags.StringVarP(&output, "output", "o", "", "Also write the bundle to this tar file")
@@ -85,7 +87,9 @@ Sources:
 	flags.StringVar(&options.ReleaseMirror, "release-mirror", "", "URL to use in place of https://dl.k8s.io (default $SLIPWAY_RELEASE_MIRROR)")
 	flags.StringVar(&options.RuntimeMirror, "runtime-mirror", "", "URL to use in place of https://github.com (default $SLIPWAY_RUNTIME_MIRROR, else the release mirror)")
 	flags.StringVar(&slipway, "slipway", "", "The slipway binary for the nodes, to put in the tar file (default: this one, or the one beside it, for their platform)")
-	flags.StringVar(&options.ImageMirror, "image-mirror", "", "HOST[/PATH] to use in place of registry.k8s.io and docker.io (default $SLIPWAY_IMAGE_MIRROR)")
+	flags.StringSliceVar(&imageMirrors, "image-mirror", nil,
+		"[REGISTRY=]HOST[/PATH] to use in place of registry.k8s.io, docker.io or ghcr.io, or of all that are not named; may be repeated (default $SLIPWAY_IMAGE_MIRROR)")
+	flags.StringVar(&options.ImageRepository, "image-repository", "", "Also give the images the names that a cluster with this imageRepository asks for")
 	return cmd
 }
 

@@ -49,6 +49,7 @@ func (a *Apply) decide(options engine.Options, s *survey.Snapshot) (*planner, fi
 		stored.Cluster, _ = stored.OwnDocuments()
 	}
 	p.chooseCluster(stored.Cluster)
+	found = append(found, versions.CheckImageNames()...)
 	if p.balanced {
 		p.chooseBalancerImage(&stored)
 	}

@@ -183,17 +183,18 @@ func (p *Planner) PreparePath(ctx context.Context, session *engine.Session) erro
 func (p *Planner) makeBundle(ctx context.Context, session *engine.Session, version string, like *bundle.Bundle) error {
 	fleet := p.fleet.Fleet
 	made, err := bundle.Ensure(ctx, bundle.Options{
-		Version:       version,
-		Arch:          like.Arch,
-		Source:        bundle.Upstream,
-		Runtime:       like.Runtime,
-		NoEtcdPatch:   p.fleet.Cluster.Etcd == nil || p.skipsEtcdPatch,
-		ReleaseMirror: fleet.UpgradePath.ReleaseMirror,
-		RuntimeMirror: fleet.UpgradePath.RuntimeMirror,
-		ImageMirror:   fleet.UpgradePath.ImageMirror,
-		Lock:          fleet.LocalPath(fleet.UpgradePath.Lock),
-		CacheDir:      bundle.DefaultCacheDir(),
-		Progress:      func(line string) { session.Report(ui.Event{Type: "progress", Step: "bundle", Message: line}) },
+		Version:         version,
+		Arch:            like.Arch,
+		Source:          bundle.Upstream,
+		Runtime:         like.Runtime,
+		NoEtcdPatch:     p.fleet.Cluster.Etcd == nil || p.skipsEtcdPatch,
+		ReleaseMirror:   fleet.UpgradePath.ReleaseMirror,
+		RuntimeMirror:   fleet.UpgradePath.RuntimeMirror,
+		ImageMirror:     fleet.UpgradePath.ImageMirror,
+		ImageRepository: like.ImageRepository,
+		Lock:            fleet.LocalPath(fleet.UpgradePath.Lock),
+		CacheDir:        bundle.DefaultCacheDir(),
+		Progress:        func(line string) { session.Report(ui.Event{Type: "progress", Step: "bundle", Message: line}) },
 	})
 	if err != nil {
 		return err

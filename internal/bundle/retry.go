@@ -1,0 +1,129 @@
+package bundle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"slipway/internal/wait"
+)
+
+const (
+	downloadTries = 5
+	// firstRetryPause doubles with each try.
+	firstRetryPause = time.Second
+	// longestRetryPause bounds a server's Retry-After. Docker Hub's can be hours.
+	longestRetryPause = 2 * time.Minute
+)
+
+// errRateLimited ends a download that a server answered with 429.
+var errRateLimited = errors.New("the server limits how much may be downloaded")
+
+// retry runs a download again after a failure that may pass: a 429, a 5xx, or a connection that broke or fell silent.
+// The download must make its requests through the transport that it is given.
+func (c *cache) retry(ctx context.Context, what string, download func(http.RoundTripper) error) error {
+	for try := 1; ; try++ {
+		watcher := &troubleWatcher{transport: downloads()}
+		err := download(watcher)
+		watcher.transport.CloseIdleConnections()
+		seen := watcher.last()
+		if err == nil || seen == nil || ctx.Err() != nil {
+			return err
+		}
+		if seen.status == http.StatusTooManyRequests {
+			err = fmt.Errorf("%w: %w", errRateLimited, err)
+		}
+		if seen.retryAfter > longestRetryPause {
+			return fmt.Errorf("%w (it asks for a pause of %s)", err, seen.retryAfter)
+		}
+		if try == downloadTries {
+			return fmt.Errorf("%w (tried %d times)", err, try)
+		}
+		pause := max(c.retryPause<<(try-1), seen.retryAfter)
+		c.report("trying %s again in %s: %s", what, pause, seen.cause)
+		if err := wait.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// trouble is a failure that may pass.
+type trouble struct {
+	cause string
+	// status is 0 for a broken connection.
+	status     int
+	retryAfter time.Duration
+}
+
+// troubleWatcher notes trouble as it passes through, because the registry client's errors leave Retry-After out.
+type troubleWatcher struct {
+	transport *http.Transport
+
+	mu   sync.Mutex
+	seen *trouble
+}
+
+func (w *troubleWatcher) note(seen trouble) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.seen = &seen
+}
+
+func (w *troubleWatcher) last() *trouble {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.seen
+}
+
+func (w *troubleWatcher) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := w.transport.RoundTrip(request)
+	if err != nil {
+		if connectionBroke(err) {
+			w.note(trouble{cause: err.Error()})
+		}
+		return nil, err
+	}
+	if status := response.StatusCode; status == http.StatusTooManyRequests || status >= http.StatusInternalServerError {
+		w.note(trouble{cause: response.Status, status: status, retryAfter: retryAfter(response.Header)})
+		return response, nil
+	}
+	response.Body = watchedBody{response.Body, w}
+	return response, nil
+}
+
+// connectionBroke is false for a server that was never reached or is not trusted, since that is most often a wrong setting.
+func connectionBroke(err error) bool {
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		return failed.Op == "read" || failed.Op == "write"
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+// retryAfter reads the header in both its forms: seconds, and a date. It is 0 or less when there is no need to wait.
+func retryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if date, err := http.ParseTime(value); err == nil {
+		return time.Until(date).Round(time.Second)
+	}
+	seconds, _ := strconv.ParseUint(value, 10, 32)
+	return time.Duration(seconds) * time.Second
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	watcher *troubleWatcher
+}
+
+func (b watchedBody) Read(data []byte) (int, error) {
+	n, err := b.ReadCloser.Read(data)
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, context.Canceled) {
+		b.watcher.note(trouble{cause: "the download broke off: " + err.Error()})
+	}
+	return n, err
+}
