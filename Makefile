@@ -30,7 +30,7 @@ KUBERNETES ?= $(if $(filter packages,$(SOURCE)),$(NEWEST_PREBUILT),$(NEWEST))
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench campaign apt-packages vm-apt-packages linter nfpm cosign bundles test-servers
+.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench campaign apt-packages vm-apt-packages linter nfpm cosign bundles registry test-servers
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -94,7 +94,7 @@ e2e: E2E_TIER := -tags e2e -timeout 60m
 # It carries on where the last run on this state of the checkout ended. To run every test again: make e2e-long AFRESH=1
 e2e-long: E2E_TIER := $(if $(AFRESH),--afresh,--resume) -tags e2e,long -timeout 360m
 e2e-long: vm-apt-packages test-servers
-e2e e2e-long: apt-packages nfpm bundles
+e2e e2e-long: apt-packages nfpm registry bundles
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli
 
 # For one benchmark: make bench BENCH_FLAGS='-bench Name'
@@ -114,8 +114,12 @@ apt-packages:
 vm-apt-packages: apt-packages
 	@scripts/install-packages $(VM_APT_PACKAGES)
 
-test-servers:
-	@scripts/install-test-servers "$(CACHE)/tools/servers"
+# After apt-packages, because apt takes one caller at a time.
+registry: apt-packages
+	@scripts/install-test-servers "$(CACHE)/tools/servers" docker-registry
+
+test-servers: registry
+	@scripts/install-test-servers "$(CACHE)/tools/servers" weed metrics-server
 
 linter:
 	@scripts/install-tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint $(LINT_VERSION) "$(LINT_DIR)"

@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package bundle_test holds the packages source to what the released programs say.
+// Package bundle_test holds the packages source to what the released programs say, and runs the upstream source against test/outside.
 package bundle_test
 
 import (
