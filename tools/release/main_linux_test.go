@@ -59,7 +59,11 @@ func newFolder(t *testing.T, files map[string]string) folder {
 
 // try runs a script in a network namespace of its own, where cosign can reach no server.
 func (f folder) try(script string) (string, error) {
-	cmd := exec.Command("unshare", "--map-root-user", "--net", "bash", "-euo", "pipefail", "-c", script)
+	args := []string{"--net", "bash", "-euo", "pipefail", "-c", script}
+	if os.Geteuid() != 0 {
+		args = slices.Insert(args, 0, "--map-root-user")
+	}
+	cmd := exec.Command("unshare", args...)
 	cmd.Dir = f.path
 	cmd.Env = append(cmd.Environ(), "COSIGN_PASSWORD=a password", "CGO_ENABLED=0", "SLIPWAY_CACHE="+filepath.Join(f.path, "cache"),
 		"TUF_ROOT="+filepath.Join(f.path, "tuf"))
