@@ -146,6 +146,9 @@ spec:
 `
 
 func TestFleet(t *testing.T) {
+	// No host can reach this registry, so the images must come from the bundle.
+	const repository = "registry.example.com/k8s"
+	archive := upstreamBundle(t, harness.DefaultVersion(), "--image-repository", repository)
 	lab := harness.New(t)
 	hosts := lab.Hosts([]string{"cp", "worker"}, harness.Bare())
 	cp, worker := hosts[0], hosts[1]
@@ -154,7 +157,8 @@ func TestFleet(t *testing.T) {
 	}
 	f := fleetFile{lab: lab, version: cp.Version, fleet: "manifests: [things.yaml]\n", hosts: []string{fleetLine(cp, "control-plane"), ""}}
 	f.archive = "k8s.tar"
-	if err := lab.Bundle(f.version).Export(t.Context(), filepath.Join(lab.SSH().Home, f.archive)); err != nil {
+	f.cluster = "imageRepository: " + repository + "\n"
+	if err := os.Rename(archive, f.path(f.archive)); err != nil {
 		t.Fatal(err)
 	}
 	f.write(t, "things.yaml", fleetManifests)
@@ -182,7 +186,7 @@ func TestFleet(t *testing.T) {
 		wantNodes(t, cp.For(t), "rack=a,zone=z", "worker")
 		wantKubectl(t, cp.For(t), "thing.example.com/one", "-n", "things", "get", "things", "-o", "name")
 		wantNoJoinSecrets(t, cp.For(t))
-		wantContains(t, pinnedImages(worker.For(t)), "kube-proxy:v"+f.version, "coredns", "pause")
+		wantContains(t, pinnedImages(worker.For(t)), repository+"/kube-proxy:v"+f.version, "coredns", "pause")
 		f.wantWorkingKubeconfig(t, "fleet.kubeconfig.2")
 		if own, _ := os.ReadFile(f.path("fleet.kubeconfig")); string(own) != "the operator's own" {
 			t.Error("a kubeconfig was overwritten")
