@@ -122,5 +122,5 @@ func TestEveryMemberPassesThroughEtcdsPatchRelease(t *testing.T) {
 	f.fleet = balancer
 	wantPatchFirst(t, f.apply(t), 2)
 	wantStatus(t, f.start(t, "diff").Wait(), 0)
-	writer.finish(t)
+	writer.finishWithNoneRefused(t)
 }
