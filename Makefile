@@ -119,7 +119,7 @@ registry: apt-packages
 	@scripts/install-test-servers "$(CACHE)/tools/servers" docker-registry
 
 test-servers: registry
-	@scripts/install-test-servers "$(CACHE)/tools/servers" weed metrics-server
+	@scripts/install-test-servers "$(CACHE)/tools/servers" weed metrics-server etcd-3.5.21
 
 linter:
 	@scripts/install-tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint $(LINT_VERSION) "$(LINT_DIR)"
