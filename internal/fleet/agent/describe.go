@@ -77,7 +77,7 @@ func (t Describe) answer(ctx context.Context, e env) (d Description, err error) 
 
 func (d *Description) addNamed(named files.Set) {
 	for _, file := range named {
-		if isCredential(file) {
+		if isCredential(file, named) {
 			d.Credentials = append(d.Credentials, file.Path)
 			continue
 		}

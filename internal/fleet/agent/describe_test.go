@@ -3,9 +3,11 @@ package agent
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/util/cert"
 
+	"slipway/internal/config"
 	"slipway/internal/node/files"
 	"slipway/internal/pki"
 )
@@ -38,5 +40,30 @@ func TestAnEditThatIsKeptAgainAppliesLater(t *testing.T) {
 		if got := laterPatch(file); got != want || got <= file {
 			t.Errorf("%s is followed by %s", file, got)
 		}
+	}
+}
+
+func TestASelfSignedCertificateStaysWithItsKey(t *testing.T) {
+	selfSigned := func(name string) (certFile, keyFile files.File) {
+		key, err := pki.NewKey(config.ECDSAP256)
+		if err != nil {
+			t.Fatal(err)
+		}
+		ca, err := pki.NewAuthority(name, key, time.Now(), time.Hour)
+		if err != nil {
+			t.Fatal(err)
+		}
+		keyPEM, err := pki.EncodeKey(key)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return files.File{Path: name + ".crt", Content: pki.EncodeCerts(ca.Cert())}, files.File{Path: name + ".key", Content: keyPEM}
+	}
+	ownCert, ownKey := selfSigned("/own")
+	trusted, _ := selfSigned("/trusted")
+	var d Description
+	d.addNamed(files.Set{ownCert, ownKey, trusted})
+	if len(d.Files) != 1 || !d.Files.Has("/trusted.crt") || !slices.Equal(d.Credentials, []string{"/own.crt", "/own.key"}) {
+		t.Errorf("it sends %d files, and keeps %v", len(d.Files), d.Credentials)
 	}
 }

@@ -88,17 +88,28 @@ func namedFiles(local node.Local) map[string]string {
 	spec := &config.Spec{Facts: local.Facts, ControlPlane: true}
 	spec.Cluster.CertificatesDir = node.CertificatesDir(local.Facts.Layout)
 	hashes := map[string]string{}
-	for _, file := range files.Named(plan.Disk(), spec) {
-		if !isCredential(file) {
+	named := files.Named(plan.Disk(), spec)
+	for _, file := range named {
+		if !isCredential(file, named) {
 			hashes[file.Path] = node.Hash(file.Content)
 		}
 	}
 	return hashes
 }
 
-// isCredential reports a private key, or a certificate that is no CA's. Each host may rightly have its own.
-func isCredential(file files.File) bool {
-	_, noKey := pki.ParseKey(file.Content)
+// isCredential reports a private key, a certificate that is no CA's, or one whose key is among the named files.
+// Each host may rightly have its own.
+func isCredential(file files.File, named files.Set) bool {
+	if _, err := pki.ParseKey(file.Content); err == nil {
+		return true
+	}
 	certs, _ := pki.ParseCerts(file.Content) // most files are no certificates
-	return noKey == nil || len(certs) > 0 && !certs[0].IsCA
+	if len(certs) == 0 {
+		return false
+	}
+	// OpenSSL marks a self-signed certificate as a CA's, a server's too.
+	return !certs[0].IsCA || slices.ContainsFunc(named, func(other files.File) bool {
+		key, err := pki.ParseKey(other.Content)
+		return err == nil && pki.Owns(key, certs[0].PublicKey)
+	})
 }
