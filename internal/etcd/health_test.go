@@ -65,7 +65,7 @@ func TestAMemberMayEndUnlessTheOthersLoseTheirQuorum(t *testing.T) {
 func TestAWriteMustFitEveryQuota(t *testing.T) {
 	health := Health{{DBBytes: 90, UsedBytes: 10, QuotaBytes: 100}, {DBBytes: 60, UsedBytes: 60, QuotaBytes: 100}, {DBBytes: 500, UsedBytes: 500}}
 	for bytes, fits := range map[int64]bool{0: true, 20: true, 21: false} {
-		if err := health.CanTake(bytes, "slipway"); (err == nil) != fits {
+		if err := health.CanTake(bytes, "slipway", "delete objects"); (err == nil) != fits {
 			t.Errorf("%d bytes: %v", bytes, err)
 		}
 	}

@@ -53,14 +53,15 @@ func (m *MemberHealth) measure(page metrics.Page) {
 func (m MemberHealth) NearlyFull() bool { return m.QuotaBytes > 0 && m.DBBytes*5 >= m.QuotaBytes*4 }
 
 // CanTake refuses to write so many more bytes where that may fill a member's quota. The members must have been measured.
-func (h Health) CanTake(bytes int64, program string) error {
+// remedy says what to do if a defragmentation does not make the room.
+func (h Health) CanTake(bytes int64, program, remedy string) error {
 	for _, m := range h {
 		// Values take about twice their size in the database's pages. Free pages are used first.
 		after := max(m.DBBytes, m.UsedBytes+2*bytes)
 		if m.QuotaBytes > 0 && after > m.QuotaBytes {
 			return finding.Errorf(SpaceFinding, "writing %s more could fill the quota of the etcd member %s, at which it stops taking writes", MiB(bytes), m.Label()).
 				Quoting(fmt.Sprintf("%s of %s is in use, history included", MiB(m.UsedBytes), MiB(m.QuotaBytes))).
-				Next("run `%s etcd defrag`, and then the same command again; if that is not enough, raise quota-backend-bytes in etcd.local.extraArgs and apply", program)
+				Next("run `%s etcd defrag`, and then the same command again; if that is not enough, %s", program, remedy)
 		}
 	}
 	return nil

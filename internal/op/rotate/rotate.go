@@ -148,6 +148,11 @@ func Begin(ctx context.Context, choice Choice, options node.Options) (none rotat
 			return none, finding.Errorf(rotation.Finding, "%s cannot be rotated: %s", subject, why)
 		}
 	}
+	if slices.Contains(subjects, rotation.Encryption) {
+		if err := checkRoomForAll(ctx, spec.Layout, options.Program); err != nil {
+			return none, err
+		}
+	}
 	return rotation.Begin(v.ReadFile, spec, subjects, choice.ToClear)
 }
 

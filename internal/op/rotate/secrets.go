@@ -73,7 +73,28 @@ func checkRoom(ctx context.Context, l layout.Layout, bytes int64, program string
 		return err
 	}
 	client.Measure(ctx, health)
-	return health.CanTake(bytes, program)
+	progress, err := rotation.Read(os.ReadFile, node.CertificatesDir(l))
+	if err != nil {
+		return err
+	}
+	return health.CanTake(bytes, program, howToMakeRoom(progress))
+}
+
+// howToMakeRoom offers no higher quota while encryption is being turned on or off, since a fleet changes no setting until that is done.
+func howToMakeRoom(progress rotation.Progress) string {
+	if progress.Underway() && progress.ForSettings {
+		return "delete objects"
+	}
+	return "raise quota-backend-bytes in etcd.local.extraArgs and apply"
+}
+
+// checkRoomForAll comes before a rotation that will store every Secret again, while the quota can still be raised.
+func checkRoomForAll(ctx context.Context, l layout.Layout, program string) error {
+	found, err := surveySecrets(ctx, l) // with no provider, all are stale
+	if err != nil {
+		return err
+	}
+	return checkRoom(ctx, l, found.staleBytes, program)
 }
 
 // SecretCount says how etcd holds the cluster's Secrets.
