@@ -50,7 +50,9 @@ func (p inspectedPod) clashes(spec *config.Spec) (found finding.List) {
 		exits(strings.HasPrefix(arg.Name, "oidc-") && has("authentication-config") && len(found) == 0, arg.Name,
 			"--authentication-config comes with --"+arg.Name, "move the oidc flags into that file's jwt list")
 	}
-	exits(has("oidc-issuer-url") != has("oidc-client-id"), "oidc-issuer-url", "it has only one of --oidc-issuer-url and --oidc-client-id", "give both")
+	for _, flag := range []string{"oidc-issuer-url", "oidc-client-id"} {
+		exits(has(flag) && has("oidc-issuer-url") != has("oidc-client-id"), flag, "it has only one of --oidc-issuer-url and --oidc-client-id", "give both")
+	}
 	for _, flag := range []string{"authorization-mode", "authorization-webhook-config-file"} {
 		exits(has("authorization-config") && has(flag), flag, "--authorization-config comes with --"+flag, "list every authorizer in that file, and remove the flag")
 	}

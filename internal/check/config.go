@@ -27,8 +27,11 @@ func (m *machine) config(spec *config.Spec) finding.List {
 }
 
 // OfflineConfig is Config for any machine. It does no I/O.
-func OfflineConfig(spec *config.Spec) finding.List {
-	kubelet := &kubeletSettings{document: plannedKubeletConfig(spec), args: render.KubeletArgs(spec, false), spec: spec}
+// kubeletArgs stand in for the node's where settings may clash, since a fleet's host has its own.
+func OfflineConfig(spec *config.Spec, kubeletArgs []config.Arg) finding.List {
+	host := *spec
+	host.Node.KubeletExtraArgs = kubeletArgs
+	kubelet := &kubeletSettings{document: plannedKubeletConfig(spec), args: render.KubeletArgs(&host, false), spec: spec}
 	clashes := kubeletClashes(kubelet)
 	if kubelet.text("config-dir", "") != "" { // its files may settle the clash
 		clashes = clashes.Ignoring([]string{ClashCheck})

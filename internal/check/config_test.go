@@ -111,7 +111,8 @@ func TestConfig(t *testing.T) {
 		"etcd's data":        {cluster: "etcd: {" + flagOf("local", "data-dir", "/data") + "}", want: []string{"error ... etcd.local.dataDir"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			expect(t, OfflineConfig(initSpec(t, initFile(c.cluster, c.registration)+c.more, testFacts())), c.want...)
+			spec := initSpec(t, initFile(c.cluster, c.registration)+c.more, testFacts())
+			expect(t, OfflineConfig(spec, spec.Node.KubeletExtraArgs), c.want...)
 		})
 	}
 }
@@ -135,7 +136,7 @@ func TestConfigSeesPatches(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			facts := testFacts()
 			facts.Patches = []patch.File{{Name: c.file, Data: []byte(c.patch)}}
-			expect(t, OfflineConfig(initSpec(t, initFile(c.cluster, ""), facts)), c.want...)
+			expect(t, OfflineConfig(initSpec(t, initFile(c.cluster, ""), facts), nil), c.want...)
 		})
 	}
 }
@@ -145,7 +146,7 @@ func TestDefaultsPassInEveryRelease(t *testing.T) {
 		facts := testFacts()
 		facts.KubeletVersion = version
 		spec := initSpec(t, initFile("", ""), facts)
-		expect(t, OfflineConfig(spec))
+		expect(t, OfflineConfig(spec, spec.Node.KubeletExtraArgs))
 		for _, component := range spec.Components() {
 			pod, err := inspect(spec, component)
 			if err != nil {

@@ -116,7 +116,7 @@ func componentFindings(file *config.File, facts config.Facts) finding.List {
 	}
 	if spec, _ := file.InitSpec(facts); spec != nil && forInit(file) {
 		patchesUnseen := file.Init != nil && file.Init.Patches.Dir() != "" && facts.Patches == nil
-		all = append(all, specFindings(spec, patchesUnseen)...)
+		all = append(all, specFindings(spec, spec.Node.KubeletExtraArgs, patchesUnseen)...)
 		facts.KubeletVersion = spec.Release.Kubelet()
 	}
 	if file.Join == nil {
@@ -135,8 +135,8 @@ func componentFindings(file *config.File, facts config.Facts) finding.List {
 }
 
 // specFindings only warns of a clash that patches on another machine may settle.
-func specFindings(spec *config.Spec, patchesUnseen bool) finding.List {
-	found := append(check.OfflineConfig(spec), check.UnknownMinor(spec)...)
+func specFindings(spec *config.Spec, kubeletArgs []config.Arg, patchesUnseen bool) finding.List {
+	found := append(check.OfflineConfig(spec, kubeletArgs), check.UnknownMinor(spec)...)
 	if patchesUnseen {
 		return found.Ignoring([]string{check.ClashCheck})
 	}

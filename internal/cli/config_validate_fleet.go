@@ -2,7 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
+	"path"
 	"slices"
+	"strings"
 
 	"slipway/internal/check"
 	"slipway/internal/config"
@@ -37,16 +40,17 @@ func fleetFindings(file *config.File, fleet *inventory.Fleet, facts config.Facts
 		lines = fleet.Lines
 	}
 	type group struct {
-		role config.Role
-		pool string
+		role              config.Role
+		pool, kubeletArgs string
 	}
 	seen := map[group]bool{}
 	kubeletVersion := facts.KubeletVersion
 	for _, line := range lines {
-		if line.Absent() || seen[group{line.Role, line.Pool}] {
+		own := group{line.Role, line.Pool, fmt.Sprint(line.KubeletExtraArgs)}
+		if line.Absent() || seen[own] {
 			continue
 		}
-		seen[group{line.Role, line.Pool}] = true
+		seen[own] = true
 		named := patchesDirOf(file, line.Role)
 		dir := cmp.Or(named, files.DefaultPatchesDir)
 		set, err := line.Files.WithPool(file, line.Pool, dir)
@@ -56,15 +60,17 @@ func fleetFindings(file *config.File, fleet *inventory.Fleet, facts config.Facts
 		facts.Patches = set.OwnPatches(dir)
 		all = append(all, patch.Check(facts.Patches)...)
 		spec, _ := file.InitSpec(facts) // valueFindings reports its mistakes
-		if spec == nil || !forInit(file) || line.Role != config.ControlPlaneRole {
+		// Without a document, the settings are the cluster's stored ones, which cannot be read here.
+		if spec == nil || !forInit(file) && file.Kubelet == nil {
 			continue
 		}
+		spec.ControlPlane = line.Role == config.ControlPlaneRole
 		kubeletVersion = spec.Release.Kubelet()
-		found := specFindings(spec, named != "" && len(line.Files.OwnPatches(dir)) == 0)
+		found := specFindings(spec, line.KubeletExtraArgs, named != "" && len(line.Files.OwnPatches(dir)) == 0)
 		// A file that the fleet does not place may be on the host already.
-		found = append(found, check.FlagFiles(spec, set.Over(nil), func(path string) bool { return !set.Has(path) })...)
+		found = append(found, check.FlagFiles(spec, set.Over(nil), func(name string) bool { return !set.Has(name) })...)
 		for _, f := range found {
-			all = append(all, f.At(cmp.Or(set.PlaceOf(f.SetBy), f.SetBy)))
+			all = append(all, f.At(placeInFleet(f, line, set, dir)))
 		}
 	}
 	all = append(all, check.FleetFlags(file, kubeletVersion)...)
@@ -73,6 +79,18 @@ func fleetFindings(file *config.File, fleet *inventory.Fleet, facts config.Facts
 		all = append(all, check.JoinConfig(file, join, kubeletVersion)...)
 	}
 	return all
+}
+
+// placeInFleet points to the Fleet's own line, where a finding names a file that it places or a host's flag.
+func placeInFleet(f finding.Finding, line *inventory.Line, set files.Set, patchesDir string) string {
+	poolPatch := path.Join(patchesDir, files.PoolPatch)
+	switch {
+	case strings.HasPrefix(f.SetBy, poolPatch+":"):
+		return set.PlaceOf(poolPatch)
+	case f.SetBy == "" && f.Name == check.ClashCheck:
+		return line.Place
+	}
+	return cmp.Or(set.PlaceOf(f.SetBy), f.SetBy)
 }
 
 // patchesDirOf is the folder that the file names for hosts of a role, or "".
