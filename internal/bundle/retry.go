@@ -7,8 +7,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"slipway/internal/wait"
@@ -82,9 +85,12 @@ func (w *troubleWatcher) last() *trouble {
 }
 
 func (w *troubleWatcher) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := w.transport.RoundTrip(request)
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	ctx := httptrace.WithClientTrace(request.Context(), trace)
+	response, err := w.transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
-		if connectionBroke(err) {
+		if ctx.Err() == nil && (connected.Load() || handshakeBroke(err)) {
 			w.note(trouble{cause: err.Error()})
 		}
 		return nil, err
@@ -97,12 +103,12 @@ func (w *troubleWatcher) RoundTrip(request *http.Request) (*http.Response, error
 	return response, nil
 }
 
-// connectionBroke is false for a server that was never reached or is not trusted, since that is most often a wrong setting.
-func connectionBroke(err error) bool {
+// handshakeBroke is false for a server that was never reached or is not trusted, since that is most often a wrong setting.
+func handshakeBroke(err error) bool {
 	if failed, ok := errors.AsType[*net.OpError](err); ok {
 		return failed.Op == "read" || failed.Op == "write"
 	}
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return os.IsTimeout(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // retryAfter reads the header in both its forms: seconds, and a date. It is 0 or less when there is no need to wait.

@@ -49,6 +49,8 @@ func testPassingTrouble(t *testing.T, o operator) {
 	o.world.Inject(t, `^storage\.github\.com/.*\.tgz$`, 1, outside.CutOff())
 	o.world.Inject(t, `^auth\.docker\.io/token$`, 1, outside.Status(http.StatusBadGateway))
 	o.world.Inject(t, `^region\.registry\.k8s\.io/v2/pause/manifests/`, 1, outside.Status(http.StatusInternalServerError))
+	// HTTP/2 reports a request that is dropped before its answer in a way of its own.
+	o.world.Inject(t, `^github\.com/.*/runc\.a`, 1, func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
 	// The first blob is the image's config, and the second its layer.
 	o.world.Inject(t, `^storage\.docker\.io/`, 1, outside.Slow(0))
 	o.world.Inject(t, `^storage\.docker\.io/`, 1, outside.CutOff())

@@ -121,7 +121,7 @@ func (r recipe) index(t testing.TB, imageName string) v1.ImageIndex {
 }
 
 func (r recipe) image(t testing.TB, platform v1.Platform, layers [][]member) v1.Image {
-	var image v1.Image = empty.Image
+	image := empty.Image
 	layerType := types.DockerLayer
 	if r.oci {
 		image = mutate.ConfigMediaType(mutate.MediaType(image, types.OCIManifestSchema1), types.OCIConfigJSON)
