@@ -142,10 +142,14 @@ func TestBalancersOnBareHosts(t *testing.T) {
 
 func TestBalancerAddedLater(t *testing.T) {
 	lab := harness.New(t)
-	hosts := lab.Hosts([]string{"cp", "w2", "w3"})
-	cp, w2, w3 := hosts[0], hosts[1], hosts[2]
+	hosts := lab.Hosts([]string{"cp", "w1", "w2", "w3"})
+	cp, w1, w2, w3 := hosts[0], hosts[1], hosts[2], hosts[3]
 	initCluster(cp, "slipway", "")
+	w1.Run(joinArgs(cp, "slipway", "slipway")...)
 	cp.WriteFile(clusterFile, balancedConfig(cp))
+	wantRefusal(t, cp.Try("slipway", "apply", "--yes", "-f", clusterFile), "[LoadBalancer]", "run no balancer: w1")
+	w1.Run("slipway", "balancer", "set", "--backends", cp.IP+":6443", "--image", harness.HAProxyImage)
+	wantKubectl(t, cp, "w1", "-n", "kube-system", "get", "pods", "-l", "component=slipway-balancer", "-o", "jsonpath={.items[*].spec.nodeName}")
 	cp.Run("slipway", "apply", "--yes", "-f", clusterFile)
 	wantAPIThroughBalancer(t, cp)
 	wantContains(t, cp.ReadFile("/etc/kubernetes/admin.conf"), cp.IP+":6443")

@@ -83,7 +83,9 @@ func (c *change) checkBalancers(ctx context.Context) finding.List {
 	}
 	var lacking []string
 	for _, worker := range workers {
-		isBalancer := func(pod corev1.Pod) bool { return pod.Name == layout.Balancer+"-"+worker.Name }
+		isBalancer := func(pod corev1.Pod) bool {
+			return pod.Labels["component"] == layout.Balancer && pod.Spec.NodeName == worker.Name
+		}
 		if !slices.ContainsFunc(pods, isBalancer) {
 			lacking = append(lacking, worker.Name)
 		}

@@ -18,6 +18,7 @@ import (
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/render"
 	"slipway/internal/node/nodetest"
 )
 
@@ -78,13 +79,20 @@ func TestEmptyDirDataStopsAKubeletSettingThatNoDrainPrecedes(t *testing.T) {
 	}
 }
 
+func balancerOn(node string) corev1.Pod {
+	pod := render.Balancer{}.Pod()
+	pod.Name += "-" + node
+	pod.Spec.NodeName = node
+	return *pod
+}
+
 func TestBalancersAreTurnedOnOnlyOnceTheWorkersHaveThem(t *testing.T) {
 	c, _ := changeCase{
 		file:   clusterDocument + "controlPlaneEndpoint: " + config.BalancerEndpoint + "\n",
 		others: []corev1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "w1"}}, {ObjectMeta: metav1.ObjectMeta{Name: "w2"}}},
 	}.resolved(t)
-	c.reader = apiWith(t, podOf("slipway-balancer-w1", "Node"))
+	c.reader = apiWith(t, balancerOn("w1"))
 	wantNamed(t, c.checkBalancers(t.Context()), "w2")
-	c.reader = apiWith(t, podOf("slipway-balancer-w1", "Node"), podOf("slipway-balancer-w2", "Node"))
+	c.reader = apiWith(t, balancerOn("w1"), balancerOn("w2"))
 	wantNamed(t, c.checkBalancers(t.Context()), "")
 }
