@@ -135,6 +135,7 @@ func TestFleetWithFlannel(t *testing.T) {
 		if links := w2.Run("ip", "link"); strings.Contains(links, "cni0") || strings.Contains(links, "flannel") || w2.Exists(render.FlannelCNIFile) {
 			t.Errorf("reset has left flannel's file or interfaces:\n%s", links)
 		}
+		cp.Kubectl("delete", "node", "w2")
 		f.apply(t)
 		if third := wantPodInRange(t, cp, w2); first == second || second == third {
 			t.Errorf("the ranges %s, %s and %s prove nothing", first, second, third)
