@@ -271,6 +271,19 @@ func testRotationUnderPods(t *testing.T, f *fleetFile, cp, worker *harness.Host)
 	}
 }
 
+func TestTheOldCAStillLeadsToTheAPIAfterAnUpgrade(t *testing.T) {
+	cp := harness.New(t).Host("cp", harness.Version(prebuiltFrom), harness.AlsoVersions(prebuiltTo))
+	initCluster(cp, "slipway", "")
+	cp.Run("cp", pkiDir+"ca.crt", "/root/old-ca.crt")
+	cp.Run("slipway", "rotate", "ca", "--yes")
+	rotated := cp.ReadFile(pkiDir + "apiserver.crt")
+	cp.Run("slipway", "upgrade", "apply", prebuiltTo, "--yes", "--ignore-preflight-errors=ControlPlaneNodesReady")
+	if cp.ReadFile(pkiDir+"apiserver.crt") == rotated {
+		t.Error("the upgrade has not renewed the certificate")
+	}
+	wantContains(t, cp.Run("curl", "-sSf", "--cacert", "/root/old-ca.crt", "https://"+cp.IP+":6443/version"), "v"+prebuiltTo)
+}
+
 // testAllExpired runs the commands of docs/bad-night.md, after each etcd has restarted on certificates that its peers refuse.
 func testAllExpired(t *testing.T, f *fleetFile, servers []*harness.Host) {
 	for _, cp := range servers {
