@@ -151,6 +151,8 @@ func TestSurvivorsRejoinWithTheirKeys(t *testing.T) {
 				t.Errorf("%s does not trust the new CA of etcd alone", cp.Name)
 			}
 		}
+		// The lost host has left the file, and only an apply takes it off the balancers' list.
+		wantContains(t, f.apply(t), "balance over "+cp1.IP+":6443, "+cp2.IP+":6443\n")
 		wantStatus(t, f.start(t, "diff").Wait(), 0)
 	})
 	stage("during a trial", func(t *testing.T) {
