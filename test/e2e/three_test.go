@@ -53,6 +53,11 @@ func TestThreeControlPlanes(t *testing.T) {
 		})
 		cp1.WriteFile("/root/flag.yaml", cluster+"etcd: {local: {extraArgs: [{name: snapshot-count, value: '5000'}]}}\n")
 		wantRefusal(t, cp1.Try("slipway", "init", "phase", "etcd", "local", "--config", "/root/flag.yaml"), "[EtcdQuorum]", "cp3")
+		ca := cp1.ReadFile("/etc/kubernetes/pki/ca.crt")
+		wantRefusal(t, cp1.Try("slipway", "certs", "renew", "all", "--restart", "--extend-cas"), "[EtcdQuorum]", "cp3")
+		if cp1.ReadFile("/etc/kubernetes/pki/ca.crt") != ca {
+			t.Error("the renewal wrote before it refused")
+		}
 
 		cp1.WriteFile("/root/short.yaml", cluster+"certificateValidityPeriod: 1ms\n")
 		cp1.Run("slipway", "certs", "renew", "etcd-healthcheck-client", "--config", "/root/short.yaml")

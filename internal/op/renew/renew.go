@@ -74,6 +74,9 @@ func (r Renewal) Run(ctx context.Context) (renewed []string, err error) {
 		if refused := check.SecondManifests(r.Layout); len(refused) > 0 {
 			return nil, refused
 		}
+		if err := r.checkQuorum(ctx, n.View(stepRenew), spec); err != nil {
+			return nil, err
+		}
 		steps = append(steps, r.restartSteps(n, spec)...)
 		n.Store = kube.Store{Timeout: acceptPatience, Connect: kube.Lazy(func() (*kube.Client, error) { return localClient(spec, layout.AdminConf) })}
 	}

@@ -109,6 +109,16 @@ func (r Renewal) componentSteps(spec *config.Spec, watcher diagnose.Watcher, com
 	}
 }
 
+// checkQuorum is for extended CAs, which etcd takes up only by a restart.
+// An etcd that cannot be asked may need the new certificates for that, and its restart asks again.
+func (r Renewal) checkQuorum(ctx context.Context, v plan.View, spec *config.Spec) error {
+	if !r.ExtendCAs || !v.Exists(r.Layout.Manifest(layout.Etcd)) {
+		return nil
+	}
+	health, _ := etcd.HealthOf(ctx, v.ReadFile, spec, nil)
+	return health.CanStop(staticpod.OwnMember(v, r.Layout, health).ID, spec.Program).Err()
+}
+
 // rescuesEtcd reports a member that started with a CA which has since expired. It takes no client, so it has no quorum to lose.
 func (r Renewal) rescuesEtcd(ctx context.Context, v plan.View, spec *config.Spec) bool {
 	ca, _ := pki.CertificateNamed(pki.EtcdCA)
