@@ -18,8 +18,8 @@ import (
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
-	"slipway/internal/render"
 	"slipway/internal/node/nodetest"
+	"slipway/internal/render"
 )
 
 func apiWith(t *testing.T, pods ...corev1.Pod) *kube.Client {
