@@ -84,6 +84,7 @@ func (r *round) plan(ctx context.Context, session *engine.Session, s *survey.Sna
 }
 
 func check(s *survey.Snapshot, hosts survey.Hosts) (found finding.List) {
+	stranded := s.Stranded()
 	for _, h := range hosts {
 		var refusal finding.Finding
 		switch unfinished := h.Facts.Unfinished; {
@@ -92,6 +93,8 @@ func check(s *survey.Snapshot, hosts survey.Hosts) (found finding.List) {
 		case !h.Facts.Joined || s.Node(h.Facts.Name) == nil:
 			refusal = finding.Errorf(survey.HostFinding, "it is not a node of the cluster").
 				Next("run `slipway apply -f %s` first, or leave it out with --hosts or --pool", s.Fleet.File.Name)
+		case stranded.Has(h): // its pods still run, and its kubelet could not start them again
+			refusal = finding.Errorf(survey.HostFinding, "its balancer lists no control plane that runs").Next("run `slipway apply` first")
 		default:
 			continue
 		}

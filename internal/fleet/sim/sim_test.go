@@ -163,13 +163,15 @@ func TestRareCrossings(t *testing.T) {
 		"a removed host brings back an old rotation":   "encrypted,decrypt,host-down:80:0,remove-control-plane,,false",
 		"a leaving host is between two versions":       "on-trial,revert,host-down:28:2,remove-control-plane,,true",
 		"a worker knows only lost control planes":      "healthy,remove-control-plane,quorum-lost:30:1,rotate-all,,false",
-		"a forgotten host is back as a trial ends":     "on-trial,finalize,host-down:41:3,remove-control-plane,,false",
-		"a host is to leave as a trial ends":           "on-trial,finalize,host-down:41:3,remove-control-plane,,true",
-		"the lead is cut off, and sees no quorum":      "on-trial,finalize,partition:126:0,status,,false",
+		"a forgotten host is back as a trial ends":     "on-trial,finalize,host-down:50:3,remove-control-plane,,false",
+		"a host is to leave as a trial ends":           "on-trial,finalize,host-down:50:3,remove-control-plane,,true",
+		"the lead is cut off, and sees no quorum":      "on-trial,finalize,partition:135:0,status,,false",
 		"the other API server has left etcd":           "three-of-five-lost,remove-control-plane,,reboot,killed-before:13:3,true",
-		"a trial that is ending cannot go back":        "on-trial,finalize,host-lost:41:1,revert,,true",
+		"a trial that is ending cannot go back":        "on-trial,finalize,host-lost:50:1,revert,,true",
 		"adopt names a host that is gone":              "two-lost,remove-control-plane,,adopt,member-lost:41:1,true",
 		"a backup asks a member that is cut off":       "healthy,backup,partition:3:0,status,,false",
+		"a host dies as etcd takes its patch release":  "on-trial,finalize,host-down:41:3,remove-control-plane,,false",
+		"a worker to reboot knows only lost servers":   "healthy,remove-control-plane,quorum-lost:39:1,reboot,,true",
 	} {
 		t.Run(name, func(t *testing.T) { c.check(t, must(ParseScenario(text))) })
 	}
