@@ -165,7 +165,7 @@ func TestRareCrossings(t *testing.T) {
 		"a worker knows only lost control planes":      "healthy,remove-control-plane,quorum-lost:30:1,rotate-all,,false",
 		"a forgotten host is back as a trial ends":     "on-trial,finalize,host-down:50:3,remove-control-plane,,false",
 		"a host is to leave as a trial ends":           "on-trial,finalize,host-down:50:3,remove-control-plane,,true",
-		"the lead is cut off, and sees no quorum":      "on-trial,finalize,partition:135:0,status,,false",
+		"the lead is cut off, and sees no quorum":      "on-trial,finalize,partition:137:0,status,,false",
 		"the other API server has left etcd":           "three-of-five-lost,remove-control-plane,,reboot,killed-before:13:3,true",
 		"a trial that is ending cannot go back":        "on-trial,finalize,host-lost:50:1,revert,,true",
 		"adopt names a host that is gone":              "two-lost,remove-control-plane,,adopt,member-lost:41:1,true",
