@@ -19,6 +19,7 @@ import (
 	"slipway/internal/atomicfile"
 	"slipway/internal/finding"
 	"slipway/internal/lock"
+	"slipway/internal/toolchain"
 )
 
 // sizesName is the list of an entry's files and their sizes, by which a lost or cut file is noticed.
@@ -201,7 +202,7 @@ func writtenSoFar(dir string) string {
 func fileSizes(dir string) (map[string]int64, error) {
 	sizes := map[string]int64{}
 	return sizes, fs.WalkDir(os.DirFS(dir), ".", func(path string, file fs.DirEntry, err error) error {
-		if err == nil && file.Name() == moduleCacheName {
+		if err == nil && file.Name() == toolchain.ModuleCacheName {
 			return fs.SkipDir // it is never kept, and counting its files would slow the compiler
 		}
 		if err != nil || !file.Type().IsRegular() {
@@ -228,4 +229,16 @@ func whole(dir string) bool {
 		}
 	}
 	return true
+}
+
+// inScratch gives work a folder inside the entry that is not kept.
+func inScratch(dir string, work func(scratch string) error) error {
+	scratch := filepath.Join(dir, "scratch")
+	if err := os.Mkdir(scratch, 0o755); err != nil {
+		return err
+	}
+	if err := work(scratch); err != nil {
+		return err
+	}
+	return os.RemoveAll(scratch)
 }

@@ -3,17 +3,16 @@ package bundle
 import (
 	"context"
 	"debug/elf"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
+
+	"slipway/internal/toolchain"
 )
 
 // debianPackages holds, in root, the packages that images need and all that they depend on.
@@ -25,53 +24,19 @@ func debianPackages() entry {
 		doing: "downloading " + strings.Join(packages, ", ") + " from Debian",
 		fill: func(ctx context.Context, dir string) error {
 			return inScratch(dir, func(scratch string) error {
-				return unpackDebian(ctx, append([]string{"install", "--download-only", "--no-install-recommends"}, packages...), scratch, filepath.Join(dir, "root"))
+				fetch := append([]string{"install", "--download-only", "--no-install-recommends"}, packages...)
+				return toolchain.UnpackDebian(ctx, fetch, scratch, filepath.Join(dir, "root"))
 			})
 		},
 	}
 }
 
-// unpackDebian unpacks the packages that these arguments make apt-get fetch.
-func unpackDebian(ctx context.Context, fetch []string, scratch, root string) error {
-	lists, archives, status := filepath.Join(scratch, "lists"), filepath.Join(scratch, "archives"), filepath.Join(scratch, "status")
-	err := errors.Join(os.MkdirAll(filepath.Join(lists, "partial"), 0o755), os.MkdirAll(filepath.Join(archives, "partial"), 0o755),
-		os.WriteFile(status, nil, 0o644))
-	if err != nil {
-		return err
-	}
-	// With an empty status file apt takes nothing as installed, and so fetches every dependency.
-	private := []string{
-		"-qq", "-o", "Dir::State::lists=" + lists, "-o", "Dir::State::status=" + status,
-		"-o", "Dir::Cache=" + scratch, "-o", "Dir::Cache::archives=" + archives,
-		"-o", "Debug::NoLocking=true", "-o", "Acquire::Languages=none", "-o", "Acquire::GzipIndexes=false",
-	}
-	for _, args := range [][]string{{"update"}, fetch} {
-		if _, err := run(ctx, archives, nil, "apt-get", slices.Concat(private, args)...); err != nil {
-			return err
-		}
-	}
-	debs, err := fs.Glob(os.DirFS(archives), "*.deb")
-	if err != nil {
-		return err
-	}
-	for _, deb := range debs {
-		if _, err := run(ctx, archives, nil, "dpkg-deb", "--extract", deb, root); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // debianRoot is the folder of unpacked packages.
 type debianRoot string
 
-func multiarch() string {
-	return map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}[runtime.GOARCH]
-}
-
 // find returns the real file behind a program's or a library's name.
 func (r debianRoot) find(name string) (string, error) {
-	for _, dir := range []string{"usr/lib/" + multiarch(), "lib/" + multiarch(), "usr/sbin", "sbin", "usr/bin", "bin"} {
+	for _, dir := range []string{"usr/lib/" + toolchain.Multiarch(), "lib/" + toolchain.Multiarch(), "usr/sbin", "sbin", "usr/bin", "bin"} {
 		file := filepath.Join(string(r), dir, name)
 		// An absolute link means a file in this folder, not one of the machine.
 		if target, err := os.Readlink(file); err == nil && filepath.IsAbs(target) {
@@ -105,7 +70,7 @@ func (r debianRoot) add(t tree, at, file string) error {
 	}
 	var needed []string
 	for _, library := range libraries {
-		needed = append(needed, path.Join("usr/lib", multiarch(), library))
+		needed = append(needed, path.Join("usr/lib", toolchain.Multiarch(), library))
 	}
 	// conda-forge's programs name a loader even when they link no library.
 	for _, segment := range program.Progs {
@@ -163,7 +128,7 @@ func (r debianRoot) addPacketFilters(t tree) error {
 		}
 	}
 	// iptables loads its matches at run time, and they link libraries of their own.
-	dir := path.Join("usr/lib", multiarch(), "xtables")
+	dir := path.Join("usr/lib", toolchain.Multiarch(), "xtables")
 	extensions, err := os.ReadDir(filepath.Join(string(r), dir))
 	if err != nil {
 		return err

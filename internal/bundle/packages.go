@@ -12,6 +12,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
+	"slipway/internal/toolchain"
 )
 
 // The images for tests, which only a Packages bundle has.
@@ -29,13 +30,13 @@ const (
 )
 
 func packagesParts(c *cache, options Options, images []wantedImage) ([]part, error) {
-	if runtime.GOOS != "linux" || options.Arch != runtime.GOARCH || multiarch() == "" {
+	if runtime.GOOS != "linux" || options.Arch != runtime.GOARCH || toolchain.Multiarch() == "" {
 		return nil, finding.Errorf("", "the %s source cannot build for linux/%s on %s/%s", Packages, options.Arch, runtime.GOOS, runtime.GOARCH).
 			Next("use --source %s", Upstream)
 	}
 	binaries := append(NodePrograms(), layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy)
 	kubernetes := packagedKubernetes(options.Version, binaries)
-	sleeper := goBuild{name: pause, main: pauseSource}.entry()
+	sleeper := compiled(toolchain.GoBuild{Name: pause, Main: pauseSource})
 
 	parts := packagedRuntime(options.Runtime)
 	for _, binary := range binaries {
@@ -47,14 +48,14 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 		case pause:
 			s.from = sleeper
 		case coreDNS:
-			s.from = goBuild{name: coreDNS, module: "github.com/coredns/coredns", version: "v1.13.2", main: coreDNSSource}.entry()
+			s.from = compiled(toolchain.GoBuild{Name: coreDNS, Module: "github.com/coredns/coredns", Version: "v1.13.2", Main: coreDNSSource})
 		case layout.Etcd, etcdPatch:
 			version, known := etcdModuleVersion(image.name)
 			if !known {
 				return nil, finding.Errorf("", "the %s source has no stand-in for %s", Packages, image.name).Next("use --source %s", Upstream)
 			}
 			s.program = layout.Etcd
-			s.from = goBuild{name: layout.Etcd, module: "go.etcd.io/etcd/server/v3", version: version}.entry()
+			s.from = compiled(toolchain.GoBuild{Name: layout.Etcd, Module: "go.etcd.io/etcd/server/v3", Version: version})
 			if image.component == layout.Etcd {
 				parts = append(parts, binaryPart(layout.Etcd, s.from))
 			}
@@ -67,11 +68,11 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 		parts = append(parts, s.part(c))
 	}
 	if options.withFlannel() {
-		parts = append(parts, standIn{component: flannel, names: []string{config.DefaultFlannelImage}, program: flannel, alias: "opt/bin/flanneld", from: goBuild{
-			name: flannel, module: "github.com/flannel-io/flannel", version: config.FlannelVersion,
+		parts = append(parts, standIn{component: flannel, names: []string{config.DefaultFlannelImage}, program: flannel, alias: "opt/bin/flanneld", from: compiled(toolchain.GoBuild{
+			Name: flannel, Module: "github.com/flannel-io/flannel", Version: config.FlannelVersion,
 			// Only VXLAN is used. These two backends need a cloud's SDK and a C compiler.
-			without: []string{"pkg/backend/tencentvpc", "pkg/backend/udp"},
-		}.entry()}.part(c))
+			Without: []string{"pkg/backend/tencentvpc", "pkg/backend/udp"},
+		})}.part(c))
 	}
 	return append(parts,
 		standIn{component: "busybox", names: []string{BusyboxImage}, program: pause, from: sleeper}.part(c),

@@ -11,6 +11,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/release"
+	"slipway/internal/toolchain"
 )
 
 // NewestPrebuilt is the newest Kubernetes that the Packages source has without compiling it.
@@ -46,7 +47,7 @@ func condaKubernetes(version string, programs []string) entry {
 		fill: func(ctx context.Context, dir string) error {
 			return inScratch(dir, func(scratch string) error {
 				prefix := filepath.Join(scratch, "env")
-				_, err := run(ctx, scratch, nil, "micromamba", "create", "--yes", "--prefix", prefix,
+				_, err := toolchain.Run(ctx, scratch, nil, "micromamba", "create", "--yes", "--prefix", prefix,
 					"--override-channels", "--channel", "conda-forge", "kubernetes-server=="+number, "kubernetes-client=="+number)
 				if err != nil {
 					return err
@@ -66,10 +67,10 @@ func compiledKubernetes(version string, programs []string) entry {
 	_, afterMajor, _ := strings.Cut(version, ".")
 	minor, _, _ := strings.Cut(afterMajor, ".")
 	const stamp = "k8s.io/component-base/version."
-	made := goBuild{
-		name: "kubernetes", module: "k8s.io/kubernetes", version: version, commands: under("cmd/", programs), siblings: "v0." + afterMajor,
-		variables: []string{stamp + "gitVersion=" + version, stamp + "gitMajor=1", stamp + "gitMinor=" + minor},
-	}.entry()
+	made := compiled(toolchain.GoBuild{
+		Name: "kubernetes", Module: "k8s.io/kubernetes", Version: version, Commands: under("cmd/", programs), Siblings: "v0." + afterMajor,
+		Variables: []string{stamp + "gitVersion=" + version, stamp + "gitMajor=1", stamp + "gitMinor=" + minor},
+	})
 	made.doing += ", which takes about 15 minutes of one core"
 	return made
 }
@@ -78,19 +79,19 @@ func compiledKubernetes(version string, programs []string) entry {
 func packagedRuntime(versions RuntimeVersions) []part {
 	const containerd, plugins = "github.com/containerd/containerd/v2", "github.com/containernetworking/plugins"
 	return slices.Concat(
-		partsIn(ProgramsFolder, ContainerdPrograms(), goBuild{
-			name: "containerd", module: containerd, version: withV(versions.Containerd), commands: under("cmd/", ContainerdPrograms()),
-			tags: "no_btrfs", variables: []string{containerd + "/version.Version=" + withV(versions.Containerd)},
-		}.entry()),
-		partsIn(ProgramsFolder, []string{"runc"}, goBuild{
-			name: "runc", module: "github.com/opencontainers/runc", version: withV(versions.Runc),
-			tags: "seccomp,netgo,osusergo", library: "libseccomp-dev", link: "-lseccomp",
-		}.entry()),
-		partsIn(PluginsFolder, basicPlugins(), goBuild{
-			name: "cni-plugins", module: plugins, version: withV(versions.CNI),
-			commands:  under("plugins/", []string{"main/bridge", "ipam/host-local", "main/loopback", "meta/portmap"}),
-			variables: []string{plugins + "/pkg/utils/buildversion.BuildVersion=" + withV(versions.CNI)},
-		}.entry()),
+		partsIn(ProgramsFolder, ContainerdPrograms(), compiled(toolchain.GoBuild{
+			Name: "containerd", Module: containerd, Version: withV(versions.Containerd), Commands: under("cmd/", ContainerdPrograms()),
+			Tags: "no_btrfs", Variables: []string{containerd + "/version.Version=" + withV(versions.Containerd)},
+		})),
+		partsIn(ProgramsFolder, []string{"runc"}, compiled(toolchain.GoBuild{
+			Name: "runc", Module: "github.com/opencontainers/runc", Version: withV(versions.Runc),
+			Tags: "seccomp,netgo,osusergo", Library: "libseccomp-dev", Link: "-lseccomp",
+		})),
+		partsIn(PluginsFolder, basicPlugins(), compiled(toolchain.GoBuild{
+			Name: "cni-plugins", Module: plugins, Version: withV(versions.CNI),
+			Commands:  under("plugins/", []string{"main/bridge", "ipam/host-local", "main/loopback", "meta/portmap"}),
+			Variables: []string{plugins + "/pkg/utils/buildversion.BuildVersion=" + withV(versions.CNI)},
+		})),
 	)
 }
 
