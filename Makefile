@@ -1,7 +1,7 @@
 # Run as root on Debian with Go installed. Each target does its own set-up.
 
 APT_PACKAGES := ca-certificates debian-archive-keyring gcc libc6-dev iproute2 mmdebstrap nftables openssh-client slirp4netns wine wine64 gcc-mingw-w64-x86-64-win32
-VM_APT_PACKAGES := e2fsprogs kmod qemu-system-x86
+VM_APT_PACKAGES := cpio e2fsprogs kmod qemu-system-arm qemu-system-x86
 LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.48.0
 COSIGN_VERSION := 3.0.4

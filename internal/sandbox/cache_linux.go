@@ -9,25 +9,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"slipway/internal/lock"
 )
 
-const (
-	debianSuite    = "bookworm"
-	debianPackages = "systemd,systemd-sysv,dbus,openrc,containerd,runc,containernetworking-plugins," +
-		"iptables,nftables,iproute2,conntrack,ethtool,procps,util-linux,mount,kmod," +
-		"ca-certificates,curl,openssl,openssh-server,sudo,busybox-static"
-	// importerNumber is beyond those of the sandbox's own hosts.
-	importerNumber = 254
-)
+// importerNumber is beyond those of the sandbox's own hosts.
+const importerNumber = 254
 
 func partsDir(cacheDir string) string { return filepath.Join(cacheDir, "host-parts") }
 
@@ -67,55 +58,6 @@ func cached(ctx context.Context, cacheDir, kind, recipe string, build func(dir s
 		return "", err
 	}
 	return dir, os.Rename(partial, dir)
-}
-
-// rootFileSystem returns the Debian that all hosts share.
-func (s *Sandbox) rootFileSystem(ctx context.Context) (string, error) {
-	return cached(ctx, s.cacheDir, "debian", debianSuite+" "+debianPackages, func(dir string) error {
-		s.report("Building the hosts' Debian file system (once, a minute or two)")
-		return bootstrap(ctx, dir, "--variant=minbase", "--include="+debianPackages,
-			`--customize-hook=rm -f "$1"/etc/ssh/ssh_host_* "$1"/var/lib/dbus/machine-id`)
-	})
-}
-
-// bootstrap fills a folder with Debian's packages, as mmdebstrap's options say.
-func bootstrap(ctx context.Context, dir string, options ...string) error {
-	if err := needProgram("mmdebstrap", "to build the hosts' file system"); err != nil {
-		return err
-	}
-	args := slices.Concat(options, []string{"--mode=root", "--format=directory", debianSuite, dir}, debianMirror("/etc"))
-	cmd := exec.CommandContext(ctx, "mmdebstrap", args...)
-	// In namespaces of its own, its mounts and children end with it however it ends.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	runtime.LockOSThread() // Pdeathsig watches the thread
-	defer runtime.UnlockOSThread()
-	if err := run(cmd); ctx.Err() == nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-var aptAddress = regexp.MustCompile(`(?m)^(?:URIs:|deb(?:\s+\[.*?\])?)\s+(\S+://\S+)`)
-
-// debianMirror is mmdebstrap's argument for the machine's own apt sources. It is empty unless they are Debian's.
-func debianMirror(etc string) []string {
-	release, _ := os.ReadFile(filepath.Join(etc, "os-release"))
-	if !strings.Contains("\n"+string(release), "\nID=debian\n") {
-		return nil
-	}
-	for _, name := range []string{"apt/sources.list.d/debian.sources", "apt/sources.list"} {
-		path := filepath.Join(etc, name)
-		sources, _ := os.ReadFile(path)
-		first := aptAddress.FindSubmatch(sources)
-		if first == nil {
-			continue
-		}
-		if strings.Contains(string(release), "VERSION_CODENAME="+debianSuite) {
-			return []string{path}
-		}
-		return []string{string(first[1])}
-	}
-	return nil
 }
 
 // imageStore returns a containerd folder that holds the images, unpacked. A short-lived host imports them.

@@ -45,6 +45,13 @@ type Software struct {
 	// Bare takes containerd, runc, the CNI plugins and the units of a node away. containerd's config stays,
 	// as no pod starts in a sandbox without it. It is for systemd hosts.
 	Bare bool
+	// KeepsRuntime leaves a Bare host its containerd, runc and CNI plugins.
+	KeepsRuntime bool
+	// Debian, when set, takes the place of the usual one.
+	Debian *Debian
+	// Files maps paths on the host to their text, and Without names paths that the host lacks.
+	Files   map[string]string
+	Without []string
 	// SSH, when set, starts sshd at each boot. It is for systemd hosts.
 	SSH *SSHKeys
 }
@@ -80,11 +87,19 @@ func (h *Host) makeDisk(base string, software Software) error {
 	if err := h.configure(filepath.Join(layer, "etc"), software); err != nil {
 		return err
 	}
-	removed := h.serviceManager().removed
+	for path, content := range software.Files {
+		if err := writeFile(filepath.Join(layer, path), content, 0o644); err != nil {
+			return err
+		}
+	}
+	removed := slices.Concat(h.serviceManager().removed, software.Without)
 	if software.Bare {
-		removed = append(removed, nodeParts()...)
+		removed = append(removed, unitParts("kubelet.service")...)
 	} else if err := addNodeFolders(layer); err != nil {
 		return err
+	}
+	if software.Bare && !software.KeepsRuntime {
+		removed = append(removed, runtimeParts()...)
 	}
 	if software.SSH != nil {
 		removed = slices.DeleteFunc(removed, func(path string) bool { return path == sshAtBoot })
@@ -128,16 +143,18 @@ func addNodeFolders(layer string) error {
 	return place(filepath.Join(layer, "opt/cni/bin"), func(at string) error { return os.Symlink("/usr/lib/cni", at) })
 }
 
-// nodeParts are the paths of Debian and of the sandbox's own files that a bare host lacks.
-func nodeParts() []string {
+// runtimeParts are the paths of Debian and of the sandbox's own files that a host without a runtime lacks.
+func runtimeParts() []string {
 	paths := []string{"usr/sbin/runc", "usr/lib/cni", "etc/cni", "usr/lib/systemd/system/containerd.service"}
 	for _, program := range []string{"containerd", "containerd-shim", "containerd-shim-runc-v1", "containerd-shim-runc-v2", "ctr", "runc"} {
 		paths = append(paths, "usr/bin/"+program)
 	}
-	for _, unit := range []string{"containerd.service", "kubelet.service"} {
-		paths = append(paths, "etc/systemd/system/"+unit, "etc/systemd/system/"+unit+".d", "etc/systemd/system/multi-user.target.wants/"+unit)
-	}
-	return paths
+	return append(paths, unitParts("containerd.service")...)
+}
+
+func unitParts(unit string) []string {
+	const units = "etc/systemd/system/"
+	return []string{units + unit, units + unit + ".d", units + "multi-user.target.wants/" + unit}
 }
 
 // configure fills the host's /etc.

@@ -48,7 +48,7 @@ func (h *Host) PlugInTap() (string, net.HardwareAddr, error) {
 func (s *Sandbox) DebianFiles(ctx context.Context, name string, finish func(dir string) error) (string, error) {
 	return cached(ctx, s.cacheDir, name, debianSuite, func(dir string) error {
 		s.report("Unpacking Debian's %s (once)", name)
-		if err := bootstrap(ctx, dir, "--variant=extract", "--include="+name); err != nil {
+		if err := bootstrap(ctx, debianSuite, dir, "--variant=extract", "--include="+name); err != nil {
 			return err
 		}
 		return finish(dir)

@@ -108,7 +108,7 @@ func (s *Sandbox) AddHost(ctx context.Context, name string, software Software) (
 	if err := checkName("host", name); err != nil {
 		return nil, err
 	}
-	base, err := s.rootFileSystem(ctx)
+	base, err := s.baseFor(ctx, software)
 	if err != nil {
 		return nil, err
 	}

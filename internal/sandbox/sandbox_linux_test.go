@@ -109,7 +109,7 @@ func TestDebianMirror(t *testing.T) {
 		{"ID=ubuntu\nID_LIKE=debian\n", "apt/sources.list", "deb http://mirror.example/u noble main\n", ""},
 	} {
 		etc := tree(t, map[string]string{"os-release": test.release, test.file: test.sources})
-		if got := strings.TrimPrefix(strings.Join(debianMirror(etc), " "), etc+"/"); got != test.want {
+		if got := strings.TrimPrefix(strings.Join(debianMirror(etc, debianSuite), " "), etc+"/"); got != test.want {
 			t.Errorf("%q with %q: got %q, want %q", test.release, test.sources, got, test.want)
 		}
 	}

@@ -39,6 +39,7 @@ type body interface {
 	WriteFile(path string, content []byte, mode fs.FileMode) error
 	Boot(context.Context) error
 	Stop() error
+	Running() bool
 }
 
 type namespaces struct{ *sandbox.Host }
@@ -58,6 +59,7 @@ type hostOptions struct {
 	debian    bool
 	bare, ssh bool
 	vm        bool
+	kind      Kind
 	// carried maps paths on a VM to files and folders of the machine.
 	carried map[string]string
 }
@@ -131,7 +133,7 @@ func (l *Lab) software(chosen hostOptions) sandbox.Software {
 	software := sandbox.NodeSoftware(l.Bundle(chosen.version), l.slipway)
 	software.OpenRC = chosen.openRC
 	if chosen.bare {
-		return sandbox.Software{OpenRC: chosen.openRC, Bare: true, PauseImage: software.PauseImage}
+		return chosen.kind.software(sandbox.Software{OpenRC: chosen.openRC, Bare: true, PauseImage: software.PauseImage}, software.Runtime)
 	}
 	if chosen.debian {
 		software.Runtime = nil
@@ -280,7 +282,7 @@ func (l *Lab) KeepPowered(hosts ...*Host) (stop func() map[string]int) {
 		defer close(ended)
 		for wait.Sleep(ctx, 300*time.Millisecond) == nil {
 			for _, h := range hosts {
-				if h.host.Running() {
+				if h.body.Running() {
 					continue
 				}
 				boots[h.Name]++

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -36,6 +37,7 @@ type vm struct {
 	host *sandbox.Host
 	// dir holds its disk, its initramfs and the socket of its SSH connection.
 	dir, kernel string
+	kind        Kind
 	// qemu and connection are nil while it has no power.
 	qemu, connection *Process
 }
@@ -44,7 +46,7 @@ type vm struct {
 func (l *Lab) emulate(host *Host, chosen hostOptions) {
 	l.t.Helper()
 	// In the sandbox's folder, where the next lab removes what a killed run leaves.
-	machine := &vm{lab: l, host: host.host, dir: filepath.Join(l.sandbox.Dir(), "vms", host.Name)}
+	machine := &vm{lab: l, host: host.host, kind: chosen.kind, dir: filepath.Join(l.sandbox.Dir(), "vms", host.Name)}
 	must(l.t, machine.makeDisk(chosen))
 	host.body, l.vms = machine, append(l.vms, host)
 	host.Boot()
@@ -59,7 +61,27 @@ func (v *vm) path(name string) string { return filepath.Join(v.dir, name) }
 
 // kernelArguments spare the emulator work: a clock that is read from a device, and code that it has to
 // translate again at each new address.
-const kernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0 tsc=reliable norandmaps preempt=none"
+const kernelArguments = "quiet panic=-1 mitigations=off init_on_alloc=0 audit=0 tsc=reliable norandmaps preempt=none net.ifnames=0"
+
+func (v *vm) emulator(tap string, address net.HardwareAddr) *exec.Cmd {
+	program, machine, arguments := "qemu-system-x86_64", []string{"-cpu", "Nehalem"}, kernelArguments+" console=ttyS0"
+	switch v.kind {
+	case ARM64:
+		program, machine, arguments = "qemu-system-aarch64", []string{"-machine", "virt", "-cpu", "cortex-a72"}, kernelArguments+" console=ttyAMA0"
+	case RHELLike:
+		arguments += " security=selinux audit=1"
+	default:
+	}
+	return exec.Command(program, append(machine, "-accel", "tcg,thread=multi", "-smp", "2", "-m", "4096",
+		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-kernel", v.kernel, "-initrd", v.path(initramfsName), "-append", arguments,
+		// Only QEMU is ever killed, so the machine's page cache is as lasting as a disk.
+		"-drive", "if=virtio,format=raw,cache=unsafe,file="+v.path(diskName), "-device", "virtio-rng-pci",
+		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=,mac="+address.String())...)
+}
+
+// Running is false after a reboot too, as that ends QEMU.
+func (v *vm) Running() bool { return v.qemu != nil && !v.qemu.Ended() }
 
 func (v *vm) Boot(ctx context.Context) error {
 	if v.qemu != nil {
@@ -70,14 +92,13 @@ func (v *vm) Boot(ctx context.Context) error {
 		return err
 	}
 	began := time.Now()
-	qemu := v.lab.Start(exec.Command("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4096",
-		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-kernel", v.kernel, "-initrd", v.path(initramfsName), "-append", kernelArguments,
-		// Only QEMU is ever killed, so the machine's page cache is as lasting as a disk.
-		"-drive", "if=virtio,format=raw,cache=unsafe,file="+v.path(diskName), "-device", "virtio-rng-pci",
-		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=,mac="+address.String()))
+	qemu := v.lab.Start(v.emulator(tap, address))
 	v.qemu = qemu
-	for deadline := began.Add(VMPatience); ; time.Sleep(time.Second) {
+	pause := time.Second
+	if v.kind == UFW {
+		pause = 10 * time.Second // or ufw's limit would refuse every try
+	}
+	for deadline := began.Add(VMPatience); ; time.Sleep(pause) {
 		_, err := v.output(ctx, nil, "sh", "-c", "systemctl is-system-running --wait | grep -Eq 'running|degraded'")
 		if err == nil {
 			break

@@ -31,7 +31,15 @@ func kernelIn(dir string) (kernel, error) {
 	return kernel{dir: dir, release: strings.TrimPrefix(filepath.Base(images[0]), "vmlinuz-")}, nil
 }
 
-func (l *Lab) kernel() (kernel, error) {
+// kernel is the one in the kind's own file system, if it has one.
+func (l *Lab) kernel(kind Kind) (kernel, error) {
+	if image := kind.image(); image != nil {
+		dir, err := l.sandbox.Build(l.t.Context(), *image)
+		if err != nil {
+			return kernel{}, err
+		}
+		return kernelIn(dir)
+	}
 	dir, err := l.sandbox.DebianFiles(l.t.Context(), kernelPackage, func(dir string) error {
 		unpacked, err := kernelIn(dir)
 		if err == nil {
@@ -47,7 +55,7 @@ func (l *Lab) kernel() (kernel, error) {
 
 // makeDisk copies into an ext4 image all that the sandbox host would have had, and the kernel's modules.
 func (v *vm) makeDisk(chosen hostOptions) error {
-	linux, err := v.lab.kernel()
+	linux, err := v.lab.kernel(v.kind)
 	if err != nil {
 		return err
 	}
@@ -56,11 +64,15 @@ func (v *vm) makeDisk(chosen hostOptions) error {
 	}
 	v.kernel = filepath.Join(linux.dir, "boot/vmlinuz-"+linux.release)
 	carried := maps.Clone(chosen.carried)
-	carried["/boot"], carried["/usr/lib/modules"] = filepath.Join(linux.dir, "boot"), filepath.Join(linux.dir, "lib/modules")
 	// These keep a sandbox host off the machine's kernel.
 	unneeded := []string{"systemd/system/systemd-sysctl.service", "systemd/system/systemd-modules-load.service", "systemd/system/containerd.service.d/sandbox.conf"}
 	if chosen.bare {
 		unneeded = append(unneeded, "containerd")
+	}
+	if v.kind.image() != nil {
+		unneeded = append(unneeded, "systemd/system/timers.target", "systemd/journald.conf.d")
+	} else {
+		carried["/boot"], carried["/usr/lib/modules"] = filepath.Join(linux.dir, "boot"), filepath.Join(linux.dir, "lib/modules")
 	}
 	defer func(began time.Time) {
 		v.lab.t.Logf("%5.1fs making the disk of %s", time.Since(began).Seconds(), v.host.Name)
@@ -68,6 +80,11 @@ func (v *vm) makeDisk(chosen hostOptions) error {
 	return v.host.WithDisk(func(root string) error {
 		for _, path := range unneeded {
 			if err := os.RemoveAll(filepath.Join(root, "etc", path)); err != nil {
+				return err
+			}
+		}
+		if store := filepath.Join(root, "var/lib/containerd"); chosen.bare {
+			if err := errors.Join(unix.Unmount(store, 0), os.Remove(store)); err != nil {
 				return err
 			}
 		}
@@ -79,10 +96,19 @@ func (v *vm) makeDisk(chosen hostOptions) error {
 		if err := v.makeInitramfs(linux, filepath.Join(root, "usr/bin/busybox")); err != nil {
 			return err
 		}
+		if v.kind == RHELLike {
+			if _, err := tool("chroot", root, "sh", "-ec", labelScript); err != nil {
+				return err
+			}
+		}
 		_, err := tool("mke2fs", "-q", "-t", "ext4", "-E", "assume_storage_prezeroed=1", "-d", root, v.path(diskName), "16G")
 		return err
 	})
 }
+
+// labelScript gives each file the label that SELinux's policy has for its path. It leaves alone the files that
+// are carried, which are the machine's own.
+const labelScript = `setfiles -F -m -x /etc/selinux/default/contexts/files/file_contexts /`
 
 func bind(source, target string) error {
 	info, err := os.Stat(source)
@@ -106,7 +132,7 @@ set -e
 /busybox mkdir -p /bin /dev /root
 /busybox --install -s /bin
 mount -t devtmpfs dev /dev
-for module in /*.ko; do insmod $module; done
+for module in /*.ko*; do insmod $module; done
 mount -t ext4 /dev/vda /root
 ip link set eth0 up
 ip address add %s/24 dev eth0
@@ -123,8 +149,8 @@ func (v *vm) makeInitramfs(linux kernel, busybox string) error {
 	files := map[string]string{"busybox": busybox}
 	var modules []string
 	for word := range strings.FieldsSeq(needs) {
-		if strings.HasSuffix(word, ".ko") && !slices.Contains(modules, word) {
-			files[fmt.Sprintf("%02d.ko", len(modules))] = word // numbered in the order of loading
+		if strings.Contains(word, ".ko") && !slices.Contains(modules, word) {
+			files[fmt.Sprintf("%02d-%s", len(modules), filepath.Base(word))] = word // numbered in the order of loading
 			modules = append(modules, word)
 		}
 	}
@@ -137,7 +163,7 @@ func (v *vm) makeInitramfs(linux kernel, busybox string) error {
 	if err := os.WriteFile(filepath.Join(tree, "init"), fmt.Appendf(nil, initScript, v.host.IP(), MachineIP), 0o755); err != nil {
 		return err
 	}
-	_, err = tool("sh", "-c", `cd "$0" && ls | ./busybox cpio -o -H newc >"$1"`, tree, v.path(initramfsName))
+	_, err = tool("sh", "-c", `cd "$0" && ls | cpio --quiet -o -H newc >"$1"`, tree, v.path(initramfsName))
 	return err
 }
 
