@@ -60,7 +60,7 @@ type Options struct {
 	ImageMirror string
 	// ImageRepository also gives the images the names that a cluster with this imageRepository asks for.
 	ImageRepository string
-	// Refresh asks the registry for a new build of HAProxy's image, even if the cache has one.
+	// Refresh asks the registry for new builds of HAProxy and BusyBox, even if the cache has one.
 	Refresh bool
 	// Lock is the path of a lock file, which must pin every file of the bundle.
 	Lock string

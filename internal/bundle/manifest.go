@@ -170,6 +170,9 @@ func (m Manifest) Program(name string) (File, bool) { return m.file(ProgramsFold
 // BalancerImage names the HAProxy image, or is "" when there is none.
 func (m Manifest) BalancerImage() string { return nameIn(m.ImageRepository, m.imageName(haproxy)) }
 
+// HasProbeImage reports whether the bundle has config.DefaultProbeImage. Those of earlier releases lack it.
+func (m Manifest) HasProbeImage() bool { return m.imageName(probe) != "" }
+
 // PauseImage names the image that pods start with.
 func (m Manifest) PauseImage() string { return nameIn(m.ImageRepository, m.imageName(pause)) }
 

@@ -57,6 +57,11 @@ func (m imageMirrors) mayLack(image string) bool {
 	return m[registryOf(image)] == "" && m[otherRegistries] != ""
 }
 
+// serve reports an image that comes from a mirror.
+func (m imageMirrors) serve(image string) bool {
+	return m[registryOf(image)] != "" || m[otherRegistries] != ""
+}
+
 // source is where an image is pulled from.
 func (m imageMirrors) source(image string) (name.Tag, error) {
 	registry, rest, _ := strings.Cut(image, "/")

@@ -76,6 +76,7 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 	}
 	return append(parts,
 		standIn{component: "busybox", names: []string{BusyboxImage}, program: pause, from: sleeper}.part(c),
+		standIn{component: probe, names: []string{config.DefaultProbeImage}, program: pause, from: sleeper}.part(c),
 		standIn{component: haproxy, names: []string{HAProxyImage}, program: haproxy}.part(c),
 	), nil
 }
@@ -145,6 +146,9 @@ func (s standIn) build(ctx context.Context, c *cache, debian debianRoot) (v1.Ima
 	if s.program == pause && s.component != pause {
 		// The program only keeps the container alive, so a pod's args replace it.
 		start = v1.Config{Cmd: []string{s.program}}
+	}
+	if s.component == probe {
+		start = v1.Config{Cmd: []string{"sh"}}
 	}
 	return buildImage(runtime.GOARCH, start, shell, own)
 }

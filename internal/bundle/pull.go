@@ -85,9 +85,16 @@ func (p pulledImage) pullLatest(ctx context.Context) (id string, err error) {
 	return id, p.cache.ensure(ctx, p.build(id).from)
 }
 
-// ask finds the image in its registry and reads from it, with retries.
-func (p pulledImage) ask(ctx context.Context, read func(v1.Image) error) error {
-	err := p.cache.retry(ctx, p.tag.Name(), func(through http.RoundTripper) error {
+// isRefused reports a registry that lacks the image. Many answer 401 or 403 for a repository that they do not have.
+func (p pulledImage) isRefused(ctx context.Context) bool {
+	err := p.read(ctx, func(v1.Image) error { return nil })
+	refusal, refused := errors.AsType[*transport.Error](err)
+	return refused && slices.Contains([]int{http.StatusNotFound, http.StatusUnauthorized, http.StatusForbidden}, refusal.StatusCode)
+}
+
+// read finds the image in its registry and reads from it, with retries.
+func (p pulledImage) read(ctx context.Context, read func(v1.Image) error) error {
+	return p.cache.retry(ctx, p.tag.Name(), func(through http.RoundTripper) error {
 		image, err := remote.Image(p.tag,
 			remote.WithContext(ctx),
 			remote.WithTransport(through),
@@ -101,6 +108,11 @@ func (p pulledImage) ask(ctx context.Context, read func(v1.Image) error) error {
 		}
 		return read(image)
 	})
+}
+
+// ask is read, with an error for the user.
+func (p pulledImage) ask(ctx context.Context, read func(v1.Image) error) error {
+	err := p.read(ctx, read)
 	if err == nil || ctx.Err() != nil {
 		return err
 	}

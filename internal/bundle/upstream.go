@@ -14,8 +14,8 @@ func upstreamParts(ctx context.Context, c *cache, options Options, images []want
 	if err != nil {
 		return nil, err
 	}
-	balancer, err := balancerPart(ctx, c, options, pinned)
-	return append(parts, balancer), err
+	moving, err := movingParts(ctx, c, options, pinned)
+	return append(parts, moving...), err
 }
 
 // fixedParts are those whose address decides their content. Listing them takes no network.
@@ -54,19 +54,45 @@ func fixedParts(c *cache, options Options, images []wantedImage) ([]part, error)
 	return parts, nil
 }
 
-// balancerPart is HAProxy's image, the only one whose tag moves. A lock says which build is wanted.
-func balancerPart(ctx context.Context, c *cache, options Options, pinned *pins) (part, error) {
-	mirrors, err := mirrorsOf(options)
-	if err != nil {
-		return part{}, err
-	}
-	pulled, err := newPulledImage(c, options, mirrors, wantedImage{component: haproxy, name: config.DefaultBalancerImage})
-	if err != nil {
-		return part{}, err
-	}
+// movingPart is an image whose tag moves to each new build. A lock says which build is wanted.
+func movingPart(ctx context.Context, pulled pulledImage, options Options, pinned *pins) (part, error) {
 	if pinned != nil {
-		file, _ := pinned.file(imagePath(haproxy))
+		file, _ := pinned.file(imagePath(pulled.component))
 		return pulled.build(file.Digest), nil
 	}
 	return pulled.latestBuild(ctx, options.Refresh)
+}
+
+// movingParts are HAProxy and BusyBox. A cluster runs without BusyBox, so a lock or a mirror that lacks it still gives a bundle.
+func movingParts(ctx context.Context, c *cache, options Options, pinned *pins) ([]part, error) {
+	mirrors, err := mirrorsOf(options)
+	if err != nil {
+		return nil, err
+	}
+	pulled, err := newPulledImage(c, options, mirrors, wantedImage{component: haproxy, name: config.DefaultBalancerImage})
+	if err != nil {
+		return nil, err
+	}
+	balancer, err := movingPart(ctx, pulled, options, pinned)
+	if err != nil {
+		return nil, err
+	}
+
+	const leftOut = "warning: the bundle lacks " + config.DefaultProbeImage + ", with which slipway proves the pod network in an air gap: "
+	if pinned != nil {
+		if _, found := pinned.file(imagePath(probe)); !found {
+			c.report(leftOut+"%s does not pin it; to add it, run `%s`", pinned.path, pinned.command)
+			return []part{balancer}, nil
+		}
+	}
+	pulled, err = newPulledImage(c, options, mirrors, wantedImage{component: probe, name: config.DefaultProbeImage})
+	if err != nil {
+		return nil, err
+	}
+	busyBox, err := movingPart(ctx, pulled, options, pinned)
+	if err != nil && mirrors.serve(config.DefaultProbeImage) && pulled.isRefused(ctx) {
+		c.report(leftOut+"put it in the mirror as %s", pulled.tag.Name())
+		return []part{balancer}, nil
+	}
+	return []part{balancer, busyBox}, err
 }

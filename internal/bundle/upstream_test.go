@@ -30,13 +30,14 @@ import (
 	"slipway/internal/release"
 )
 
-// What `kubeadm config images list` of 1.34.3 prints, etcd's patch release and the balancer's, by the archives' names.
+// What `kubeadm config images list` of 1.34.3 prints, etcd's patch release, the balancer's and the probe's, by the archives' names.
 func images1343() []string {
 	return []string{
 		"registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/etcd:3.5.32-0", "registry.k8s.io/etcd:3.6.5-0",
 		"docker.io/library/haproxy:3.2-alpine",
 		"registry.k8s.io/kube-apiserver:v1.34.3", "registry.k8s.io/kube-controller-manager:v1.34.3",
 		"registry.k8s.io/kube-proxy:v1.34.3", "registry.k8s.io/kube-scheduler:v1.34.3", "registry.k8s.io/pause:3.10.1",
+		"docker.io/library/busybox:1.37",
 	}
 }
 

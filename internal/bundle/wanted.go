@@ -14,6 +14,7 @@ const (
 	coreDNS   = config.CoreDNSImage
 	pause     = config.PauseImage
 	haproxy   = "haproxy"
+	probe     = "probe"
 	etcdPatch = "etcd-patch"
 	flannel   = string(config.Flannel)
 )

@@ -25,7 +25,7 @@ func (a *app) bundleCreateCommand() *cobra.Command {
 		Use:   "create",
 		Short: "Put a bundle in the cache, and optionally in a tar file",
 		Long: `Gather kubelet, kubectl, kubeadm, containerd, runc, the CNI plugins and the cluster's images for one Kubernetes version.
-Parts that are already in the cache are not fetched again, unless HAProxy's image has a new build. SLIPWAY_CACHE moves the cache.
+Parts that are already in the cache are not fetched again, unless HAProxy or BusyBox has a new build. SLIPWAY_CACHE moves the cache.
 
 Sources:
   upstream   the official release binaries, checksums verified, and the registry's images

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway/internal/cis"
+	"slipway/internal/config"
 	"slipway/internal/doctor"
 	"slipway/internal/finding"
 	"slipway/internal/host"
-	"slipway/internal/netprobe"
 	"slipway/internal/node"
 	"slipway/internal/ui"
 )
@@ -39,7 +39,7 @@ func (o doctorOptions) networkImage() string {
 	if !o.network {
 		return ""
 	}
-	return cmp.Or(o.image, netprobe.DefaultImage)
+	return cmp.Or(o.image, config.DefaultProbeImage)
 }
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -73,7 +73,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	flags.StringVarP(&options.file, "file", "f", "", "Examine the hosts of this file's Fleet over SSH, in place of this machine")
 	flags.BoolVar(&options.cis, "cis", false, "Also report the automated checks of the CIS Kubernetes Benchmark "+cis.Benchmark)
 	flags.BoolVar(&options.network, "network", false, "Also prove the pod network with test pods: between nodes, through a Service, and DNS")
-	flags.StringVar(&options.image, "network-image", "", "The BusyBox image of those pods, if not "+netprobe.DefaultImage)
+	flags.StringVar(&options.image, "network-image", "", "The BusyBox image of those pods, if not "+config.DefaultProbeImage)
 	declareAcceptKeys(flags, &options.acceptKeys)
 	return cmd
 }

@@ -34,6 +34,9 @@ func (c ClusterConfiguration) Mirrored(image string) string {
 	return c.ImageRepository + "/" + path.Base(image)
 }
 
+// DefaultProbeImage runs the pods that prove a pod network. It needs sh, httpd, wget and nslookup, as BusyBox has them.
+const DefaultProbeImage = "docker.io/library/busybox:1.37"
+
 // defaultPodSubnet gives flannel a range to divide.
 func (s *Spec) defaultPodSubnet() {
 	if s.RunsFlannel() && s.Cluster.Networking.PodSubnet == "" {

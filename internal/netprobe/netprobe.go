@@ -21,8 +21,6 @@ import (
 const (
 	// Finding names what is wrong with the traffic between pods.
 	Finding = "PodTraffic"
-	// DefaultImage needs sh, httpd, wget and nslookup, as BusyBox has them.
-	DefaultImage = "docker.io/library/busybox:1.37"
 
 	// everyPairUpTo is the most nodes of which each tries each. In a larger cluster each tries the next few.
 	everyPairUpTo = 20

@@ -50,7 +50,7 @@ func TestFleetWithFlannel(t *testing.T) {
 	wantContains(t, w1.Run("ls", "/opt/bin"), "containerd", "kubelet", "slipway")
 
 	doctor := func() harness.Result {
-		return f.start(t, "doctor", "--network", "--network-image", harness.BusyboxImage, "--ignore", "SystemVerification").Wait()
+		return f.start(t, "doctor", "--network", "--ignore", "SystemVerification").Wait()
 	}
 	stage := changeStages(t, cp, cp)
 	stage("doctor proves the network, and names the pair that fails", func(t *testing.T, cp, _ *harness.Host) {

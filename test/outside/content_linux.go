@@ -11,7 +11,7 @@ import (
 )
 
 // contentRevision is part of the cached content's name. Raise it when the files or the images change.
-const contentRevision = "1"
+const contentRevision = "2"
 
 // OtherArch is the architecture whose programs are placeholders.
 func OtherArch() string {

@@ -78,6 +78,12 @@ func recipeFor(t testing.TB, component string, from standIn, goRunner member) re
 			layers: [][]member{from.shell, accounts("haproxy", "99"), own, {entrypoint}},
 			oci:    true,
 		}
+	case "busybox":
+		return recipe{
+			config: v1.Config{Cmd: []string{"sh"}},
+			layers: [][]member{append(from.shell, accounts("nobody", "65534")...)},
+			oci:    true,
+		}
 	case "flannel":
 		tools := without(without(from.own, standInPrograms+"flannel"), "opt/bin/flanneld")
 		return recipe{
