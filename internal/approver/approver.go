@@ -44,14 +44,28 @@ func Run(ctx context.Context, program string, tell func(string)) {
 	}
 }
 
-// answerAll connects anew each time, since the node's credentials are renewed and rotated under it.
-func answerAll(ctx context.Context, program string, tell func(string)) error {
-	l := host.Layout()
-	own, err := node.Endpoint(l)
+// Prove reads all that the approver judges a request by, and answers none.
+func Prove(ctx context.Context, program string) error {
+	api, err := connect()
 	if err != nil {
 		return err
 	}
-	api, err := node.Connect(l.Kubeconfig(layout.AdminConf), own)
+	_, err = read(ctx, program, api)
+	return err
+}
+
+func connect() (*kube.Client, error) {
+	l := host.Layout()
+	own, err := node.Endpoint(l)
+	if err != nil {
+		return nil, err
+	}
+	return node.Connect(l.Kubeconfig(layout.AdminConf), own)
+}
+
+// answerAll connects anew each time, since the node's credentials are renewed and rotated under it.
+func answerAll(ctx context.Context, program string, tell func(string)) error {
+	api, err := connect()
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,5 @@
 // Package atomicfile replaces files so that a crash leaves the old content or the new, never a mix.
+// A file that is replaced keeps its owner and its SELinux label. A new file or folder gets the label that the policy gives its path.
 package atomicfile
 
 import (
@@ -47,11 +48,17 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) (err erro
 	if err := takeOver(temp, path, mode); err != nil {
 		return err
 	}
+	if err := keepLabel(temp, path); err != nil {
+		return err
+	}
 	if err := fill(temp); err != nil {
 		return err
 	}
 	if err := errors.Join(temp.Sync(), temp.Close()); err != nil {
 		return err
+	}
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		defer Relabel(path)
 	}
 	return replace(temp.Name(), path)
 }

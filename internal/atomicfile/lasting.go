@@ -12,13 +12,18 @@ import (
 // MkdirAll is os.MkdirAll.
 func MkdirAll(dir string, mode fs.FileMode) error {
 	var parents []string
+	var topmost string
 	for dir := filepath.Clean(dir); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 		parents = append(parents, filepath.Dir(dir))
+		topmost = dir
 	}
 	err := os.MkdirAll(dir, mode)
+	if err == nil && topmost != "" {
+		Relabel(topmost)
+	}
 	for _, parent := range parents {
 		if err == nil {
 			err = flushDir(parent)

@@ -37,6 +37,7 @@ func (a *app) renewCommand() *cobra.Command {
 	all.Flags().BoolVar(&f.renewal.ExtendCAs, "extend-cas", false, "With --restart: also sign the CAs again, with the same keys; one that has expired always is")
 	all.Flags().StringVar(&f.renewal.Token, "token", "", "With --restart: a bootstrap token, with which a worker's kubelet replaces a certificate that has expired")
 	all.Flags().BoolVar(&f.ifDue, "if-due", false, "Do nothing until a certificate has under a third of its life left, and then take turns with the other control planes")
+	provable(all, func() timer.Needs { return a.renewalNeeds(all, f) })
 
 	renew := group("renew", "Renew certificates, keeping their subjects and names", all)
 	for _, r := range pki.Renewables("", "") {

@@ -13,10 +13,7 @@ import (
 	"slipway/internal/fleet/recovery"
 	fleetstatus "slipway/internal/fleet/status"
 	"slipway/internal/fleet/upkeep"
-	"slipway/internal/node"
-	"slipway/internal/node/timer"
 	"slipway/internal/op/members"
-	"slipway/internal/op/save"
 )
 
 func (a *app) etcdStatusCommand() *cobra.Command {
@@ -149,19 +146,4 @@ func (a *app) printRecovery(result recovery.Result) error {
 		a.ui.Printf("Not joined yet: %s. Run `%s apply` once that is possible.\n", strings.Join(result.Waiting, ", "), a.name)
 	}
 	return nil
-}
-
-func (a *app) scheduledBackupCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: timer.BackupCommand, Short: "Take the backup that the Settings' schedule asks for, if it is due", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return save.Scheduled{Options: node.Options{Program: a.name, Report: a.reporter(false)}, Defragment: func(ctx context.Context) error {
-				cluster, err := members.Open(ctx, a.name)
-				if err != nil || !cluster.WorthDefragmenting(ctx) {
-					return err
-				}
-				return a.defragment(ctx, cluster)
-			}}.Run(cmd.Context())
-		},
-	}
 }

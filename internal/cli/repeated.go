@@ -19,7 +19,7 @@ var addedFlags = map[string][]string{
 	"upgrade node":           {"discard-edits", "output", "timings"},
 	"upgrade plan":           {"discard-edits", "patches"},
 	"upgrade diff":           {"patches"},
-	"certs renew":            {acceptKeysFlag, "extend-cas", "file", "if-due", "restart", "token"},
+	"certs renew":            {acceptKeysFlag, "extend-cas", "file", "if-due", "prove", "restart", "token"},
 	"certs check-expiration": {acceptKeysFlag, "file"},
 	"certs generate-csr":     nil,
 	"certs certificate-key":  nil,

@@ -7,10 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway/internal/approver"
 	fleetapply "slipway/internal/fleet/apply"
 	"slipway/internal/fleet/rotate"
-	"slipway/internal/node/timer"
 	"slipway/internal/rotation"
 )
 
@@ -89,13 +87,4 @@ func (a *app) secure(ctx context.Context, f *changeFlags) error {
 	defer display.Clear()
 	_, err := fleetapply.Secure(ctx, a.planning(display, f))
 	return err
-}
-
-func (a *app) approverCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: timer.ApproverCommand, Short: "Answer the kubelets' requests for serving certificates", Hidden: true, Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			approver.Run(cmd.Context(), a.name, func(text string) { a.ui.Progress("approver", text) })
-		},
-	}
 }

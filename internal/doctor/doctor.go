@@ -24,6 +24,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/timer"
 	"slipway/internal/plan"
 	"slipway/internal/rotation"
 	"slipway/internal/shelf"
@@ -159,6 +160,7 @@ func (n Node) examinations() []examination {
 			}
 		}
 		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config}, examination{"kubelets", n.kubelets})
+		all = append(all, examination{"slipway's services", timer.Failed})
 		if n.Spec.RunsFlannel() {
 			all = append(all, examination{"network policies", n.policies})
 		}

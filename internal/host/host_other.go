@@ -18,6 +18,9 @@ func Kubelet() (Service, error) { return nil, notANode("manage the kubelet") }
 // Containerd fails: this system cannot be a node.
 func Containerd() (Service, error) { return nil, notANode("manage containerd") }
 
+// ServiceNamed fails: this system cannot be a node.
+func ServiceNamed(name string) (Service, error) { return nil, notANode("manage " + name) }
+
 // SystemdResolved is false: this system has no systemd.
 func SystemdResolved(context.Context) bool { return false }
 

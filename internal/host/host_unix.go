@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -39,3 +40,12 @@ func Chroot(dir string) error {
 
 // ReadOnly reports a folder on a file system that is mounted so.
 func ReadOnly(dir string) bool { return errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) }
+
+// MayWrite asks the kernel whether this process could write in a folder, or make it. It writes nothing.
+func MayWrite(dir string) error {
+	err := unix.Access(dir, unix.W_OK)
+	if errors.Is(err, unix.ENOENT) && filepath.Dir(dir) != dir {
+		return MayWrite(filepath.Dir(dir))
+	}
+	return err
+}

@@ -51,3 +51,9 @@ func removeContents(dir string) error {
 
 // ReadOnly is about Linux hosts that keep their system on a read-only mount.
 func ReadOnly(string) bool { return false }
+
+// MayWrite is for the proofs of systemd's units, which Windows does not have.
+func MayWrite(string) error { return errors.ErrUnsupported }
+
+// ServiceNamed is for systemd's units, which Windows does not have.
+func ServiceNamed(string) (Service, error) { return nil, errors.ErrUnsupported }

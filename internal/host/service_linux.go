@@ -7,12 +7,13 @@ import (
 )
 
 // Kubelet returns the kubelet's service under systemd or OpenRC.
-func Kubelet() (Service, error) { return serviceNamed("kubelet") }
+func Kubelet() (Service, error) { return ServiceNamed("kubelet") }
 
 // Containerd returns containerd's service.
-func Containerd() (Service, error) { return serviceNamed("containerd") }
+func Containerd() (Service, error) { return ServiceNamed("containerd") }
 
-func serviceNamed(name string) (Service, error) {
+// ServiceNamed returns any service of this machine.
+func ServiceNamed(name string) (Service, error) {
 	_, noSystemctl := exec.LookPath("systemctl")
 	_, noOpenRC := exec.LookPath("rc-service")
 	// With both installed, the one that booted the machine counts.

@@ -26,6 +26,11 @@ func Systemctl(ctx context.Context, args ...string) (string, error) {
 	return run(ctx, "systemctl", args...)
 }
 
+// SyncJournal waits until the journal has all that was logged so far.
+func SyncJournal(ctx context.Context) {
+	_, _ = run(ctx, "journalctl", "--sync") // a reader then only misses the newest lines
+}
+
 // NextElapse is the first time after from that a systemd calendar expression names.
 func NextElapse(ctx context.Context, calendar string, from time.Time) (time.Time, error) {
 	said, err := run(ctx, "systemd-analyze", "calendar", fmt.Sprintf("--base-time=@%d", from.Unix()), "--", calendar)

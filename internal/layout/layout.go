@@ -77,6 +77,10 @@ func (l Layout) KubeletClientCert() string { return l.KubeletDir() + "/pki/kubel
 // StateDir holds what slipway remembers about this node. kubeadm never reads it.
 func (l Layout) StateDir() string { return l.Path("/var/lib/slipway") }
 
+// ProgramsDir holds the copies of slipway that fleets and systemd run. SELinux lets a service start from a bin below /opt,
+// and not from /var/lib. Hosts that mount /var noexec or /usr read-only still allow programs here, as they must for /opt/cni/bin.
+func (l Layout) ProgramsDir() string { return l.Path("/opt/slipway/bin") }
+
 // BundledTags is where install records the image tags of bundles. A reset leaves it, as it leaves the images.
 func (l Layout) BundledTags() string { return l.StateDir() + "/image-tags.json" }
 

@@ -100,7 +100,7 @@ func installThroughPowerCuts(t *testing.T, _, vm *harness.Host) {
 		t.Errorf("the power cut undid some of a finished install:\n%s", again)
 	}
 	if lost := vm.Shell(`find /var/lib/containerd/*.overlayfs/snapshots/*/fs -type f -empty -perm -100
-		find /usr/bin /usr/local/bin /opt/cni /var/lib/slipway -name '.*.tmp'`); lost != "" {
+		find /usr/bin /usr/local/bin /opt /var/lib/slipway -name '.*.tmp'`); lost != "" {
 		t.Errorf("programs of images that are empty, and files that are unfinished:\n%s", lost)
 	}
 }

@@ -64,7 +64,8 @@ func TestWorkThatGoesOnAtAHost(t *testing.T) {
 		cp.Run("systemctl", "start", "slipway-renew-certs")
 		cp.Run("slipway", "certs", "auto-renew", "disable")
 		cp.Run("slipway", "apply", "--yes")
-		const traces = "systemctl list-timers --no-legend 'slipway*'; find /etc/systemd /var/lib/slipway -name 'slipway-*renew*' -o -name timer"
+		const traces = "systemctl list-timers --no-legend 'slipway*'; " +
+			"find /etc/systemd /var/lib/slipway /opt/slipway -name 'slipway-*renew*' -o -name timer"
 		if left := cp.Shell(traces); left != "" {
 			t.Errorf("these are left:\n%s", left)
 		}

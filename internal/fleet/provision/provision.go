@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path"
 	"runtime"
 	"slices"
 	"sync"
@@ -69,7 +70,18 @@ func With(slipway string) *Provisioner {
 	return &Provisioner{slipway: programsAt(find), packer: newPacker()}
 }
 
-func binDir() string { return layout.Layout{}.StateDir() + "/bin" }
+func binDir() string { return layout.Layout{}.ProgramsDir() + "/fleet" }
+
+// formerBinDir is where earlier releases put the program, which cannot run there if /var is mounted noexec.
+func formerBinDir() string { return layout.Layout{}.StateDir() + "/bin" }
+
+// settleScript follows a new program. It gives slipway's folder the labels of the host's SELinux policy, if there is one.
+// It deletes only programs that are a week old, since another operator's run may be using a newer one.
+const settleScript = `if [ -e /sys/fs/selinux/enforce ]; then restorecon -R "$1" || true; fi
+shift
+for dir; do
+	if [ -d "$dir" ]; then find "$dir" -type f -mtime +7 -delete || exit; fi
+done`
 
 // Slipway gives the host this machine's slipway for its platform, or else the bundle's, and returns its path there. from may be nil.
 // The name holds the checksum, so that operators with different builds do not replace each other's.
@@ -81,7 +93,8 @@ func (p *Provisioner) Slipway(ctx context.Context, conn Conn, from *bundle.Bundl
 	file.Path = binDir() + "/slipway-" + file.SHA256[:12]
 	sent, err := conn.Upload(ctx, p.packer.pack(file, ""))
 	if sent {
-		err = conn.Run(ctx, remote.Command{Args: []string{"find", binDir(), "-type", "f", "-mtime", "+7", "-delete"}})
+		own := path.Dir(layout.Layout{}.ProgramsDir())
+		err = conn.Run(ctx, remote.Command{Args: []string{"sh", "-c", settleScript, "sh", own, binDir(), formerBinDir()}})
 	}
 	return file.Path, err
 }

@@ -1,11 +1,13 @@
 package timer
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -98,9 +100,24 @@ func planAutoRenewal(ctx context.Context, v plan.View, l layout.Layout, self, ca
 	timer.header = "# Written by `slipway certs auto-renew enable`; `disable` removes it.\n"
 	changes := timer.plan(ctx, v, l)
 	if program != self {
-		changes = append(planProgram(program), changes...)
+		changes = slices.Insert(changes, 0, plan.Change(renewalCopy.plan(l)))
 	}
-	return changes
+	return append(changes, renewalCopy.planNoFormer(l, timer)...)
+}
+
+// planRenewalMove moves the timer of `certs auto-renew` off the copy of an earlier release. Its flags and its time stay.
+func planRenewalMove(v plan.View, l layout.Layout) (changes []plan.Change) {
+	timer := renewal(commandRenewalUnit, "", "")
+	unit := timer.files(l)[0]
+	old, _ := v.ReadFile(unit.Path) // without it, there is nothing to move
+	former := regexp.MustCompile(`(?m)^(ExecStart="?:?)` + regexp.QuoteMeta(renewalCopy.formerPath(l)))
+	unit.Content = former.ReplaceAll(old, []byte("${1}"+renewalCopy.path(l)))
+	// A run that was cut off after it wrote the unit has left the former copy.
+	unfinished := bytes.Contains(old, []byte(renewalCopy.path(l))) && host.Exists(renewalCopy.formerPath(l))
+	if bytes.Equal(unit.Content, old) && !unfinished {
+		return nil
+	}
+	return append([]plan.Change{renewalCopy.plan(l), unit, timer.planStart()}, renewalCopy.planNoFormer(l, timer)...)
 }
 
 // AutoRenews reports whether the host has the timer of `certs auto-renew`.
@@ -140,7 +157,7 @@ func (a AutoRenew) Disable(ctx context.Context) error {
 // PlanRemoval stops and removes the timer of `certs auto-renew`, if there is one.
 func PlanRemoval(v plan.View) []plan.Change {
 	l := host.Layout()
-	return append(renewal(commandRenewalUnit, "", "").planRemoval(v, l), planNoProgram(copyPath(l))...)
+	return append(renewal(commandRenewalUnit, "", "").planRemoval(v, l), renewalCopy.planRemoval(l)...)
 }
 
 func (a AutoRenew) run(ctx context.Context, step plan.Step) error {
@@ -151,12 +168,11 @@ func (a AutoRenew) run(ctx context.Context, step plan.Step) error {
 	return (&plan.Runner{Report: a.Options.Report}).Run(ctx, []plan.Step{step})
 }
 
-func copyPath(l layout.Layout) string { return l.StateDir() + "/timer/slipway" }
-
 // lastingPath is where the timer finds the program. Only an installed one is sure to stay where it is, and to get updates there.
 func lastingPath(l layout.Layout, program string) string {
-	if strings.HasPrefix(program, "/usr/") || strings.HasPrefix(program, "/opt/") {
+	installed := strings.HasPrefix(program, "/usr/") || strings.HasPrefix(program, "/opt/")
+	if installed && !strings.HasPrefix(program, l.ProgramsDir()+"/") {
 		return program
 	}
-	return copyPath(l)
+	return renewalCopy.path(l)
 }

@@ -3,6 +3,8 @@ package timer
 import (
 	"cmp"
 	"context"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"slipway/internal/backup"
@@ -40,7 +42,7 @@ func servicesOf(spec *config.Spec) (wanted, unwanted []service) {
 			unwanted = append(unwanted, s)
 		}
 	}
-	settings, program := spec.Settings, servicesProgram(spec.Layout)
+	settings, program := spec.Settings, servicesCopy.path(spec.Layout)
 	add(settings.SignsKubelets(), service{
 		name:        ApproverUnit,
 		description: "Approve the kubelets' requests for serving certificates",
@@ -51,18 +53,16 @@ func servicesOf(spec *config.Spec) (wanted, unwanted []service) {
 		description: "Back up the Kubernetes cluster",
 		command:     []string{program, BackupCommand},
 		// It also looks soon after it is set up, and after each boot, whether a backup is due.
-		timing: "OnCalendar=" + cmp.Or(settings.Backups, new(config.Backups)).Schedule + "\nOnActiveSec=20s\nAccuracySec=1s",
+		timing:          "OnCalendar=" + cmp.Or(settings.Backups, new(config.Backups)).Schedule + "\nOnActiveSec=20s\nAccuracySec=1s",
+		environmentFile: proxyFile,
 	})
 	life := creds.PeriodOr(spec.Cluster.CertificateValidityPeriod, pki.DefaultValidity)
 	add(settings.RenewCertificates, renewal(settingsRenewalUnit, program, renewalCalendar(spec.Node.Name, life)))
 	return wanted, unwanted
 }
 
-// ServicesDir holds what the units need, and goes with the last of them.
-func ServicesDir(l layout.Layout) string { return l.StateDir() + "/services" }
-
-// servicesProgram is a copy, so that the units are the same whichever slipway wrote them.
-func servicesProgram(l layout.Layout) string { return ServicesDir(l) + "/slipway" }
+// FormerDir is where earlier releases kept what the units need. It goes with the last of them.
+func FormerDir(l layout.Layout) string { return filepath.Dir(servicesCopy.formerPath(l)) }
 
 // CheckServices finds, before anything changes, what would keep the units from working on this host.
 func CheckServices(ctx context.Context, spec *config.Spec, read func(string) ([]byte, error)) finding.List {
@@ -99,14 +99,15 @@ func PlanServices(ctx context.Context, v plan.View, spec *config.Spec) (changes 
 	for _, s := range unwanted {
 		changes = append(changes, s.planRemoval(v, spec.Layout)...)
 	}
+	changes = slices.Concat(changes, planProxy(v, spec), planRenewalMove(v, spec.Layout))
 	if len(wanted) == 0 {
-		return append(changes, planNoProgram(servicesProgram(spec.Layout))...), nil
+		return append(changes, servicesCopy.planRemoval(spec.Layout)...), nil
 	}
-	changes = append(changes, planProgram(servicesProgram(spec.Layout))...)
+	changes = append(changes, servicesCopy.plan(spec.Layout))
 	for _, s := range wanted {
 		changes = append(changes, s.plan(ctx, v, spec.Layout)...)
 	}
-	return changes, nil
+	return append(changes, servicesCopy.planNoFormer(spec.Layout, wanted...)...), nil
 }
 
 // PlanNoServices is for a node that is reset.
@@ -115,5 +116,5 @@ func PlanNoServices(v plan.View, l layout.Layout) (changes []plan.Change) {
 	for _, s := range all {
 		changes = append(changes, s.planRemoval(v, l)...)
 	}
-	return append(changes, planNoProgram(servicesProgram(l))...)
+	return slices.Concat(changes, planNoProxy(v), servicesCopy.planRemoval(l))
 }

@@ -5,16 +5,14 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"slipway/internal/atomicfile"
+	"slipway/internal/config"
+	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
-	"slipway/internal/remote"
 )
 
 const unitDir = "/etc/systemd/system/"
@@ -27,6 +25,23 @@ type service struct {
 	command []string
 	// timing is the timer's settings. Without any, the service runs all the time.
 	timing string
+	// environmentFile may be empty, and may name a file that does not exist.
+	environmentFile string
+}
+
+// installed lists the services whose units this host has. They have no commands.
+func installed() []service {
+	_, all := servicesOf(new(config.Spec))
+	all = append(all, renewal(commandRenewalUnit, "", ""))
+	return slices.DeleteFunc(all, func(s service) bool { return !host.Exists(unitDir + s.name + ".service") })
+}
+
+// installedBy is the command that puts the service in order.
+func (s service) installedBy() string {
+	if s.name == commandRenewalUnit {
+		return "slipway certs auto-renew enable"
+	}
+	return "slipway apply"
 }
 
 // started is the unit that systemd is told to keep going.
@@ -41,6 +56,9 @@ func (s service) files(l layout.Layout) []plan.File {
 	unit := fmt.Sprintf("%s[Unit]\nDescription=%s\n", s.header, s.description)
 	run := fmt.Sprintf("%sAfter=network-online.target kubelet.service\nConditionPathExists=%s\n\n[Service]\nExecStart=%s\n",
 		unit, l.Manifest(layout.APIServer), execLine(s.command))
+	if s.environmentFile != "" {
+		run += "EnvironmentFile=-" + s.environmentFile + "\n"
+	}
 	file := func(suffix, text string) plan.File {
 		return plan.File{Path: unitDir + s.name + suffix, Content: []byte(text), Mode: 0o644, Owes: []string{s.name}}
 	}
@@ -50,20 +68,50 @@ func (s service) files(l layout.Layout) []plan.File {
 	return []plan.File{file(".service", run+"Type=oneshot\n"), file(".timer", unit+"\n[Timer]\n"+s.timing+"\n\n[Install]\nWantedBy=timers.target\n")}
 }
 
+// plan ends every change with a proof. A service that needs no change is proved now, since an enabled timer says nothing of its program.
 func (s service) plan(ctx context.Context, v plan.View, l layout.Layout) (changes []plan.Change) {
 	for _, file := range s.files(l) {
 		if old, _ := v.ReadFile(file.Path); !bytes.Equal(old, file.Content) {
 			changes = append(changes, file)
 		}
 	}
+	if changes == nil && !v.Owed(s.name) && s.keptGoing(ctx) {
+		err := s.prove(ctx, Starts)
+		if err == nil {
+			return nil
+		}
+		v.InPreview().Warn(finding.From(err)[0]) // the real run puts the program back first, and fails if that does not help
+	}
+	return append(changes, s.planStart())
+}
+
+// planStart proves the service before it enables it, so that one which cannot run is not left enabled.
+func (s service) planStart() plan.Action {
+	return plan.Action{Name: "prove and start " + s.started(), Settles: s.name, Do: func(ctx context.Context) error {
+		if _, err := host.Systemctl(ctx, "daemon-reload"); err != nil {
+			return err
+		}
+		if err := s.prove(ctx, Starts); err != nil {
+			return err
+		}
+		s.forgetFailure(ctx)
+		if _, err := host.Systemctl(ctx, "enable", s.started()); err != nil {
+			return err
+		}
+		_, err := host.Systemctl(ctx, "restart", s.started())
+		return err
+	}}
+}
+
+func (s service) keptGoing(ctx context.Context) bool {
 	_, disabled := host.Systemctl(ctx, "is-enabled", s.started())
 	_, stopped := host.Systemctl(ctx, "is-active", s.started())
-	if changes == nil && !v.Owed(s.name) && disabled == nil && stopped == nil {
-		return nil
-	}
-	reload, enable, restart := systemctl("daemon-reload"), systemctl("enable", s.started()), systemctl("restart", s.started())
-	reload.Name, enable.Name, restart.Name, restart.Settles = "", "", "start "+s.started(), s.name
-	return append(changes, reload, enable, restart)
+	return disabled == nil && stopped == nil
+}
+
+// forgetFailure is for a unit that has been replaced or removed, and whose last run therefore no longer counts.
+func (s service) forgetFailure(ctx context.Context) {
+	_, _ = host.Systemctl(ctx, "reset-failed", s.name+".service") // it fails for a unit that is not loaded
 }
 
 func (s service) planRemoval(v plan.View, l layout.Layout) (changes []plan.Change) {
@@ -78,41 +126,11 @@ func (s service) planRemoval(v plan.View, l layout.Layout) (changes []plan.Chang
 	if changes == nil {
 		return nil
 	}
-	return append(changes, systemctl("daemon-reload"))
-}
-
-// planProgram keeps a copy of this program for units to run.
-// Its action has no name unless the copy is missing: a newer slipway is no difference in the node's config.
-func planProgram(to string) []plan.Change {
-	refresh := plan.Action{Do: func(ctx context.Context) error {
-		self, err := os.Executable()
-		if err != nil {
-			return err
-		}
-		ours, err := remote.LocalFile(self, "", 0)
-		if theirs, _ := remote.LocalFile(to, "", 0); err != nil || ours.SHA256 == theirs.SHA256 {
-			return err
-		}
-		if err := copyProgram(self, to); err != nil {
-			return err
-		}
-		if to == servicesProgram(host.Layout()) {
-			_, _ = host.Systemctl(ctx, "try-restart", ApproverUnit) // there may be no such unit
-		}
-		return nil
-	}}
-	if !host.Exists(to) {
-		refresh.Name = "copy slipway to " + to
-	}
-	return []plan.Change{refresh}
-}
-
-// planNoProgram removes a copy of planProgram's, with all in its folder.
-func planNoProgram(path string) []plan.Change {
-	if !host.Exists(path) {
-		return nil
-	}
-	return []plan.Change{plan.Action{Name: "remove " + path, Do: func(context.Context) error { return os.RemoveAll(filepath.Dir(path)) }}}
+	return append(changes, plan.Action{Name: "run systemctl daemon-reload", Do: func(ctx context.Context) error {
+		_, err := host.Systemctl(ctx, "daemon-reload")
+		s.forgetFailure(ctx)
+		return err
+	}})
 }
 
 func systemctl(args ...string) plan.Action {
@@ -126,18 +144,10 @@ func execLine(command []string) string {
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "\n", `\n`, "\r", `\r`)
 	words := make([]string, len(command))
 	for n, word := range command {
+		if n > 0 { // systemd expands $NAME in the arguments, but not in the program's path
+			word = strings.ReplaceAll(word, "$", "$$")
+		}
 		words[n] = `"` + escape.Replace(word) + `"`
 	}
-	// The colon turns off the expansion of $NAME.
-	words[0] = `":` + words[0][1:]
 	return strings.Join(words, " ")
-}
-
-func copyProgram(from, to string) error {
-	program, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer program.Close()
-	return atomicfile.Copy(to, program, 0o755)
 }

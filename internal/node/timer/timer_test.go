@@ -11,7 +11,7 @@ import (
 
 func TestTimerUnits(t *testing.T) {
 	unit := string(renewal("name", "/opt/my tools/slipway", "daily", "--config=/a/100%\"$HOME\\\n").files(layout.Layout{})[0].Content)
-	const want = `ExecStart=":/opt/my tools/slipway" "certs" "renew" "all" "--restart" "--if-due" "--config=/a/100%%\"$HOME\\\n"` + "\n"
+	const want = `ExecStart="/opt/my tools/slipway" "certs" "renew" "all" "--restart" "--if-due" "--config=/a/100%%\"$$HOME\\\n"` + "\n"
 	if !strings.Contains(unit, want) {
 		t.Errorf("the unit is\n%s", unit)
 	}
@@ -24,9 +24,9 @@ func TestTimerUnits(t *testing.T) {
 }
 
 func TestTheTimerRunsAProgramThatStays(t *testing.T) {
-	copied := copyPath(layout.Layout{})
+	copied := "/opt/slipway/bin/timer/slipway"
 	for program, want := range map[string]string{
-		"/usr/bin/slipway": "/usr/bin/slipway", "/tmp/slipway": copied, "/var/lib/slipway/bin/slipway-0123": copied, copied: copied,
+		"/usr/bin/slipway": "/usr/bin/slipway", "/tmp/slipway": copied, "/opt/slipway/bin/fleet/slipway-0123": copied, copied: copied,
 	} {
 		if got := lastingPath(layout.Layout{}, program); got != want {
 			t.Errorf("%s: %s", program, got)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -64,6 +65,26 @@ func (s Scheduled) Run(ctx context.Context) error {
 		}
 		s.v.Notef("giving way to an operator's run; the backup starts again after it")
 	}
+}
+
+// Prove reads what a backup reads first: the stored config, and the list of the store's backups.
+func (s Scheduled) Prove(ctx context.Context) error {
+	s.v = view(s.Options)
+	if err := s.describe(ctx); err != nil || !s.scheduled() {
+		return err
+	}
+	store, err := shelf.Open(s.settings.To, s.settings.S3, os.ReadFile)
+	if err != nil {
+		return err
+	}
+	if folder, local := store.(shelf.Folder); local {
+		if err := host.MayWrite(string(folder)); err != nil {
+			return fmt.Errorf("cannot write in %s: %w", folder, err)
+		}
+		return nil
+	}
+	_, err = store.Sizes(ctx)
+	return err
 }
 
 // runInTurn gives way to an operator's run at any point but a defragmentation, which etcd would go on with.
@@ -224,7 +245,7 @@ func (s Scheduled) clusterID(ctx context.Context) (string, error) {
 	if uid := node.Identity(l).UID; uid != "" {
 		return shelf.ClusterID(uid), nil
 	}
-	id, err := os.ReadFile(timer.ServicesDir(l) + "/cluster-id") // where the first releases kept it
+	id, err := os.ReadFile(timer.FormerDir(l) + "/cluster-id") // where the first releases kept it
 	return string(id), err
 }
 

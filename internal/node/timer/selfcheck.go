@@ -1,0 +1,40 @@
+package timer
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"slipway/internal/host"
+	"slipway/internal/layout"
+)
+
+// Needs is what a service's command must have. The command checks it when it gets ProveFlag.
+type Needs struct {
+	// Reads are files, and Writes are folders.
+	Reads, Writes []string
+	// Work does the part of the service's work that only reads.
+	Work func(context.Context) error
+}
+
+// Check runs inside the unit, so it meets the unit's user, mounts and SELinux domain.
+func (n Needs) Check(ctx context.Context, depth Depth) error {
+	if depth != Starts && depth != Works {
+		return fmt.Errorf("--%s takes %s or %s", ProveFlag, Starts, Works)
+	}
+	// Every service learns from this file which API server is the node's own.
+	for _, file := range append(n.Reads, host.Layout().Manifest(layout.APIServer)) {
+		if _, err := os.ReadFile(file); err != nil {
+			return err
+		}
+	}
+	for _, dir := range n.Writes {
+		if err := host.MayWrite(dir); err != nil {
+			return fmt.Errorf("cannot write in %s: %w", dir, err)
+		}
+	}
+	if depth == Starts {
+		return nil
+	}
+	return n.Work(ctx)
+}
