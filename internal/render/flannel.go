@@ -19,10 +19,13 @@ const FlannelName = "kube-flannel"
 const (
 	flannelConfigDir = "/etc/kube-flannel"
 	flannelRunDir    = "/run/flannel"
+	flannelHostDir   = "/run/slipway-flannel"
 	cniConfigDir     = "/etc/cni/net.d"
 
-	// FlannelCNIFile is what flannel's pod writes on each host. Other installers use the same name.
+	// FlannelCNIFile is a link to FlannelCNITarget. Other installers use the same name.
 	FlannelCNIFile = cniConfigDir + "/10-flannel.conflist"
+	// FlannelCNITarget is what flannel's pod writes on each host. It does not outlast a boot, so no pod starts before flannel has.
+	FlannelCNITarget = flannelHostDir + "/flannel.conflist"
 	// FlannelLeasesDir is named only in slipway's FlannelCNIFile.
 	FlannelLeasesDir = "/run/cni-leases"
 )
@@ -43,7 +46,7 @@ if [ -n "$FLANNEL_IPV6_SUBNET" ]; then
   ranges="${ranges:+$ranges, }[{\"subnet\": \"${FLANNEL_IPV6_SUBNET%1/*}0/${FLANNEL_IPV6_SUBNET#*/}\"}]"
   routes="${routes:+$routes, }{\"dst\": \"$FLANNEL_IPV6_NETWORK\"}"
 fi
-cat >` + cniConfigDir + `/.10-flannel <<END
+cat >` + FlannelCNITarget + `.new <<END
 {
   "cniVersion": "1.0.0",
   "name": "flannel",
@@ -56,11 +59,24 @@ cat >` + cniConfigDir + `/.10-flannel <<END
   ]
 }
 END
-sync ` + cniConfigDir + `/.10-flannel
+mv ` + FlannelCNITarget + `.new ` + FlannelCNITarget + `
+ln -sfn ` + FlannelCNITarget + ` ` + cniConfigDir + `/.10-flannel
 mv ` + cniConfigDir + `/.10-flannel ` + FlannelCNIFile + `
 trap 'exit 0' TERM
 sleep 2147483647 &
 wait
+`
+
+// flannelStart waits until kube-proxy has written its rules. A connection that is opened before then never gets them,
+// and where the gateway drops it, flanneld waits 30 s for an answer. After two minutes flanneld is left to report the cause.
+const flannelStart = `trap 'exit 0' TERM
+end=$(($(date +%s) + 120))
+until timeout 1 nc "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT" </dev/null 2>/dev/null || [ "$(date +%s)" -gt "$end" ]; do
+  [ -n "$said" ] || echo "waiting for kube-proxy: the API's Service at $KUBERNETES_SERVICE_HOST does not answer yet"
+  said=yes
+  sleep 0.2
+done
+exec /opt/bin/flanneld "$@"
 `
 
 // flannelNetwork is flannel's net-conf.json.
@@ -86,7 +102,7 @@ func Flannel(spec *config.Spec) ([]runtime.Object, error) {
 		}
 	}
 	text, err := json.MarshalIndent(network, "", "  ")
-	settings := configMap(FlannelName, map[string]string{"net-conf.json": string(text), "cni.sh": flannelCNI})
+	settings := configMap(FlannelName, map[string]string{"net-conf.json": string(text), "cni.sh": flannelCNI, "start.sh": flannelStart})
 	const role = "slipway:flannel"
 	core := func(resource string, verbs ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs}
@@ -107,25 +123,29 @@ func flannelDaemonSet(spec *config.Spec, settingsHash string) *appsv1.DaemonSet 
 	onHost := func(name, path string, kind corev1.HostPathType) corev1.Volume {
 		return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path, Type: &kind}}}
 	}
-	container := func(name string, own corev1.VolumeMount, command ...string) corev1.Container {
+	container := func(name string, own []corev1.VolumeMount, command ...string) corev1.Container {
 		return corev1.Container{
 			Name: name, Image: spec.FlannelImage(), ImagePullPolicy: corev1.PullIfNotPresent, Command: command,
-			VolumeMounts: []corev1.VolumeMount{{Name: "config", MountPath: flannelConfigDir}, {Name: "run", MountPath: flannelRunDir}, own},
+			VolumeMounts: append([]corev1.VolumeMount{{Name: "config", MountPath: flannelConfigDir}, {Name: "run", MountPath: flannelRunDir}}, own...),
 		}
 	}
 	// The Node's address need not be on the default route.
-	daemon := container(FlannelName, corev1.VolumeMount{Name: "xtables-lock", MountPath: lock}, "/opt/bin/flanneld", "--ip-masq", "--kube-subnet-mgr", "--iface=$(NODE_IP)")
+	daemon := container(FlannelName, []corev1.VolumeMount{{Name: "xtables-lock", MountPath: lock}},
+		"sh", flannelConfigDir+"/start.sh", "--ip-masq", "--kube-subnet-mgr", "--iface=$(NODE_IP)")
 	daemon.Env = []corev1.EnvVar{field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace"), field("NODE_NAME", "spec.nodeName"), field("NODE_IP", "status.hostIP")}
 	daemon.SecurityContext = &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_RAW"}}}
 	daemon.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")}
+	writer := container("cni-config", []corev1.VolumeMount{{Name: "cni", MountPath: cniConfigDir}, {Name: "cni-target", MountPath: flannelHostDir}},
+		"sh", flannelConfigDir+"/cni.sh")
 	pod := corev1.PodSpec{
-		Containers:  []corev1.Container{daemon, container("cni-config", corev1.VolumeMount{Name: "cni", MountPath: cniConfigDir}, "sh", flannelConfigDir+"/cni.sh")},
+		Containers:  []corev1.Container{daemon, writer},
 		HostNetwork: true, NodeSelector: linuxOnly(), PriorityClassName: nodeCritical, ServiceAccountName: FlannelName,
 		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Volumes: []corev1.Volume{
 			{Name: "config", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: FlannelName}}}},
 			{Name: "run", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
 			onHost("cni", cniConfigDir, corev1.HostPathDirectoryOrCreate), onHost("xtables-lock", lock, corev1.HostPathFileOrCreate),
+			onHost("cni-target", flannelHostDir, corev1.HostPathDirectoryOrCreate),
 		},
 	}
 	return &appsv1.DaemonSet{

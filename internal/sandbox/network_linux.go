@@ -85,7 +85,7 @@ func makeBridge() error {
 	if err := setNetworkSettings(map[string]string{"bridge/bridge-nf-call-iptables": "0", "bridge/bridge-nf-call-ip6tables": "0"}); err != nil {
 		return err
 	}
-	return configureLink(bridgeName, switchNumber)
+	return errors.Join(configureLink(bridgeName, switchNumber), dropUnroutable())
 }
 
 // port is the switch's end of the host's cable.

@@ -36,6 +36,11 @@ func (s *Sandbox) podRanges() (podRanges, error) {
 
 // addRoutes leads from the calling thread's network namespace to the pods of every other host.
 func (r podRanges) addRoutes(self int) error {
+	if self == switchNumber && len(r) > 0 {
+		if err := refuseServices(); err != nil {
+			return err
+		}
+	}
 	for number, prefixes := range r {
 		if number == self {
 			continue

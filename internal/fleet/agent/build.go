@@ -14,6 +14,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/kernel"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/files"
@@ -33,8 +34,8 @@ const TokenTTL = 15 * time.Minute
 // Newcomer describes a host that is not a node yet. It cannot ask the cluster, and may not have its software or its files.
 type Newcomer struct {
 	Config
-	// StoredKubelet is the cluster's KubeletConfiguration, if there is a cluster.
-	StoredKubelet string
+	// StoredKubelet and StoredKubeProxy are the cluster's component configs, if there is a cluster.
+	StoredKubelet, StoredKubeProxy string
 	// Kubernetes and BundledTags are those of the host's bundle.
 	Kubernetes  string
 	BundledTags release.BundledTags
@@ -51,6 +52,10 @@ func (n Newcomer) spec(ctx context.Context, e env) (*config.Spec, files.Set, fin
 	if file.Kubelet == nil && n.StoredKubelet != "" {
 		stored, _ := config.Load("kubelet-config", []byte(n.StoredKubelet))
 		file.Kubelet = stored.Kubelet
+	}
+	if file.KubeProxy == nil && n.StoredKubeProxy != "" {
+		stored, _ := config.Load("kube-proxy", []byte(n.StoredKubeProxy))
+		file.KubeProxy = stored.KubeProxy
 	}
 	facts, err := node.Facts(ctx, node.Need{Program: e.Program, Runtime: true}, document.Registration.CRISocket, "")
 	if err == nil {
@@ -88,6 +93,7 @@ func (t Preflight) answer(ctx context.Context, e env) (None, error) {
 		found = found.With(finding.Error)
 		ofHost = check.AheadOfJoin(ctx, spec)
 	}
+	ofHost = append(ofHost, kernel.Running().Check(ctx, t.modules(spec))...)
 	ofHost = slices.DeleteFunc(ofHost, func(f finding.Finding) bool {
 		return t.Host.Bundle != "" && mendedByInstall(f) || mendedByFiles(set, f)
 	})
@@ -98,6 +104,16 @@ func (t Preflight) answer(ctx context.Context, e env) (None, error) {
 // mendedByInstall reports what init and join will check again, once the bundle is installed.
 func mendedByInstall(f finding.Finding) bool {
 	return f.Name == "CRI" || f.Name == "Service-Kubelet" || strings.HasPrefix(f.Name, "FileContent-")
+}
+
+// modules are those that the node will need. A cluster that has no config for kube-proxy runs none.
+func (t Preflight) modules(spec *config.Spec) []kernel.Need {
+	first := t.file().Init
+	skipped := first != nil && slices.ContainsFunc(first.SkipPhases, func(phase string) bool { return plan.Under("addon/kube-proxy", phase) })
+	if skipped || t.StoredKubelet != "" && t.StoredKubeProxy == "" {
+		return kernel.OfPodNetwork(spec)
+	}
+	return append(kernel.OfKubeProxy(spec), kernel.OfPodNetwork(spec)...)
 }
 
 // Init founds the cluster.

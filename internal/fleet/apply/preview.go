@@ -116,7 +116,7 @@ func (p *planner) newcomer(h *survey.Host) agent.Newcomer {
 	described := agent.Newcomer{Config: p.documents().WithFiles(h), Kubernetes: p.versions.Version, BundledTags: p.versions.Supply(h).Tags}
 	described.Cluster = &p.versions.Cluster
 	if p.Cluster != nil {
-		described.StoredKubelet = p.Cluster.Stored.Kubelet
+		described.StoredKubelet, described.StoredKubeProxy = p.Cluster.Stored.Kubelet, p.Cluster.Stored.KubeProxy
 	}
 	return described
 }

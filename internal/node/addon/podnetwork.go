@@ -57,6 +57,7 @@ func WaitPodNetwork(ctx context.Context, v plan.View, spec *config.Spec) error {
 		v.Warn(finding.Warnf(PodNetworkCheck, "the cluster's flannel runs only on Linux, so this node has no pod network yet").Next("install flannel for Windows on it"))
 		return nil
 	}
+	failing := render.FlannelName
 	err := wait.Until(ctx, networkPatience, func(ctx context.Context) error {
 		node, err := kube.Read[corev1.Node](ctx, v, kube.Nodes.Named(spec.Node.Name))
 		switch {
@@ -65,8 +66,12 @@ func WaitPodNetwork(ctx context.Context, v plan.View, spec *config.Spec) error {
 		case node == nil:
 			return errors.New("its kubelet has not registered it")
 		}
-		if last := flannelCrash(ctx, spec); last != nil {
-			return wait.Stop(last)
+		// flannel waits for kube-proxy, so that is the first to blame.
+		for _, name := range []string{render.KubeProxyName, render.FlannelName} {
+			if last := crash(ctx, spec, name); last != nil {
+				failing = name
+				return wait.Stop(last)
+			}
 		}
 		return errors.New(render.Readiness(node).Message)
 	})
@@ -74,25 +79,25 @@ func WaitPodNetwork(ctx context.Context, v plan.View, spec *config.Spec) error {
 		return ctx.Err()
 	} else if err != nil {
 		return v.Judge(finding.List{finding.Errorf(PodNetworkCheck, "this node has not become Ready with flannel").Quoting(strings.Split(err.Error(), "\n")...).
-			Next("see its pod with `kubectl -n kube-system describe pod -l k8s-app=%s`; once the cause is mended, run the same command again", render.FlannelName),
+			Next("see its pod with `kubectl -n kube-system describe pod -l k8s-app=%s`; once the cause is mended, run the same command again", failing),
 		}.Ignoring(spec.Node.IgnorePreflightErrors))
 	}
 	return waitDNS(ctx, v, spec)
 }
 
-// flannelCrash quotes a flanneld that keeps exiting. Its first exits may only mean that kube-proxy was not there yet.
-func flannelCrash(ctx context.Context, spec *config.Spec) (crash error) {
+// crash quotes a container that keeps exiting. Its first exits may only mean that the API server was restarting.
+func crash(ctx context.Context, spec *config.Spec, name string) (last error) {
 	const attempts = 3
 	_ = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error { // the Node's condition names a runtime that is down
 		containers, err := runtime.Containers(ctx, "")
-		if i := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Name == render.FlannelName }); i >= 0 &&
+		if i := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Name == name }); i >= 0 &&
 			containers[i].State == cri.Exited && containers[i].Attempt >= attempts {
 			lines, _ := containers[i].LogTail(2)
-			crash = errors.New("flanneld keeps exiting:\n" + strings.Join(lines, "\n"))
+			last = errors.New(name + " keeps exiting:\n" + strings.Join(lines, "\n"))
 		}
 		return err
 	})
-	return crash
+	return last
 }
 
 // waitDNS only warns: CoreDNS may be waiting for a node that can take it, such as one that is still to join.

@@ -8,6 +8,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/kernel"
 	"slipway/internal/node"
 	"slipway/internal/node/addon"
 	"slipway/internal/plan"
@@ -16,6 +17,11 @@ import (
 
 // getsFlannel reports the change that first asks for it.
 func (c *change) getsFlannel() bool { return c.shared.RunsFlannel() && !c.stored.RunsFlannel() }
+
+// planKernel is for a node that gets flannel after it has joined.
+func (a *pass) planKernel(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	return kernel.Running().Prepare(ctx, v, kernel.OfPodNetwork(a.wanted), a.Ignored)
+}
 
 // planPodNetwork follows the config. A new release of flannel is an upgrade's business.
 func (a *pass) planPodNetwork(ctx context.Context, v plan.View) ([]plan.Change, error) {

@@ -60,6 +60,7 @@ func (a *pass) steps() []plan.Step {
 	host := []plan.Step{
 		{Name: "security/encryption", Plan: plan.With(a.wanted, harden.PlanTakeOver)}, {Name: "security/policy", Plan: plan.With(a.wanted, harden.PlanPolicy)},
 		{Name: stepFiles, Plan: a.planFiles}, {Name: "registries", Plan: a.planRegistries},
+		{Name: "kernel", Plan: a.planKernel},
 	}
 	// Before the kubelet's live config is read, which takes its serving certificate.
 	settings := harden.Steps(harden.Known(a.wanted))

@@ -10,6 +10,7 @@ import (
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/kernel"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
@@ -104,6 +105,7 @@ func (i *run) steps(result *Result) []plan.Step {
 	steps := []plan.Step{
 		{Name: "preflight/checks", Plan: i.planPreflight},
 		{Name: stepRegistries, After: []string{"preflight/checks"}, Plan: plan.With(spec, files.PlanRegistries)},
+		{Name: "preflight/checks/kernel", After: []string{"preflight/checks"}, Plan: i.planKernel},
 		{Name: "preflight/checks/services", Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 			return nil, v.Judge(timer.CheckServices(ctx, spec, v.ReadFile))
 		}},
@@ -226,4 +228,12 @@ func (i *run) planStoreCheck(ctx context.Context, v plan.View) ([]plan.Change, e
 		return nil, nil
 	}
 	return nil, v.Judge(timer.TryStore(ctx, i.spec, v.ReadFile, nil).Ignoring(i.spec.Node.IgnorePreflightErrors))
+}
+
+func (i *run) planKernel(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	needs := kernel.OfPodNetwork(i.spec)
+	if i.Runs("addon/kube-proxy") {
+		needs = append(kernel.OfKubeProxy(i.spec), needs...)
+	}
+	return kernel.Running().Prepare(ctx, v, needs, i.spec.Node.IgnorePreflightErrors)
 }

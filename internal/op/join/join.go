@@ -134,6 +134,7 @@ func (j *run) steps() []plan.Step {
 		{Name: "preflight/host", Plan: j.planHostChecks},
 		{Name: "preflight/cluster", After: []string{"preflight/host"}, Plan: j.withCluster(j.planClusterChecks)},
 		{Name: stepConditions, After: []string{"preflight/cluster"}, Plan: j.withCluster(j.planConditions)},
+		{Name: "preflight/cluster/kernel", After: []string{"preflight/cluster"}, Plan: j.withCluster(planKernel)},
 		{Name: stepKeys, After: []string{"preflight/cluster"}, Plan: j.withCluster(j.planKeys)},
 		{Name: stepRegistries, After: []string{"preflight/cluster"}, Plan: j.withCluster(func(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 			return files.PlanRegistries(ctx, v, cluster.spec)

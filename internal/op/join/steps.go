@@ -12,6 +12,7 @@ import (
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/kernel"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
@@ -51,6 +52,15 @@ func (j *run) planHostChecks(ctx context.Context, v plan.View) ([]plan.Change, e
 
 func (j *run) planClusterChecks(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	return nil, j.judge(v, check.Config(cluster.spec), files.CheckContent(cluster.spec), check.JoinCluster(ctx, cluster.spec, cluster.client, v))
+}
+
+func planKernel(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+	needs := kernel.OfPodNetwork(cluster.spec)
+	// A cluster that has no config for kube-proxy runs none.
+	if cluster.spec.KubeProxyProvided {
+		needs = append(kernel.OfKubeProxy(cluster.spec), needs...)
+	}
+	return kernel.Running().Prepare(ctx, v, needs, cluster.spec.Node.IgnorePreflightErrors)
 }
 
 func (j *run) planSharedCerts(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
