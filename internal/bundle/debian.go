@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"runtime"
 	"strings"
 
 	"slipway/internal/toolchain"
@@ -17,36 +16,53 @@ import (
 
 // debianPackages holds, in root, the packages that images need and all that they depend on.
 // They come from this machine's apt sources and are only unpacked: nothing is installed.
-func debianPackages() entry {
+func debianPackages(arch string) entry {
 	packages := []string{"busybox-static", "conntrack", "haproxy", "iptables", "nftables"}
 	return entry{
-		key:   cacheKey("debian-"+runtime.GOARCH, packages...),
+		key:   cacheKey("debian-"+arch, packages...),
 		doing: "downloading " + strings.Join(packages, ", ") + " from Debian",
 		fill: func(ctx context.Context, dir string) error {
 			return inScratch(dir, func(scratch string) error {
 				fetch := append([]string{"install", "--download-only", "--no-install-recommends"}, packages...)
-				return toolchain.UnpackDebian(ctx, fetch, scratch, filepath.Join(dir, "root"))
+				return toolchain.UnpackDebian(ctx, arch, fetch, scratch, filepath.Join(dir, "root"))
+			})
+		},
+	}
+}
+
+// debianRunc holds Debian's runc, which links the host's libseccomp.
+func debianRunc(arch string) entry {
+	return entry{
+		key:   cacheKey("debian-runc-" + arch),
+		doing: "downloading runc from Debian",
+		fill: func(ctx context.Context, dir string) error {
+			return inScratch(dir, func(scratch string) error {
+				root := filepath.Join(scratch, "root")
+				if err := toolchain.UnpackDebian(ctx, arch, []string{"download", "runc"}, scratch, root); err != nil {
+					return err
+				}
+				return os.Rename(filepath.Join(root, "usr/sbin/runc"), filepath.Join(dir, "runc"))
 			})
 		},
 	}
 }
 
 // debianRoot is the folder of unpacked packages.
-type debianRoot string
+type debianRoot struct{ dir, arch string }
 
 // find returns the real file behind a program's or a library's name.
 func (r debianRoot) find(name string) (string, error) {
-	for _, dir := range []string{"usr/lib/" + toolchain.Multiarch(), "lib/" + toolchain.Multiarch(), "usr/sbin", "sbin", "usr/bin", "bin"} {
-		file := filepath.Join(string(r), dir, name)
+	for _, dir := range []string{"usr/lib/" + toolchain.Multiarch(r.arch), "lib/" + toolchain.Multiarch(r.arch), "usr/sbin", "sbin", "usr/bin", "bin"} {
+		file := filepath.Join(r.dir, dir, name)
 		// An absolute link means a file in this folder, not one of the machine.
 		if target, err := os.Readlink(file); err == nil && filepath.IsAbs(target) {
-			file = filepath.Join(string(r), target)
+			file = filepath.Join(r.dir, target)
 		}
 		if _, err := os.Stat(file); err == nil {
 			return file, nil
 		}
 	}
-	return "", fmt.Errorf("%s is in none of the Debian packages in %s", name, r)
+	return "", fmt.Errorf("%s is in none of the Debian packages in %s", name, r.dir)
 }
 
 // add puts a program or a library in the tree, with its loader and the libraries that it links.
@@ -70,7 +86,7 @@ func (r debianRoot) add(t tree, at, file string) error {
 	}
 	var needed []string
 	for _, library := range libraries {
-		needed = append(needed, path.Join("usr/lib", toolchain.Multiarch(), library))
+		needed = append(needed, path.Join("usr/lib", toolchain.Multiarch(r.arch), library))
 	}
 	// conda-forge's programs name a loader even when they link no library.
 	for _, segment := range program.Progs {
@@ -99,15 +115,19 @@ func (r debianRoot) addNamed(t tree, paths ...string) error {
 	return nil
 }
 
-// shell is the layer that all images share: busybox and its commands.
-func (r debianRoot) shell(ctx context.Context) (tree, error) {
+// shell is the layer that all images share: busybox and its commands. Only this machine's own busybox can be run to list them.
+func (r debianRoot) shell(ctx context.Context, native debianRoot) (tree, error) {
 	busybox, err := r.find("busybox")
 	if err != nil {
 		return nil, err
 	}
-	commands, err := exec.CommandContext(ctx, busybox, "--list").Output()
+	runnable, err := native.find("busybox")
 	if err != nil {
-		return nil, fmt.Errorf("%s --list: %w", busybox, err)
+		return nil, err
+	}
+	commands, err := exec.CommandContext(ctx, runnable, "--list").Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s --list: %w", runnable, err)
 	}
 	t := tree{"tmp": {}}
 	for command := range strings.FieldsSeq(string(commands)) {
@@ -128,13 +148,13 @@ func (r debianRoot) addPacketFilters(t tree) error {
 		}
 	}
 	// iptables loads its matches at run time, and they link libraries of their own.
-	dir := path.Join("usr/lib", toolchain.Multiarch(), "xtables")
-	extensions, err := os.ReadDir(filepath.Join(string(r), dir))
+	dir := path.Join("usr/lib", toolchain.Multiarch(r.arch), "xtables")
+	extensions, err := os.ReadDir(filepath.Join(r.dir, dir))
 	if err != nil {
 		return err
 	}
 	for _, extension := range extensions {
-		if err := r.add(t, path.Join(dir, extension.Name()), filepath.Join(string(r), dir, extension.Name())); err != nil {
+		if err := r.add(t, path.Join(dir, extension.Name()), filepath.Join(r.dir, dir, extension.Name())); err != nil {
 			return err
 		}
 	}

@@ -30,15 +30,20 @@ const (
 )
 
 func packagesParts(c *cache, options Options, images []wantedImage) ([]part, error) {
-	if runtime.GOOS != "linux" || options.Arch != runtime.GOARCH || toolchain.Multiarch() == "" {
+	arch := options.Arch
+	if runtime.GOOS != "linux" || toolchain.Multiarch(arch) == "" || toolchain.Multiarch(runtime.GOARCH) == "" {
 		return nil, finding.Errorf("", "the %s source cannot build for linux/%s on %s/%s", Packages, options.Arch, runtime.GOOS, runtime.GOARCH).
 			Next("use --source %s", Upstream)
 	}
+	if pinned := (RuntimeVersions{}).orPinned(); arch != runtime.GOARCH && options.Runtime.Runc != pinned.Runc {
+		return nil, finding.Errorf("", "for another architecture, the %s source has only Debian's runc", Packages).
+			Next("leave out runc's version, or use --source %s", Upstream)
+	}
 	binaries := append(NodePrograms(), layout.APIServer, layout.ControllerManager, layout.Scheduler, kubeProxy)
-	kubernetes := packagedKubernetes(options.Version, binaries)
-	sleeper := compiled(toolchain.GoBuild{Name: pause, Main: pauseSource})
+	kubernetes := packagedKubernetes(options.Version, arch, binaries)
+	sleeper := compiled(toolchain.GoBuild{Arch: arch, Name: pause, Main: pauseSource})
 
-	parts := packagedRuntime(options.Runtime)
+	parts := packagedRuntime(options.Runtime, arch)
 	for _, binary := range binaries {
 		parts = append(parts, binaryPart(binary, kubernetes))
 	}
@@ -48,14 +53,14 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 		case pause:
 			s.from = sleeper
 		case coreDNS:
-			s.from = compiled(toolchain.GoBuild{Name: coreDNS, Module: "github.com/coredns/coredns", Version: "v1.13.2", Main: coreDNSSource})
+			s.from = compiled(toolchain.GoBuild{Arch: arch, Name: coreDNS, Module: "github.com/coredns/coredns", Version: "v1.13.2", Main: coreDNSSource})
 		case layout.Etcd, etcdPatch:
 			version, known := etcdModuleVersion(image.name)
 			if !known {
 				return nil, finding.Errorf("", "the %s source has no stand-in for %s", Packages, image.name).Next("use --source %s", Upstream)
 			}
 			s.program = layout.Etcd
-			s.from = compiled(toolchain.GoBuild{Name: layout.Etcd, Module: "go.etcd.io/etcd/server/v3", Version: version})
+			s.from = compiled(toolchain.GoBuild{Arch: arch, Name: layout.Etcd, Module: "go.etcd.io/etcd/server/v3", Version: version})
 			if image.component == layout.Etcd {
 				parts = append(parts, binaryPart(layout.Etcd, s.from))
 			}
@@ -65,19 +70,19 @@ func packagesParts(c *cache, options Options, images []wantedImage) ([]part, err
 				return other != version
 			})
 		}
-		parts = append(parts, s.part(c))
+		parts = append(parts, s.part(c, arch))
 	}
 	if options.withFlannel() {
 		parts = append(parts, standIn{component: flannel, names: []string{config.DefaultFlannelImage}, program: flannel, alias: "opt/bin/flanneld", from: compiled(toolchain.GoBuild{
-			Name: flannel, Module: "github.com/flannel-io/flannel", Version: config.FlannelVersion,
+			Arch: arch, Name: flannel, Module: "github.com/flannel-io/flannel", Version: config.FlannelVersion,
 			// Only VXLAN is used. These two backends need a cloud's SDK and a C compiler.
 			Without: []string{"pkg/backend/tencentvpc", "pkg/backend/udp"},
-		})}.part(c))
+		})}.part(c, arch))
 	}
 	return append(parts,
-		standIn{component: "busybox", names: []string{BusyboxImage}, program: pause, from: sleeper}.part(c),
-		standIn{component: probe, names: []string{config.DefaultProbeImage}, program: pause, from: sleeper}.part(c),
-		standIn{component: haproxy, names: []string{HAProxyImage}, program: haproxy}.part(c),
+		standIn{component: "busybox", names: []string{BusyboxImage}, program: pause, from: sleeper}.part(c, arch),
+		standIn{component: probe, names: []string{config.DefaultProbeImage}, program: pause, from: sleeper}.part(c, arch),
+		standIn{component: haproxy, names: []string{HAProxyImage}, program: haproxy}.part(c, arch),
 	), nil
 }
 
@@ -102,9 +107,12 @@ type standIn struct {
 	from entry
 }
 
-func (s standIn) part(c *cache) part {
-	debian := debianPackages()
+func (s standIn) part(c *cache, arch string) part {
+	debian, native := debianPackages(arch), debianPackages(runtime.GOARCH)
 	needs := []entry{debian}
+	if arch != runtime.GOARCH {
+		needs = append(needs, native)
+	}
 	if s.from.key != "" {
 		needs = append(needs, s.from)
 	}
@@ -113,7 +121,7 @@ func (s standIn) part(c *cache) part {
 		doing: "making the image " + s.names[0],
 		needs: needs,
 		fill: func(ctx context.Context, dir string) error {
-			image, err := s.build(ctx, c, debianRoot(c.path(debian, "root")))
+			image, err := s.build(ctx, c, debianRoot{c.path(debian, "root"), arch}, debianRoot{c.path(native, "root"), runtime.GOARCH})
 			if err != nil {
 				return err
 			}
@@ -122,8 +130,8 @@ func (s standIn) part(c *cache) part {
 	})
 }
 
-func (s standIn) build(ctx context.Context, c *cache, debian debianRoot) (v1.Image, error) {
-	shell, err := debian.shell(ctx)
+func (s standIn) build(ctx context.Context, c *cache, debian, native debianRoot) (v1.Image, error) {
+	shell, err := debian.shell(ctx, native)
 	if err != nil {
 		return nil, err
 	}
@@ -150,5 +158,5 @@ func (s standIn) build(ctx context.Context, c *cache, debian debianRoot) (v1.Ima
 	if s.component == probe {
 		start = v1.Config{Cmd: []string{"sh"}}
 	}
-	return buildImage(runtime.GOARCH, start, shell, own)
+	return buildImage(debian.arch, start, shell, own)
 }

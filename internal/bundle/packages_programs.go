@@ -22,11 +22,11 @@ func PackagedVersions() []string {
 	return []string{"v1.31.4", "v1.32.3", "v1.33.4", NewestPrebuilt, "v1.35.4", "v1.36.3", "v1.37.2"}
 }
 
-// packagedKubernetes holds the named programs: conda-forge's where it has the minor, and else compiled here.
-func packagedKubernetes(version string, programs []string) entry {
+// packagedKubernetes holds the named programs: conda-forge's where it has the minor for this machine, and else compiled here.
+func packagedKubernetes(version, arch string, programs []string) entry {
 	made := condaKubernetes(version, programs)
-	if release.MinorsBetween(NewestPrebuilt, version) > 0 {
-		made = compiledKubernetes(version, programs)
+	if release.MinorsBetween(NewestPrebuilt, version) > 0 || arch != runtime.GOARCH {
+		made = compiledKubernetes(version, arch, programs)
 	}
 	fill := made.fill
 	made.fill = func(ctx context.Context, dir string) error {
@@ -63,32 +63,38 @@ func condaKubernetes(version string, programs []string) entry {
 	}
 }
 
-func compiledKubernetes(version string, programs []string) entry {
+func compiledKubernetes(version, arch string, programs []string) entry {
 	_, afterMajor, _ := strings.Cut(version, ".")
 	minor, _, _ := strings.Cut(afterMajor, ".")
 	const stamp = "k8s.io/component-base/version."
 	made := compiled(toolchain.GoBuild{
 		Name: "kubernetes", Module: "k8s.io/kubernetes", Version: version, Commands: under("cmd/", programs), Siblings: "v0." + afterMajor,
 		Variables: []string{stamp + "gitVersion=" + version, stamp + "gitMajor=1", stamp + "gitMinor=" + minor},
+		Arch:      arch,
 	})
 	made.doing += ", which takes about 15 minutes of one core"
 	return made
 }
 
 // packagedRuntime is containerd, runc and the CNI plugins, compiled so that they need no library of the host.
-func packagedRuntime(versions RuntimeVersions) []part {
+func packagedRuntime(versions RuntimeVersions, arch string) []part {
 	const containerd, plugins = "github.com/containerd/containerd/v2", "github.com/containernetworking/plugins"
+	runc := compiled(toolchain.GoBuild{
+		Name: "runc", Module: "github.com/opencontainers/runc", Version: withV(versions.Runc),
+		Tags: "seccomp,netgo,osusergo", Library: "libseccomp-dev", Link: "-lseccomp",
+	})
+	// runc needs a C compiler, and this machine has one only for itself.
+	if arch != runtime.GOARCH {
+		runc = debianRunc(arch)
+	}
 	return slices.Concat(
 		partsIn(ProgramsFolder, ContainerdPrograms(), compiled(toolchain.GoBuild{
 			Name: "containerd", Module: containerd, Version: withV(versions.Containerd), Commands: under("cmd/", ContainerdPrograms()),
-			Tags: "no_btrfs", Variables: []string{containerd + "/version.Version=" + withV(versions.Containerd)},
+			Arch: arch, Tags: "no_btrfs", Variables: []string{containerd + "/version.Version=" + withV(versions.Containerd)},
 		})),
-		partsIn(ProgramsFolder, []string{"runc"}, compiled(toolchain.GoBuild{
-			Name: "runc", Module: "github.com/opencontainers/runc", Version: withV(versions.Runc),
-			Tags: "seccomp,netgo,osusergo", Library: "libseccomp-dev", Link: "-lseccomp",
-		})),
+		partsIn(ProgramsFolder, []string{"runc"}, runc),
 		partsIn(PluginsFolder, basicPlugins(), compiled(toolchain.GoBuild{
-			Name: "cni-plugins", Module: plugins, Version: withV(versions.CNI),
+			Name: "cni-plugins", Module: plugins, Version: withV(versions.CNI), Arch: arch,
 			Commands:  under("plugins/", []string{"main/bridge", "ipam/host-local", "main/loopback", "meta/portmap"}),
 			Variables: []string{plugins + "/pkg/utils/buildversion.BuildVersion=" + withV(versions.CNI)},
 		})),

@@ -6,12 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 )
 
-// UnpackDebian unpacks the packages that these arguments make apt-get fetch.
-func UnpackDebian(ctx context.Context, fetch []string, scratch, root string) error {
+// UnpackDebian unpacks the packages that these arguments make apt-get fetch, for amd64 or arm64.
+func UnpackDebian(ctx context.Context, arch string, fetch []string, scratch, root string) error {
 	lists, archives, status := filepath.Join(scratch, "lists"), filepath.Join(scratch, "archives"), filepath.Join(scratch, "status")
 	err := errors.Join(os.MkdirAll(filepath.Join(lists, "partial"), 0o755), os.MkdirAll(filepath.Join(archives, "partial"), 0o755),
 		os.WriteFile(status, nil, 0o644))
@@ -23,6 +22,7 @@ func UnpackDebian(ctx context.Context, fetch []string, scratch, root string) err
 		"-qq", "-o", "Dir::State::lists=" + lists, "-o", "Dir::State::status=" + status,
 		"-o", "Dir::Cache=" + scratch, "-o", "Dir::Cache::archives=" + archives,
 		"-o", "Debug::NoLocking=true", "-o", "Acquire::Languages=none", "-o", "Acquire::GzipIndexes=false",
+		"-o", "APT::Architecture=" + arch, "-o", "APT::Architectures=" + arch,
 	}
 	for _, args := range [][]string{{"update"}, fetch} {
 		if _, err := Run(ctx, archives, nil, "apt-get", slices.Concat(private, args)...); err != nil {
@@ -41,7 +41,7 @@ func UnpackDebian(ctx context.Context, fetch []string, scratch, root string) err
 	return nil
 }
 
-// Multiarch is Debian's name for this machine's folder of libraries. It is empty on other machines than amd64 and arm64.
-func Multiarch() string {
-	return map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}[runtime.GOARCH]
+// Multiarch is Debian's name for an architecture's folder of libraries. It is empty for others than amd64 and arm64.
+func Multiarch(arch string) string {
+	return map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}[arch]
 }

@@ -82,12 +82,12 @@ func (b GoBuild) Compile(ctx context.Context, scratch, dir string) error {
 	}
 	if b.Library != "" {
 		root := filepath.Join(scratch, "library")
-		if err := UnpackDebian(ctx, []string{"download", b.Library}, scratch, root); err != nil {
+		if err := UnpackDebian(ctx, b.Target(), []string{"download", b.Library}, scratch, root); err != nil {
 			return err
 		}
 		// These flags say all that pkg-config would.
 		env = append(env, "CGO_ENABLED=1", "PKG_CONFIG=true", "CPATH="+filepath.Join(root, "usr/include"),
-			"LIBRARY_PATH="+filepath.Join(root, "usr/lib", Multiarch()), "CGO_LDFLAGS="+b.Link)
+			"LIBRARY_PATH="+filepath.Join(root, "usr/lib", Multiarch(b.Target())), "CGO_LDFLAGS="+b.Link)
 		linker += " -linkmode=external -extldflags=-static"
 	}
 	output, programs := b.programs(dir)
