@@ -8,9 +8,11 @@ import (
 	"syscall"
 
 	"slipway/internal/cli"
+	"slipway/internal/host"
 )
 
 func main() {
+	host.CompletePath()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal stops the work in good order; a second one ends the process at once.
 	context.AfterFunc(ctx, stop)

@@ -94,9 +94,6 @@ func ProxyEnv() []corev1.EnvVar {
 func run(ctx context.Context, name string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, name, args...)
-	if spare, err := LookPath(name); cmd.Err != nil && err == nil {
-		cmd = exec.CommandContext(ctx, spare, args...)
-	}
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	// An init script may leave a daemon behind that holds the pipes open.
 	cmd.WaitDelay = time.Second

@@ -45,7 +45,7 @@ func (i *installer) copy(file bundle.File, to string, owes ...string) plan.Actio
 
 // find looks where programs usually are, whatever PATH sudo has left. It is "" when there is none.
 func (i *installer) find(program string) string {
-	for _, dir := range []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", host.SparePrograms} {
+	for _, dir := range host.ProgramDirs() {
 		if _, err := os.Stat(i.root + dir + "/" + program); err == nil {
 			return dir + "/" + program
 		}

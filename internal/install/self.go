@@ -2,11 +2,14 @@ package install
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 	"time"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/bundle"
+	"slipway/internal/host"
 	"slipway/internal/layout"
 )
 
@@ -51,7 +54,15 @@ func (i *installer) selfPath() (path string, stale bool) {
 		return path, false
 	}
 	self, _ := os.Executable() // it cannot fail on Linux
-	return path, self != own.From && self != path
+	return path, self != own.From && self != path || i.lacksLink(path)
+}
+
+// sudoPath is on the PATH that sudo sets. RHEL's has nothing of /usr/local, so `sudo slipway` needs a link here.
+const sudoPath = "/usr/bin/" + bundle.Slipway
+
+func (i *installer) lacksLink(own string) bool {
+	_, err := os.Lstat(i.root + sudoPath)
+	return errors.Is(err, fs.ErrNotExist) && own == localPrograms+bundle.Slipway && host.MayWrite(i.root+"/usr/bin") == nil
 }
 
 func (i *installer) copySelf(to string) error {
@@ -64,6 +75,11 @@ func (i *installer) copySelf(to string) error {
 	atomicfile.Sweep(i.root + to)
 	if err := atomicfile.Copy(i.root+to, self, 0o755); err != nil {
 		return err
+	}
+	if i.lacksLink(to) {
+		if err := os.Symlink("../local/bin/"+bundle.Slipway, i.root+sudoPath); err != nil {
+			return err
+		}
 	}
 	info, err := os.Stat(i.root + to)
 	if err != nil {
