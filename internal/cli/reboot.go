@@ -19,7 +19,7 @@ func (a *app) rebootCommand() *cobra.Command {
 		Short: "Patch and reboot a fleet's hosts, in turns",
 		Long: "Drain each host, run a command there, reboot it, and put it back in service once it is Ready with a new boot ID.\n" +
 			"Control planes go one at a time, and only while etcd has a member to spare. After an interruption, the same command carries on.",
-		Example: "  " + a.name + " reboot -f fleet.yaml --run 'apt-get update && apt-get -y upgrade' --if-required",
+		Example: "  " + a.name + " reboot -f fleet.yaml --run 'apt-get update && apt-get -y --with-new-pkgs upgrade' --if-required",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := a.useOutput(f.output); err != nil {

@@ -128,5 +128,8 @@ func owedBy(h fleetstatus.HostStatus) string {
 	if h.RebootOwed {
 		owed = append(owed, "reboot")
 	}
+	if h.RebootUnknown {
+		owed = append(owed, "reboot unknown")
+	}
 	return strings.Join(owed, ", ")
 }

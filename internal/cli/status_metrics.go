@@ -47,8 +47,10 @@ func statusMetrics(status fleetstatus.Status) string {
 			g.flag("node_ready", "Whether the Node is Ready.", *h.Ready, own...)
 			g.flag("node_cordoned", "Whether the Node takes no new pods.", h.Cordoned, own...)
 		}
-		if h.Reachable {
+		if h.Reachable && !h.RebootUnknown {
 			g.flag("host_reboot_owed", "Whether the host's packages ask for a reboot.", h.RebootOwed, own...)
+		}
+		if h.Reachable {
 			g.set("host_unfinished_operations", "How many operations stopped half way on the host.", float64(len(h.Unfinished)), own...)
 		}
 		if h.Expiry != nil {

@@ -17,16 +17,6 @@ func BootID() (string, error) {
 	return strings.TrimSpace(string(id)), err
 }
 
-// RebootOwed asks as Debian, SUSE and Red Hat each tell it.
-func RebootOwed(ctx context.Context) bool {
-	if Exists("/run/reboot-required") || Exists("/run/reboot-needed") {
-		return true
-	}
-	said, err := run(ctx, "needs-restarting", "-r")
-	exit, ran := errors.AsType[*exec.ExitError](err)
-	return ran && exit.ExitCode() == 1 && said != "" // it also fails with 1, but then says so on standard error
-}
-
 // Reboot starts an orderly reboot.
 func Reboot(ctx context.Context) (err error) {
 	if BootedBySystemd() {

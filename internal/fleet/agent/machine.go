@@ -25,6 +25,8 @@ type Machine struct {
 	BootID string
 	// RebootOwed reports that the host's packages ask for one.
 	RebootOwed bool
+	// RebootUnknown says why the host cannot tell that. RebootOwed is then no answer.
+	RebootUnknown finding.List
 	// Expiry is the certificate that ends first, and nil on a host with none.
 	Expiry *Expiry
 }
@@ -40,8 +42,15 @@ func (Inspect) answer(ctx context.Context, _ env) (Machine, error) {
 	if err != nil {
 		return Machine{}, err
 	}
-	return Machine{BootID: bootID, RebootOwed: host.RebootOwed(ctx), Expiry: nearestExpiry(host.Layout())}, nil
+	machine := Machine{BootID: bootID, Expiry: nearestExpiry(host.Layout())}
+	if machine.RebootOwed, err = host.RebootOwed(ctx); err != nil {
+		machine.RebootUnknown = finding.From(err)
+	}
+	return machine, nil
 }
+
+// NeedsNoReboot is false also where the host cannot tell.
+func (m Machine) NeedsNoReboot() bool { return !m.RebootOwed && len(m.RebootUnknown) == 0 }
 
 func nearestExpiry(l layout.Layout) *Expiry {
 	leaves, authorities, _ := creds.NewInventory(nil, "").Expiries() // doctor reports what cannot be read

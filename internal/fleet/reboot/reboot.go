@@ -65,6 +65,9 @@ func (r *round) plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	}
 	r.fleet = s
 	r.findRecord(session)
+	if err := session.Judge(r.checkAnswers(hosts)); err != nil {
+		return plan, err
+	}
 
 	// Every node that is out of service comes back before another goes.
 	due := hosts.Except(func(h *survey.Host) bool { return r.step(h).Empty() })
@@ -103,6 +106,19 @@ func check(s *survey.Snapshot, hosts survey.Hosts) (found finding.List) {
 	return found
 }
 
+// checkAnswers refuses --if-required for a host that cannot tell. One that loses the ability during the round is rebooted.
+func (r *round) checkAnswers(hosts survey.Hosts) (found finding.List) {
+	for _, h := range hosts {
+		if _, decided := r.record.Boots[h.Facts.Name]; decided || !r.IfRequired {
+			continue
+		}
+		for _, doubt := range r.machines[h].RebootUnknown {
+			found = append(found, survey.About(doubt.At(h.Place), h))
+		}
+	}
+	return found
+}
+
 // findRecord takes up the cluster's record, if that is of the same command.
 func (r *round) findRecord(session *engine.Session) {
 	hosts, pools := slices.Sorted(slices.Values(session.Hosts)), slices.Sorted(slices.Values(session.Pools))
@@ -132,7 +148,7 @@ func (r *round) step(h *survey.Host) engine.Step {
 		return engine.Step{}
 	case prepared:
 		return t.step("reboot, as an earlier run meant to")
-	case r.Command == "" && r.IfRequired && !machine.RebootOwed:
+	case r.Command == "" && r.IfRequired && machine.NeedsNoReboot():
 		return engine.Step{}
 	case r.Command == "":
 		return t.step("reboot", engine.Call(t.noteBoot))
@@ -178,7 +194,7 @@ func (t *turn) noteBoot(ctx context.Context, run *engine.Run, step engine.Step) 
 	}
 	r := t.round
 	t.ends = machine.BootID
-	if r.IfRequired && !machine.RebootOwed {
+	if r.IfRequired && machine.NeedsNoReboot() {
 		t.ends = ""
 		run.Note(step, "no reboot is required")
 	}

@@ -52,6 +52,8 @@ type HostStatus struct {
 	Expiry     *agent.Expiry    `json:"nearestExpiry"`
 	Unfinished []node.Operation `json:"unfinished"`
 	RebootOwed bool             `json:"rebootOwed"`
+	// RebootUnknown says that the host cannot tell whether it owes one.
+	RebootUnknown bool `json:"rebootUnknown,omitempty"`
 }
 
 // EtcdSummary gives the largest member's size and the smallest quota: the first member that fills up stops all writes.
@@ -105,15 +107,16 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 
 func statusOf(s *survey.Snapshot, h *survey.Host, machine agent.Machine) HostStatus {
 	status := HostStatus{
-		Host:       h.Address,
-		Role:       h.Role,
-		Reachable:  h.Reachable(),
-		APIServer:  h.Facts.APIServer,
-		Emulates:   h.Facts.Emulates,
-		Kubelet:    h.Facts.Kubelet,
-		Expiry:     machine.Expiry,
-		Unfinished: append([]node.Operation{}, h.Facts.Unfinished...),
-		RebootOwed: machine.RebootOwed,
+		Host:          h.Address,
+		Role:          h.Role,
+		Reachable:     h.Reachable(),
+		APIServer:     h.Facts.APIServer,
+		Emulates:      h.Facts.Emulates,
+		Kubelet:       h.Facts.Kubelet,
+		Expiry:        machine.Expiry,
+		Unfinished:    append([]node.Operation{}, h.Facts.Unfinished...),
+		RebootOwed:    machine.RebootOwed,
+		RebootUnknown: len(machine.RebootUnknown) > 0,
 	}
 	// A worker keeps the record of a rotation that a restore has ended.
 	if h.Facts.Rotation.Underway() && (s.Rotation().Underway() || !s.Answers()) && !h.Facts.Began(node.Rotate) {
