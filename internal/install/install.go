@@ -137,7 +137,7 @@ func (i *installer) steps() []plan.Step {
 	steps = append(steps,
 		plan.Step{Name: Images + "/tags", Plan: i.planTags},
 		plan.Step{Name: Kubelet + "/tools", Plan: i.planTools},
-		plan.Step{Name: Kubelet + "/service", After: []string{Runtime}, Plan: i.planKubelet})
+		plan.Step{Name: Kubelet + "/service", After: []string{Runtime, Kubelet + "/tools"}, Plan: i.planKubelet})
 	// Last of all: by then the node may have left a release.
 	unpin := plan.Step{Name: unpinStep, Plan: i.planUnpin}
 	for _, step := range steps {

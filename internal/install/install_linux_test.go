@@ -33,6 +33,9 @@ type testHost struct {
 func newHost(t *testing.T) testHost {
 	h := testHost{t, t.TempDir(), t.TempDir(), newRuntime()}
 	h.write(h.systemd+"/systemctl", fakeSystemctl)
+	for _, program := range []string{"dpkg-query", "apt-mark", "rpm"} { // the machine's own packages stay out of it
+		h.write(h.systemd+"/"+program, "#!/bin/sh\nexit 1\n")
+	}
 	t.Setenv("PATH", h.systemd+":/usr/bin:/bin")
 	h.write(h.root+"/proc/filesystems", "nodev\toverlay\n")
 	h.write(h.root+"/proc/sys/net/bridge/bridge-nf-call-iptables", "1\n")

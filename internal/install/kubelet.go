@@ -26,6 +26,7 @@ func (i *installer) planKubelet(ctx context.Context, v plan.View) ([]plan.Change
 		return nil, err
 	}
 	owed := len(changes) > 0 || v.Owed(Kubelet)
+	changes = append(i.planHold(ctx, v, Kubelet, len(changes) > 0), changes...)
 	if i.owns(v, Kubelet) || unitState(ctx, Kubelet, "FragmentPath") == "" {
 		unit := i.planUnit(v, Kubelet, fmt.Appendf(nil, kubeletUnit, path))
 		owed = owed || len(unit) > 0
@@ -39,11 +40,12 @@ func (i *installer) planKubelet(ctx context.Context, v plan.View) ([]plan.Change
 	return append(changes, again), nil
 }
 
-func (i *installer) planTools(context.Context, plan.View) (changes []plan.Change, err error) {
+func (i *installer) planTools(ctx context.Context, v plan.View) (changes []plan.Change, err error) {
 	if i.ControlPlane {
 		if changes, err = i.planProgram("kubectl", i.programPath("kubectl")); err != nil {
 			return nil, err
 		}
+		changes = append(i.planHold(ctx, v, "kubectl", len(changes) > 0), changes...)
 	}
 	if to, stale := i.selfPath(); stale && i.find(bundle.Slipway) == "" {
 		changes = append(changes, plan.Action{Name: "install " + to, Do: func(context.Context) error { return i.copySelf(to) }})
