@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
 
 	"slipway/internal/finding"
 )
@@ -40,6 +42,8 @@ type Dialer struct {
 	// files counts what the open connections take of this process's limit.
 	files  atomic.Int32
 	asking sync.Mutex
+	// narrow has narrowLogins places, and agentTurns has wholeAgent.
+	narrow, agentTurns *semaphore.Weighted
 
 	mu       sync.Mutex
 	unlocked map[string]ssh.Signer
@@ -58,6 +62,7 @@ func (d *Dialer) timeout() time.Duration { return cmp.Or(d.Timeout, defaultTimeo
 func (d *Dialer) Dial(ctx context.Context, target Target) (*Conn, error) {
 	d.prepare.Do(func() {
 		d.unlocked, d.jumps = map[string]ssh.Signer{}, map[string]*jump{}
+		d.narrow, d.agentTurns = semaphore.NewWeighted(narrowLogins), semaphore.NewWeighted(wholeAgent)
 		d.openSSH, d.known.read = findOpenSSH(d.Home), map[string]*knownFile{}
 	})
 	l, err := d.openSSH.resolve(ctx, target, 0)
@@ -166,14 +171,23 @@ func (d *Dialer) logIn(ctx context.Context, l *login, dial dialFunc) (*link, err
 // The accepted key counts apart from known_hosts, which may be /dev/null.
 func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, accepted ssh.PublicKey) (*link, []string, error) {
 	limit := max(d.timeout(), l.timeout)
-	ctx, cancel := context.WithTimeout(parent, limit)
+	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
+	clock := &loginClock{timer: time.AfterFunc(limit, cancel), limit: limit}
+	defer clock.timer.Stop()
 	known := d.known.about(l)
-	ring, err := d.keyring(ctx, l)
+	ring, err := d.keyring(ctx, l, clock)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer ring.close()
+	if l.command != "" || slices.ContainsFunc(ring.signers, isSecurityKey) {
+		release, err := clock.queue(parent, d.narrow, 1)
+		if err != nil {
+			return nil, nil, err
+		}
+		defer release()
+	}
 
 	unreachable := func(err error) error {
 		if parent.Err() != nil {
@@ -212,6 +226,10 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 	}
 	if refused, ok := errors.AsType[finding.Finding](err); ok {
 		return nil, nil, refused
+	}
+	if clock.awaitsAgent && ctx.Err() != nil && parent.Err() == nil {
+		return nil, nil, finding.Errorf(authFinding, "the agent did not sign the login to %s within %s", l.name, touchTimeout).
+			Next("run the command again, and touch the key or confirm its use, once for each host")
 	}
 	// The library has no type for a refusal, nor for a server that hangs up after too many keys.
 	if err == nil || !strings.Contains(err.Error(), "authenticat") {

@@ -27,9 +27,19 @@ type keyring struct {
 }
 
 // keyring puts the named keys before the agent's others, as a server hangs up after a few wrong ones.
-func (d *Dialer) keyring(ctx context.Context, l *login) (keyring, error) {
+func (d *Dialer) keyring(ctx context.Context, l *login, clock *loginClock) (keyring, error) {
 	ring := keyring{close: func() {}}
+	release, err := clock.queue(ctx, d.agentTurns, 1)
+	if err != nil {
+		return ring, err
+	}
 	held := ring.askAgent(ctx, l.agent)
+	release()
+	for i, signer := range held {
+		if signer, ok := signer.(ssh.AlgorithmSigner); ok {
+			held[i] = agentKey{signer, ctx, clock, d.agentTurns}
+		}
+	}
 	for _, path := range l.keys {
 		signer, public, err := d.readKey(path)
 		if i := slices.IndexFunc(held, func(s ssh.Signer) bool { return sameKey(s.PublicKey(), public) }); i >= 0 {
