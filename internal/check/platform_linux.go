@@ -18,13 +18,20 @@ func platformChecks(m *machine, n *subject) []probe {
 	return []probe{
 		settled(m.commands(n)),
 		func(context.Context) finding.List {
-			return m.verify(system.DefaultSysSpec, []system.Validator{
+			return m.verify(systemSpec(), []system.Validator{
 				&system.KernelValidator{Reporter: silent{}},
 				&system.OSValidator{Reporter: silent{}},
 				&system.CgroupsValidator{Reporter: silent{}},
 			})
 		},
 	}
+}
+
+// systemSpec also accepts RHEL 9's kernel. The validators know only kernel.org's long-term releases, and Red Hat maintains 5.14 itself.
+func systemSpec() system.SysSpec {
+	spec := system.DefaultSysSpec
+	spec.KernelSpec.Versions = append(slices.Clone(spec.KernelSpec.Versions), `^5\.14\.0-.*\.el9`)
+	return spec
 }
 
 func (m *machine) commands(n *subject) finding.List {

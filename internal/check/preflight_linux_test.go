@@ -7,6 +7,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -202,6 +204,17 @@ func (v verdict) Validate(system.SysSpec) ([]error, []error) { return v.warnings
 func TestSystemVerification(t *testing.T) {
 	expect(t, verifySystem(system.SysSpec{}, []system.Validator{verdict{}, verdict{[]error{errors.New("old")}, []error{errors.New("no MEMCG")}}}),
 		"error SystemVerification ... no MEMCG", "warning SystemVerification ... old")
+}
+
+func TestKernelReleases(t *testing.T) {
+	for release, want := range map[string]bool{
+		"5.14.0-427.13.1.el9_4.x86_64": true, "5.14.0-570.el9.aarch64": true, "6.1.0-9-amd64": true, "5.14.21-generic": false, "4.18.0-553.el8.x86_64": false,
+	} {
+		accepts := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(release) }
+		if got := slices.ContainsFunc(systemSpec().KernelSpec.Versions, accepts); got != want {
+			t.Errorf("%s is accepted: %t", release, got)
+		}
+	}
 }
 
 func TestJoin(t *testing.T) {
