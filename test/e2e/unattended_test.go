@@ -71,6 +71,10 @@ func TestWorkThatGoesOnAtAHost(t *testing.T) {
 		}
 	})
 
+	stage("services move to where they may run, and are proved", func(t *testing.T, cp, _ *harness.Host) {
+		testServicesAreProved(t, f, cp)
+	})
+
 	stage("a backup to a silent store gives way to an operator", func(t *testing.T, cp, _ *harness.Host) {
 		store := f.lab.Listen(8333)
 		go func() {
@@ -102,4 +106,36 @@ func TestWorkThatGoesOnAtAHost(t *testing.T) {
 			t.Errorf("giving way counts as a failure: %s", said)
 		}
 	})
+}
+
+func testServicesAreProved(t *testing.T, f fleetFile, cp *harness.Host) {
+	// The earlier release's units name copies below /var/lib/slipway, where nothing may run on this host.
+	cp.Shell(`tar -xzf /root/earlier.tar.gz -C / --wildcards 'etc/systemd/system/*renew*'
+		install -D /usr/bin/true /var/lib/slipway/services/slipway
+		install -D /usr/bin/true /var/lib/slipway/timer/slipway
+		mount --bind -o noexec /var/lib/slipway /var/lib/slipway
+		systemctl enable --now slipway-renew-certs.timer slipway-auto-renew.timer`)
+	defer cp.Run("umount", "--lazy", "/var/lib/slipway")
+	cp.Try("systemctl", "start", "slipway-auto-renew")
+	wantContains(t, cp.Try("slipway", "doctor").String(), "slipway-auto-renew.service has failed", "203/EXEC")
+
+	f.settings = "renewCertificates: true\n"
+	f.run(t, "apply", "--yes")
+	wantAbsent(t, cp.Try("slipway", "doctor").String(), "[SlipwayService]")
+	cp.Run("systemctl", "start", "slipway-auto-renew", "slipway-renew-certs")
+	if cp.Exists("/var/lib/slipway/services") || cp.Exists("/var/lib/slipway/timer") {
+		t.Error("the former copies are still there")
+	}
+	cp.Run("slipway", "certs", "auto-renew", "disable")
+
+	// apply mends what is slipway's own, and fails for what is not.
+	cp.Run("chmod", "-x", "/opt/slipway/bin/services/slipway")
+	wantStatus(t, f.start(t, "diff").Wait(), 1, "prove and start slipway-auto-renew.timer")
+	f.run(t, "apply", "--yes")
+	const dropIns = "/etc/systemd/system/slipway-auto-renew.service.d"
+	cp.Shell("mkdir " + dropIns + "; printf '[Service]\\nProtectSystem=full\\n' >" + dropIns + "/own.conf; systemctl daemon-reload")
+	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "[SlipwayService]", "cannot write in /etc/kubernetes")
+	cp.Shell("rm -r " + dropIns + "; systemctl daemon-reload")
+	f.run(t, "apply", "--yes")
+	wantStatus(t, f.start(t, "diff").Wait(), 0, "Nothing differs")
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 
@@ -57,6 +58,9 @@ func (c Client) Hold(ctx context.Context, hold Hold, heartbeats io.Reader, grant
 	return err
 }
 
+// cannotExecute is a shell's status for a program that is there and may not run.
+const cannotExecute = 126
+
 func (c Client) send(ctx context.Context, task Task, more io.Reader, listen Listener) (json.RawMessage, error) {
 	fields, err := json.Marshal(task)
 	if err != nil {
@@ -77,9 +81,13 @@ func (c Client) send(ctx context.Context, task Task, more io.Reader, listen List
 	_ = writer.Close()
 
 	reply := <-heard
+	exit, exited := errors.AsType[*remote.ExitError](err)
 	switch {
 	case err != nil && len(reply.errors) > 0:
 		return nil, reply.errors
+	case exited && exit.Status == cannotExecute:
+		return nil, finding.Errorf("ProgramDenied", "the host does not let %s run", c.Program).Quoting(exit.Stderr).
+			Next("mount that folder without noexec, or allow it in the host's policy, such as fapolicyd's; then run the same command again")
 	case err != nil:
 		return nil, err
 	case reply.result == nil:

@@ -68,6 +68,18 @@ func TestAHostGetsOnlyWhatItsInstallUses(t *testing.T) {
 	}
 }
 
+func TestTheProgramGoesWhereItMayRun(t *testing.T) {
+	h := &fakeHost{failure: &remote.ExitError{Status: 126, Stderr: "Permission denied"}}
+	program, err := provisioner(t).Slipway(t.Context(), h, nil)
+	if err != nil || path.Dir(program) != "/opt/slipway/bin/fleet" {
+		t.Errorf("got %s and %v", program, err)
+	}
+	_, err = agent.Ask(t.Context(), agent.Client{Conn: h, Program: program}, agent.Inspect{}, nil)
+	if err == nil || finding.From(err)[0].Name != "ProgramDenied" {
+		t.Errorf("a host with /opt mounted noexec gives %v", err)
+	}
+}
+
 func TestAHostOfAnotherPlatformNeedsABundlesSlipway(t *testing.T) {
 	h := &fakeHost{arch: "s390x"}
 	if _, err := provisioner(t).Slipway(t.Context(), h, nil); err == nil || finding.From(err)[0].Name != "HostPlatform" || h.uploads != nil {
