@@ -108,7 +108,9 @@ func (v *vm) makeDisk(chosen hostOptions) error {
 
 // labelScript gives each file the label that SELinux's policy has for its path. It leaves alone the files that
 // are carried, which are the machine's own.
-const labelScript = `setfiles -F -m /etc/selinux/default/contexts/files/file_contexts /`
+const labelScript = `mount -t proc proc /proc
+setfiles -F -m /etc/selinux/default/contexts/files/file_contexts /
+umount /proc`
 
 func bind(source, target string) error {
 	info, err := os.Stat(source)
