@@ -13,23 +13,28 @@ import (
 	"testing"
 	"time"
 
-	"slipway/internal/bundle"
 	"slipway/test/harness"
+	"slipway/test/outside"
 )
 
 // newUser follows the manual's job pages, with the package installed in a folder of its own.
+// Its downloads come from the imitation of the outside world.
 type newUser struct {
 	fleetFile
 	root string
 	env  []string
 }
 
-func installAsNewUser(t *testing.T, lab *harness.Lab) newUser {
+// installAsNewUser starts the lab last, so that no other test waits for the sandbox meanwhile.
+func installAsNewUser(t *testing.T) newUser {
+	world := outside.Start(t, upgradeTo)
 	root := t.TempDir()
 	runIn(t, checkout, "make", "deb", "DEB_DIR="+root)
 	runIn(t, root, "sh", "-ec", "mkdir -p var/lib/dpkg; touch var/lib/dpkg/status; dpkg --root=$PWD --log=log --path-include='*' --force-depends --install slipway_*.deb")
+	lab := harness.New(t)
+	world.OpenTo(lab)
 	path := strings.Join([]string{root + "/usr/bin", os.Getenv("PATH"), lab.Bundle(upgradeTo).Dir + "/bin"}, ":")
-	return newUser{fleetFile{lab: lab}, root, []string{"HOME=" + lab.SSH().Home, "PATH=" + path, "SLIPWAY_CACHE=" + bundle.DefaultCacheDir()}}
+	return newUser{fleetFile{lab: lab}, root, append(world.Env(), "HOME="+lab.SSH().Home, "PATH="+path)}
 }
 
 var (
@@ -76,8 +81,6 @@ func (u newUser) follow(t *testing.T, page, section string, save func(yaml strin
 // enter runs one line, and answers yes to its questions.
 func (u newUser) enter(t *testing.T, line string) string {
 	t.Helper()
-	// The tests reach no public registry.
-	line = strings.Replace(line, "bundle create", "bundle create --source packages", 1)
 	cmd := exec.Command("sh", "-c", "yes | "+line)
 	cmd.Dir, cmd.Env = u.lab.SSH().Home, u.env
 	result := u.lab.Start(cmd).Wait()
@@ -90,14 +93,16 @@ func (u newUser) enter(t *testing.T, line string) string {
 }
 
 func TestPagesOnProductionAndABadNight(t *testing.T) {
-	lab := harness.New(t)
+	user := installAsNewUser(t)
+	lab := user.lab
 	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1", "cp4"}, harness.Bare())
-	user, cp := installAsNewUser(t, lab), hosts[0]
+	cp := hosts[0]
 	// The sandbox needs its component configs, and a small quota is quick to fill.
 	built := user.follow(t, "production.md", "", func(yaml string) { user.write(t, "fleet.yaml", yaml+withQuota(48)+harness.ComponentConfigs) })
 	if ready := regexp.MustCompile(`(?m)^\w+ +Ready +\S+ +\S+ +v1\S+$`).FindAllString(built, -1); len(ready) != 4 {
 		t.Errorf("kubectl shows %q", ready)
 	}
+	wantContains(t, built, "from upstream")
 	harness.Eventually(t, time.Minute, func() error {
 		nodes := strings.Fields(cp.Kubectl("-n", "kube-system", "get", "pods", "-l", "k8s-app=kube-dns", "-o", "jsonpath={.items[*].spec.nodeName}"))
 		if len(nodes) != 2 || nodes[0] == nodes[1] {
@@ -146,9 +151,10 @@ func TestPagesOnProductionAndABadNight(t *testing.T) {
 }
 
 func TestPagesOnTakingOverAndUpgrading(t *testing.T) {
-	lab := harness.New(t)
+	user := installAsNewUser(t)
+	lab := user.lab
 	hosts := lab.Hosts([]string{"cp1", "w1"}, harness.SSH(), harness.Version(upgradeFrom))
-	user, cp, worker := installAsNewUser(t, lab), hosts[0], hosts[1]
+	cp, worker := hosts[0], hosts[1]
 	initCluster(cp, "kubeadm", "")
 	worker.Run(joinArgs(cp, "kubeadm", "kubeadm")...)
 	lab.PodNetwork(cp)
@@ -160,7 +166,7 @@ func TestPagesOnTakingOverAndUpgrading(t *testing.T) {
 		t.Error("taking over has restarted something")
 	}
 
-	user.follow(t, "upgrading.md", "1.", nil)
+	wantContains(t, user.follow(t, "upgrading.md", "1.", nil), "from upstream")
 	wantContains(t, user.follow(t, "upgrading.md", "2.", func(yaml string) {
 		user.edit(t, strings.NewReplacer("kind: Fleet\n", "kind: Fleet\n"+yaml, "v"+upgradeFrom, "v"+upgradeTo).Replace)
 	}), "v"+upgradeTo+" as v"+upgradeFrom)

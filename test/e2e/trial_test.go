@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/node"
 	"slipway/test/harness"
+	"slipway/test/outside"
 )
 
 // askThroughBalancer prints the status of one read after another, and tries none of them twice.
@@ -84,9 +86,14 @@ func TestFleetOnTrial(t *testing.T) {
 	writer.finish(t)
 }
 
+// The first two minors on the way come from mirrors, and the others from bundles. With SLIPWAY_TEST_VERSION=1.34.3 the path ends there.
 func TestFleetCrossesSixMinors(t *testing.T) {
-	lab, versions := harness.New(t), minorsFrom("1.31.4")
-	last := versions[len(versions)-1]
+	versions, last := minorsFrom("1.31.4"), harness.DefaultVersion()
+	versions = versions[:slices.Index(versions, last)+1]
+	mirrored := versions[1:3]
+	world := outside.Start(t, mirrored...)
+	lab := harness.New(t)
+	world.OpenTo(lab)
 	hosts := lab.Hosts([]string{"cp1", "w1"}, harness.SSH(), harness.Version(versions[0]))
 	cp, worker := hosts[0], hosts[1]
 	initCluster(cp, "kubeadm", "apiServer: {extraArgs: [{name: cloud-provider, value: external}]}\n")
@@ -98,26 +105,32 @@ func TestFleetCrossesSixMinors(t *testing.T) {
 	lab.WaitReady(cp, worker)
 
 	var bundles []string
-	for _, version := range versions[1 : len(versions)-1] {
+	for _, version := range versions[3 : len(versions)-1] {
 		bundles = append(bundles, lab.Bundle(version).Dir)
 	}
 	endpoint := "controlPlaneEndpoint: " + cp.IP + ":6443\n"
 	f := fleetFile{lab: lab, version: last, hosts: []string{fleetLine(cp, "control-plane"), fleetLine(worker, "worker")}}
-	f.fleet = "upgradePath: {bundles: [" + strings.Join(bundles[1:], ", ") + "]}\n"
-	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "v1.32.", "upgradePath.bundles")
 	f.fleet = "upgradePath: {bundles: [" + strings.Join(bundles, ", ") + "]}\n"
+	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "v1.32.", "upgradePath.bundles")
+	f.fleet = fmt.Sprintf("upgradePath: {bundles: [%s], versions: [%s], releaseMirror: %q, runtimeMirror: %q, imageMirror: %q}\n",
+		strings.Join(bundles, ", "), strings.Join(mirrored, ", "),
+		"https://"+world.Address(outside.Releases), "https://"+world.Address(outside.GitHub), world.ImageMirrors())
 	f.cluster = endpoint + "apiServer: {extraArgs: [{name: cloud-provider, value: external}]}\n"
 	wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "--cloud-provider: it was removed in 1.33")
 
 	f.cluster = endpoint
 	began, killed := time.Now(), f.start(t, "apply", "--yes")
-	awaitOutput(t, killed, "kube-apiserver v"+versions[3]+" is healthy")
+	awaitOutput(t, killed, "kube-apiserver v"+versions[len(versions)/2]+" is healthy")
 	output := killed.Kill().Stdout
 	wantContains(t, output, "The whole path:", "v"+versions[2]+": backup, control planes\n", "control planes, 1 worker(s)")
 	output += f.apply(t)
 	t.Logf("it took %s", time.Since(began).Round(time.Second))
+	for _, version := range mirrored {
+		wantContains(t, output, "kube-apiserver v"+version+" is healthy")
+	}
+	wantContains(t, strings.Join(world.TakeRequests(), "\n"), "/v"+mirrored[0]+"/bin/linux/", "/kube-apiserver/manifests/v"+mirrored[1])
 	moves := regexp.MustCompile(`(?m)^\[w1\] drain, then (.*)`).FindAllStringSubmatch(output, -1)
-	if len(moves) != 2 || moves[0][1] != "move the kubelet from v"+versions[0]+" to v"+versions[3] {
+	if len(moves) != (len(versions)+1)/3 || moves[0][1] != "move the kubelet from v"+versions[0]+" to v"+versions[3] {
 		t.Errorf("the worker's drains: %q", moves)
 	}
 	if backups := strings.Fields(cp.Run("ls", node.SafetyFolder)); len(backups) < 3 || len(backups) > 6 {

@@ -34,6 +34,9 @@ const (
 
 // Lab is a sandbox that lasts as long as one test.
 type Lab struct {
+	// OperatorEnv is more environment for Slipway.
+	OperatorEnv []string
+
 	t       testing.TB
 	sandbox *sandbox.Sandbox
 	slipway string
@@ -135,10 +138,16 @@ func (l *Lab) Dial(ctx context.Context, network, address string) (conn net.Conn,
 }
 
 // Listen opens a TCP port, or any free one for 0, that hosts reach at the listener's address.
-func (l *Lab) Listen(port int) (listener net.Listener) {
+func (l *Lab) Listen(port int) net.Listener {
+	l.t.Helper()
+	return l.ListenAt(fmt.Sprintf("%s:%d", MachineIP, port))
+}
+
+// ListenAt opens a TCP address in the lab's network. Only programs started with Start reach one on loopback.
+func (l *Lab) ListenAt(address string) (listener net.Listener) {
 	l.t.Helper()
 	must(l.t, l.sandbox.InNetwork(func() (err error) {
-		listener, err = net.Listen("tcp", fmt.Sprintf("%s:%d", MachineIP, port))
+		listener, err = net.Listen("tcp", address)
 		return err
 	}))
 	l.t.Cleanup(func() { _ = listener.Close() })

@@ -49,7 +49,7 @@ func (l *Lab) Slipway(args ...string) *Process {
 	l.t.Helper()
 	cmd := exec.Command(l.slipway, args...)
 	cmd.Dir = l.SSH().Home
-	cmd.Env = []string{"HOME=" + cmd.Dir, "PATH=" + os.Getenv("PATH")}
+	cmd.Env = append([]string{"HOME=" + cmd.Dir, "PATH=" + os.Getenv("PATH")}, l.OperatorEnv...)
 	return l.Start(cmd)
 }
 

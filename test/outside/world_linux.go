@@ -40,6 +40,8 @@ type World struct {
 	addresses map[string]string
 	// deadEnd is the URL of a proxy that lets nothing through.
 	deadEnd string
+	// servers are the sites and that proxy.
+	servers []*httptest.Server
 
 	mu       sync.Mutex
 	requests []string
@@ -48,20 +50,25 @@ type World struct {
 	private map[string]bool
 }
 
-// Start serves one Kubernetes version, such as "1.37.2".
-func Start(t testing.TB, version string) *World {
+// Start serves Kubernetes versions, such as "1.37.2".
+func Start(t testing.TB, versions ...string) *World {
 	t.Helper()
-	content := ensureContent(t, version)
+	var contents []string
+	for _, version := range versions {
+		contents = append(contents, ensureContent(t, version))
+	}
 	w := &World{dir: t.TempDir(), addresses: map[string]string{}, private: map[string]bool{}}
 	w.makeCertificate(t)
 	w.startDeadEnd(t)
 	for _, site := range []string{Releases, GitHub} {
-		w.startFileSite(t, site, filepath.Join(content, site))
+		w.startFileSite(t, site, w.gather(t, site, contents))
 	}
 	for _, site := range registries() {
 		w.startRegistry(t, site)
 	}
-	w.publish(t, filepath.Join(content, imagesFolder))
+	for _, content := range contents {
+		w.publish(t, filepath.Join(content, imagesFolder))
+	}
 	w.TakeRequests()
 	return w
 }
@@ -71,18 +78,41 @@ func (w *World) Address(site string) string { return w.addresses[site] }
 
 // Env makes a slipway trust the sites, and take them as its mirrors. A request for any other host fails the test.
 func (w *World) Env() []string {
-	var mirrors []string
-	for _, site := range registries() {
-		mirrors = append(mirrors, site+"="+w.Address(site))
-	}
+	return append(w.trustEnv(),
+		"SLIPWAY_RELEASE_MIRROR=https://"+w.Address(Releases),
+		"SLIPWAY_RUNTIME_MIRROR=https://"+w.Address(GitHub),
+		"SLIPWAY_IMAGE_MIRROR="+w.ImageMirrors(),
+	)
+}
+
+func (w *World) trustEnv() []string {
 	return []string{
 		"SSL_CERT_FILE=" + w.certificateFile(),
 		"HTTP_PROXY=" + w.deadEnd,
 		"HTTPS_PROXY=" + w.deadEnd,
-		"SLIPWAY_RELEASE_MIRROR=https://" + w.Address(Releases),
-		"SLIPWAY_RUNTIME_MIRROR=https://" + w.Address(GitHub),
-		"SLIPWAY_IMAGE_MIRROR=" + strings.Join(mirrors, ","),
+		"NO_PROXY=" + harness.MachineIP + "/24",
 	}
+}
+
+// ImageMirrors names the three registries, as a fleet's imageMirror takes them.
+func (w *World) ImageMirrors() string {
+	var mirrors []string
+	for _, site := range registries() {
+		mirrors = append(mirrors, site+"="+w.Address(site))
+	}
+	return strings.Join(mirrors, ",")
+}
+
+// OpenTo lets a lab's operator reach the sites at the same addresses, and trust them. The lab's hosts still reach nothing.
+func (w *World) OpenTo(lab *harness.Lab) {
+	for _, server := range w.servers {
+		listener := lab.ListenAt(server.Listener.Addr().String())
+		if server.TLS != nil {
+			listener = tls.NewListener(listener, server.TLS)
+		}
+		go func() { _ = server.Config.Serve(listener) }() // it ends with the lab
+	}
+	lab.OperatorEnv = w.trustEnv()
 }
 
 // Slipway starts slipway on the machine, with Env. It runs in home, which also gets its cache.
@@ -92,6 +122,16 @@ func (w *World) Slipway(t testing.TB, home string, args ...string) *harness.Proc
 	cmd.Dir = home
 	cmd.Env = append(w.Env(), "HOME="+home)
 	return harness.Start(t, cmd)
+}
+
+// gather returns one folder with links to a site's files of all versions.
+func (w *World) gather(t testing.TB, site string, contents []string) string {
+	dir := filepath.Join(w.dir, site)
+	must(t, os.Mkdir(dir, 0o755))
+	for _, content := range contents {
+		harness.Start(t, exec.Command("cp", "-Rsf", filepath.Join(content, site)+"/.", dir)).Succeed()
+	}
+	return dir
 }
 
 func (w *World) certificateFile() string { return filepath.Join(w.dir, "sites.pem") }
@@ -117,6 +157,7 @@ func (w *World) startDeadEnd(t testing.TB) {
 	}))
 	t.Cleanup(proxy.Close)
 	w.deadEnd = proxy.URL
+	w.servers = append(w.servers, proxy)
 }
 
 // serve starts a site at 127.0.0.1.
@@ -127,6 +168,7 @@ func (w *World) serve(t testing.TB, site string, handler http.Handler) {
 	server.Config.ErrorLog = log.New(io.Discard, "", 0) // clients that hang up are expected
 	server.StartTLS()
 	t.Cleanup(server.Close)
+	w.servers = append(w.servers, server)
 	w.addresses[site] = server.Listener.Addr().String()
 }
 
