@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 
+	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
 )
@@ -61,6 +62,11 @@ func runtimeVersion(n *subject, status cri.Status) finding.List {
 		f.Severity = finding.Error
 	}
 	return finding.List{f}
+}
+
+// KubeletUsesSystemdDriver reports the cgroup driver in the settings that a node's kubelet is to get.
+func KubeletUsesSystemdDriver(spec *config.Spec) bool {
+	return thisMachine().plannedKubelet(spec).text("cgroup-driver", "cgroupDriver") == "systemd"
 }
 
 func (m *machine) cgroupDriver(n *subject, status cri.Status, kubelet *kubeletSettings) finding.List {

@@ -19,6 +19,7 @@ func (a *app) installCommand() *cobra.Command {
 		Short: "Put containerd, the kubelet and the images on this host, from a bundle",
 		Long: `Prepare a systemd host for init or join, with no network. What the host already has is left out,
 and so is a container runtime that something else installed, or that is newer than the bundle's.
+On a host that is no node yet, containerd's config gets the settings that pods need.
 A containerd or kubelet that is replaced is restarted, so drain a node that is in service first.`,
 		Example: "  slipway install --bundle k8s-1.37.2.tar --control-plane",
 		Args:    cobra.NoArgs,
@@ -41,6 +42,7 @@ A containerd or kubelet that is replaced is restarted, so drain a node that is i
 	flags.BoolVar(&options.ControlPlane, "control-plane", false, "Add the control plane's images and kubectl")
 	flags.BoolVar(&options.IPv6, "ipv6", false, "Turn on IPv6 forwarding too")
 	flags.StringSliceVar(&options.Parts, "only", nil, "Install only these of runtime, images and kubelet")
+	flags.StringVar(&options.CRISocket, "cri-socket", "", criSocketUsage)
 	declareIgnored(flags, &options.Ignored)
 	declareDryRun(flags, &options.DryRun)
 	declareEventOutput(flags, &output)

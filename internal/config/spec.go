@@ -46,7 +46,9 @@ type Facts struct {
 	FormerAddresses []string
 	// CACertDirs are those of kubeadm's optional host CA folders that exist.
 	CACertDirs []string
-	Patches    []patch.File
+	// NoFlexVolumeDir says that the usual folder of FlexVolume plugins is missing, and that a read-only /usr keeps it from being made.
+	NoFlexVolumeDir bool
+	Patches         []patch.File
 }
 
 // KubeadmVersionEnv names the environment variable that sets the kubeadm release to stand in for.

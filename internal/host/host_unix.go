@@ -38,8 +38,8 @@ func Chroot(dir string) error {
 	return os.Chdir("/")
 }
 
-// ReadOnly reports a folder on a file system that is mounted so.
-func ReadOnly(dir string) bool { return errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) }
+// ReadOnly reports a folder on a file system that is mounted so. A missing folder counts as the one in which it would be made.
+func ReadOnly(dir string) bool { return errors.Is(MayWrite(dir), unix.EROFS) }
 
 // MayWrite asks the kernel whether this process could write in a folder, or make it. It writes nothing.
 func MayWrite(dir string) error {

@@ -27,7 +27,7 @@ func (i *installer) imageFiles() []bundle.File {
 
 // runtimeComes reports a dry run in which the runtime that would be installed or started may not be there to ask.
 func (i *installer) runtimeComes(v plan.View) bool {
-	return i.DryRun && i.owns(v, containerd) && i.includes(Runtime)
+	return i.DryRun && i.includes(Runtime) && (i.owns(v, containerd) || i.result.Runtime.Restarts)
 }
 
 func (i *installer) imageStep(file bundle.File) plan.Step {
@@ -45,7 +45,7 @@ func (i *installer) planImage(ctx context.Context, v plan.View, file bundle.File
 		return err
 	}
 	err := ask(ctx)
-	if err != nil && !comes && unitState(ctx, containerd, "ActiveState") == "active" {
+	if err != nil && !comes && isUsualSocket(i.CRISocket) && unitIsActive(ctx, containerd) {
 		err = wait.Until(ctx, runtimePatience, ask)
 	}
 	switch {
@@ -55,12 +55,32 @@ func (i *installer) planImage(ctx context.Context, v plan.View, file bundle.File
 	case err != nil:
 		return nil, finding.Errorf(installFinding, "no container runtime answers, so no image can be imported").Quoting(err.Error()).
 			Next("start the host's runtime and see that its CRI plugin is not disabled, or install the %s part first", Runtime)
-	case i.find("ctr") == "":
-		return nil, finding.Errorf(installFinding, "the runtime lacks %s, and there is no ctr to import it with", file.Images[0]).
-			Next("load the bundle's %s with the runtime's own tool", file.Path)
+	default:
+		if err := i.checkImporter(ctx, file); err != nil {
+			return nil, err
+		}
 	}
 	i.record(&i.result.Uses, file.Path)
 	return []plan.Change{plan.Action{Name: "import " + file.Images[0], Do: func(ctx context.Context) error { return i.importImage(ctx, file) }}}, nil
+}
+
+func (i *installer) checkImporter(ctx context.Context, file bundle.File) error {
+	program, err := i.runtime.Importer(ctx)
+	switch {
+	case err != nil:
+		return imageFailure("import "+file.Images[0], err)
+	case program == "":
+		return finding.Errorf(installFinding, "the runtime lacks %s, and slipway knows no way to import into it", file.Images[0]).
+			Next("load the bundle's %s with the runtime's own tool", file.Path)
+	case i.find(program) == "":
+		return noImporter(program, file)
+	}
+	return nil
+}
+
+func noImporter(program string, file bundle.File) error {
+	return finding.Errorf(installFinding, "the runtime lacks %s, and there is no %s to import it with", file.Images[0], program).
+		Next("install the package that has %s, and run the same command again", program)
 }
 
 func (i *installer) importImage(ctx context.Context, file bundle.File) error {
@@ -108,5 +128,5 @@ func imageFailure(what string, cause error) error {
 		return cause
 	}
 	return finding.Errorf(installFinding, "cannot %s", what).Quoting(cause.Error()).
-		Next("see `journalctl -u containerd` and the room in /var/lib/containerd, then run the same command again")
+		Next("see the runtime's log, such as `journalctl -u containerd`, and the room on its disk; then run the same command again")
 }

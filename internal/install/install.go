@@ -10,9 +10,12 @@ import (
 	"sync"
 
 	"slipway/internal/bundle"
+	"slipway/internal/cri"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/layout"
 	"slipway/internal/lock"
+	"slipway/internal/node"
 	"slipway/internal/plan"
 )
 
@@ -34,6 +37,10 @@ type Want struct {
 	IPv6 bool
 	// Parts is empty for all.
 	Parts []string
+	// CRISocket is empty for the node's own, or else that of the one runtime which listens.
+	CRISocket string
+	// KeepCgroupDriver leaves the driver of a containerd that the host has, for a kubelet that is not to use systemd's.
+	KeepCgroupDriver bool
 }
 
 // Options say how the installation runs.
@@ -54,7 +61,7 @@ type Result struct {
 	Runtime RuntimeResult `json:"runtime,omitzero"`
 }
 
-// RuntimeResult is what the Runtime part does to the programs that slipway installed.
+// RuntimeResult is what the Runtime part does to containerd, and to the programs that slipway installed.
 type RuntimeResult struct {
 	// Moves are such as "runc from 1.3.3 to 1.5.3".
 	Moves []string `json:"moves,omitempty"`
@@ -86,7 +93,32 @@ func Run(ctx context.Context, from *bundle.Bundle, options Options) (Result, err
 	if err := (&plan.Runner{Report: i.report}).View("").Judge(standIns); err != nil {
 		return Result{}, err
 	}
-	i.runtime = hostRuntime{find: i.find}
+	if err := i.findRuntime(); err != nil {
+		return Result{}, err
+	}
+	return i.tryAndRun(ctx)
+}
+
+func (i *installer) findRuntime() (err error) {
+	if i.CRISocket == "" && host.Exists(host.Layout().Kubeconfig(layout.KubeletConf)) {
+		i.CRISocket = node.Registration(host.Layout()).CRISocket
+	}
+	if i.CRISocket == "" {
+		i.CRISocket, err = cri.Detect(host.Layout())
+	}
+	i.runtime = hostRuntime{find: i.find, socket: i.CRISocket}
+	return err
+}
+
+// tryAndRun makes a silent dry run first, so that no step refuses after another has changed the host.
+func (i *installer) tryAndRun(ctx context.Context) (Result, error) {
+	if !i.DryRun {
+		options := Options{Want: i.Want, DryRun: true, Ignored: i.Ignored}
+		trial := &installer{Options: options, bundle: i.bundle, root: i.root, runtime: i.runtime}
+		if _, err := trial.run(ctx); err != nil {
+			return Result{}, err
+		}
+	}
 	return i.run(ctx)
 }
 
@@ -125,6 +157,7 @@ func (i *installer) steps() []plan.Step {
 	steps := []plan.Step{
 		{Name: Runtime + "/kernel", Plan: i.planKernel},
 		{Name: Runtime + "/cni", Plan: i.planPlugins},
+		{Name: PrepareStep, After: []string{Runtime}, Plan: i.planPrepare},
 		{Name: Runtime + "/containerd", After: []string{Runtime}, Plan: i.planContainerd},
 		{Name: Runtime + "/ready", After: []string{Runtime}, Plan: i.planReady},
 	}

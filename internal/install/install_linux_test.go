@@ -32,6 +32,7 @@ type testHost struct {
 
 func newHost(t *testing.T) testHost {
 	h := testHost{t, t.TempDir(), t.TempDir(), newRuntime()}
+	h.runtime.daemon.Config = h.root + containerdConfig
 	h.write(h.systemd+"/systemctl", fakeSystemctl)
 	for _, program := range []string{"dpkg-query", "apt-mark", "rpm"} { // the machine's own packages stay out of it
 		h.write(h.systemd+"/"+program, "#!/bin/sh\nexit 1\n")
@@ -82,7 +83,7 @@ func (h testHost) bundle(minor string, images ...string) *bundle.Bundle {
 }
 
 func (h testHost) try(from *bundle.Bundle, options Options) (Result, error) {
-	return (&installer{Options: options, bundle: from, root: h.root, runtime: h.runtime}).run(h.t.Context())
+	return (&installer{Options: options, bundle: from, root: h.root, runtime: h.runtime}).tryAndRun(h.t.Context())
 }
 
 func (h testHost) install(from *bundle.Bundle, options Options) Result {
@@ -122,6 +123,7 @@ func TestWhatOthersInstalledStays(t *testing.T) {
 	h.write(h.root+"/usr/bin/containerd", "theirs")
 	h.write(h.root+"/opt/cni/bin/bridge", "theirs")
 	h.write(h.root+"/opt/bin/kubelet", "old")
+	h.write(h.root+"/etc/kubernetes/kubelet.conf", "of a node")
 	h.write(h.systemd+"/kubelet.FragmentPath", "/lib/systemd/system/kubelet.service")
 	h.install(h.bundle("1"), Options{})
 	for path, content := range map[string]string{
@@ -136,6 +138,7 @@ func TestWhatOthersInstalledStays(t *testing.T) {
 func TestRollKeepsTheRestartThatItOwes(t *testing.T) {
 	h := newHost(t)
 	h.write(h.root+containerdConfig, "mine")
+	h.write(h.root+"/etc/kubernetes/kubelet.conf", "of a node")
 	h.install(h.bundle("1"), Options{})
 	h.write(h.systemd+"/log", "")
 	h.write(h.systemd+"/broken", "")

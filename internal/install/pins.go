@@ -40,7 +40,7 @@ func (i *installer) planPins(ctx context.Context, v plan.View) ([]plan.Change, e
 		return []plan.Change{pin}, nil
 	case err != nil:
 		return nil, imageFailure(pin.Name, err)
-	case status.Name != cri.Containerd || i.find("ctr") == "":
+	case status.Name != cri.Containerd || i.find(ctr) == "":
 		v.Notef("the images are not pinned: that takes containerd and ctr")
 		return nil, nil
 	}
@@ -93,7 +93,7 @@ func (i *installer) pinsLacking(ctx context.Context, names []string) (map[string
 // planUnpin frees the images of the releases that the node has left behind. What it cannot judge stays pinned.
 func (i *installer) planUnpin(ctx context.Context, v plan.View) (changes []plan.Change, err error) {
 	status, err := i.runtime.Status(ctx)
-	if err != nil || status.Name != cri.Containerd || status.PauseImage == "" || i.find("ctr") == "" {
+	if err != nil || status.Name != cri.Containerd || status.PauseImage == "" || i.find(ctr) == "" {
 		return nil, ctx.Err()
 	}
 	l := layout.Layout{Drive: i.root}
@@ -110,7 +110,7 @@ func (i *installer) planUnpin(ctx context.Context, v plan.View) (changes []plan.
 	}
 	oldest := i.bundle.KubernetesVersion
 	if !i.includes(Kubelet) {
-		oldest = i.versionOf(ctx, i.programPath(Kubelet))
+		oldest = versionOf(ctx, i.root+i.programPath(Kubelet))
 	}
 	for _, name := range used {
 		// The API server and kube-proxy are tagged with their release.

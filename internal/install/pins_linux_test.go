@@ -2,6 +2,7 @@ package install
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"slipway/internal/cri"
+	runtimeconfig "slipway/internal/node/containerd"
 )
 
 const registry = "registry.k8s.io/"
@@ -22,6 +24,7 @@ type fakeRuntime struct {
 	onStatus func()
 	images   map[string]labels
 	running  []cri.Container
+	daemon   runtimeconfig.Daemon
 }
 
 func newRuntime() *fakeRuntime {
@@ -32,6 +35,10 @@ func (f *fakeRuntime) Status(context.Context) (cri.Status, error) {
 	f.onStatus()
 	return f.status, f.down
 }
+
+func (f *fakeRuntime) Daemon(context.Context) runtimeconfig.Daemon { return f.daemon }
+
+func (f *fakeRuntime) Importer(context.Context) (string, error) { return importers[f.status.Name], nil }
 
 func (f *fakeRuntime) Containers(context.Context) ([]cri.Container, error) { return f.running, nil }
 
@@ -78,7 +85,8 @@ func (h testHost) wantPinned(when, want string) {
 
 func TestPinsFollowTheRelease(t *testing.T) {
 	h := newHost(t)
-	all, images, kubelet := Options{Want: Want{ControlPlane: true}}, Options{Want: Want{true, false, []string{Images}}}, Options{Want: Want{true, false, []string{Kubelet}}}
+	only := func(parts ...string) Options { return Options{Want: Want{ControlPlane: true, Parts: parts}} }
+	all, images, kubelet := only(), only(Images), only(Kubelet)
 	h.runtime.images = map[string]labels{registry + "coredns:1": {}, registry + "theirs:1": {pinLabel: pinned}, registry + "app:1": {}}
 	first := h.bundle("1", "coredns:1", "etcd:1", "kube-proxy:v1.1.0", "pause:1", "theirs:1")
 	second := h.bundle("2", "coredns:2", "etcd:2", "kube-proxy:v1.2.0", "pause:2")
@@ -132,6 +140,7 @@ func TestContainerdFindsThePauseImageThatItAsksFor(t *testing.T) {
 		h := newHost(t)
 		h.write(h.root+"/usr/bin/containerd", "theirs")
 		h.write(h.root+"/usr/bin/ctr", "theirs")
+		h.write(h.root+containerdConfig, fmt.Sprintf(containerdSettings, asked))
 		h.runtime.status.PauseImage = asked
 		from := h.bundle("1", "pause:1")
 		planned, done := h.install(from, Options{DryRun: true}), h.install(from, Options{})

@@ -14,11 +14,12 @@ import (
 	"slipway/internal/bundle"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	runtimeconfig "slipway/internal/node/containerd"
 	"slipway/internal/plan"
 )
 
 const (
-	pluginFolder        = "/opt/cni/bin/"
+	pluginFolder        = runtimeconfig.PluginFolder + "/"
 	pluginRecordVersion = 1
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"path"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/bundle"
@@ -30,6 +31,10 @@ func (i *installer) planProgram(name, to string, owes ...string) ([]plan.Change,
 	}
 	if info, err := os.Stat(i.root + to); err == nil && info.Mode()&0o100 != 0 && file.IsAt(i.root+to) {
 		return nil, nil
+	}
+	if folder := path.Dir(to); host.ReadOnly(i.root + folder) {
+		return nil, finding.Errorf(installFinding, "the bundle's %s cannot be put at %s, since %s is read-only", name, to, folder).
+			Next("make that folder writable; or take the %s that is there out of the system's image, and slipway uses %s", name, host.SparePrograms)
 	}
 	return []plan.Change{i.copy(file, to, owes...)}, nil
 }

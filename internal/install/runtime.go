@@ -16,6 +16,8 @@ import (
 
 const (
 	containerd       = "containerd"
+	crio             = "crio"
+	criDockerd       = "cri-dockerd"
 	containerdConfig = "/etc/containerd/config.toml"
 	// ownMark starts each unit that is ours to change.
 	ownMark = "# Written by slipway install."
@@ -45,7 +47,10 @@ func (i *installer) foreignRuntime(ctx context.Context, v plan.View) string {
 	if i.owns(v, containerd) {
 		return ""
 	}
-	for _, runtime := range []string{containerd, "crio", "cri-dockerd"} {
+	if !isUsualSocket(i.CRISocket) {
+		return "the runtime at " + i.CRISocket
+	}
+	for _, runtime := range []string{containerd, crio, criDockerd} {
 		if i.find(runtime) != "" || unitState(ctx, runtime, "FragmentPath") != "" {
 			return runtime
 		}
@@ -56,7 +61,7 @@ func (i *installer) foreignRuntime(ctx context.Context, v plan.View) string {
 // planContainerd writes the unit first: it is what tells a later run that the programs are ours.
 func (i *installer) planContainerd(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	if runtime := i.foreignRuntime(ctx, v); runtime != "" {
-		v.Notef("%s was installed by something else, and stays as it is", runtime)
+		v.Notef("%s was installed by something else, and its programs stay as they are", runtime)
 		return nil, nil
 	}
 	unit := containerdUnit
@@ -79,7 +84,7 @@ func (i *installer) planContainerd(ctx context.Context, v plan.View) ([]plan.Cha
 		return nil, err
 	}
 	changes = slices.Concat(changes, ofRunc, ofContainerd)
-	restarts := len(changes) > 0 || v.Owed(containerd) || unitState(ctx, containerd, "ActiveState") != "active"
+	restarts := len(changes) > 0 || v.Owed(containerd) || !unitIsActive(ctx, containerd)
 	changes = append(changes, planEnable(ctx, containerd)...)
 	if restarts {
 		again := restart(containerd, "restart")

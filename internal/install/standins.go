@@ -21,7 +21,9 @@ func CheckStandIns(m bundle.Manifest, inSandbox bool) finding.List {
 // OtherImages names the bundle's images under whose names the host's runtime has other content.
 func OtherImages(ctx context.Context, from *bundle.Bundle, want Want) []string {
 	i := &installer{Options: Options{Want: want}, bundle: from}
-	i.runtime = hostRuntime{find: i.find}
+	if err := i.findRuntime(); err != nil {
+		return nil // several runtimes have other checks to report them
+	}
 	return i.otherImages(ctx)
 }
 

@@ -18,10 +18,10 @@ import (
 var firstVersion = regexp.MustCompile(`\A[^\n]*? v?(\d+\.\d+\.\d+)`)
 
 // versionOf is "" for a program that does not tell.
-func (i *installer) versionOf(ctx context.Context, path string) string {
+func versionOf(ctx context.Context, path string) string {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, i.root+path, "--version").Output()
+	output, err := exec.CommandContext(ctx, path, "--version").Output()
 	if found := firstVersion.FindSubmatch(output); err == nil && found != nil {
 		return string(found[1])
 	}
@@ -36,7 +36,7 @@ func (i *installer) planRelease(ctx context.Context, v plan.View, main, bundled 
 	if _, err := os.Lstat(i.root + path); err == nil {
 		file, _ := i.bundle.Program(main)
 		if installed = bundled; !file.IsAt(i.root + path) {
-			if installed = i.versionOf(ctx, path); i.keeps(v, main, path, installed, bundled) {
+			if installed = versionOf(ctx, i.root+path); i.keeps(v, main, path, installed, bundled) {
 				return nil, installed, nil
 			}
 		}

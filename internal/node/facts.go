@@ -14,6 +14,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/patch"
 	"slipway/internal/release"
+	"slipway/internal/render"
 	"slipway/internal/userfile"
 )
 
@@ -42,6 +43,7 @@ func Facts(ctx context.Context, need Need, criSocket, patchesDir string) (config
 			facts.CACertDirs = append(facts.CACertDirs, dir)
 		}
 	}
+	facts.NoFlexVolumeDir = !host.Exists(render.FlexVolumeDir) && host.ReadOnly(render.FlexVolumeDir)
 	var err error
 	if facts.Hostname, err = host.Hostname(); err != nil {
 		return facts, err

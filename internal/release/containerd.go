@@ -27,3 +27,11 @@ func ContainerdUnsupported(text string, now time.Time) (lastDay string, unsuppor
 	lastDay, listed := containerdLastDays[minorOf(v)]
 	return lastDay, listed && now.UTC().Format(time.DateOnly) > lastDay
 }
+
+// OldestContainerd is the first containerd on which the kubelet of a version starts. CRI v1 came with 1.6, and its RuntimeConfig with 2.0.
+func OldestContainerd(kubelet string) string {
+	if parsed, err := version.ParseGeneric(kubelet); err == nil && (Release{kubelet: parsed}).KubeletNeedsRuntimeConfig() {
+		return "2.0.0"
+	}
+	return "1.6.0"
+}

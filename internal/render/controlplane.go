@@ -19,7 +19,8 @@ const (
 	SchedulerPort         = 10259
 )
 
-const flexVolumeDir = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
+// FlexVolumeDir is the controller manager's default.
+const FlexVolumeDir = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 
 func pki(spec *config.Spec, file string) string {
 	return path.Join(spec.Cluster.CertificatesDir, file)
@@ -123,8 +124,10 @@ func controllerManager(spec *config.Spec, host Host) component {
 
 	mounts := trustMounts(spec)
 	mounts.add("kubeconfig", kubeconfig, corev1.HostPathFileOrCreate, readOnly)
-	if spec.Release.FlexVolumeMount() {
-		mounts.add("flexvolume-dir", argOr(extra, "flex-volume-plugin-dir", flexVolumeDir), corev1.HostPathDirectoryOrCreate, writable)
+	flexVolumes := argOr(extra, "flex-volume-plugin-dir", FlexVolumeDir)
+	cannotBeMade := flexVolumes == FlexVolumeDir && spec.Facts.NoFlexVolumeDir
+	if spec.Release.FlexVolumeMount() && !cannotBeMade {
+		mounts.add("flexvolume-dir", flexVolumes, corev1.HostPathDirectoryOrCreate, writable)
 	}
 	c := controlPlane(spec, layout.ControllerManager, cluster.ControllerManager, defaults, mounts)
 	c.requests = cpu("200m")

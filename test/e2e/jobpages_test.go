@@ -37,19 +37,7 @@ func installAsNewUser(t *testing.T) newUser {
 	return newUser{fleetFile{lab: lab}, root, append(world.Env(), "HOME="+lab.SSH().Home, "PATH="+path)}
 }
 
-var (
-	pageBlock = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```")
-	hostList  = regexp.MustCompile(`(?m)^hosts:\n(?:- .*\n)+`)
-)
-
-func readText(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
-}
+var hostList = regexp.MustCompile(`(?m)^hosts:\n(?:- .*\n)+`)
 
 func (u newUser) edit(t *testing.T, change func(file string) string) {
 	u.write(t, "fleet.yaml", change(readText(t, u.path("fleet.yaml"))))

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"slipway/test/outside"
@@ -17,4 +19,15 @@ func upstreamBundle(t *testing.T, version string, flags ...string) string {
 	args := append([]string{"bundle", "create", "--kubernetes-version", version, "-o", file}, flags...)
 	wantContains(t, outside.Start(t, version).Slipway(t, home, args...).Succeed(), "from upstream")
 	return filepath.Join(home, file)
+}
+
+var pageBlock = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```")
+
+func readText(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
 }

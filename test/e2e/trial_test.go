@@ -136,7 +136,8 @@ func TestFleetCrossesSixMinors(t *testing.T) {
 	if backups := strings.Fields(cp.Run("ls", node.SafetyFolder)); len(backups) < 3 || len(backups) > 6 {
 		t.Errorf("the backups: %v", backups)
 	}
-	wantUpgraded(t, cp)
+	wantEtcdOf(t, cp, last)
+	wantControlPlaneAt(t, cp, last)
 	wantKubelet(t, cp, worker, last)
 	wantPreciousSecret(t, cp)
 	wantKubectl(t, cp, "1", "get", "deployment", "app", "-o", "jsonpath={.status.availableReplicas}")

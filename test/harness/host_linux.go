@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -219,6 +220,15 @@ func (h *Host) Upload(source, path string) {
 	content, err := os.ReadFile(source)
 	must(h.t, err)
 	must(h.t, h.body.WriteFile(path, content, 0o755))
+}
+
+// DialSocket connects to a Unix socket of a host that is no VM.
+func (h *Host) DialSocket(ctx context.Context, path string) (conn net.Conn, err error) {
+	err = h.host.Do(func() error {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
+		return err
+	})
+	return conn, err
 }
 
 // ReadFile returns a file that must exist.

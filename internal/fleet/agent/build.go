@@ -79,12 +79,31 @@ type Preflight struct {
 	Newcomer
 	// Founder marks the host that is to run init.
 	Founder bool
+	// Install is tried in a dry run. It is nil for a host without a bundle.
+	Install *PreviewInstall
 }
 
-func (t Preflight) answer(ctx context.Context, e env) (None, error) {
+// Fitness is Preflight's answer.
+type Fitness struct {
+	// KeepCgroupDriver is for the Install that follows. Only the host can tell, since its own files have a say.
+	KeepCgroupDriver bool
+}
+
+func (t Preflight) answer(ctx context.Context, e env) (Fitness, error) {
 	spec, set, found := t.spec(ctx, e)
 	if spec == nil {
-		return None{}, found
+		return Fitness{}, found
+	}
+	fitness := Fitness{KeepCgroupDriver: !check.KubeletUsesSystemdDriver(spec)}
+	var ofInstall finding.List
+	setsDriver := false
+	if t.Install != nil {
+		t.Install.KeepCgroupDriver = fitness.KeepCgroupDriver
+		planned, err := t.Install.showPreparation(ctx, e)
+		if err != nil {
+			ofInstall = finding.From(err)
+		}
+		setsDriver = !fitness.KeepCgroupDriver && (planned.Runtime.Restarts || err != nil)
 	}
 	var ofHost finding.List
 	if t.Founder {
@@ -95,10 +114,10 @@ func (t Preflight) answer(ctx context.Context, e env) (None, error) {
 	}
 	ofHost = append(ofHost, kernel.Running().Check(ctx, t.modules(spec))...)
 	ofHost = slices.DeleteFunc(ofHost, func(f finding.Finding) bool {
-		return t.Host.Bundle != "" && mendedByInstall(f) || mendedByFiles(set, f)
+		return t.Host.Bundle != "" && mendedByInstall(f) || setsDriver && f.Name == "CgroupDriver" || mendedByFiles(set, f)
 	})
-	found = slices.Concat(found, check.Config(spec), checkFiles(ctx, set, spec), ofHost)
-	return None{}, e.judge(found.Ignoring(spec.Node.IgnorePreflightErrors))
+	found = slices.Concat(found, check.Config(spec), checkFiles(ctx, set, spec), ofHost, ofInstall)
+	return fitness, e.judge(found.Ignoring(spec.Node.IgnorePreflightErrors))
 }
 
 // mendedByInstall reports what init and join will check again, once the bundle is installed.

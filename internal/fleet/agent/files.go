@@ -74,11 +74,11 @@ func (t Place) carryOut(ctx context.Context, e env) (err error) {
 		// First, so that a run which is cut off still knows which files it made.
 		{Name: "record", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) { return set.PlanRecord(v, spec.Layout) }},
 		{Name: "files", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) { return set.Plan(v, spec) }},
-		{Name: "containerd", Plan: func(context.Context, plan.View) ([]plan.Change, error) {
-			if !set.Has(containerd.ConfigFile) { // whether it changed or not: an earlier run may have been cut off here
+		{Name: "containerd", Plan: func(ctx context.Context, _ plan.View) ([]plan.Change, error) {
+			if !set.Has(containerd.FindDaemon(ctx).Config) { // whether it changed or not: an earlier run may have been cut off here
 				return nil, nil
 			}
-			return []plan.Change{containerd.Restart(spec)}, nil
+			return []plan.Change{containerd.Restart(ctx, spec)}, nil
 		}},
 	}))
 }

@@ -12,6 +12,7 @@ import (
 	"slipway/internal/install"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/plan"
 )
 
 // StagingDir is where a bundle's files wait for Install. It outlasts a failure, so that the next run need not send them again.
@@ -24,11 +25,24 @@ type PreviewInstall struct {
 }
 
 func (t PreviewInstall) answer(ctx context.Context, e env) (install.Result, error) {
+	return t.dryRun(ctx, e, nil)
+}
+
+// showPreparation reports only the changes to what the host has already. The rest is the same on every host.
+func (t PreviewInstall) showPreparation(ctx context.Context, e env) (install.Result, error) {
+	return t.dryRun(ctx, e, func(event plan.Event) {
+		if event.Step == install.PrepareStep && event.Kind == plan.Changed {
+			e.Report(event)
+		}
+	})
+}
+
+func (t PreviewInstall) dryRun(ctx context.Context, e env, report func(plan.Event)) (install.Result, error) {
 	manifest, err := bundle.ParseManifest(t.Manifest, "the operator's bundle")
 	if err != nil {
 		return install.Result{}, err
 	}
-	return install.Run(ctx, &bundle.Bundle{Manifest: manifest}, install.Options{Want: t.Want, DryRun: true, Ignored: e.ignored})
+	return install.Run(ctx, &bundle.Bundle{Manifest: manifest}, install.Options{Want: t.Want, DryRun: true, Ignored: e.ignored, Report: report})
 }
 
 // CompareBundle says how a running node differs from its bundle, apart from the kubelet.

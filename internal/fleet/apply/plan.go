@@ -183,7 +183,10 @@ func (p *planner) installStep(h *survey.Host) engine.Step {
 	if h.Facts.Began(node.Init, node.Join) { // it may run pods already, so its runtime waits for a drain
 		return step.Doing(p.versions.Install(h, install.Images, install.Kubelet))
 	}
-	return step.Doing(p.versions.Install(h))
+	want := p.versions.Want(h)
+	want.KeepCgroupDriver = p.previews[h].fitness.KeepCgroupDriver
+	step.Changes = p.previews[h].runtime
+	return step.Doing(engine.Install(p.versions.Supply(h).Bundle, agent.Install{Want: want}))
 }
 
 // placeStep gives a host that is not a node yet its files. The plan names them, and shows no content: all of it is new.

@@ -8,6 +8,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/provision"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/fleet/workloads"
@@ -22,6 +23,9 @@ type preview struct {
 	// result is nil for a node that was not asked.
 	result             *nodeapply.Result
 	settings, balancer []engine.Change
+	// fitness and runtime are a newcomer's: what its installation has to know, and what that changes in a runtime that it has.
+	fitness agent.Fitness
+	runtime []engine.Change
 }
 
 // preview has each host check itself and say what it would change, and the server try the manifests.
@@ -68,7 +72,10 @@ func (p *planner) previewHosts(ctx context.Context, session *engine.Session) err
 			return nil // only that task can tell its own files and ports from a stranger's
 		}
 		if !h.Facts.Joined {
-			_, err := engine.Ask(ctx, session, h, agent.Preflight{Newcomer: p.newcomer(h), Founder: h == founder}, listen)
+			own, err := p.previewNewcomer(ctx, session, h, h == founder, listen)
+			mu.Lock()
+			defer mu.Unlock()
+			p.previews[h] = own
 			return err
 		}
 		own, err := previewSettings(ctx, session, p.documents(), h, listen)
@@ -81,6 +88,21 @@ func (p *planner) previewHosts(ctx context.Context, session *engine.Session) err
 		p.previews[h] = own
 		return err
 	})
+}
+
+func (p *planner) previewNewcomer(
+	ctx context.Context, session *engine.Session, h *survey.Host, founder bool, listen agent.Listener,
+) (own preview, err error) {
+	query := agent.Preflight{Newcomer: p.newcomer(h), Founder: founder}
+	if h.Bundle != "" {
+		install, err := provision.Preview(p.versions.Supply(h).Bundle, p.versions.Want(h))
+		if err != nil {
+			return own, err
+		}
+		query.Install = &install
+	}
+	own.fitness, err = engine.Ask(ctx, session, h, query, engine.Collect(&own.runtime, listen))
+	return own, err
 }
 
 func previewSettings(ctx context.Context, session *engine.Session, documents steps.Documents, h *survey.Host, listen agent.Listener) (preview, error) {

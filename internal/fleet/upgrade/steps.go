@@ -111,7 +111,11 @@ func (p *Planner) RehearsalStep(h *survey.Host, withSettings bool) engine.Step {
 func (p *Planner) Want(h *survey.Host, parts ...string) install.Want {
 	ranges := p.Cluster.Networking
 	ipv6 := strings.Contains(ranges.PodSubnet+ranges.ServiceSubnet+h.Facts.Address, ":")
-	return install.Want{ControlPlane: h.ControlPlane(), Parts: parts, IPv6: ipv6}
+	want := install.Want{ControlPlane: h.ControlPlane(), Parts: parts, IPv6: ipv6}
+	if !h.Facts.Joined { // a node knows its own
+		want.CRISocket = p.fleet.Fleet.File.RoleDocument(h.Role).Registration.CRISocket
+	}
+	return want
 }
 
 // Install puts parts of the host's bundle there, or with none all of it.

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -78,34 +78,11 @@ func (c mainConfig) plugin() string {
 	return "cri"
 }
 
-// withHostsFolder makes a main config name the folder. The text is edited, so that the operator's comments stay.
+// withHostsFolder makes a main config name the folder.
 func withHostsFolder(old []byte, dir string) ([]byte, error) {
 	settings, err := parseConfig(old)
 	if err != nil {
 		return nil, err
 	}
-	next := setConfigPath(orEmptyConfig(old), settings.plugin(), dir)
-	if edited, err := parseConfig(next); err != nil || edited.registry().ConfigPath != dir {
-		return nil, fmt.Errorf("its registry section is written in a way that slipway cannot edit; it needs config_path = %q", dir)
-	}
-	return next, nil
-}
-
-var (
-	tableHeader = regexp.MustCompile(`(?m)^[ \t]*\[`)
-	configPath  = regexp.MustCompile(`(?m)^([ \t]*)config_path[ \t]*=[^\r\n]*`)
-)
-
-func setConfigPath(text []byte, plugin, dir string) []byte {
-	setting := fmt.Sprintf("config_path = %q", dir)
-	header := regexp.MustCompile(`(?m)^[ \t]*\[plugins\.["']?` + regexp.QuoteMeta(plugin) + `["']?\.registry\][^\n]*\n?`).FindIndex(text)
-	if header == nil {
-		return fmt.Appendf(slices.Clone(text), "\n[plugins.%q.registry]\n  %s\n", plugin, setting)
-	}
-	before, section := text[:header[1]], text[header[1]:]
-	line, end := configPath.FindSubmatchIndex(section), tableHeader.FindIndex(section)
-	if line == nil || end != nil && end[0] < line[0] {
-		return fmt.Appendf(nil, "%s\n  %s\n%s", bytes.TrimSuffix(before, []byte("\n")), setting, section)
-	}
-	return slices.Concat(before, section[:line[3]], []byte(setting), section[line[1]:])
+	return withSetting(old, setting{[]string{"plugins", settings.plugin(), "registry"}, "config_path", strconv.Quote(dir)})
 }

@@ -1,4 +1,4 @@
-// Package containerd plans the runtime's settings for registries, and its restarts.
+// Package containerd plans the runtime's settings for pods and registries, and its restarts.
 package containerd
 
 import (
@@ -20,24 +20,29 @@ const (
 	Owed = "containerd"
 	// ConfigFile is its main config.
 	ConfigFile = "/etc/containerd/config.toml"
+	// UsualSocket is where it listens unless it is told otherwise.
+	UsualSocket = "/run/containerd/containerd.sock"
 
+	configFinding   = "ContainerdConfig"
 	registryFinding = "Registries"
 	patience        = 30 * time.Second
 )
 
 // PlanRestart restarts a containerd that is owed it, and waits until it answers the kubelet's calls. Containers keep running.
-func PlanRestart(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+func PlanRestart(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
 	if !v.Owed(Owed) {
 		return nil, nil
 	}
-	return []plan.Change{Restart(spec)}, nil
+	return []plan.Change{Restart(ctx, spec)}, nil
 }
 
 // Restart restarts containerd and waits until it answers. If it does not, a main config that this operation has changed is put back.
-func Restart(spec *config.Spec) plan.Action { return Daemon{Config: ConfigFile}.restart(spec) }
+func Restart(ctx context.Context, spec *config.Spec) plan.Action {
+	return restart(spec.Node.CRISocket, FindDaemon(ctx).Config)
+}
 
-func (d Daemon) restart(spec *config.Spec) plan.Action {
-	return plan.Action{Name: "restart containerd", Settles: Owed, Tries: d.Config, Do: func(ctx context.Context) error {
+func restart(socket, tries string) plan.Action {
+	return plan.Action{Name: "restart containerd", Settles: Owed, Tries: tries, Do: func(ctx context.Context) error {
 		service, err := host.Containerd()
 		if err != nil {
 			return err
@@ -45,7 +50,7 @@ func (d Daemon) restart(spec *config.Spec) plan.Action {
 		began := time.Now()
 		if err = service.Restart(ctx); err == nil {
 			err = wait.Until(ctx, patience, func(ctx context.Context) error {
-				return cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error {
+				return cri.With(socket, func(runtime *cri.Runtime) error {
 					_, err := runtime.Status(ctx)
 					return err
 				})
@@ -55,7 +60,7 @@ func (d Daemon) restart(spec *config.Spec) plan.Action {
 			return err
 		}
 		log, _ := service.Log(ctx, began) // the error alone will do
-		return finding.Errorf("CRI", "containerd does not work after its restart").Quoting(err.Error()).Quoting(cause(log)...).At(d.Config).
+		return finding.Errorf("CRI", "containerd does not work after its restart").Quoting(err.Error()).Quoting(cause(log)...).At(tries).
 			Next("see `%s`, correct the cause, and run the same command again", service.Hints().Log)
 	}}
 }

@@ -30,13 +30,41 @@ type Daemon struct {
 }
 
 // FindDaemon goes by the running process, since its service may name another program or config than the usual ones.
+// If none runs, it goes by the unit.
 func FindDaemon(ctx context.Context) Daemon {
 	process, err := host.FindProcess(ctx, "containerd")
 	if err != nil {
 		program, _ := host.LookPath("containerd") // it may be yet to be installed
-		return Daemon{Program: program, Config: ConfigFile}
+		return Daemon{Program: program, Config: configIn(strings.Fields(unitCommand(ctx)))}
 	}
 	return Daemon{Program: process.Program, Config: configIn(process.Args)}
+}
+
+// unitCommand is the command of containerd.service, with the unit's own variables put in. It is "" if there is no such unit.
+func unitCommand(ctx context.Context) string {
+	start, _ := host.Systemctl(ctx, "show", "--value", "--property=ExecStart", "containerd") // the host may have no systemd
+	environment, _ := host.Systemctl(ctx, "show", "--value", "--property=Environment", "containerd")
+	return commandIn(start, environment)
+}
+
+// commandIn reads "{ path=PROGRAM ; argv[]=COMMAND ; ... }". A variable that the environment lacks stays as it is.
+func commandIn(start, environment string) string {
+	_, command, _ := strings.Cut(start, "argv[]=")
+	command, _, _ = strings.Cut(command, " ; ")
+	values := map[string]string{}
+	for assignment := range strings.FieldsSeq(environment) {
+		name, value, _ := strings.Cut(assignment, "=")
+		values[name] = value
+	}
+	var words []string
+	for word := range strings.FieldsSeq(command) {
+		expanded := os.Expand(word, func(name string) string { return cmp.Or(values[name], "$") })
+		if strings.Contains(expanded, "$") {
+			expanded = word
+		}
+		words = append(words, expanded)
+	}
+	return strings.Join(words, " ")
 }
 
 func configIn(args []string) string {

@@ -1,11 +1,9 @@
 package containerd
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -25,7 +23,25 @@ func PlanRegistries(ctx context.Context, v plan.View, spec *config.Spec, placed 
 		return nil, nil
 	}
 	daemon := FindDaemon(ctx)
+	if slices.Contains(placed, ConfigFile) && daemon.Config != ConfigFile && daemon.readOnly() {
+		return daemon.planPlacedConfig(ctx, v, spec)
+	}
 	return daemon.planRegistries(ctx, v, spec, slices.Contains(placed, daemon.Config))
+}
+
+// planPlacedConfig makes containerd read the config that a fleet has placed, in place of its system's read-only one.
+func (d Daemon) planPlacedConfig(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	dropIn, err := d.planDropIn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d.Config = ConfigFile
+	changes, err := d.planRegistries(ctx, v, spec, true)
+	files := slices.DeleteFunc(changes, func(change plan.Change) bool {
+		_, isRestart := change.(plan.Action)
+		return isRestart
+	})
+	return append(files, dropIn, restart(spec.Node.CRISocket, configDropIn)), err
 }
 
 func (d Daemon) planRegistries(ctx context.Context, v plan.View, spec *config.Spec, placed bool) ([]plan.Change, error) {
@@ -38,20 +54,13 @@ func (d Daemon) planRegistries(ctx context.Context, v plan.View, spec *config.Sp
 	} else if changes, next, err = d.planSomeRegistries(ctx, v, spec, next, placed); err != nil {
 		return nil, err
 	}
-	edited := !bytes.Equal(old, next)
-	if edited {
-		main := plan.File{Path: d.Config, Content: next, Mode: 0o644, Owes: []string{Owed}}
-		if info, err := os.Stat(d.Config); err == nil {
-			main.Mode = info.Mode().Perm()
-		}
-		if ownLogins.Match(next) {
-			main.Mode = 0o600
-		}
-		main.Secret = bytes.Contains(old, []byte("auth")) || ownLogins.Match(next)
-		changes = append(changes, main)
+	edit, err := d.planWrite(ctx, v, old, next)
+	if err != nil {
+		return nil, err
 	}
-	if edited || v.Owed(Owed) {
-		changes = append(changes, d.restart(spec))
+	changes = append(changes, edit.Files...)
+	if len(edit.Files) > 0 || v.Owed(Owed) {
+		changes = append(changes, edit.Restart(spec.Node.CRISocket))
 	}
 	return changes, nil
 }
