@@ -78,12 +78,20 @@ func (n Node) policies(ctx context.Context) (finding.List, error) {
 
 // PodTraffic tries the pod network. It was asked for, so a try that cannot be made is an error too.
 func PodTraffic(ctx context.Context, api *kube.Client, image string) finding.List {
-	found, err := finding.List(nil), errNoAPI
-	if api != nil {
-		found, err = netprobe.Run(ctx, api, image)
-	}
+	result, err := tryPodNetwork(ctx, api, image)
 	if err != nil {
-		return append(found, finding.Errorf(netprobe.Finding, "the pod network could not be tried").Quoting(reasonOf(err)))
+		return append(result.Findings(), finding.Errorf(netprobe.Finding, "the pod network could not be tried").Quoting(reasonOf(err)))
 	}
-	return found
+	return result.Findings()
+}
+
+func tryPodNetwork(ctx context.Context, api *kube.Client, image string) (netprobe.Result, error) {
+	if api == nil {
+		return netprobe.Result{}, errNoAPI
+	}
+	nodes, err := netprobe.ReadyNodes(ctx, api)
+	if err != nil {
+		return netprobe.Result{}, err
+	}
+	return netprobe.Test{Image: image, Nodes: nodes}.Run(ctx, api)
 }

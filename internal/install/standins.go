@@ -39,3 +39,10 @@ func (i *installer) otherImages(ctx context.Context) []string {
 	}
 	return names
 }
+
+// CanAddImage reports an image that the runtime lacks, on a host that has ctr to import it with.
+func CanAddImage(ctx context.Context, name string) bool {
+	i := new(installer)
+	id, err := hostRuntime{find: i.find}.ImageID(ctx, name)
+	return err == nil && id == "" && i.find("ctr") != ""
+}

@@ -40,6 +40,8 @@ type Client struct {
 	// name is set for a stand-in, which has no URL.
 	name string
 	http *http.Client
+	// config is nil for a stand-in.
+	config *rest.Config
 }
 
 // StandIn answers through a transport of its own, and goes by a name in messages.
@@ -87,14 +89,16 @@ func New(config *rest.Config) (*Client, error) {
 		return nil, err
 	}
 	client, err := rest.HTTPClientFor(config)
-	return &Client{server: strings.TrimSuffix(server.String(), "/"), http: client}, err
+	return &Client{server: strings.TrimSuffix(server.String(), "/"), http: client, config: config}, err
 }
 
 // Server is the URL that the client dials.
 func (c *Client) Server() string { return cmp.Or(c.name, c.server) }
 
 // At is the same identity at another server of the cluster.
-func (c *Client) At(server string) *Client { return &Client{server: server, http: c.http} }
+func (c *Client) At(server string) *Client {
+	return &Client{server: server, http: c.http, config: c.config}
+}
 
 // Raw gets any path, such as "/version" or "/metrics".
 func (c *Client) Raw(ctx context.Context, path Path) ([]byte, error) {
@@ -230,12 +234,16 @@ func (c *Client) do(ctx context.Context, method string, path Path, contentType s
 	if response.StatusCode < http.StatusMultipleChoices {
 		return answer, nil
 	}
+	return nil, refusal(method, response, answer)
+}
+
+func refusal(method string, response *http.Response, answer []byte) error {
 	retryAfter, _ := strconv.Atoi(response.Header.Get("Retry-After")) // most answers have none
 	var status metav1.Status
 	if json.Unmarshal(answer, &status) == nil && status.Kind == "Status" {
-		return nil, &apierrors.StatusError{ErrStatus: status}
+		return &apierrors.StatusError{ErrStatus: status}
 	}
-	return nil, apierrors.NewGenericServerResponse(response.StatusCode, method, schema.GroupResource{}, "",
+	return apierrors.NewGenericServerResponse(response.StatusCode, method, schema.GroupResource{}, "",
 		strings.TrimSpace(string(answer)), retryAfter, true)
 }
 

@@ -17,6 +17,7 @@ const (
 	Nodes               Path = "/api/v1/nodes"
 	Pods                Path = "/api/v1/pods"
 	ConfigMaps          Path = "/api/v1/configmaps"
+	Events              Path = "/api/v1/events"
 	Namespaces          Path = "/api/v1/namespaces"
 	Services            Path = "/api/v1/services"
 	NetworkPolicies     Path = "/apis/networking.k8s.io/v1/networkpolicies"

@@ -1,37 +1,49 @@
 package netprobe
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway/internal/kube"
 )
 
 const (
-	roleLabel  = "slipway/network-test"
 	serverRole = "server"
 	clientRole = "client"
 	port       = 8080
-	// podLifetime ends the pods of a run that was killed.
-	podLifetime = 10 * time.Minute
+	// podLifetime ends the pods of a run that was killed. It outlasts all of a run's waits.
+	podLifetime = 30 * time.Minute
+	// noService stands for the Service's address, and tells the client to try neither a Service nor DNS.
+	noService = "none"
 )
 
 // The large file takes many packets, and so does not arrive where the MTU is wrong.
-const serverScript = `cd /www && echo ok >small && head -c 200000 /dev/zero >large && exec httpd -f -p 8080`
+const serverScript = `cd /www && echo ` + Greeting + ` | tee small && head -c 200000 /dev/zero >large && exec httpd -f -p 8080`
 
-// The client takes the Service's host and then its peers'. Its report has a line for each failure, and "done".
-// The retries give kube-proxy time to learn of the Service.
+// The client takes the seconds for which it tries, the Service's host and then its peers'. Its report has a line for each failure, and "done".
+// The retries give the pod network time to learn of a new node, and kube-proxy of the Service.
 const clientScript = `
-retry() { for try in 1 2 3 4; do timeout 3 "$@" >/dev/null 2>&1 && return; sleep 1; done; return 1; }
+seconds=$1 service=$2; shift 2
+retry() {
+  end=$(($(date +%s) + seconds))
+  until timeout $((seconds / 5)) "$@" >/dev/null 2>&1; do
+    [ "$(date +%s)" -lt "$end" ] || return 1
+    sleep 1
+  done
+}
 fetch() { retry wget -Y off -q -O /dev/null "http://$1:8080/$2"; }
-service=$1; shift
 {
   for peer; do
     { if ! fetch "$peer" small; then echo "pod $peer"; elif ! fetch "$peer" large; then echo "large $peer"; fi; } &
   done
-  { fetch "$service" small || fetch "$service" small || echo service; } &
-  { retry nslookup "kubernetes.default.$(sed -n 's/^search [^ ]* \([^ ]*\).*/\1/p' /etc/resolv.conf)" || echo dns; } &
+  if [ "$service" != ` + noService + ` ]; then
+    { fetch "$service" small || echo service; } &
+    { retry nslookup "kubernetes.default.$(sed -n 's/^search [^ ]* \([^ ]*\).*/\1/p' /etc/resolv.conf)" || echo dns; } &
+  fi
   wait
   echo done
 } | cat >/dev/termination-log
@@ -40,18 +52,23 @@ service=$1; shift
 func service() *corev1.Service {
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: serverRole},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{roleLabel: serverRole}, Ports: []corev1.ServicePort{{Port: port}}},
+		Spec: corev1.ServiceSpec{
+			Selector: map[string]string{kube.LabelTestPod: serverRole},
+			Ports:    []corev1.ServicePort{{Port: port}},
+		},
 	}
 }
 
-func (p probe) server(node string) *corev1.Pod { return p.pod(serverRole, node, serverScript) }
+func (p probe) server(number int, node string) *corev1.Pod {
+	return p.pod(serverRole, number, node, serverScript)
+}
 
-func (p probe) client(node, service string, peers []string) *corev1.Pod {
-	args := []string{clientScript, clientRole}
+func (p probe) client(number int, node string, tries time.Duration, service string, peers []string) *corev1.Pod {
+	args := []string{clientScript, clientRole, strconv.Itoa(int(tries.Seconds()))}
 	for _, address := range append([]string{service}, peers...) {
 		args = append(args, asHost(address))
 	}
-	return p.pod(clientRole, node, args...)
+	return p.pod(clientRole, number, node, args...)
 }
 
 func asHost(address string) string {
@@ -62,10 +79,12 @@ func asHost(address string) string {
 }
 
 // pod passes the restricted Pod Security level, and goes to its node whatever that is tainted with.
-func (p probe) pod(role, node string, script ...string) *corev1.Pod {
+func (p probe) pod(role string, number int, node string, script ...string) *corev1.Pod {
 	const nobody = 65534
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: role + "-", Labels: map[string]string{roleLabel: role}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: p.namespace, Name: role + "-" + strconv.Itoa(number), Labels: map[string]string{kube.LabelTestPod: role},
+		},
 		Spec: corev1.PodSpec{
 			NodeName: node, RestartPolicy: corev1.RestartPolicyNever, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			ServiceAccountName: serverRole, AutomountServiceAccountToken: new(false),
@@ -75,7 +94,7 @@ func (p probe) pod(role, node string, script ...string) *corev1.Pod {
 			},
 			Volumes: []corev1.Volume{{Name: "www", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}},
 			Containers: []corev1.Container{{
-				Name: role, Image: p.image, ImagePullPolicy: corev1.PullIfNotPresent, Command: append([]string{"sh", "-c"}, script...),
+				Name: role, Image: p.Image, ImagePullPolicy: corev1.PullIfNotPresent, Command: append([]string{"sh", "-c"}, script...),
 				VolumeMounts:    []corev1.VolumeMount{{Name: "www", MountPath: "/www"}},
 				SecurityContext: &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}},
 			}},

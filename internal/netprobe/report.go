@@ -9,6 +9,51 @@ import (
 	"slipway/internal/finding"
 )
 
+// Result is what a test saw. Each list of findings is empty if that part went well.
+type Result struct {
+	// Started are the nodes on which a pod ran, and Reported those whose pod has tried all that it was asked to.
+	Started, Reported []string
+	// NotRun is about pods that lacked their image, or that a kubelet turned away. That says nothing of the network.
+	NotRun finding.List
+	// Stuck is about the other pods that did not do their work.
+	Stuck                 finding.List
+	Traffic, Service, DNS finding.List
+	// Left warns of a namespace that could not be removed.
+	Left finding.List
+}
+
+// Findings gives only the first cause: Services travel between pods, and DNS through a Service.
+func (r Result) Findings() finding.List {
+	first := r.Traffic
+	if first == nil {
+		first = r.Service
+	}
+	if first == nil {
+		first = r.DNS
+	}
+	return slices.Concat(r.NotRun, r.Stuck, first, r.Left)
+}
+
+func (r *Result) addObstacles(obstacles []obstacle, image string) {
+	add := func(to *finding.List, summary, remedy string, causes ...cause) {
+		var evidence []string
+		for _, o := range obstacles {
+			if slices.Contains(causes, o.cause) {
+				evidence = append(evidence, o.node+": "+strings.TrimSpace(o.says))
+			}
+		}
+		if evidence != nil {
+			*to = append(*to, finding.Errorf(Finding, "%s on %d node(s)", summary, len(evidence)).Quoting(evidence...).Next("%s", remedy))
+		}
+	}
+	add(&r.NotRun, "the test pod's image "+image+" cannot be had",
+		"apply a bundle that this slipway has made, which has the image; "+
+			"or give `verify` or `doctor --network` a BusyBox that the nodes can pull, with --network-image", noImage)
+	add(&r.NotRun, "the kubelet turned the test pod away", "make room for two pods on those nodes", turnedAway)
+	add(&r.Stuck, "the test pod did not run",
+		"see the kubelet and the pod network's own pod on those nodes, and run the same command again", starting, ended)
+}
+
 // reportOf is "" until a client has tried everything.
 func reportOf(pod *corev1.Pod) string {
 	for _, container := range pod.Status.ContainerStatuses {
@@ -19,8 +64,11 @@ func reportOf(pod *corev1.Pod) string {
 	return ""
 }
 
-// judge names the pairs of nodes that fail. Services and DNS travel between pods, so they count only once that works.
-func judge(clients, servers []corev1.Pod) (found finding.List) {
+func hasReported(pod *corev1.Pod) bool { return reportOf(pod) != "" }
+
+// addReports names the pairs of nodes that fail.
+func (r *Result) addReports(clients, servers []corev1.Pod) {
+	r.Reported = nodesOf(clients)
 	nodeAt := map[string]string{}
 	for _, server := range servers {
 		for _, address := range server.Status.PodIPs {
@@ -38,18 +86,18 @@ func judge(clients, servers []corev1.Pod) (found finding.List) {
 			failed[kind] = append(failed[kind], where)
 		}
 	}
-	add := func(kind, summary, remedy string) {
-		if slices.Sort(failed[kind]); failed[kind] != nil {
-			found = append(found, finding.Errorf(Finding, "%s", summary).Quoting(failed[kind]...).Next("%s", remedy))
+	add := func(to *finding.List, kind, summary, remedy string) {
+		if failed[kind] != nil {
+			slices.Sort(failed[kind])
+			found := finding.Errorf(Finding, "%s", summary).Quoting(failed[kind]...).Next("%s; then run the same command again", remedy)
+			*to = append(*to, found)
 		}
 	}
-	add("pod", "pods cannot reach each other", "see the pod network's pods on those nodes, and let its traffic through between them: for flannel, UDP port 8472")
-	add("large", "small answers travel between pods, and large ones do not", "lower the pod network's MTU to what the path between those nodes carries, less its own header")
-	if found == nil {
-		add("service", "pods cannot reach a Service", "see kube-proxy's pod on those nodes, or what stands in for it")
-	}
-	if found == nil {
-		add("dns", "pods cannot look up the cluster's names", "see the CoreDNS pods, and that the kubelet's clusterDNS is the address of the Service kube-dns")
-	}
-	return found
+	add(&r.Traffic, "pod", "pods cannot reach each other",
+		"see the pod network's pods on those nodes, and let its traffic through between them: for flannel, UDP port 8472")
+	add(&r.Traffic, "large", "small answers travel between pods, and large ones do not",
+		"lower the pod network's MTU to what the path between those nodes carries, less its own header")
+	add(&r.Service, "service", "pods cannot reach a Service", "see kube-proxy's pod on those nodes, or what stands in for it")
+	add(&r.DNS, "dns", "pods cannot look up the cluster's names",
+		"see the CoreDNS pods, and that the kubelet's clusterDNS is the address of the Service kube-dns")
 }

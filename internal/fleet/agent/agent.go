@@ -32,6 +32,12 @@ type Change interface {
 	carryOut(context.Context, env) error
 }
 
+// Chore is a Change that only keeps books, or clears up after slipway. No guard applies to one, so it needs no step.
+type Chore interface {
+	Change
+	chore()
+}
+
 // None is the answer of a query that only passes or fails.
 type None struct{}
 
@@ -66,6 +72,9 @@ type Effects struct {
 	// Reboots cuts the connection off. BootID is the boot that ends.
 	Reboots bool
 	BootID  string
+
+	// ChangesTraffic needs the proof that this node's pods reach those of others. ChangesPodNetwork needs it of every node.
+	ChangesTraffic, ChangesPodNetwork bool
 
 	// LocksOutControlPlanes and LocksOutNodes need a second look for any that have joined since the plan was made.
 	LocksOutControlPlanes, LocksOutNodes bool

@@ -191,7 +191,7 @@ type Join struct {
 
 // Effects implements Change.
 func (t Join) Effects() Effects {
-	return Effects{Command: condition.Join, AddsMember: t.Host.ControlPlane()}
+	return Effects{Command: condition.Join, AddsMember: t.Host.ControlPlane(), ChangesTraffic: true}
 }
 
 func (t Join) carryOut(ctx context.Context, e env) error {

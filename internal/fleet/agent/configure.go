@@ -72,11 +72,12 @@ func (t Configure) Effects() Effects {
 		return Effects{Command: condition.Configure, StopsMember: true, StopsAPIServer: true}
 	}
 	return Effects{
-		Command:         condition.Configure,
-		StopsMember:     slices.Contains(t.Approved.Restarts, layout.Etcd),
-		StopsAPIServer:  slices.Contains(t.Approved.Restarts, layout.APIServer),
-		RestartsKubelet: slices.Contains(t.Approved.Restarts, "kubelet"),
-		DisturbsPods:    t.Approved.DisturbsPods(),
+		Command:           condition.Configure,
+		StopsMember:       slices.Contains(t.Approved.Restarts, layout.Etcd),
+		StopsAPIServer:    slices.Contains(t.Approved.Restarts, layout.APIServer),
+		RestartsKubelet:   slices.Contains(t.Approved.Restarts, "kubelet"),
+		DisturbsPods:      t.Approved.DisturbsPods(),
+		ChangesPodNetwork: t.Approved.ChangesPodNetwork(),
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"slipway/internal/bundle"
 	"slipway/internal/condition"
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/install"
@@ -54,6 +55,8 @@ type BundleDifferences struct {
 	Runtime install.RuntimeResult
 	// Images have the names of the bundle's, and other content.
 	Images []string
+	// LacksProbeImage reports a node that was built from a bundle without it.
+	LacksProbeImage bool
 }
 
 func (t CompareBundle) answer(ctx context.Context, e env) (BundleDifferences, error) {
@@ -62,6 +65,7 @@ func (t CompareBundle) answer(ctx context.Context, e env) (BundleDifferences, er
 		return BundleDifferences{}, err
 	}
 	differences := BundleDifferences{Images: install.OtherImages(ctx, &bundle.Bundle{Manifest: manifest}, t.Want)}
+	differences.LacksProbeImage = manifest.HasProbeImage() && install.CanAddImage(ctx, config.DefaultProbeImage)
 	if !install.OwnsRuntime() {
 		return differences, nil
 	}
@@ -112,6 +116,8 @@ type Tidy struct {
 
 // Effects implements Change.
 func (Tidy) Effects() Effects { return Effects{Command: condition.Prepare} }
+
+func (Tidy) chore() {}
 
 func (t Tidy) carryOut(_ context.Context, e env) error {
 	if install.OffPath() {

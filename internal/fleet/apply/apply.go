@@ -95,6 +95,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if err := session.Judge(found); err != nil {
 		return engine.Plan{}, err
 	}
+	p.addTrafficProof(&plan)
 	if a.Rehearse {
 		p.addRehearsals(&plan)
 	}

@@ -102,7 +102,7 @@ func (r *Run) Note(step Step, message string) {
 }
 
 // Tidy has hosts do their bookkeeping. That is no difference to anybody, and so has no step.
-func (r *Run) Tidy(ctx context.Context, hosts survey.Hosts, task agent.Tidy) error {
+func (r *Run) Tidy(ctx context.Context, hosts survey.Hosts, task agent.Chore) error {
 	return r.Everywhere(hosts, func(h *survey.Host, listen agent.Listener) error { return r.client(h).Do(ctx, task, listen) })
 }
 

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"slipway/internal/bundle"
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/signing"
 )
@@ -28,6 +29,16 @@ func (f *Fleet) loadSupply(name, place string) Supply {
 		return Supply{Name: name, Refused: f.noteUnread(err, place)}
 	}
 	return SupplyOf(loaded, name, place)
+}
+
+// ProbeImage is the BusyBox of the pods that prove the cluster: the bundles', or else the one that the cluster's config leads to.
+func (f *Fleet) ProbeImage(cluster config.ClusterConfiguration) string {
+	for _, line := range f.Lines {
+		if line.Supply.Bundle != nil && line.Supply.Bundle.HasProbeImage() {
+			return config.DefaultProbeImage
+		}
+	}
+	return cluster.Mirrored(config.DefaultProbeImage)
 }
 
 // noteUnread keeps an error for ReadInputs, and returns it with its place.

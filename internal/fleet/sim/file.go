@@ -71,6 +71,7 @@ maxPods: %d
 ---
 apiVersion: slipway/v1alpha1
 kind: Settings
+podNetwork: flannel
 secretsEncryption: %t
 `, config.BalancerEndpoint, etcdFlag, f.etcdValue, serverFlag, f.serverValue, f.maxPods, f.encrypts)
 }

@@ -20,7 +20,7 @@ import (
 // CompareBundles asks each node what its bundle would do to its runtime and its images.
 func (p *Planner) CompareBundles(ctx context.Context, session *engine.Session) error {
 	var mu sync.Mutex
-	p.Runtimes, p.otherImages = map[*survey.Host]install.RuntimeResult{}, map[*survey.Host][]string{}
+	p.Runtimes, p.compared = map[*survey.Host]install.RuntimeResult{}, map[*survey.Host]agent.BundleDifferences{}
 	own := p.fleet.Members().Where(func(h *survey.Host) bool { return h.Bundle != "" && !p.keepsKubelet(h) })
 	return session.Everywhere(own, func(h *survey.Host, listen agent.Listener) error {
 		query, err := provision.Preview(p.Supply(h).Bundle, p.Want(h, install.Runtime))
@@ -33,7 +33,7 @@ func (p *Planner) CompareBundles(ctx context.Context, session *engine.Session) e
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		p.Runtimes[h], p.otherImages[h] = planned.Runtime, planned.Images
+		p.Runtimes[h], p.compared[h] = planned.Runtime, planned
 		return err
 	})
 }

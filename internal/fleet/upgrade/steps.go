@@ -129,13 +129,13 @@ func (p *Planner) NeedsImages(h *survey.Host, newImages bool) bool {
 	if h.Bundle == "" || p.holdsBack() && !h.ControlPlane() {
 		return false
 	}
-	return newImages || p.needsKubelet(h) || p.Runtimes[h].Restarts || len(p.otherImages[h]) > 0
+	return newImages || p.needsKubelet(h) || p.Runtimes[h].Restarts || len(p.compared[h].Images) > 0 || p.compared[h].LacksProbeImage
 }
 
 // ImagesStep loads a host's images.
 func (p *Planner) ImagesStep(h *survey.Host) engine.Step {
 	step := engine.NewStep(steps.ActionImages, "load the images of %s", p.Supply(h).Name)
-	for _, name := range p.otherImages[h] {
+	for _, name := range p.compared[h].Images {
 		step.Changes = append(step.Changes, engine.Change{Text: "replace " + name + ", which has other content; its running containers stay"})
 	}
 	return step.Doing(p.Install(h, install.Images))

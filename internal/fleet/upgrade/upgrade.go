@@ -9,6 +9,7 @@ import (
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/install"
@@ -38,8 +39,8 @@ type Planner struct {
 	Cluster   config.ClusterConfiguration
 	// Runtimes has what each host's bundle would do to a runtime that slipway installed. See CompareBundles.
 	Runtimes map[*survey.Host]install.RuntimeResult
-	// otherImages are those that each host has under the names of its bundle's.
-	otherImages map[*survey.Host][]string
+	// compared says how each host differs from its bundle.
+	compared map[*survey.Host]agent.BundleDifferences
 
 	fleet   *survey.Snapshot
 	journey *Journey

@@ -15,6 +15,14 @@ import (
 	"slipway/internal/render"
 )
 
+const stepPodNetwork = "addon/pod-network"
+
+// ChangesPodNetwork reports a change of flannel or of kube-proxy, which run on every node.
+func (r Result) ChangesPodNetwork() bool {
+	ofFlannel := slices.ContainsFunc(r.Differences, func(d Difference) bool { return d.Step == stepPodNetwork })
+	return ofFlannel || slices.Contains(r.Restarts, render.KubeProxyName)
+}
+
 // getsFlannel reports the change that first asks for it.
 func (c *change) getsFlannel() bool { return c.shared.RunsFlannel() && !c.stored.RunsFlannel() }
 

@@ -98,7 +98,7 @@ func (a *pass) steps() []plan.Step {
 		{Name: "node", Plan: a.planTaints, Wait: a.waitNodeAddress},
 		{Name: "addon/kube-proxy", Plan: a.planKubeProxy, Wait: a.waitKubeProxy},
 		{Name: "addon/coredns", Plan: a.planCoreDNS, Wait: a.waitCoreDNS},
-		{Name: "addon/pod-network", Plan: a.planPodNetwork, Wait: a.waitPodNetwork},
+		{Name: stepPodNetwork, Plan: a.planPodNetwork, Wait: a.waitPodNetwork},
 		{Name: "balancer/list", Plan: a.planEnlist},
 		noBalancer,
 		{Name: "cluster-info", Plan: a.planClusterInfo},
