@@ -101,6 +101,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.restoreCommand(),
 		a.rehearseCommand(),
 		a.doctorCommand(),
+		a.verifyCommand(),
 		a.fleetTaskCommand(),
 		unpackCommand(),
 		a.etcdCommand(),

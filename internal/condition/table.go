@@ -8,6 +8,7 @@ const (
 	ApplyFleet  Command = "apply"
 	RotateFleet Command = "the rotation"
 	RebootFleet Command = "the round of reboots"
+	Verify      Command = "the verification"
 	// AskCluster reads through the API, and changes nothing.
 	AskCluster Command = "this command"
 )
@@ -58,6 +59,7 @@ var table = map[Command]row{
 	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns},
 	RotateFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns},
 	RebootFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Verify:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: warns, HalfUpgraded: warns, Trial: goes, RebootRound: warns},
 	AskCluster:  {Recovery: goes, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
 
 	Look:          {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},

@@ -35,6 +35,7 @@ func operations() []operation {
 		{name: "rotate", possible: noTrial, run: (*campaign).rotate},
 		{name: "reboot", possible: always, run: (*campaign).reboot, reboots: true},
 		{name: "defragment", possible: always, run: (*campaign).defragment},
+		{name: "verify", possible: always, run: (*campaign).verify},
 		{name: "backup", possible: always, run: (*campaign).backUp},
 		{name: "restore", possible: noTrial, run: (*campaign).restore},
 		{name: "recover", possible: noTrial, run: (*campaign).recoverQuorum},
@@ -186,6 +187,12 @@ func (c *campaign) reboot() {
 func (c *campaign) defragment() {
 	c.arm(8, c.fleet.running(controlPlane)...)
 	c.insist(onFleet("etcd", "defrag"))
+}
+
+// verify leaves the registries out, since the fleet's own does not exist.
+func (c *campaign) verify() {
+	c.arm(10)
+	c.insist(onFleet("verify", "--skip=registries", "--output=json"))
 }
 
 func (c *campaign) addHosts(r role, count int) []*host {

@@ -231,6 +231,12 @@ func TestFleet(t *testing.T) {
 			t.Error(result)
 		}
 	})
+	t.Run("verify, and apply's proof of the pod network", func(t *testing.T) {
+		f.settings = "podNetwork: flannel\nrenewCertificates: true\n"
+		wantContains(t, f.apply(t), "pods on 2 nodes reach each other")
+		testVerify(t, f, cp.For(t), worker.For(t), "registries none", "units passed slipway-")
+		testBrokenTraffic(t, f, cp.For(t), worker.For(t))
+	})
 	t.Run("only a host marked absent is removed", func(t *testing.T) {
 		f.hosts = f.hosts[:1]
 		if diff := f.start(t, "diff").Wait(); diff.Status != 0 || !strings.Contains(diff.Stderr, "the node worker is not in the file") {

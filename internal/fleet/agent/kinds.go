@@ -23,6 +23,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(ReadEtcd{}), query(MeasureEtcd{}), query(ReadMember{}), query(CheckDefragment{}),
 		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
 		query(ListBackups{}), query(SendBackups{}),
+		query(TryPulls{}), query(TryBackup{}), query(ProveServices{}),
 
 		change(Install{}), change(Place{}), change(Init{}), change(UploadCerts{}), change(Join{}), change(Reset{}), change(Tidy{}),
 		change(Configure{}), change(Upgrade{}), change(RestartKubelet{}), change(SetBalancer{}), change(RehearseChange{}), change(RehearseUpgrade{}),
@@ -32,6 +33,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
 		change(LeaveEtcd{}), change(RejoinEtcd{}),
 		change(ResumeBackups{}), change(KeepBackups{}),
+		change(BorrowImages{}), change(ReturnImages{}),
 	}
 	byName := map[string]kind{}
 	for _, k := range all {

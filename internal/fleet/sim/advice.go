@@ -253,6 +253,16 @@ func init() {
 	})
 	advise("`slipway restore \\S+/survivor-TIME", func(r reading) bool { return r.restoreSurvivor() })
 	advise("(^|gone for good, )restore a backup|^the way back is a restore", func(r reading) bool { return r.restoreByHand().verb != "" })
+	advise("let its traffic through between them", func(r reading) bool {
+		m := r.w.named("w2")
+		dropped := m.dropsPodTraffic
+		m.dropsPodTraffic = false
+		return dropped
+	})
+	advise("apply a bundle that this slipway has made", func(r reading) bool {
+		r.w.named("w2").lacksProbeImage = false
+		return true
+	})
 	advise("`slipway doctor", func(r reading) bool { return r.seeDoctor(r.depth + 1) })
 }
 

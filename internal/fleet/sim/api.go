@@ -203,6 +203,9 @@ func statusOf(code int, method string) []byte {
 }
 
 func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (code int, answer []byte) {
+	if code, answer := w.serveTestPods(server, request); code != 0 {
+		return code, answer
+	}
 	at, query := request.URL.Path, request.URL.Query()
 	if request.Method == http.MethodGet {
 		switch {

@@ -60,6 +60,8 @@ func (o *operator) untrue(c command, said report, before model, s *session) stri
 		return o.untrueOfApply(said)
 	case rotateVerb:
 		return o.untrueOfRotation(c, said, before)
+	case verifyVerb:
+		return o.untrueOfVerify(s)
 	case rebootVerb:
 		return o.untrueOfReboot()
 	case recoverVerb:
@@ -114,6 +116,9 @@ func (o *operator) untrue(c command, said report, before model, s *session) stri
 func (o *operator) untrueOfApply(said report) string {
 	if difference := o.w.difference(o.file); difference != "" {
 		return difference
+	}
+	if untrue := o.untrueOfApplysProof(); untrue != "" {
+		return untrue
 	}
 	stored := read(o.w.newest().data.stored)
 	if said.version != stored.version || said.trial != stored.trial.KubernetesVersion {

@@ -19,6 +19,7 @@ import (
 	"slipway/internal/fleet/rotate"
 	"slipway/internal/fleet/status"
 	"slipway/internal/fleet/upkeep"
+	"slipway/internal/fleet/verify"
 	noderotate "slipway/internal/op/rotate"
 	"slipway/internal/rotation"
 	"slipway/internal/ui"
@@ -76,6 +77,8 @@ func (o *operator) execute(ctx context.Context, s *session, c command, file *con
 		}
 		text, err := os.ReadFile(path)
 		return report{written: text}, err
+	case verifyVerb:
+		return verifyReport(verify.Goal{}.Run(ctx, file, options))
 	case statusVerb:
 		return statusReport(status.Read(ctx, file, options))
 	}

@@ -35,6 +35,10 @@ type machine struct {
 	heardAt    time.Time
 	// images are the Kubernetes versions whose images it has.
 	images []string
+	// dropsPodTraffic is a filter outside the host, of which slipway knows nothing.
+	dropsPodTraffic bool
+	// lacksProbeImage is an air gap with an older bundle, and borrowsImages the note of a verification.
+	lacksProbeImage, borrowsImages bool
 	// staged is the version of the bundle that it was last sent.
 	staged string
 

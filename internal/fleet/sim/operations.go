@@ -142,6 +142,18 @@ func Operations() []Operation {
 		}},
 		{"add-control-plane", "healthy", applying((*file).addControlPlane)},
 		{"add-worker", "healthy", applying(func(f *file) { f.addSpare("w2") })},
+		{"add-cut-off-worker", "healthy", func(o *operator) command {
+			if !o.w.named("w2").joined() {
+				o.w.named("w2").dropsPodTraffic = true
+			}
+			o.file.addSpare("w2")
+			return command{verb: applyVerb}
+		}},
+		{"add-worker-without-probe-image", "healthy", func(o *operator) command {
+			o.w.named("w2").lacksProbeImage = true
+			o.file.addSpare("w2")
+			return command{verb: applyVerb}
+		}},
 		{"remove-control-plane", "healthy", applying(func(f *file) {
 			if listed := f.controlPlanes(); len(listed) > 1 {
 				f.absent = with(f.absent, listed[0])
@@ -181,6 +193,7 @@ func Operations() []Operation {
 		{"backup", "healthy", running(command{verb: backupVerb})},
 		{"resume-backups", "healthy", running(command{verb: resumeVerb})},
 		{"adopt", "healthy", running(command{verb: adoptVerb})},
+		{"verify", "healthy", running(command{verb: verifyVerb})},
 		{"status", "healthy", running(command{verb: statusVerb})},
 
 		{"join-by-token", "healthy", func(o *operator) command {

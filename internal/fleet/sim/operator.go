@@ -26,6 +26,7 @@ const (
 	backupVerb       = "backup"
 	resumeVerb       = "backup resume"
 	adoptVerb        = "adopt"
+	verifyVerb       = "verify"
 	statusVerb       = "status"
 )
 

@@ -132,6 +132,7 @@ func (c *conn) call(ctx context.Context, what string, serve func(*task) error) e
 	if strings.Contains(what, "/secrets/") {
 		what = what[:strings.LastIndex(what, "/")] // a token's name is random
 	}
+	what = testNamespace.ReplaceAllString(what, "test")
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.sleep(latency(c.m.name, what))

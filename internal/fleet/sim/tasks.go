@@ -147,6 +147,12 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.countSecrets())
 	case agent.ListBackups:
 		return answer(t.listBackups(), nil)
+	case agent.TryBackup:
+		return answer(t.tryBackup())
+	case agent.TryPulls:
+		return answer(t.tryPulls(asked.Images), nil)
+	case agent.ProveServices:
+		return answer(agent.Services{}, nil) // the model's Settings ask for none
 	case agent.SendBackups:
 		return none, t.sendBackups()
 	case agent.Backup:
@@ -200,6 +206,10 @@ func (t *task) carryOut(asked agent.Change) error {
 		return t.saveAside(asked.Path, true)
 	case agent.ResumeBackups:
 		return t.resumeBackups()
+	case agent.BorrowImages:
+		return t.borrowImages(true)
+	case agent.ReturnImages:
+		return t.borrowImages(false)
 	case agent.KeepBackups:
 		return t.keepBackups(asked.Copies)
 	case agent.CopyMember:

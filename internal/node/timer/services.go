@@ -64,6 +64,17 @@ func servicesOf(spec *config.Spec) (wanted, unwanted []service) {
 // FormerDir is where earlier releases kept what the units need. It goes with the last of them.
 func FormerDir(l layout.Layout) string { return filepath.Dir(servicesCopy.formerPath(l)) }
 
+// Wanted names the services that a cluster's Settings ask for on each control plane.
+func Wanted(cluster config.Spec) []string {
+	cluster.ControlPlane = true
+	wanted, _ := servicesOf(&cluster)
+	var names []string
+	for _, s := range wanted {
+		names = append(names, s.name)
+	}
+	return names
+}
+
 // CheckServices finds, before anything changes, what would keep the units from working on this host.
 func CheckServices(ctx context.Context, spec *config.Spec, read func(string) ([]byte, error)) finding.List {
 	if wanted, _ := servicesOf(spec); len(wanted) == 0 {

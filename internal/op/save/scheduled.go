@@ -217,15 +217,7 @@ func (s Scheduled) prepareRehearsal(ctx context.Context) (inTheClear io.Writer, 
 	}
 	spool := place.Spool()
 	return spool, func() error {
-		archive, err := spool.Archive(ctx)
-		if err != nil {
-			return err
-		}
-		subject, err := rehearsal.OfBackup(ctx, archive, s.Program, s.spec.Node.CRISocket)
-		if err != nil {
-			return err
-		}
-		seen, err := place.Try(ctx, subject, nil)
+		seen, err := rehearseSpool(ctx, place, spool, s.Program)
 		if err == nil {
 			seen.Tell(s.v)
 		}
