@@ -168,6 +168,28 @@ func TestAReadOnlyConfigIsCopied(t *testing.T) {
 	wantContains(t, h.ReadFile(mainConfig), "Copied by slipway from /usr/share/containerd/config.toml", "native")
 }
 
+func TestAReadOnlyConfigGetsRegistries(t *testing.T) {
+	const mirror = "registries: {docker.io: {mirrors: ['http://127.0.0.1:5000']}}\n"
+	const noPulls = "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nnodeRegistration: {imagePullPolicy: Never}\n"
+	for name, placed := range map[string]bool{"the system's": false, "a fleet's": true} {
+		t.Run(name, func(t *testing.T) {
+			_, h := hostOfKind(t, harness.OfKind(harness.ReadOnlyUsr))
+			h.Run(installRuntime...)
+			mark := "Copied by slipway"
+			if placed {
+				mark = "# of the fleet\n"
+				h.WriteFile(mainConfig, mark+h.ReadFile("/usr/share/containerd/config.toml"))
+				h.WriteFile("/var/lib/slipway/files.json", `{"version": 1, "files": {"`+mainConfig+`": {}}}`)
+			}
+			h.WriteFile(clusterFile, h.ClusterConfig()+noPulls+settingsHead+mirror+harness.ComponentConfigs)
+			h.Run("./slipway", "init", "phase", "preflight", "--config", clusterFile, "--ignore-preflight-errors=all")
+			wantContains(t, h.ReadFile(mainConfig), mark, `config_path = "/etc/containerd/certs.d"`)
+			wantContains(t, h.Shell(`tr '\0' ' ' </proc/$(pidof containerd)/cmdline`), "--config "+mainConfig)
+			wantPodToStart(t, h)
+		})
+	}
+}
+
 func TestAConfigThatAPackageLeftIsPrepared(t *testing.T) {
 	_, h := hostOfKind(t, harness.Bare())
 	h.WriteFile(mainConfig, "disabled_plugins = ['cri']\n[plugins.cri]\nrestrict_oom_score_adj = true\n[plugins.cri.cni]\nbin_dir = '/usr/lib/cni'\n")
