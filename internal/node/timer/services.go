@@ -110,7 +110,10 @@ func PlanServices(ctx context.Context, v plan.View, spec *config.Spec) (changes 
 	for _, s := range unwanted {
 		changes = append(changes, s.planRemoval(v, spec.Layout)...)
 	}
-	changes = slices.Concat(changes, planProxy(v, spec), planRenewalMove(v, spec.Layout))
+	changes = append(changes, planProxy(v, spec)...)
+	if spec.ControlPlane { // elsewhere the unit never runs, and could not be proved
+		changes = append(changes, planRenewalMove(v, spec.Layout)...)
+	}
 	if len(wanted) == 0 {
 		return append(changes, servicesCopy.planRemoval(spec.Layout)...), nil
 	}
