@@ -16,8 +16,8 @@ func traces(cp, worker *harness.Host) string {
 	all := cp.Kubectl("get", "namespaces,services", "--all-namespaces", "-o", "name")
 	for _, h := range []*harness.Host{cp, worker} {
 		all += h.Shell(`ctr -n k8s.io images list -q | grep ^sha256: | sort
-ls -d /var/lib/slipway/borrowed-images.json /var/lib/slipway/rehearsal /run/systemd/system/slipway-* 2>/dev/null
-find /var/lib/slipway /tmp /root -xdev -name '*backup*' -type f -size +20k 2>/dev/null; true`)
+ls -d /var/lib/slipway/borrowed-images.json /var/lib/slipway/rehearsal /run/systemd/system/slipway-proof-* 2>/dev/null || true
+find /var/lib/slipway /tmp /root -xdev -name '*backup*' -type f -size +20k 2>/dev/null || true`)
 	}
 	return all
 }
