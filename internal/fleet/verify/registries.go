@@ -189,6 +189,8 @@ func judgePull(c candidate, trial pull.Trial, registries map[string]config.Regis
 	case trial.Outcome == pull.Imported:
 		return unproved(c.image + " came from an archive, and a pull could replace it")
 	case c.origin == named:
+	case c.origin == madeUp && trial.Outcome == pull.Denied && settings.CredentialsFile != "":
+		return unproved("it refuses to say whether it has an image, which may mean that the login is wrong")
 	case c.origin == madeUp && (trial.Outcome != pull.Failed || passedTheMirrors(trial, settings)):
 		return unproved("it answers, but no image of it is known")
 	case trial.Outcome == pull.Absent:
