@@ -16,7 +16,7 @@ func AheadOfJoin(ctx context.Context, spec *config.Spec) finding.List {
 	found := slices.Concat(versions(spec, finding.Warning), m.forwarding(n, rangeAddresses(spec)...), m.fileAvailable(n, n.layout.Kubeconfig(layout.BootstrapKubeletConf)))
 	ofRole := []probe{settled(m.fileAvailable(n, n.layout.PKIDir()+"/ca.crt"))}
 	if spec.ControlPlane {
-		ofRole = m.controlPlane(n, spec, kubelet)
+		ofRole = m.controlPlane(n, spec)
 	}
 	return run(ctx, []probe{settled(found), m.runtime(n, spec.Node.CRISocket, kubelet)}, m.anyNode(n, spec.Facts, spec.Node, kubelet), m.kubeletNeeds(n, kubelet), ofRole)
 }

@@ -15,6 +15,7 @@ import (
 
 	"slipway/internal/cri"
 	"slipway/internal/finding"
+	"slipway/internal/firewall"
 	"slipway/internal/host"
 	"slipway/internal/userfile"
 )
@@ -34,6 +35,7 @@ type machine struct {
 	lookPath      func(name string) (string, error)
 	output        func(ctx context.Context, name string, args ...string) ([]byte, error)
 	lookupHost    func(ctx context.Context, name string) ([]string, error)
+	firewall      firewall.Host
 	// bind opens a TCP port and closes it again.
 	bind      func(address string) error
 	diskSpace func(path string) (free, total uint64, err error)
@@ -51,6 +53,7 @@ func thisMachine() *machine {
 		lookPath:      host.LookPath,
 		output:        output,
 		lookupHost:    net.DefaultResolver.LookupHost,
+		firewall:      firewall.ThisHost(),
 		bind:          bind,
 		diskSpace:     diskSpace,
 	}

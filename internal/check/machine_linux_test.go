@@ -12,6 +12,7 @@ import (
 
 	"slipway/internal/cri"
 	"slipway/internal/finding"
+	"slipway/internal/firewall"
 	"slipway/internal/host"
 )
 
@@ -52,6 +53,7 @@ func soundHost(t *testing.T) *fakeHost {
 		lookPath:      func(name string) (string, error) { return name, nil },
 		output:        func(context.Context, string, ...string) ([]byte, error) { return []byte("inactive\n"), nil },
 		lookupHost:    func(context.Context, string) ([]string, error) { return nil, nil },
+		firewall:      firewall.Host{Root: t.TempDir(), Has: func(string) bool { return false }},
 		bind:          func(string) error { return nil },
 		diskSpace:     func(string) (uint64, uint64, error) { return h.free, 100 << 30, nil },
 	}

@@ -136,17 +136,3 @@ func (m *machine) advertiseAddress(spec *config.Spec) finding.List {
 	}
 	return finding.List{f}
 }
-
-func (m *machine) firewalld(ports ...int) probe {
-	return func(ctx context.Context) finding.List {
-		if state, _ := m.output(ctx, "systemctl", "is-active", "firewalld"); strings.TrimSpace(string(state)) != "active" {
-			return nil
-		}
-		var numbers, flags []string
-		for _, port := range ports {
-			numbers, flags = append(numbers, strconv.Itoa(port)), append(flags, "--add-port="+strconv.Itoa(port)+"/tcp")
-		}
-		return finding.List{finding.Warnf("Firewalld", "firewalld is running, and other nodes must reach the ports %s", strings.Join(numbers, ", ")).
-			Next("if they are closed: firewall-cmd --permanent %s && firewall-cmd --reload", strings.Join(flags, " "))}
-	}
-}

@@ -109,8 +109,8 @@ func (m *machine) init(ctx context.Context, spec *config.Spec, own Own) finding.
 		m.anyNode(n, spec.Facts, spec.Node, kubelet),
 		[]probe{settled(m.forwarding(n, forwarded...)), m.runtime(n, spec.Node.CRISocket, kubelet)},
 		m.kubeletNeeds(n, kubelet),
-		[]probe{m.balancerPort(n, spec)},
-		m.controlPlane(n, spec, kubelet),
+		[]probe{m.balancerPort(n, spec), m.closedFirewall(spec, kubelet)},
+		m.controlPlane(n, spec),
 		[]probe{m.externalEtcd(spec)},
 	)
 }
@@ -145,13 +145,14 @@ func (m *machine) joinCluster(ctx context.Context, spec *config.Spec, client *ku
 		m.nodeName(n, spec.Node.Name, client),
 		m.clock(client, spec.ControlPlane),
 		m.balancerPort(n, spec),
+		m.closedFirewall(spec, kubelet),
 		func(ctx context.Context) finding.List {
 			status, _ := m.runtimeStatus(ctx, spec.Node.CRISocket) // Join has reported a runtime that does not answer
 			return m.cgroupDriver(n, status, kubelet)
 		},
 	}, m.kubeletNeeds(n, kubelet)...)
 	if spec.ControlPlane {
-		probes = append(probes, m.controlPlane(n, spec, kubelet)...)
+		probes = append(probes, m.controlPlane(n, spec)...)
 		if spec.CertificateKey == "" { // otherwise etcd's client files are yet to be downloaded
 			probes = append(probes, m.externalEtcd(spec))
 		}
@@ -199,19 +200,17 @@ func (m *machine) kubeletNeeds(n *subject, kubelet *kubeletSettings) []probe {
 	return []probe{settled(found)}
 }
 
-func (m *machine) controlPlane(n *subject, spec *config.Spec, kubelet *kubeletSettings) []probe {
+func (m *machine) controlPlane(n *subject, spec *config.Spec) []probe {
 	found := slices.Concat(m.size(), m.advertiseAddress(spec), proxyOf(spec.Facts.ProxyEnv).controlPlane(spec))
 	for _, component := range layout.StaticPods() {
 		found = append(found, m.fileAvailable(n, n.layout.Manifest(component))...)
 	}
 	found = append(found, m.secondManifests(n, spec.Components())...)
-	var etcdPorts []int
 	if !spec.ExternalEtcd() {
-		etcdPorts = []int{2379, 2380}
 		dir := spec.Cluster.Etcd.Local.DataDir
 		found = slices.Concat(found, m.etcdDirAvailable(n, dir), m.etcdSpace(dir))
 	}
-	probes := []probe{settled(found), m.firewalld(append([]int{int(spec.Endpoint.BindPort), kubelet.port()}, etcdPorts...)...)}
+	probes := []probe{settled(found)}
 	for _, l := range listeners(n, spec) {
 		probes = append(probes, m.port(n, l))
 	}

@@ -76,9 +76,7 @@ func TestInit(t *testing.T) {
 		"unknown name": {spoil: func(h *fakeHost) {
 			h.lookupHost = func(context.Context, string) ([]string, error) { return nil, &net.DNSError{IsNotFound: true} }
 		}, want: []string{"warning Hostname"}},
-		"firewalld": {spoil: func(h *fakeHost) {
-			h.output = func(context.Context, string, ...string) ([]byte, error) { return []byte("active\n"), nil }
-		}, want: []string{"warning Firewalld ... 6443"}},
+		"firewalld":   {spoil: (*fakeHost).startFirewalld, want: []string{"warning Firewalld ... 6443"}},
 		"service off": {spoil: func(h *fakeHost) { h.service.status.Enabled = false }, want: []string{"warning Service-Kubelet ... enable it"}},
 		"no service":  {spoil: func(h *fakeHost) { h.service.status.Installed = false }, want: []string{"warning Service-Kubelet ... install"}},
 

@@ -20,6 +20,7 @@ import (
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
+	"slipway/internal/firewall"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
@@ -151,6 +152,9 @@ func (n Node) examinations() []examination {
 	all := []examination{{"host", n.host}, {"operations", n.operations}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"runtime", n.runtime}, {"pod network", n.podNetwork}}
 	if wanted := balancer.OnDisk(plan.Disk(), n.Spec.Layout); wanted.Image != "" || balancer.RunsOn(n.Spec) {
 		all = append(all, examination{"load balancer", n.balancer})
+	}
+	if added, err := firewall.ThisHost().Added(); len(added) > 0 || err != nil {
+		all = append(all, examination{"firewall", missingRules})
 	}
 	if n.Spec.ControlPlane {
 		for _, name := range layout.StaticPods() {

@@ -90,6 +90,11 @@ func ProxyEnv() []corev1.EnvVar {
 	return vars
 }
 
+// Run returns a program's standard output, without the space around it.
+func Run(ctx context.Context, name string, args ...string) (string, error) {
+	return run(ctx, name, args...)
+}
+
 // run returns a command's standard output, even when it fails. The error carries what the command said.
 func run(ctx context.Context, name string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer

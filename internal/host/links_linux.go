@@ -2,8 +2,10 @@ package host
 
 import (
 	"errors"
+	"net/netip"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // DeleteLink removes a network interface with its addresses and routes. One that is not there is success.
@@ -16,4 +18,15 @@ func DeleteLink(name string) error {
 		return err
 	}
 	return netlink.LinkDel(link)
+}
+
+// temporaryAddresses are the IPv6 privacy addresses, which change every day.
+func temporaryAddresses() (addresses []netip.Addr) {
+	assigned, _ := netlink.AddrList(nil, netlink.FAMILY_V6) // a kernel may have no IPv6
+	for _, one := range assigned {
+		if address, ok := netip.AddrFromSlice(one.IP); ok && one.Flags&unix.IFA_F_TEMPORARY != 0 {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }

@@ -2,7 +2,12 @@
 
 package host
 
-import "errors"
+import (
+	"errors"
+	"net/netip"
+)
 
 // DeleteLink is only for Linux.
 func DeleteLink(string) error { return errors.ErrUnsupported }
+
+func temporaryAddresses() []netip.Addr { return nil }

@@ -16,6 +16,12 @@ import (
 // FlannelName is that of flannel's objects, in kube-system.
 const FlannelName = "kube-flannel"
 
+// FlannelPort is the kernel's default for VXLAN, over UDP.
+const FlannelPort = 8472
+
+// AnnotationFlannelIPv6 is where flannel notes the IPv6 address from which a Node tunnels.
+const AnnotationFlannelIPv6 = "flannel.alpha.coreos.com/public-ipv6"
+
 const (
 	flannelConfigDir = "/etc/kube-flannel"
 	flannelRunDir    = "/run/flannel"

@@ -35,13 +35,15 @@ const (
 	DockerContainerd Kind = "docker-containerd"
 	// ReadOnlyUsr is laid out as Flatcar is: /usr is read-only, and its containerd reads a config below /usr/share.
 	ReadOnlyUsr Kind = "read-only-usr"
+	// Firewalls has firewalld and ufw, both switched off, and no container runtime.
+	Firewalls Kind = "firewalls"
 )
 
 // OfKind makes the host one of those kinds.
 func OfKind(kind Kind) Option {
 	return func(o *hostOptions) {
 		o.kind, o.bare, o.ssh = kind, true, true
-		o.vm = o.vm || kind.image() != nil
+		o.vm = o.vm || kind.image() != nil && kind != Firewalls
 	}
 }
 
@@ -74,6 +76,9 @@ func (k Kind) image() *sandbox.Debian {
 		return debian12(rhelScript, "selinux-policy-default", "policycoreutils", "firewalld", "rpm", "dnf", "createrepo-c")
 	case UFW:
 		return debian12(ufwScript, "ufw")
+	case Firewalls:
+		script := "rm etc/systemd/system/multi-user.target.wants/firewalld.service\n"
+		return &sandbox.Debian{Name: string(k), Suite: "bookworm", Packages: append(small, "sudo", "firewalld", "ufw"), Script: script}
 	case ARM64:
 		packages := append(small, "linux-image-cloud-arm64", "?essential", "mount", "mawk")
 		return &sandbox.Debian{Name: string(k), Suite: "bookworm", Arch: "arm64", Packages: packages, Script: unpackedScript + anyScript}

@@ -114,7 +114,7 @@ func (t Preflight) answer(ctx context.Context, e env) (Fitness, error) {
 	}
 	ofHost = append(ofHost, kernel.Running().Check(ctx, t.modules(spec))...)
 	ofHost = slices.DeleteFunc(ofHost, func(f finding.Finding) bool {
-		return t.Host.Bundle != "" && mendedByInstall(f) || setsDriver && f.Name == "CgroupDriver" || mendedByFiles(set, f)
+		return t.Host.Bundle != "" && mendedByInstall(f) || setsDriver && f.Name == "CgroupDriver" || mendedByFiles(set, f) || mendedByFirewall(f)
 	})
 	found = slices.Concat(found, check.Config(spec), checkFiles(ctx, set, spec), ofHost, ofInstall)
 	return fitness, e.judge(found.Ignoring(spec.Node.IgnorePreflightErrors))

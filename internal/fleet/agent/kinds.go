@@ -19,7 +19,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 	all := []kind{
 		query(Hold{}), query(Look{}), query(Inspect{}), query(Describe{}), query(ReadPlaced{}), query(Examine{}),
 		query(Preflight{}), query(PreviewInstall{}), query(CompareBundle{}), query(PreviewConfigure{}), query(PreviewUpgrade{}),
-		query(PreviewBalancer{}), query(LookAhead{}),
+		query(PreviewBalancer{}), query(LookAhead{}), query(PreviewFirewall{}),
 		query(ReadEtcd{}), query(MeasureEtcd{}), query(ReadMember{}), query(CheckDefragment{}),
 		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
 		query(ListBackups{}), query(SendBackups{}),
@@ -27,7 +27,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 
 		change(Install{}), change(Place{}), change(Init{}), change(UploadCerts{}), change(Join{}), change(Reset{}), change(Tidy{}),
 		change(Configure{}), change(Upgrade{}), change(RestartKubelet{}), change(SetBalancer{}), change(RehearseChange{}), change(RehearseUpgrade{}),
-		change(RunCommand{}), change(Reboot{}),
+		change(RunCommand{}), change(Reboot{}), change(OpenFirewall{}), change(CloseFirewall{}),
 		change(Rotate{}), change(RewriteSecrets{}), change(Renew{}), change(SetAutoRenewal{}),
 		change(RemoveMember{}), change(Defragment{}),
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),

@@ -13,6 +13,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/encryption"
 	"slipway/internal/etcd"
+	"slipway/internal/firewall"
 	"slipway/internal/host"
 	"slipway/internal/identity"
 	"slipway/internal/install"
@@ -38,6 +39,9 @@ type Look struct {
 type Facts struct {
 	// Name and Address are those that the node has, or would get.
 	Name, Address string
+	// Sources are the addresses from which its traffic may come, and Firewall reports that firewalld or ufw is on.
+	Sources  []netip.Addr
+	Firewall bool
 	// Joined reports a finished node, whichever tool made it.
 	Joined bool
 	// Cluster is the one that the host trusts. It is zero on a bare host.
@@ -117,6 +121,8 @@ func (t Look) ofMachine(ctx context.Context) (Facts, error) {
 		InSandbox:  host.InSandbox(),
 		OffPath:    install.OffPath(),
 	}
+	facts.Sources = sourcesOf(facts.Address, t.Host.KubeletExtraArgs)
+	facts.Firewall = len(firewall.ThisHost().Active(ctx)) > 0
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none
 	facts.Kubelet, _ = release.Normalize(installed)
 	facts.Unfinished, err = node.UnfinishedOperations(l)
@@ -140,6 +146,7 @@ func (f *Facts) addControlPlane(local node.Local) error {
 	l := local.Facts.Layout
 	f.Endpoint = local.Endpoint
 	f.Address = local.Endpoint.AdvertiseAddress
+	f.Sources = append(f.Sources, sourcesOf(f.Address, nil)...)
 	f.NamedFiles = namedFiles(local)
 
 	server := node.Manifest(plan.Disk(), l, layout.APIServer) // the endpoint came from it

@@ -66,6 +66,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 		return engine.Plan{}, err
 	}
 	a.endpoint = p.versions.Cluster.ControlPlaneEndpoint
+	if err := p.previewFirewalls(ctx, session, p.firewalled()); err != nil {
+		return engine.Plan{}, err
+	}
 	if plan := p.planStranded(); !plan.Empty() {
 		return plan, nil
 	}
@@ -84,7 +87,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 		return engine.Plan{}, err
 	}
 	if err := p.preview(ctx, session, a.manifests); err != nil {
-		return engine.Plan{}, err
+		return p.planWayIn(err)
 	}
 
 	plan, found := p.narrow(p.plan())
@@ -117,6 +120,9 @@ func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.S
 	if err := session.Judge(found); err != nil {
 		return engine.Plan{}, err
 	}
+	if err := p.previewFirewalls(ctx, session, p.Serving()); err != nil {
+		return engine.Plan{}, err
+	}
 	plan := p.planResume()
 	p.versions.Describe(&plan)
 	return plan, nil
@@ -124,6 +130,7 @@ func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.S
 
 func (p *planner) planResume() engine.Plan {
 	plan := engine.Plan{Partial: true}
+	p.planOpening(&plan, p.Serving())
 	plan.Add(p.Serving(), 1, func(h *survey.Host) engine.Step {
 		if step := p.versions.ResumeStep(h); !step.Empty() || !h.Facts.Began(node.Apply) {
 			return step
@@ -131,6 +138,9 @@ func (p *planner) planResume() engine.Plan {
 		task := agent.Configure{Config: p.documents().WithFiles(h)}
 		return engine.NewStep(steps.ActionConfigure, "finish the change of settings").Doing(engine.Perform(task))
 	})
+	if len(plan.Stages) == 1 && plan.Stages[0].Steps[0].ChangesFirewall {
+		plan.AddForCluster(awaitAPI())
+	}
 	return plan
 }
 

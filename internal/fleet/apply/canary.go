@@ -54,12 +54,28 @@ func isNeeded(step engine.Step, chosen, all []engine.Step) bool {
 	switch {
 	case step.Action == steps.ActionBalancer: // every node must know the servers
 		return slices.ContainsFunc(chosen, func(other engine.Step) bool { return other.On.ControlPlane() || other.Action == steps.ActionBalancer })
+	case step.Action == steps.ActionOpen && step.On.Facts.Joined: // every node must let a newcomer in
+		return step.On.Chosen() || slices.ContainsFunc(chosen, func(other engine.Step) bool { return other.Action == steps.ActionJoin })
+	case step.Action == steps.ActionClose:
+		return mayClose(step, chosen, all)
 	case step.Action == steps.ActionEtcd && upgrades: // every member goes before any takes the next minor
 		return true
 	case step.Action == steps.ActionImages && upgrades: // every node gets the new kube-proxy
 		return true
 	}
 	return step.On != nil && step.On.Chosen() && awaitedBy(step, all) == nil
+}
+
+// mayClose keeps a rule while a step that is left out may still need it. Otherwise every node closes to a chosen host that has left.
+func mayClose(step engine.Step, chosen, all []engine.Step) bool {
+	waits := func(other engine.Step) bool {
+		if other.On == nil || other.On.Chosen() && awaitedBy(other, all) == nil {
+			return false
+		}
+		return other.On.Absent() || other.Action == steps.ActionConfigure || other.Action == steps.ActionOpen && other.On == step.On
+	}
+	removes := slices.ContainsFunc(chosen, func(other engine.Step) bool { return other.On.Absent() })
+	return (step.On.Chosen() || removes) && !slices.ContainsFunc(all, waits)
 }
 
 func upgradesControlPlane(step engine.Step) bool {

@@ -6,6 +6,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
@@ -24,6 +25,8 @@ type planner struct {
 	partial bool
 
 	previews map[*survey.Host]preview
+	// firewalls has nothing for a host that has none.
+	firewalls map[*survey.Host]agent.FirewallPlan
 	// manifests and pruning are empty steps when there is nothing to do.
 	manifests, pruning engine.Step
 	// tokensLeft reports a token that an earlier run has left behind.

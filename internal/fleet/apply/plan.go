@@ -19,6 +19,7 @@ func (p *planner) plan() engine.Plan {
 	// Joins wait for a rotation, which waits for a change of settings that was cut off. So that change comes alone.
 	holdsUpRotation := p.Rotation().Underway() && p.Members().Any(func(h *survey.Host) bool { return h.Facts.Began(node.Apply) })
 	plan := engine.Plan{Partial: p.partial || len(p.versions.Path) > 0 || holdsUpRotation}
+	p.planOpening(&plan, p.Hosts)
 	if p.Cluster != nil {
 		p.planForgetting(&plan)
 		p.planRollout(&plan)
@@ -34,6 +35,7 @@ func (p *planner) plan() engine.Plan {
 		}
 	}
 	p.planRemoval(&plan)
+	p.planClosing(&plan)
 	if p.tokensLeft && len(p.Newcomers()) == 0 { // after a join they go anyway
 		plan.AddForCluster(steps.Revoke())
 	}
@@ -47,6 +49,7 @@ func (p *planner) planStranded() engine.Plan {
 	if len(stranded) == 0 {
 		return plan
 	}
+	p.planOpening(&plan, p.Hosts.Where(p.IsMember))
 	step := p.balancerStep(p.Serving(), false)
 	plan.Add(stranded, engine.AtOnce, func(*survey.Host) engine.Step { return step })
 	return plan
@@ -232,11 +235,15 @@ func (p *planner) balancerTask(backends []string, store bool) agent.SetBalancer 
 	return task
 }
 
-func (p *planner) planRemoval(plan *engine.Plan) {
-	leaving := p.Hosts.Where(func(h *survey.Host) bool {
+// leaving are the absent hosts that answer, and are to be reset.
+func (p *planner) leaving() survey.Hosts {
+	return p.Hosts.Where(func(h *survey.Host) bool {
 		return h.Absent() && p.Trusts(h) && (!h.Facts.Joined || !p.NameInUse(h.Facts.Name))
 	})
-	leaving = slices.Concat(leaving.Workers(), leaving.ControlPlanes())
+}
+
+func (p *planner) planRemoval(plan *engine.Plan) {
+	leaving := slices.Concat(p.leaving().Workers(), p.leaving().ControlPlanes())
 	plan.Add(leaving, 1, func(h *survey.Host) engine.Step {
 		return steps.Remove(p.Snapshot, p.documents(), h, h != leaving[len(leaving)-1])
 	})

@@ -16,6 +16,8 @@ const (
 	rebootTimeout = 20 * time.Minute
 	// answerTimeout bounds one try, since a connection to a machine that is going down may just fall silent.
 	answerTimeout = 30 * time.Second
+	// redialPause keeps below `ufw limit`, on the host or a bastion. That refuses the sixth connection in 30 seconds, and counts refused ones too.
+	redialPause = 8 * time.Second
 )
 
 // reboot sends a task that ends the host's boot, and gets the connection, the lock and the lead back afterwards.
@@ -41,7 +43,7 @@ func (r *Run) reboot(ctx context.Context, step Step, task agent.Change) error {
 
 func (r *Run) awaitNewBoot(ctx context.Context, h *survey.Host, ended string) error {
 	link := r.links[h.Line]
-	err := wait.Every(time.Second).Until(ctx, rebootTimeout, func(ctx context.Context) error {
+	err := wait.Every(redialPause).Until(ctx, rebootTimeout, func(ctx context.Context) error {
 		_ = link.conn.Close()
 		conn, err := r.dial(ctx, h.Line)
 		if err != nil {

@@ -54,9 +54,14 @@ func (r *recovery) plan(ctx context.Context, session *engine.Session, s *survey.
 	r.result.Lost = labels(lost)
 
 	plan, err := planRecovery(ctx, session, s)
-	if err != nil || !plan.Empty() {
+	if err != nil {
+		return plan, err
+	}
+	if !plan.Empty() {
+		// A control plane that was down has missed the hosts that joined meanwhile.
+		opening, err := apply.OpenFirewalls(ctx, session, s)
 		r.begun = true
-		plan.Partial = true
+		plan.Stages, plan.Partial = append(opening.Stages, plan.Stages...), true
 		return plan, err
 	}
 	blank := s.Newcomers().ControlPlanes()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"slipway/internal/etcd"
+	"slipway/internal/firewall"
 	"slipway/internal/node"
 	"slipway/internal/rotation"
 )
@@ -24,7 +25,10 @@ type machine struct {
 	isolated bool
 	// serverCrashes and etcdCrashes keep one program down, while the host is up.
 	serverCrashes, etcdCrashes bool
-	boot                       int
+	// firewalled lets in only the sources of its rules.
+	firewalled bool
+	rules      []firewall.Rule
+	boot       int
 	// bootedAt ends a reboot, and podsBackAt a restart of the API server. etcdBackAt is the same for etcd.
 	bootedAt, podsBackAt, etcdBackAt time.Time
 
@@ -101,7 +105,7 @@ func (m *machine) bootID() string { return fmt.Sprintf("%s-boot-%d", m.name, m.b
 func (m *machine) endpoint() string { return net.JoinHostPort(m.address, "6443") }
 
 func (m *machine) reaches(other *machine) bool {
-	return m.up() && other.up() && (m == other || !m.isolated && !other.isolated)
+	return m.up() && other.up() && (m == other || !m.isolated && !other.isolated && m.admits(other) && other.admits(m))
 }
 
 func (m *machine) runsEtcd() bool {

@@ -67,6 +67,11 @@ var starts = []start{
 		}
 		after("apply", "backup")(o)
 	}},
+	{"firewalled", "c1, c2, c3 and w1 are a healthy cluster, and every host has a firewall", "bare", func(o *operator) {
+		o.w.switchFirewallsOn()
+		after("apply", "backup")(o)
+	}},
+	{"firewalled-two-lost", "every host has a firewall, and c2 and c3 of c1, c2, c3 and w1 are gone for good", "firewalled", losing("c2", "c3")},
 	{"lone", "c1 and w1 are a healthy cluster", "", func(o *operator) {
 		listing("c1", "w1")(o)
 		after("apply", "backup")(o)
@@ -165,6 +170,10 @@ func Operations() []Operation {
 			o.file.addControlPlane()
 			return command{verb: applyVerb}
 		}},
+		{"replace-behind-firewalls", "firewalled", applying(func(f *file) {
+			f.addControlPlane()
+			f.absent = with(f.absent, f.controlPlanes()[0])
+		})},
 		{"upgrade", "healthy", applying(func(f *file) { f.version, f.reversible = newVersion, false })},
 		{"trial", "healthy", applying(func(f *file) { f.version, f.reversible = newVersion, true })},
 		{"revert", "on-trial", applying(func(f *file) { f.version = oldVersion })},

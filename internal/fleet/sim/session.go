@@ -38,6 +38,8 @@ type session struct {
 	archive backup
 	// handed are the backups that a leaving host has sent.
 	handed []backup
+	// dialled has the times of the connections that have reached each host's firewall.
+	dialled map[*machine][]time.Time
 	// holds end the sessions that hold the fleet's lock.
 	holds map[*machine]context.CancelFunc
 }
@@ -82,8 +84,11 @@ func (s *session) dial(ctx context.Context, target remote.Target) (engine.Conn, 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if !m.up() {
-		s.w.sleep(5 * time.Second)
+	refused := s.firewallRefuses(m)
+	if refused || !m.up() {
+		if !refused {
+			s.w.sleep(5 * time.Second)
+		}
 		return nil, finding.Errorf(remote.Unreachable, "cannot reach %s over SSH", m.name).
 			Next("check that the host is up, that sshd listens there, and that no firewall is in the way")
 	}

@@ -205,3 +205,27 @@ func TestRareWaysOut(t *testing.T) {
 		})
 	}
 }
+
+// A reboot that is locked out still ends well in the other tests, since their operator runs it again.
+func TestRebootKeepsBelowTheLimitOnSSH(t *testing.T) {
+	outcome := newTally(t).check(t, Scenario{Start: "firewalled", First: "reboot"})
+	if strings.Contains(outcome.Story, "error:") {
+		t.Error(outcome.Story)
+	}
+}
+
+func TestApplyOpensFirewallsThatWereSwitchedOnLater(t *testing.T) {
+	outcome := newTally(t).from(t, "healthy", func(o *operator) {
+		o.w.switchFirewallsOn()
+		if o.w.leader() != nil {
+			o.w.fail("etcd has its quorum through closed firewalls")
+		}
+		if err := o.run(command{verb: applyVerb}); err != nil {
+			o.w.fail("apply fails: %v", err)
+		}
+		o.seeThrough()
+	})
+	if outcome.Broken != "" {
+		t.Error(outcome.Story)
+	}
+}

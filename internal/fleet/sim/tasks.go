@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"time"
 
 	"slipway/internal/bundle"
@@ -128,6 +129,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return none, t.upgrade(moveOf(asked.Upgrade))
 	case agent.PreviewBalancer:
 		return none, t.balance(asked.Set.Backends, asked.Set.Store)
+	case agent.PreviewFirewall:
+		return answer(t.previewFirewall(asked), nil)
 	case agent.ReadEtcd:
 		t.w.session.lookedAt = time.Now()
 		return answer(t.w.health(t.m))
@@ -186,6 +189,10 @@ func (t *task) carryOut(asked agent.Change) error {
 		return t.run(t.does(t.startKubelet))
 	case agent.SetBalancer:
 		return t.balance(asked.Backends, asked.Store)
+	case agent.OpenFirewall:
+		return t.openFirewall(asked.Rules)
+	case agent.CloseFirewall:
+		return t.closeFirewall(asked.Rules)
 	case agent.RehearseChange:
 		return t.rehearse("")
 	case agent.RehearseUpgrade:
@@ -232,6 +239,7 @@ func (t *task) facts() agent.Facts {
 	m := t.m
 	facts := agent.Facts{
 		Name: m.name, Address: m.address, Joined: m.joined(), Kubelet: m.kubelet,
+		Sources: []netip.Addr{netip.MustParseAddr(m.address)}, Firewall: m.firewalled,
 		Cluster:    identity.Cluster{UID: m.uid, CAs: m.kubeletKeys.pins(), FormerCAs: m.rotation.FormerCAs},
 		Unfinished: m.unfinished, Recovering: m.recovering(), Rejoining: m.held,
 	}

@@ -26,6 +26,8 @@ const (
 	ActionEtcd      engine.Action = "etcd"
 	ActionUpgrade   engine.Action = "upgrade"
 	ActionKubelet   engine.Action = "kubelet"
+	ActionOpen      engine.Action = "open-firewall"
+	ActionClose     engine.Action = "close-firewall"
 )
 
 // Documents is the fleet's file, with what a verb has worked out.

@@ -82,6 +82,7 @@ func Run(ctx context.Context, file *config.File, options Options) (err error) {
 		{Name: "cleanup-node/leftovers", After: []string{"remove-etcd-member"}, Plan: r.planLeftovers},
 		{Name: "cleanup-node/pod-network", After: []string{"cleanup-node/leftovers"}, Plan: planPodNetwork},
 		{Name: "cleanup-node/files", After: []string{"cleanup-node/pod-network"}, Plan: r.planFiles},
+		{Name: "cleanup-node/firewall", After: []string{"cleanup-node/files"}, Plan: planFirewall},
 	}, r.Runs))
 }
 
