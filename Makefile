@@ -11,7 +11,7 @@ BENCH_VERSIONS := 1.37.2 1.36.3
 CAMPAIGN_VERSIONS := 1.34.3 1.33.4 1.32.3
 NEWEST := $(firstword $(TEST_VERSIONS))
 NEWEST_PREBUILT := 1.34.3
-TAGS := e2e,long,bench,crashtest,campaign
+TAGS := e2e,long,bench,crashtest,campaign,conformance
 
 PREFIX ?= /usr/local
 PLATFORMS := linux/amd64 linux/arm64 windows/amd64 darwin/arm64
@@ -30,7 +30,7 @@ KUBERNETES ?= $(if $(filter packages,$(SOURCE)),$(NEWEST_PREBUILT),$(NEWEST))
 export CGO_ENABLED := 0
 MAKEFLAGS += --no-print-directory
 
-.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench campaign apt-packages vm-apt-packages linter nfpm cosign bundles registry test-servers
+.PHONY: up down test build install dist deb generate format vet unit lint e2e e2e-long bench campaign conformance apt-packages vm-apt-packages linter nfpm cosign bundles registry test-servers
 
 up:
 	@$(MAKE) --jobs apt-packages build
@@ -44,7 +44,7 @@ down: build
 
 # The cluster tests mostly wait, so lint runs beside them. Either one fails the run.
 test: format
-	@$(MAKE) --jobs apt-packages linter nfpm bundles unit
+	@$(MAKE) --jobs apt-packages linter nfpm bundles suite-kubeadm unit
 	@$(MAKE) --jobs --keep-going e2e lint
 	@echo "make test: everything passed"
 
@@ -94,7 +94,7 @@ e2e: E2E_TIER := -tags e2e -timeout 60m
 # It carries on where the last run on this state of the checkout ended. To run every test again: make e2e-long AFRESH=1
 e2e-long: E2E_TIER := $(if $(AFRESH),--afresh,--resume) -tags e2e,long -timeout 360m
 e2e-long: vm-apt-packages test-servers
-e2e e2e-long: apt-packages nfpm registry bundles
+e2e e2e-long: apt-packages nfpm registry bundles suite-kubeadm
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" scripts/go-test $(E2E_TIER) -p 1 $(E2E_FLAGS) ./test/... ./internal/cli
 
 # For one benchmark: make bench BENCH_FLAGS='-bench Name'
@@ -107,6 +107,12 @@ MINUTES ?= 30
 campaign: apt-packages $(CAMPAIGN_VERSIONS:%=bundle-%)
 	SLIPWAY_BINARY="$(CURDIR)/bin/slipway" go test -tags campaign -count=1 -v -timeout 0 ./test/campaign \
 		-seed $(SEED) -minutes $(MINUTES) -operations '$(OPERATIONS)' -faults '$(FAULTS)'
+
+# It carries on with the tests that have not passed. To run every test again: make conformance AFRESH=1
+conformance: apt-packages registry bundle-$(NEWEST) suite-conformance
+	go test -c -tags e2e,long,conformance -o bin/conformance.test ./test/e2e
+	cd test/e2e && SLIPWAY_BINARY="$(CURDIR)/bin/slipway" exec ../../bin/conformance.test -test.v -test.run '^TestConformance$$' \
+		$(if $(AFRESH),-afresh) $(CONFORMANCE_FLAGS)
 
 apt-packages:
 	@scripts/install-packages $(APT_PACKAGES)
@@ -135,3 +141,7 @@ bundles: $(TEST_VERSIONS:%=bundle-%)
 
 bundle-%: build apt-packages
 	bin/slipway bundle create --source packages --kubernetes-version $*
+
+# One of Kubernetes' own suites. Its compiler takes turns with the bundles', and reuses the packages that they share.
+suite-%: build
+	go run ./test/suites/ahead $* $(or $(SLIPWAY_TEST_VERSION:v%=%),$(NEWEST))

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"slipway/internal/toolchain"
@@ -17,7 +18,20 @@ import (
 // debianPackages holds, in root, the packages that images need and all that they depend on.
 // They come from this machine's apt sources and are only unpacked: nothing is installed.
 func debianPackages(arch string) entry {
-	packages := []string{"busybox-static", "conntrack", "haproxy", "iptables", "nftables"}
+	return unpacked(arch, []string{"busybox-static", "conntrack", "haproxy", "iptables", "nftables"})
+}
+
+// Debian returns a folder in the default cache that holds the files of these packages, and of all that they depend on.
+func Debian(ctx context.Context, packages []string, progress func(string)) (string, error) {
+	c, err := newCache("", progress)
+	if err != nil {
+		return "", err
+	}
+	e := unpacked(runtime.GOARCH, packages)
+	return c.path(e, "root"), c.ensure(ctx, e)
+}
+
+func unpacked(arch string, packages []string) entry {
 	return entry{
 		key:   cacheKey("debian-"+arch, packages...),
 		doing: "downloading " + strings.Join(packages, ", ") + " from Debian",

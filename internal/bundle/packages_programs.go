@@ -63,15 +63,23 @@ func condaKubernetes(version string, programs []string) entry {
 	}
 }
 
-func compiledKubernetes(version, arch string, programs []string) entry {
+// KubernetesBuild is a build from Kubernetes' module, such as "v1.37.2", whose programs know their version. The caller names them.
+// All such builds share their packages in Go's cache.
+func KubernetesBuild(name, version string) toolchain.GoBuild {
 	_, afterMajor, _ := strings.Cut(version, ".")
 	minor, _, _ := strings.Cut(afterMajor, ".")
 	const stamp = "k8s.io/component-base/version."
-	made := compiled(toolchain.GoBuild{
-		Name: "kubernetes", Module: "k8s.io/kubernetes", Version: version, Commands: under("cmd/", programs), Siblings: "v0." + afterMajor,
+	return toolchain.GoBuild{
+		Name: name, Module: "k8s.io/kubernetes", Version: version, Siblings: "v0." + afterMajor,
 		Variables: []string{stamp + "gitVersion=" + version, stamp + "gitMajor=1", stamp + "gitMinor=" + minor},
-		Arch:      arch,
-	})
+	}
+}
+
+func compiledKubernetes(version, arch string, programs []string) entry {
+	build := KubernetesBuild("kubernetes", version)
+	build.Commands = under("cmd/", programs)
+	build.Arch = arch
+	made := compiled(build)
 	made.doing += ", which takes about 15 minutes of one core"
 	return made
 }

@@ -24,10 +24,12 @@ type GoBuild struct {
 	// Module and Version are empty for a program that needs only the standard library.
 	Module, Version string
 	// Commands are the module's main packages, relative to it. Each program is named after its folder.
-	// With no commands and no tests there is one program, called Name: Main if that is set, or else the module's root.
+	// With no commands, tests or tools there is one program, called Name: Main if that is set, or else the module's root.
 	Commands []string
 	// Tests are packages of the module whose tests become programs, each called FOLDER.test.
 	Tests []string
+	// Tools are main packages, by their whole paths, of modules that this one requires. They are built at the versions that it picks.
+	Tools []string
 	// Main is the source of a main package.
 	Main string
 	Tags string
@@ -52,6 +54,9 @@ func (b GoBuild) Inputs() string {
 		b.Name, b.Module, b.Version, b.Commands, b.Main, b.Tags, b.Variables, b.Siblings, b.Library, b.Link, b.Without)
 	if len(b.Tests) > 0 {
 		inputs += fmt.Sprintf(" tests %q", b.Tests)
+	}
+	if len(b.Tools) > 0 {
+		inputs += fmt.Sprintf(" tools %q", b.Tools)
 	}
 	return inputs
 }
@@ -153,10 +158,10 @@ func (b GoBuild) programs(dir string) (output string, packages []string) {
 	switch {
 	case b.Main != "":
 		return filepath.Join(dir, b.Name), []string{"."}
-	case len(b.Commands) == 0 && len(b.Tests) == 0:
+	case len(b.Commands)+len(b.Tests)+len(b.Tools) == 0:
 		return filepath.Join(dir, b.Name), []string{b.Module}
 	}
-	return dir, b.inModule(b.Commands)
+	return dir, append(b.inModule(b.Commands), b.Tools...)
 }
 
 func (b GoBuild) inModule(folders []string) []string {

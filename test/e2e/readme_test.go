@@ -12,22 +12,29 @@ import (
 	"slipway/test/harness"
 )
 
-// TestTheFleetOfTheReadme adds only the component configs that every sandbox host needs.
-func TestTheFleetOfTheReadme(t *testing.T) {
+// buildReadmeFleet applies the README's file to bare hosts, from an upstream bundle. The first four hosts are the README's.
+// The file gets the component configs that every sandbox host needs, and then the edits, which are pairs of old and new text.
+func buildReadmeFleet(t *testing.T, moreHosts []string, edits ...string) (fleetFile, []*harness.Host) {
+	t.Helper()
 	archive := upstreamBundle(t, harness.DefaultVersion())
 	lab := harness.New(t)
-	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "w1"}, harness.Bare())
-	cp, worker := hosts[0], hosts[3]
+	hosts := lab.Hosts(append([]string{"cp1", "cp2", "cp3", "w1"}, moreHosts...), harness.Bare())
 	f := fleetFile{lab: lab}
 	if err := os.Rename(archive, f.path(filepath.Base(archive))); err != nil {
 		t.Fatal(err)
 	}
 	example := pageBlock.FindStringSubmatch(readText(t, filepath.Join(checkout, "README.md")))[2]
-	f.write(t, "fleet.yaml", example+harness.ComponentConfigs)
+	f.write(t, "fleet.yaml", strings.NewReplacer(edits...).Replace(example+harness.ComponentConfigs))
 
 	result := lab.Slipway("apply", "-f", "fleet.yaml", "--yes").Wait()
 	t.Log(outlineOf(result))
 	wantStatus(t, result, 0, "The fleet now runs this config")
+	return f, hosts
+}
+
+func TestTheFleetOfTheReadme(t *testing.T) {
+	f, hosts := buildReadmeFleet(t, nil)
+	lab, cp, worker := f.lab, hosts[0], hosts[3]
 	wantEtcdVoters(t, cp, 3)
 	wantOfficialStyleImages(t, cp, hosts)
 	importBusybox(lab, worker, hosts[1])

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"slipway/test/harness"
+	"slipway/test/suites"
 )
 
 const sharedFiles = "ca.crt ca.key sa.key sa.pub front-proxy-ca.crt front-proxy-ca.key etcd/ca.crt etcd/ca.key"
@@ -176,6 +177,11 @@ func TestClusterOnEachMinor(t *testing.T) {
 		for _, address := range []string{"10.96.0.53", "[fd00:96::53]"} {
 			harness.Eventually(t, time.Minute, func() error { return worker.Try("curl", "-sSfm2", "http://"+address+":8181/ready").Err() })
 		}
+		t.Run("kubeadm's suite", func(t *testing.T) {
+			// The suite expects the Secret of uploaded certificates.
+			controlPlaneFlags(cp.For(t), "slipway")
+			suites.Kubeadm(t, lab, cp.For(t))
+		})
 	})
 }
 

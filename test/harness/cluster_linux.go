@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"slipway/internal/bundle"
 	"slipway/internal/sandbox"
 )
 
@@ -44,7 +45,7 @@ func Attach(t testing.TB, box *sandbox.Sandbox, name string) (*Lab, *Host) {
 	t.Helper()
 	host, err := box.Host(name)
 	must(t, err)
-	lab := &Lab{t: t, sandbox: box, versions: map[string]string{}}
+	lab := &Lab{t: t, sandbox: box, bundles: map[string]*bundle.Bundle{}, versions: map[string]string{}}
 	return lab, lab.wrap(host, DefaultVersion())
 }
 
