@@ -50,7 +50,7 @@ func thisMachine() *machine {
 		kubelet:       host.Kubelet,
 		runtimeStatus: runtimeStatus,
 		verify:        verifySystem,
-		lookPath:      host.LookPath,
+		lookPath:      exec.LookPath,
 		output:        output,
 		lookupHost:    net.DefaultResolver.LookupHost,
 		firewall:      firewall.ThisHost(),

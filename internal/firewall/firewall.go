@@ -5,6 +5,7 @@ package firewall
 import (
 	"context"
 	"net/netip"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -56,7 +57,7 @@ func ThisHost() Host {
 		return host.Run(ctx, name, args...)
 	}
 	has := func(program string) bool {
-		_, err := host.LookPath(program)
+		_, err := exec.LookPath(program)
 		return err == nil
 	}
 	return Host{Run: run, Has: has, Interface: host.InterfaceWith}

@@ -3,7 +3,6 @@ package host
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -32,9 +31,6 @@ func CompletePath() {
 	}
 	_ = os.Setenv("PATH", strings.Join(dirs, ":")) // it fails only for a malformed name
 }
-
-// LookPath is exec.LookPath.
-func LookPath(name string) (string, error) { return exec.LookPath(name) }
 
 // NamespacePath is where other programs find one of a Linux process's namespaces.
 func NamespacePath(pid int, kind string) string { return fmt.Sprintf("/proc/%d/ns/%s", pid, kind) }

@@ -131,7 +131,9 @@ func (t PreviewFirewall) newcomerSpec(ctx context.Context, e env) (*config.Spec,
 type OpenFirewall struct{ Rules []firewall.Rule }
 
 // Effects implements Change.
-func (OpenFirewall) Effects() Effects { return Effects{Command: condition.Prepare} }
+func (OpenFirewall) Effects() Effects {
+	return Effects{Command: condition.Prepare, ChangesTraffic: true}
+}
 
 func (t OpenFirewall) carryOut(ctx context.Context, _ env) error {
 	return firewall.ThisHost().Open(ctx, t.Rules)
@@ -141,7 +143,9 @@ func (t OpenFirewall) carryOut(ctx context.Context, _ env) error {
 type CloseFirewall struct{ Rules []firewall.Rule }
 
 // Effects implements Change.
-func (CloseFirewall) Effects() Effects { return Effects{Command: condition.Prepare} }
+func (CloseFirewall) Effects() Effects {
+	return Effects{Command: condition.Prepare, ChangesTraffic: true}
+}
 
 func (t CloseFirewall) carryOut(ctx context.Context, _ env) error {
 	return firewall.ThisHost().Close(ctx, t.Rules)

@@ -138,7 +138,7 @@ func (p *planner) planResume() engine.Plan {
 		task := agent.Configure{Config: p.documents().WithFiles(h)}
 		return engine.NewStep(steps.ActionConfigure, "finish the change of settings").Doing(engine.Perform(task))
 	})
-	if len(plan.Stages) == 1 && plan.Stages[0].Steps[0].ChangesFirewall {
+	if len(plan.Stages) == 1 && plan.Stages[0].Steps[0].Action == steps.ActionOpen {
 		plan.AddForCluster(awaitAPI())
 	}
 	return plan

@@ -174,7 +174,7 @@ func firewallStep(action engine.Action, summary, sign string, rules []firewall.R
 		return engine.Step{}
 	}
 	change := engine.Change{Text: fmt.Sprintf("%d rule(s)", len(lines)), Diff: sign + strings.Join(lines, "\n"+sign) + "\n"}
-	return engine.Step{Action: action, Summary: summary, Changes: []engine.Change{change}, ChangesFirewall: true}
+	return engine.Step{Action: action, Summary: summary, Changes: []engine.Change{change}}
 }
 
 // planWayIn opens the nodes' firewalls and does no more, after a failure that a firewall which was switched on since may explain.

@@ -57,8 +57,6 @@ type Step struct {
 	Returns bool `json:"-"`
 	// Stores marks a step that also changes what the cluster stores, which the other nodes follow.
 	Stores bool `json:"-"`
-	// ChangesFirewall marks a step that adds or removes firewall rules.
-	ChangesFirewall bool `json:"-"`
 	// LosesEdits marks a step that would overwrite hand edits.
 	LosesEdits bool `json:"-"`
 

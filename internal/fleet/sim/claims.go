@@ -117,13 +117,11 @@ func (o *operator) untrueOfApply(said report) string {
 	if difference := o.w.difference(o.file); difference != "" {
 		return difference
 	}
-<<<<<<< HEAD
 	if untrue := o.untrueOfApplysProof(); untrue != "" {
 		return untrue
-=======
+	}
 	if wrong := o.w.wrongFirewall(o.file); wrong != "" {
 		return wrong
->>>>>>> e31f2c8 (Open firewalld and ufw in a fleet's plan)
 	}
 	stored := read(o.w.newest().data.stored)
 	if said.version != stored.version || said.trial != stored.trial.KubernetesVersion {

@@ -34,7 +34,7 @@ type Daemon struct {
 func FindDaemon(ctx context.Context) Daemon {
 	process, err := host.FindProcess(ctx, "containerd")
 	if err != nil {
-		program, _ := host.LookPath("containerd") // it may be yet to be installed
+		program, _ := exec.LookPath("containerd") // it may be yet to be installed
 		return Daemon{Program: program, Config: configIn(strings.Fields(unitCommand(ctx)))}
 	}
 	return Daemon{Program: process.Program, Config: configIn(process.Args)}

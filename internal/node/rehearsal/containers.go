@@ -44,7 +44,7 @@ func newContainers(ctx context.Context, socket string, memory int64) (*container
 		if err == nil && status.Name != cri.Containerd {
 			return errors.New("the runtime is " + status.Name)
 		}
-		_, missing := host.LookPath("ctr")
+		_, missing := exec.LookPath("ctr")
 		if err = cmp.Or(err, missing); err == nil {
 			c.snapshotter, err = runtime.Snapshotter(ctx)
 		}
@@ -64,7 +64,7 @@ func newContainers(ctx context.Context, socket string, memory int64) (*container
 }
 
 func ctr(ctx context.Context, socket string, args ...string) *exec.Cmd {
-	program, _ := host.LookPath("ctr") // running it reports one that is missing
+	program, _ := exec.LookPath("ctr") // running it reports one that is missing
 	return exec.CommandContext(ctx, program, append([]string{"--address", strings.TrimPrefix(socket, "unix://"), "--namespace", "k8s.io"}, args...)...)
 }
 
