@@ -232,6 +232,10 @@ func commandScenarios() []scenario {
 			"token create stuvwx.0123456789abcdef --ttl 3h --description rack-7",
 			"config images list" + config + " > /images",
 		}},
+		{
+			name: "skipped-add-ons", steps: []string{initAll + ",addon"},
+			differences: []difference{differs("A skipped add-on", `^configmaps/kube-system/kubeadm-config: data ClusterConfiguration (dns|proxy)`)},
+		},
 		{name: "signing-requests", steps: []string{"certs generate-csr" + config}},
 	}
 }
