@@ -79,7 +79,8 @@ func (l Layout) StateDir() string { return l.Path("/var/lib/slipway") }
 
 // ProgramsDir holds the copies of slipway that fleets and systemd run. SELinux lets a service start from a bin below /opt,
 // and not from /var/lib. Hosts that mount /var noexec or /usr read-only still allow programs here, as they must for /opt/cni/bin.
-func (l Layout) ProgramsDir() string { return l.Path("/opt/slipway/bin") }
+// /opt/slipway is left to users, who put the program or its archive there.
+func (l Layout) ProgramsDir() string { return l.Path("/opt/slipway.d/bin") }
 
 // BundledTags is where install records the image tags of bundles. A reset leaves it, as it leaves the images.
 func (l Layout) BundledTags() string { return l.StateDir() + "/image-tags.json" }

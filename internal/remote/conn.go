@@ -187,7 +187,21 @@ func (c *Conn) DialContext(ctx context.Context, network, address string) (net.Co
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s from %s: %w", address, c.name, err)}
 	}
-	return conn, nil
+	return withDeadlines(conn), nil
+}
+
+// withDeadlines puts a pipe before an SSH channel, which has no deadlines of its own. Some clients fail without them.
+func withDeadlines(channel net.Conn) net.Conn {
+	ours, theirs := net.Pipe()
+	go func() {
+		_, _ = io.Copy(channel, theirs)
+		_ = channel.Close()
+	}()
+	go func() {
+		_, _ = io.Copy(theirs, channel)
+		_ = theirs.Close()
+	}()
+	return ours
 }
 
 func (c *Conn) lost(link *link, cause error) error {

@@ -37,6 +37,7 @@ until [ -e go ]; do sleep 0.05; done; rm at.$$
 		if len(must(filepath.Glob(dir+"/at.*"))) < narrowLogins {
 			return errors.New("too few logins have begun")
 		}
+		d.prepare.Do(func() {}) // orders this read after the first Dial's write
 		if d.narrow.TryAcquire(1) {
 			t.Error("there is room for one more login")
 		}

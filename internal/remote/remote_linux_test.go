@@ -327,6 +327,12 @@ func TestDialThrough(t *testing.T) {
 	if greeting := must(io.ReadAll(io.LimitReader(through, 7))); string(greeting) != "SSH-2.0" {
 		t.Errorf("got %q", greeting)
 	}
+	if err := through.SetDeadline(time.Now()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := io.ReadAll(through); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("past its deadline, a read gave %v", err)
+	}
 }
 
 func TestWhatALoginPrintsIsNoOutput(t *testing.T) {

@@ -45,7 +45,7 @@ func testFleetCommands(t *testing.T, f fleetFile, cp, worker *harness.Host) {
 		t.Error("the certificate was not renewed")
 	}
 	f.run(t, "certs", "auto-renew", "enable")
-	wantContains(t, cp.Shell("cat /etc/systemd/system/slipway*.service"), "/opt/slipway/bin/timer/slipway")
+	wantContains(t, cp.Shell("cat /etc/systemd/system/slipway*.service"), "/opt/slipway.d/bin/timer/slipway")
 	f.run(t, "certs", "auto-renew", "disable")
 	f.write(t, "ada.conf", f.run(t, "kubeconfig", "user", "--client-name", "ada", "--org", "kubeadm:cluster-admins"))
 	f.wantWorkingKubeconfig(t, "ada.conf")

@@ -65,7 +65,7 @@ func TestWorkThatGoesOnAtAHost(t *testing.T) {
 		cp.Run("slipway", "certs", "auto-renew", "disable")
 		cp.Run("slipway", "apply", "--yes")
 		const traces = "systemctl list-timers --no-legend 'slipway*'; " +
-			"find /etc/systemd /var/lib/slipway /opt/slipway -name 'slipway-*renew*' -o -name timer"
+			"find /etc/systemd /var/lib/slipway /opt/slipway.d -name 'slipway-*renew*' -o -name timer"
 		if left := cp.Shell(traces); left != "" {
 			t.Errorf("these are left:\n%s", left)
 		}
@@ -129,7 +129,7 @@ func testServicesAreProved(t *testing.T, f fleetFile, cp *harness.Host) {
 	cp.Run("slipway", "certs", "auto-renew", "disable")
 
 	// apply mends what is slipway's own, and fails for what is not.
-	cp.Run("chmod", "-x", "/opt/slipway/bin/services/slipway")
+	cp.Run("chmod", "-x", "/opt/slipway.d/bin/services/slipway")
 	wantStatus(t, f.start(t, "diff").Wait(), 1, "prove and start slipway-auto-renew.timer")
 	f.run(t, "apply", "--yes")
 	const dropIns = "/etc/systemd/system/slipway-auto-renew.service.d"

@@ -71,7 +71,7 @@ func TestAHostGetsOnlyWhatItsInstallUses(t *testing.T) {
 func TestTheProgramGoesWhereItMayRun(t *testing.T) {
 	h := &fakeHost{failure: &remote.ExitError{Status: 126, Stderr: "Permission denied"}}
 	program, err := provisioner(t).Slipway(t.Context(), h, nil)
-	if err != nil || path.Dir(program) != "/opt/slipway/bin/fleet" {
+	if err != nil || path.Dir(program) != "/opt/slipway.d/bin/fleet" {
 		t.Errorf("got %s and %v", program, err)
 	}
 	_, err = agent.Ask(t.Context(), agent.Client{Conn: h, Program: program}, agent.Inspect{}, nil)

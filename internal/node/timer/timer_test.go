@@ -24,9 +24,9 @@ func TestTimerUnits(t *testing.T) {
 }
 
 func TestTheTimerRunsAProgramThatStays(t *testing.T) {
-	copied := "/opt/slipway/bin/timer/slipway"
+	copied := "/opt/slipway.d/bin/timer/slipway"
 	for program, want := range map[string]string{
-		"/usr/bin/slipway": "/usr/bin/slipway", "/tmp/slipway": copied, "/opt/slipway/bin/fleet/slipway-0123": copied, copied: copied,
+		"/usr/bin/slipway": "/usr/bin/slipway", "/tmp/slipway": copied, "/opt/slipway.d/bin/fleet/slipway-0123": copied, copied: copied,
 	} {
 		if got := lastingPath(layout.Layout{}, program); got != want {
 			t.Errorf("%s: %s", program, got)
