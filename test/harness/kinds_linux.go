@@ -80,7 +80,7 @@ func (k Kind) image() *sandbox.Debian {
 		script := "rm etc/systemd/system/multi-user.target.wants/firewalld.service\n"
 		return &sandbox.Debian{Name: string(k), Suite: "bookworm", Packages: append(small, "sudo", "firewalld", "ufw"), Script: script}
 	case ARM64:
-		packages := append(small, "linux-image-cloud-arm64", "?essential", "mount", "mawk")
+		packages := slices.Concat(small, []string{"linux-image-cloud-arm64", "?essential", "mount", "mawk"})
 		return &sandbox.Debian{Name: string(k), Suite: "bookworm", Arch: "arm64", Packages: packages, Script: unpackedScript + anyScript}
 	default:
 		return nil

@@ -143,7 +143,8 @@ func verifyReport(result verify.Result, err error) (report, error) {
 		found = append(found, check.Findings...)
 	}
 	if err == nil && !result.Passed {
-		err = append(found, finding.Errorf("", "a check has failed").Next("see `slipway doctor`"))
+		found = append(found, finding.Errorf("", "a check has failed").Next("see `slipway doctor`"))
+		return report{}, found
 	}
 	return report{}, err
 }
