@@ -83,12 +83,12 @@ func (s *Snapshot) Balanced() bool {
 	return s.Answers() && s.Cluster.Spec.Cluster.ControlPlaneEndpoint == config.BalancerEndpoint
 }
 
-// Stranded are the members whose balancers know none of the control planes, as after a restore at a new address.
+// Stranded are the members whose balancers know none of the control planes that work, as after a restore at a new address.
 func (s *Snapshot) Stranded() Hosts {
 	if !s.Balanced() {
 		return nil
 	}
-	serving := s.Serving()
+	serving := s.Serving().Except(s.HasLostItsMember)
 	return s.Members().Where(func(h *Host) bool {
 		known := func(server *Host) bool { return slices.Contains(h.Facts.Backends, s.Endpoint(server)) }
 		return len(h.Facts.Backends) > 0 && !serving.Any(known)
