@@ -155,6 +155,7 @@ func (k Kind) software(bare sandbox.Software, runtime map[string]string) sandbox
 		bare.KeepsRuntime, bare.Runtime = true, runtime
 		bare.Files = map[string]string{
 			"/usr/share/containerd/config.toml":                       flatcarConfig,
+			"/usr/lib/modules/.keep":                                  "", // kube-proxy mounts the folder, which every real host has
 			"/usr/lib/systemd/system/containerd.service.d/10-os.conf": flatcarUnit,
 			"/etc/systemd/system/read-only-usr.service":               readOnlyUsrUnit,
 			"/etc/systemd/system/sysinit.target.d/usr.conf":           needsReadOnlyUsr,

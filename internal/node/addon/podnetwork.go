@@ -3,6 +3,7 @@ package addon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -29,6 +30,10 @@ const (
 	// networkPatience covers the pull of flannel's image.
 	networkPatience = 4 * time.Minute
 	dnsPatience     = 2 * time.Minute
+	// usualStart spares the API server the questions about pods that are about to start.
+	usualStart = 10 * time.Second
+	// createPatience covers a kubelet's second and third try to create a container.
+	createPatience = 40 * time.Second
 )
 
 // Flannel is the cluster's DaemonSet, or nil.
@@ -58,6 +63,7 @@ func WaitPodNetwork(ctx context.Context, v plan.View, spec *config.Spec) error {
 		return nil
 	}
 	failing := render.FlannelName
+	began := time.Now()
 	err := wait.Until(ctx, networkPatience, func(ctx context.Context) error {
 		node, err := kube.Read[corev1.Node](ctx, v, kube.Nodes.Named(spec.Node.Name))
 		switch {
@@ -71,6 +77,13 @@ func WaitPodNetwork(ctx context.Context, v plan.View, spec *config.Spec) error {
 			if last := crash(ctx, spec, name); last != nil {
 				failing = name
 				return wait.Stop(last)
+			}
+			if time.Since(began) < usualStart {
+				continue
+			}
+			if why := neverStarted(ownPods(ctx, v, spec, name), time.Since(began)); why != nil {
+				failing = name
+				return why
 			}
 		}
 		return errors.New(render.Readiness(node).Message)
@@ -98,6 +111,35 @@ func crash(ctx context.Context, spec *config.Spec, name string) (last error) {
 		return err
 	})
 	return last
+}
+
+// ownPods are an add-on's pods on this node. They only explain an error, so what cannot be read is left out.
+func ownPods(ctx context.Context, v plan.View, spec *config.Spec, name string) []corev1.Pod {
+	path := kube.Pods.System().Labelled("k8s-app=" + name).Where("spec.nodeName=" + spec.Node.Name)
+	pods, err := kube.Read[corev1.PodList](ctx, v, path)
+	if err != nil || pods == nil {
+		return nil
+	}
+	return pods.Items
+}
+
+// neverStarted quotes the kubelet on a container that it cannot pull or create.
+// A pull may yet succeed, but a runtime that keeps refusing to create the container ends the wait.
+func neverStarted(pods []corev1.Pod, waited time.Duration) error {
+	for _, pod := range pods {
+		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			waiting := container.State.Waiting
+			if waiting == nil || waiting.Message == "" || container.RestartCount > 0 {
+				continue
+			}
+			why := fmt.Errorf("%s cannot start (%s):\n%s", container.Name, waiting.Reason, waiting.Message)
+			if waiting.Reason == "CreateContainerError" && waited > createPatience {
+				return wait.Stop(why)
+			}
+			return why
+		}
+	}
+	return nil
 }
 
 // waitDNS only warns: CoreDNS may be waiting for a node that can take it, such as one that is still to join.
