@@ -47,7 +47,7 @@ func newKindsFleet(t *testing.T, kinds ...harness.Kind) kindsFleet {
 func (f kindsFleet) followRefusal(t *testing.T, h *harness.Host, name string) {
 	t.Helper()
 	result := f.start(t, "apply", "--yes").Wait()
-	remedy := regexp.MustCompile(`(?s)` + regexp.QuoteMeta(h.IP) + `[^\n]*\[` + name + "\\].*?next: [^`\n]*`([^`]+)`").FindStringSubmatch(result.Stderr)
+	remedy := regexp.MustCompile(`(?s)` + regexp.QuoteMeta(h.Name) + `[^\n]*\[` + name + "\\].*?next: [^`\n]*`([^`]+)`").FindStringSubmatch(result.Stderr)
 	if result.Status == 0 || remedy == nil {
 		t.Fatalf("want the refusal %s, with a command: %s", name, result)
 	}
