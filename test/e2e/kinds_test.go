@@ -95,6 +95,7 @@ func TestHostsFromSmallImages(t *testing.T) {
 func TestHostsWithAFirewall(t *testing.T) {
 	f := newKindsFleet(t, harness.RHELLike, harness.UFW)
 	rhel, ufw := f.workers[harness.RHELLike], f.workers[harness.UFW]
+	wantContains(t, rhel.Shell("firewall-cmd --state"), "running")
 	f.followRefusal(t, rhel, "KernelModule")
 	f.joinRebootAndVerify(t)
 	wantContains(t, rhel.Shell("getenforce; firewall-cmd --state; findmnt -no OPTIONS /var"), "Enforcing", "running", "noexec")

@@ -73,7 +73,7 @@ func (k Kind) image() *sandbox.Debian {
 	case Debian13:
 		return &sandbox.Debian{Name: string(k), Suite: "trixie", Packages: append(small, kernelPackage, "sudo-rs"), Script: anyScript + debian13Script}
 	case RHELLike:
-		return debian12(rhelScript, "selinux-policy-default", "policycoreutils", "firewalld", "rpm", "dnf", "createrepo-c")
+		return debian12(rhelScript, "selinux-policy-default", "policycoreutils", "firewalld", "netbase", "rpm", "dnf", "createrepo-c")
 	case UFW:
 		return debian12(ufwScript, "ufw")
 	case Firewalls:
