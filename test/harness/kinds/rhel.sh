@@ -4,6 +4,10 @@ sed -i 's|secure_path=.*|secure_path="/sbin:/bin:/usr/sbin:/usr/bin"|' etc/sudoe
 sed -i 's/^SELINUX=.*/SELINUX=enforcing/' etc/selinux/config
 echo '/var /var none bind,noexec 0 0' >>etc/fstab
 
+# Unlike RHEL's policy, Debian's keeps firewalld from answering root.
+echo '(typepermissive firewalld_t)' >tmp/like-rhel.cil
+chroot . semodule --noreload --store default --install /tmp/like-rhel.cil
+
 # The modules that RHEL 10's cloud images lack go into an rpm, in a repository on the host's own disk.
 release=$(ls usr/lib/modules)
 mkdir -p tmp/extra
