@@ -52,7 +52,10 @@ func standIns(t *testing.T, programs string, kubernetes *bundle.Bundle) map[stri
 		text("usr/share/nginx/html/index.html", "<html><body><h1>Welcome to nginx!</h1></body></html>\n"),
 	)
 	picture := func(name string) v1.Image {
-		data := layer(t, text("data.json", "{\n  \"image\": \""+name+"\"\n}\n"))
+		data := layer(t,
+			text("data.json", "{\n  \"image\": \""+name+"\"\n}\n"),
+			text("etc/os-release", "NAME=\"Alpine Linux\"\n"), // a test mounts the image, and reads what the official one has here
+		)
 		return image(t, v1.Config{Entrypoint: []string{"/agnhost", "test-webserver"}}, shell, agnhost, data)
 	}
 	setuid := program(t, "nnp", filepath.Join(compile(t, toolchain.GoBuild{Name: "nnp", Main: printUserSource}), "nnp"))
