@@ -8,7 +8,8 @@ install -m 640 /dev/null etc/shadow
 cp usr/share/libc-bin/nsswitch.conf etc/
 cp usr/share/openssh/sshd_config etc/ssh/
 ln -s mawk usr/bin/awk
-ln -sfn /run var/run
+rmdir var/run
+ln -s /run var/run
 mkdir -p etc/systemd/system/multi-user.target.wants root usr/local/bin usr/local/sbin opt
 ln -s /lib/systemd/system/ssh.service etc/systemd/system/multi-user.target.wants/
 depmod --basedir . "$(ls usr/lib/modules)"
