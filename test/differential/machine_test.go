@@ -122,6 +122,8 @@ func newMachine(t *testing.T, binary, name string) *machine {
 				unix.Mount(source, m.path(target), "", unix.MS_BIND, ""),
 				unix.Mount("", m.path(target), "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 		}
+		// As on an ordinary host, the folder of FlexVolume plugins can be made. Otherwise slipway leaves its mount out.
+		errs = append(errs, unix.Mount("tmpfs", m.path("/usr/libexec"), "tmpfs", 0, ""))
 		return errors.Join(errs...)
 	}))
 	return m
