@@ -210,7 +210,8 @@ func TestRealFirewalls(t *testing.T) {
 			h.expectPodTraffic("after a reload", outside, true)
 			h.Stop()
 			h.Boot()
-			h.Shell("systemctl is-system-running --wait || true\n" + podAndListeners)
+			// firewalld counts as started before it has flushed iptables. It answers only afterwards.
+			h.Shell("systemctl is-system-running --wait || true\n" + c.list + "\n" + podAndListeners)
 			h.expectOpen("after a boot", h.IP, "2379 6443 8080 10250 31000")
 			if changes := h.converge(append(labSide, own...)); changes != 0 {
 				t.Errorf("a second run changes %d rules", changes)
