@@ -99,6 +99,11 @@ func (s *Sandbox) CachedCopy(ctx context.Context, build, name string, fill func(
 	return cached(ctx, s.cacheDir, kind, name, fill)
 }
 
+// LastingCopy is CachedCopy for hosts that are the same for every build.
+func (s *Sandbox) LastingCopy(ctx context.Context, name string, fill func(dir string) error) (string, error) {
+	return cached(ctx, s.cacheDir, "hosts", name, fill)
+}
+
 // discard renames a folder before it removes it, since one that is half removed would pass for a whole copy.
 func discard(path string) error {
 	doomed := filepath.Join(filepath.Dir(path), "discarded")

@@ -23,7 +23,13 @@ func dropUnroutable() error {
 // refuseServices goes with the sandbox's own pod network. That one lets pods start before kube-proxy has written its rules,
 // and a pod whose first packet to a Service is dropped waits out its whole timeout.
 func refuseServices() error {
-	return errors.Join(addRule(refusePriority, "10.96.0.0/12", unix.RTN_UNREACHABLE), addRule(refusePriority, "fd00:10:96::/48", unix.RTN_UNREACHABLE))
+	// The last range is Kubespray's default.
+	for _, services := range []string{"10.96.0.0/12", "fd00:10:96::/48", "10.233.0.0/18"} {
+		if err := addRule(refusePriority, services, unix.RTN_UNREACHABLE); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // addRule is for what the hosts send to a range. A rule that is there already stays.

@@ -63,6 +63,8 @@ type hostOptions struct {
 	kind      Kind
 	// carried maps paths on a VM to files and folders of the machine.
 	carried map[string]string
+	// customize has the last word on what the host holds.
+	customize func(*sandbox.Software)
 }
 
 // Version picks the host's Kubernetes, such as "1.33.4".
@@ -85,6 +87,11 @@ func SSH() Option { return func(o *hostOptions) { o.ssh = true } }
 // Bare is a host with systemd and SSH alone: no runtime, CNI plugins, kubelet, slipway, units or images.
 func Bare() Option { return func(o *hostOptions) { o.bare, o.ssh = true, true } }
 
+// Customized lets a test lay the host out as another installer would.
+func Customized(change func(*sandbox.Software)) Option {
+	return func(o *hostOptions) { o.customize = change }
+}
+
 // Program is the path on a host of the kubeadm, kubelet or kubectl of one of its versions.
 func Program(version, name string) string { return "/opt/kubernetes/" + version + "/" + name }
 
@@ -102,6 +109,9 @@ func (l *Lab) Hosts(names []string, options ...Option) []*Host {
 		option(&chosen)
 	}
 	software := l.software(chosen)
+	if chosen.customize != nil {
+		chosen.customize(&software)
+	}
 	var hosts []*Host
 	var added []*sandbox.Host
 	for _, name := range names {

@@ -38,11 +38,20 @@ func Stored(t testing.TB, name string, build func(*Lab)) (*Lab, []*Host) {
 		return nil
 	})
 	must(t, err)
+	return lab, lab.bootCopy(name, dir)
+}
 
-	began := time.Now()
-	hosts := lab.bootCopy(dir)
-	t.Logf("%5.1fs booting a copy of %q", time.Since(began).Seconds(), name)
-	return lab, hosts
+// StoredWithoutSlipway is Stored for hosts that do not have slipway, and that it took no part in building.
+// build runs once for each name, whatever the binary.
+func StoredWithoutSlipway(t testing.TB, name string, build func(*Lab)) (*Lab, []*Host) {
+	t.Helper()
+	lab := newLab(t)
+	dir, err := lab.sandbox.LastingCopy(t.Context(), name, func(dir string) error {
+		lab.buildAndStore(name, build, dir)
+		return nil
+	})
+	must(t, err)
+	return lab, lab.bootCopy(name, dir)
 }
 
 // buildAndStore leaves the lab's sandbox empty again.
@@ -71,9 +80,10 @@ func (l *Lab) buildAndStore(name string, build func(*Lab), dir string) {
 	must(t, l.sandbox.Create(false))
 }
 
-func (l *Lab) bootCopy(dir string) []*Host {
+func (l *Lab) bootCopy(name, dir string) []*Host {
 	t := l.t
 	t.Helper()
+	began := time.Now()
 	record, err := os.ReadFile(filepath.Join(dir, "lab.json"))
 	must(t, err)
 	var stored storedLab
@@ -96,6 +106,7 @@ func (l *Lab) bootCopy(dir string) []*Host {
 	must(t, l.sandbox.Boot(t.Context(), copies))
 	hosts := l.allHosts()
 	stored.Working.await(t, hosts, booted)
+	t.Logf("%5.1fs booting a copy of %q", time.Since(began).Seconds(), name)
 	return hosts
 }
 
