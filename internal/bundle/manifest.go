@@ -203,4 +203,9 @@ func (f File) ControlPlaneOnly() bool {
 	return slices.ContainsFunc(append(layout.StaticPods(), etcdPatch), func(component string) bool { return f.Path == imagePath(component) })
 }
 
+// ForEtcdHost reports an image that a host needs which runs only etcd.
+func (f File) ForEtcdHost() bool {
+	return slices.Contains([]string{imagePath(layout.Etcd), imagePath(etcdPatch), imagePath(pause)}, f.Path)
+}
+
 func imagePath(component string) string { return "images/" + component + ".tar" }

@@ -122,6 +122,7 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 	if f.Cluster != nil {
 		r.about(ClusterKind).forRelease(&s)
 	}
+	s.placeEtcd(running, f.EtcdPlace)
 	return &s, r.findings()
 }
 

@@ -36,6 +36,8 @@ type File struct {
 	Kubelet, KubeProxy Document
 	Settings           *Settings
 	Fleet              *Fleet
+	// EtcdPlace is not written in a file. A fleet sets it, and without it etcd stays where it is.
+	EtcdPlace *EtcdPlace
 
 	// These are set for a config that was merged: its files, the values of -f that named those, and where each line was written.
 	Parts, Arguments []string

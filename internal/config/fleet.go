@@ -161,6 +161,8 @@ type Role string
 const (
 	ControlPlaneRole Role = "control-plane"
 	WorkerRole       Role = "worker"
+	// EtcdRole is for a host that runs only etcd, and is not a Node.
+	EtcdRole Role = "etcd"
 )
 
 // HostState says whether a host is to be in the cluster.
@@ -176,7 +178,7 @@ const (
 type FleetHost struct {
 	// Address is what SSH dials: an IP address, a DNS name or a Host of ~/.ssh/config.
 	Address string `json:"address"`
-	// Role is control-plane or worker.
+	// Role is control-plane, worker or etcd.
 	Role Role `json:"role"`
 	// State is present, the default, or absent to take the host out of the cluster.
 	State HostState `json:"state,omitempty"`
@@ -201,6 +203,9 @@ type FleetHost struct {
 // ControlPlane reports the host's role.
 func (h FleetHost) ControlPlane() bool { return h.Role == ControlPlaneRole }
 
+// Etcd reports a host that runs only etcd.
+func (h FleetHost) Etcd() bool { return h.Role == EtcdRole }
+
 // defaultedFleet gives each host what the fleet, and its role's Init or Join document, say for all.
 func (f *File) defaultedFleet() Fleet {
 	c := copyOf(f.Fleet)
@@ -215,6 +220,9 @@ func (f *File) defaultedFleet() Fleet {
 		pool, shared := c.Pools[h.Pool], f.RoleDocument(h.Role).Registration
 		h.State, h.Bundle, h.SSH = cmp.Or(h.State, Present), cmp.Or(h.Bundle, pool.Bundle, c.Bundle), h.SSH.over(pool.SSH).over(c.SSH)
 		h.Arch = cmp.Or(h.Arch, pool.Arch, c.Arch)
+		if h.Etcd() { // the rest is for Nodes
+			continue
+		}
 		for _, taints := range [][]corev1.Taint{pool.Taints, shared.Taints} {
 			if h.Taints == nil {
 				h.Taints = taints
@@ -249,10 +257,10 @@ func ArgsOver(own, base []Arg) []Arg {
 }
 
 // RoleDocument is what a fleet's file says of every host of a role: its InitConfiguration
-// of control planes, and its JoinConfiguration of workers. It is zero when the file has none.
+// of control planes and etcd hosts, and its JoinConfiguration of workers. It is zero when the file has none.
 func (f *File) RoleDocument(role Role) NodeDocument {
 	for _, document := range f.NodeDocuments() {
-		if (document.Kind == InitKind) == (role == ControlPlaneRole) {
+		if (document.Kind == InitKind) == (role != WorkerRole) {
 			return document
 		}
 	}

@@ -131,6 +131,7 @@ func (s *Spec) addSecurity(ownKubelet Document) {
 // OwnDocuments are the cluster's without what the Settings have added.
 func (s *Spec) OwnDocuments() (ClusterConfiguration, Document) {
 	cluster, kubelet := s.Cluster, s.Kubelet
+	cluster.Etcd = s.ownEtcd()
 	server, clients := s.securityAdditions()
 	cluster.APIServer.ExtraArgs = without(cluster.APIServer.ExtraArgs, server.ExtraArgs)
 	cluster.APIServer.ExtraVolumes = without(cluster.APIServer.ExtraVolumes, server.ExtraVolumes)

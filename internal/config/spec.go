@@ -68,7 +68,9 @@ type Spec struct {
 	Cluster      ClusterConfiguration
 	Node         NodeRegistrationOptions
 	ControlPlane bool
-	// Endpoint is this node's API endpoint. It is zero on a worker.
+	// EtcdHost is set on a host that runs only etcd. See OnEtcdHost.
+	EtcdHost bool
+	// Endpoint is this node's API endpoint. It is zero on a worker. An etcd host has only the address.
 	Endpoint APIEndpoint
 
 	Tokens         []BootstrapToken
@@ -99,7 +101,7 @@ func (s *Spec) KeyAlgorithm() EncryptionAlgorithm {
 	return RSA2048
 }
 
-// ExternalEtcd reports that someone else runs etcd.
+// ExternalEtcd reports that the control planes have no members of their own.
 func (s *Spec) ExternalEtcd() bool { return s.Cluster.Etcd.External != nil }
 
 // Place is where the user's file sets a field, or "".
@@ -223,6 +225,8 @@ func (s *Spec) StoredCluster() []byte {
 // Components lists the static pods that the node cannot do without.
 func (s *Spec) Components() []string {
 	switch {
+	case s.EtcdHost:
+		return []string{layout.Etcd}
 	case !s.ControlPlane:
 		return nil
 	case s.ExternalEtcd():

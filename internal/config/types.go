@@ -253,4 +253,6 @@ type Settings struct {
 	Reached *Reached `json:"reached,omitempty"`
 	// Trial is slipway's own note of an upgrade that can still be taken back. In a file it has no effect.
 	Trial *Trial `json:"trial,omitempty"`
+	// EtcdHosts is slipway's own note of an etcd on hosts of its own. In a file it has no effect.
+	EtcdHosts *EtcdHosts `json:"etcdHosts,omitempty"`
 }

@@ -40,9 +40,13 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 	for i, host := range given.Hosts {
 		r.fleetHost(item("hosts", i), host)
 		r.poolName(item("hosts", i), host.Pool, given.Pools)
+		if host.Etcd() {
+			r.etcdHost(item("hosts", i), host, given.Pools[host.Pool])
+		}
 	}
 	fleet := f.defaultedFleet()
 	r.hostList(fleet.Hosts)
+	r.etcdHostList(fleet.Hosts)
 	r.sharedByHosts()
 	return fleet, r.findings()
 }
@@ -112,9 +116,9 @@ func (r report) fleetHost(path string, host FleetHost) {
 		r.fail(path+".address", is(address, "which is neither an IP address nor a name"), "write the host alone; the user and the port go in ssh.user and ssh.port")
 	}
 	if host.Role == "" {
-		r.fail(path+".role", "is missing", "add control-plane or worker")
+		r.fail(path+".role", "is missing", "add control-plane, worker or etcd")
 	}
-	oneOf(r, path+".role", host.Role, ControlPlaneRole, WorkerRole)
+	oneOf(r, path+".role", host.Role, ControlPlaneRole, WorkerRole, EtcdRole)
 	oneOf(r, path+".state", host.State, Present, Absent)
 	if host.Name != "" && !isDNSName(host.Name) {
 		r.fail(path+".name", is(host.Name, "which cannot name a Node"), dnsNameRule)
@@ -175,7 +179,7 @@ func (r report) fleetFile(at string, file FleetFile) {
 	if !path.IsAbs(file.Path) || path.Clean(file.Path) == "/" || strings.ContainsFunc(file.Path, unicode.IsControl) {
 		r.fail(at+".path", is(file.Path, "which is not a place on a host"), "write the whole path from /; ~ and variables are not expanded")
 	}
-	oneOf(r, at+".role", file.Role, ControlPlaneRole, WorkerRole)
+	oneOf(r, at+".role", file.Role, ControlPlaneRole, WorkerRole, EtcdRole)
 	if mode, err := file.Permissions(); err != nil || file.Mode != "" && mode&0o400 == 0 {
 		r.fail(at+".mode", is(string(file.Mode), "which is not a mode that lets the owner read"), "write three octal digits, such as 644")
 	}
@@ -185,7 +189,7 @@ func (r report) fleetFile(at string, file FleetFile) {
 }
 
 func (r report) hostList(hosts []FleetHost) {
-	if !slices.ContainsFunc(hosts, func(h FleetHost) bool { return h.Role != WorkerRole && h.State != Absent }) {
+	if !slices.ContainsFunc(hosts, func(h FleetHost) bool { return h.Role != WorkerRole && !h.Etcd() && h.State != Absent }) {
 		r.fail("hosts", "has no control plane that is to be present", "list at least one host with role: control-plane")
 	}
 	first := map[string]int{}

@@ -189,6 +189,14 @@ func (r *Runtime) RemoveStaticPods(ctx context.Context, components []string) err
 	}))
 }
 
+// PodIsUp reports whether the kubelet still keeps a pod of this name, even one whose containers have all exited.
+func (r *Runtime) PodIsUp(ctx context.Context, name string) (bool, error) {
+	pods, err := r.sandboxes(ctx)
+	return slices.ContainsFunc(pods, func(pod *runtimeapi.PodSandbox) bool {
+		return pod.GetMetadata().GetName() == name && pod.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY
+	}), err
+}
+
 func (r *Runtime) removeAll(ctx context.Context, pods []*runtimeapi.PodSandbox) error {
 	failures := make([]error, len(pods))
 	var group errgroup.Group

@@ -87,7 +87,7 @@ func (w Watcher) ContainerID(ctx context.Context, name string) (string, error) {
 func (w Watcher) Guard(ctx context.Context, wait func(context.Context) error) error {
 	s := w.begin()
 	defer s.close()
-	pods := slices.DeleteFunc(layout.StaticPods(), func(name string) bool { return !w.Spec.ControlPlane || slices.Contains(w.Ignore, name) })
+	pods := slices.DeleteFunc(w.Spec.Components(), func(name string) bool { return slices.Contains(w.Ignore, name) })
 	err := s.guard(ctx, pods, wait)
 	if _, cutShort := errors.AsType[certain](err); cutShort || err == nil || ctx.Err() != nil {
 		return plain(err)

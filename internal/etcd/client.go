@@ -42,7 +42,7 @@ type Client struct {
 // New returns a client that starts from the given client URLs and learns the others from the member list.
 func New(endpoints []string, credentials *tls.Config) *Client {
 	c := &Client{tls: credentials}
-	c.learn(endpoints)
+	c.Learn(endpoints)
 	return c
 }
 
@@ -63,7 +63,8 @@ func (c *Client) Endpoints() []string {
 	return slices.Clone(c.endpoints)
 }
 
-func (c *Client) learn(endpoints []string) {
+// Learn adds client URLs to try.
+func (c *Client) Learn(endpoints []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, endpoint := range endpoints {

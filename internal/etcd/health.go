@@ -100,6 +100,14 @@ func (c *Client) examine(ctx context.Context, member Member) MemberHealth {
 	return result
 }
 
+// MemberAt asks which member answers at a client URL.
+func (c *Client) MemberAt(ctx context.Context, endpoint string) (ID, error) {
+	status, err := ask(ctx, c, endpoint, func(ctx context.Context, conn *grpc.ClientConn) (*pb.StatusResponse, error) {
+		return pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+	})
+	return ID(status.GetHeader().GetMemberId()), err
+}
+
 // Serves reports whether a member answers clients before ctx ends.
 func (c *Client) Serves(ctx context.Context, member Member) bool {
 	return c.examine(ctx, member).endpoint != ""

@@ -20,8 +20,6 @@ import (
 	"slipway/internal/render"
 )
 
-const defaultClientPort = "2379"
-
 // Local is this node's member, as its manifest describes it.
 type Local struct {
 	Name                 string
@@ -103,7 +101,7 @@ func Announced(ctx context.Context, api *kube.Client) ([]string, error) {
 	for _, slice := range servers {
 		for _, server := range slice.Endpoints {
 			for _, address := range server.Addresses {
-				endpoints = append(endpoints, usualClientURL(address))
+				endpoints = append(endpoints, config.EtcdClientURL(address))
 			}
 		}
 	}
@@ -111,10 +109,6 @@ func Announced(ctx context.Context, api *kube.Client) ([]string, error) {
 		err = errors.New("no etcd pod in kube-system has the annotation " + render.AnnotationEtcdClientURLs)
 	}
 	return endpoints, err
-}
-
-func usualClientURL(host string) string {
-	return "https://" + net.JoinHostPort(host, defaultClientPort)
 }
 
 // ForNode returns a client for the etcd that a control-plane node uses, stacked or external.
@@ -134,10 +128,10 @@ func ForNode(ctx context.Context, read func(path string) ([]byte, error), spec *
 	}
 	client := New(nil, credentials)
 	if local != nil {
-		client.learn(local.ClientURLs)
+		client.Learn(local.ClientURLs)
 		for _, member := range local.Joined {
 			if peer, err := url.Parse(member.PeerURL); err == nil && !slices.Contains(local.PeerURLs, member.PeerURL) {
-				client.learn([]string{usualClientURL(peer.Hostname())})
+				client.Learn([]string{config.EtcdClientURL(peer.Hostname())})
 			}
 		}
 	}
@@ -145,7 +139,7 @@ func ForNode(ctx context.Context, read func(path string) ([]byte, error), spec *
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		announced, _ := Announced(ctx, api) // the manifest's addresses will do
-		client.learn(announced)
+		client.Learn(announced)
 	}
 	return client, nil
 }
@@ -153,11 +147,25 @@ func ForNode(ctx context.Context, read func(path string) ([]byte, error), spec *
 // DefaultPrefix is an API server's --etcd-prefix unless it is given one.
 const DefaultPrefix = "/registry"
 
+// ServersOf lists the addresses that the API server in a manifest dials.
+func ServersOf(server *corev1.Pod) []string {
+	return splitList(render.FlagValue(server, "etcd-servers"))
+}
+
+// DialsElsewhere reports an API server that knows a member on another host. own is this host's, and may be nil.
+func DialsElsewhere(server *corev1.Pod, own *Local) bool {
+	return slices.ContainsFunc(ServersOf(server), func(address string) bool {
+		host := config.HostOf(address)
+		onLoopback := host == "localhost" || net.ParseIP(host).IsLoopback()
+		return !onLoopback && (own == nil || !slices.Contains(own.ClientURLs, address))
+	})
+}
+
 // ForAPIServer returns a client that reaches etcd as the API server in a manifest does.
 func ForAPIServer(read func(path string) ([]byte, error), server *corev1.Pod) (*Client, error) {
 	flag := func(name string) string { return render.FlagValue(server, name) }
 	credentials, err := Files{CA: flag("etcd-cafile"), Cert: flag("etcd-certfile"), Key: flag("etcd-keyfile")}.Load(read)
-	return New(splitList(flag("etcd-servers")), credentials), err
+	return New(ServersOf(server), credentials), err
 }
 
 // PrefixOf is where the API server in a manifest keeps its keys.

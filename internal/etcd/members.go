@@ -96,7 +96,7 @@ func (c *Client) list(ctx context.Context, agreed bool) (Members, string, error)
 	for _, m := range answer.Members {
 		members = append(members, Member{ID(m.ID), m.Name, m.PeerURLs, m.ClientURLs, m.IsLearner})
 		if !m.IsLearner {
-			c.learn(m.ClientURLs)
+			c.Learn(m.ClientURLs)
 		}
 	}
 	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Label(), b.Label()) })

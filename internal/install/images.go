@@ -21,6 +21,9 @@ const runtimePatience = 30 * time.Second
 // imageFiles are those that this host needs.
 func (i *installer) imageFiles() []bundle.File {
 	return slices.DeleteFunc(slices.Clone(i.bundle.Files), func(file bundle.File) bool {
+		if i.EtcdHost {
+			return !file.ForEtcdHost()
+		}
 		return len(file.Images) == 0 || file.ControlPlaneOnly() && !i.ControlPlane
 	})
 }

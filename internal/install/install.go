@@ -35,6 +35,8 @@ const installFinding = "Install"
 // Want says what a host is to get.
 type Want struct {
 	ControlPlane bool
+	// EtcdHost leaves out the images that only nodes need.
+	EtcdHost bool
 	// IPv6 turns on IPv6 forwarding. That stops a host from taking routers' advertisements, so it is not the default.
 	IPv6 bool
 	// Parts is empty for all.
@@ -157,6 +159,9 @@ func (i *installer) run(ctx context.Context) (Result, error) {
 func (i *installer) includes(step string) bool {
 	if step == unpinStep {
 		return i.includes(Images) || i.includes(Kubelet)
+	}
+	if i.EtcdHost && plan.Under(step, ExtraImages) {
+		return false
 	}
 	return len(i.Parts) == 0 || slices.ContainsFunc(i.Parts, func(part string) bool { return plan.Under(step, part) })
 }

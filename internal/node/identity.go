@@ -29,6 +29,9 @@ func uidPath(l layout.Layout) string { return l.KubeletDir() + "/.slipway-cluste
 
 // Identity says which cluster this host belongs to. It needs no API server, and is zero on a bare host.
 func Identity(l layout.Layout) identity.Cluster {
+	if record, _ := ReadEtcdHost(l); record != nil { // a damaged record vouches for nothing
+		return record.Cluster
+	}
 	progress, _ := rotation.Read(os.ReadFile, CertificatesDir(l)) // a damaged record vouches for nothing
 	cluster := identity.Cluster{CAs: trustedCAs(l), FormerCAs: progress.FormerCAs}
 
@@ -43,7 +46,7 @@ func Identity(l layout.Layout) identity.Cluster {
 // RememberUID keeps the cluster's UID for the day that no API server answers.
 func RememberUID(l layout.Layout, uid string) error {
 	cluster := Identity(l)
-	if cluster.UID == uid {
+	if cluster.UID == uid || IsEtcdHost(l) { // its record has had the UID from the start
 		return nil
 	}
 	content, err := json.Marshal(uidRecord{Version: uidVersion, UID: uid, CAs: cluster.CAs})

@@ -27,7 +27,7 @@ type Inspected struct {
 func Inspect(ctx context.Context, program, kubeconfig string) (Inspected, error) {
 	l := host.Layout()
 	hasManifest := func(component string) bool { return host.Exists(l.Manifest(component)) }
-	controlPlane := slices.ContainsFunc(layout.StaticPods(), hasManifest)
+	controlPlane := slices.ContainsFunc(layout.StaticPods(), hasManifest) && !IsEtcdHost(l)
 	if !controlPlane && !host.Exists(l.KubeletConfig()) && !host.Exists(l.Kubeconfig(layout.KubeletConf)) {
 		return Inspected{}, finding.Errorf("", "this machine is not a node: it has neither %s nor %s", l.Kubeconfig(layout.KubeletConf), l.KubeletConfig()).
 			Next("to check it before it becomes one, add --dry-run to its `%s join` command, or to init on the first node", program)

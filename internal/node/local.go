@@ -25,6 +25,8 @@ type Local struct {
 	State State
 	// Endpoint is nil on a worker.
 	Endpoint *config.APIEndpoint
+	// EtcdHost is nil on a node.
+	EtcdHost *EtcdHost
 }
 
 // ReadLocal needs no API server.
@@ -34,10 +36,17 @@ func ReadLocal(ctx context.Context, program string) (Local, error) {
 	if err != nil {
 		return Local{}, err
 	}
+	etcdHost, err := ReadEtcdHost(l)
+	if err != nil {
+		return Local{}, err
+	}
+	if etcdHost != nil {
+		state = &etcdHost.State
+	}
 	if state == nil {
 		state = &State{Node: Registration(l), Asked: Fingerprint{}}
 	}
-	local := Local{State: *state}
+	local := Local{State: *state, EtcdHost: etcdHost}
 	if local.Facts, err = Facts(ctx, Need{Program: program, Runtime: true}, state.Node.CRISocket, ""); err != nil {
 		return Local{}, err
 	}
@@ -48,13 +57,20 @@ func ReadLocal(ctx context.Context, program string) (Local, error) {
 
 // Spec joins the node's half with the cluster's.
 func (l Local) Spec(stored config.Stored) (*config.Spec, error) {
-	spec, findings := config.StoredSpec(l.Facts, stored, l.State.Node, l.Endpoint)
+	endpoint := l.Endpoint
+	if l.EtcdHost != nil {
+		endpoint = &config.APIEndpoint{AdvertiseAddress: l.EtcdHost.Address}
+	}
+	spec, findings := config.StoredSpec(l.Facts, stored, l.State.Node, endpoint)
 	if err := findings.Err(); err != nil {
 		return nil, err
 	}
 	spec.PatchesDir = l.State.PatchesDir
 	if l.State.NoClusterKubeletArgs {
 		spec.Settings.ClusterKubeletArgs = nil
+	}
+	if l.EtcdHost != nil {
+		return spec.OnEtcdHost(), nil
 	}
 	return spec, nil
 }

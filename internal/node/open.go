@@ -34,11 +34,21 @@ func Open(ctx context.Context, options Options, operation Operation, ignored ...
 		return nil, err
 	}
 	l := host.Layout()
+	if IsEtcdHost(l) {
+		if operation != Renew && operation != Rotate {
+			return nil, ErrEtcdHost()
+		}
+		return OpenEtcdHost(ctx, options, operation)
+	}
 	if path := l.Kubeconfig(layout.KubeletConf); !host.Exists(path) {
 		return nil, finding.Errorf("", "this machine is not a node: there is no %s", path).
 			Next("run this on a node of the cluster, or make it one with `%s init` or `%[1]s join`", options.Program)
 	}
-	n, err := OpenHost(ctx, options, operation, CertificatesDir(l)+"/ca.crt")
+	return openAnchored(ctx, options, operation, CertificatesDir(l)+"/ca.crt")
+}
+
+func openAnchored(ctx context.Context, options Options, operation Operation, caFile string) (*Node, error) {
+	n, err := OpenHost(ctx, options, operation, caFile)
 	if err != nil {
 		return nil, err
 	}

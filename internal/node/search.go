@@ -35,6 +35,8 @@ const (
 	FromEtcd
 	// FromDisk has only what the node's files show, and defaults for the rest.
 	FromDisk
+	// FromRecord is an etcd host's only source.
+	FromRecord
 )
 
 // Search says how to look for the stored config. An API server is asked first.
@@ -79,6 +81,9 @@ func RememberConfig(v plan.View, stored config.Stored) error {
 
 // FindConfig reads the cluster's stored config from the first source that has it.
 func (l Local) FindConfig(ctx context.Context, v plan.View, search Search) (Found, error) {
+	if l.EtcdHost != nil {
+		return Found{Stored: l.EtcdHost.Stored, From: FromRecord}, nil
+	}
 	remembered, inJournal := v.Recall(storedInJournal)
 	if inJournal {
 		search.Patience = time.Second

@@ -183,6 +183,10 @@ func SharedFiles(spec *config.Spec) []SharedFile {
 	if spec.Cluster.OwnsEncryption() {
 		files = append(files, SharedFile{Entry: "encryption.yaml", Path: config.EncryptionFile(dir), Private: true})
 	}
+	if spec.HostedEtcd() { // the certificate is among the external ones, where kubeadm looks for it
+		ca, _ := CertificateNamed(EtcdCA)
+		files = append(files, SharedFile{Entry: ca.Name + ".key", Path: ca.KeyPath(dir), Private: true, Optional: true})
+	}
 	if etcd := spec.Cluster.Etcd.External; etcd != nil {
 		files = append(files,
 			SharedFile{Entry: "external-etcd-ca.crt", Path: etcd.CAFile},

@@ -20,7 +20,7 @@ func KubeletArgs(spec *config.Spec, registerTaints bool) []config.Arg {
 	if !nodeLocalSocket(spec) {
 		defaults["container-runtime-endpoint"] = node.CRISocket
 	}
-	if spec.Release.PodInfraFlag() {
+	if spec.Release.PodInfraFlag() && !spec.EtcdHost { // its kubelet has no version to keep to
 		defaults["pod-infra-container-image"] = spec.Image(config.PauseImage)
 	}
 	if node.Name != strings.ToLower(spec.Facts.Hostname) {

@@ -69,7 +69,11 @@ func (n Newcomer) spec(ctx context.Context, e env) (*config.Spec, files.Set, fin
 		facts.KubeletVersion, facts.BundledTags = n.Kubernetes, n.BundledTags
 	}
 	spec, found := file.InitSpec(facts)
-	if spec != nil {
+	switch {
+	case spec == nil:
+	case n.Host.Etcd():
+		spec = spec.OnEtcdHost()
+	default:
 		spec.ControlPlane = n.Host.ControlPlane()
 	}
 	return spec, set, node.NeedAddress(found)
@@ -107,9 +111,13 @@ func (t Preflight) answer(ctx context.Context, e env) (Fitness, error) {
 		setsDriver = !fitness.KeepCgroupDriver && (planned.Runtime.Restarts || err != nil)
 	}
 	var ofHost finding.List
-	if t.Founder {
+	switch {
+	case t.Founder:
 		ofHost = slices.Concat(check.Init(ctx, spec, nil), check.EndOfLife(spec.Release, time.Now()), virtualip.CheckFree(ctx, spec))
-	} else {
+	case spec.EtcdHost:
+		found = found.With(finding.Error)
+		ofHost = check.EtcdHost(ctx, spec)
+	default:
 		found = found.With(finding.Error)
 		ofHost = check.AheadOfJoin(ctx, spec)
 	}
@@ -128,6 +136,9 @@ func mendedByInstall(f finding.Finding) bool {
 
 // modules are those that the node will need. A cluster that has no config for kube-proxy runs none.
 func (t Preflight) modules(spec *config.Spec) []kernel.Need {
+	if spec.EtcdHost {
+		return nil
+	}
 	first := t.file().Init
 	skipped := first != nil && slices.ContainsFunc(first.SkipPhases, func(phase string) bool { return plan.Under("addon/kube-proxy", phase) })
 	if skipped || t.StoredKubelet != "" && t.StoredKubeProxy == "" {

@@ -24,6 +24,8 @@ type Config struct {
 	// Cluster and Settings stand in for the file's documents where they are set.
 	Cluster  *config.ClusterConfiguration
 	Settings *config.Settings
+	// EtcdPlace is nil where etcd stays where it is.
+	EtcdPlace *config.EtcdPlace
 	// Files are the host's share of the fleet's. KeepFiles leaves those on the host alone, for a run that has no fleet's file.
 	Files     files.Set
 	KeepFiles bool
@@ -41,6 +43,7 @@ func (c Config) file() *config.File {
 	}
 	file.Cluster = cmp.Or(c.Cluster, file.Cluster)
 	file.Settings = cmp.Or(c.Settings, file.Settings)
+	file.EtcdPlace = c.EtcdPlace
 	return file
 }
 

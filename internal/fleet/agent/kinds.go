@@ -25,6 +25,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(ReadEtcd{}), query(MeasureEtcd{}), query(ReadMember{}), query(CheckDefragment{}),
 		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
 		query(ListBackups{}), query(SendBackups{}), query(PlanKey{}),
+		query(CheckNewMember{}), query(ReadEtcdCA{}), query(PreviewEtcdHost{}),
 		query(CompareExtras{}), query(FindImages{}),
 		query(TryPulls{}), query(TryBackup{}), query(ProveServices{}),
 
@@ -35,6 +36,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(RemoveMember{}), change(Defragment{}),
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
 		change(LeaveEtcd{}), change(RejoinEtcd{}),
+		change(JoinEtcd{}), change(RetireMember{}), change(ConfigureEtcdHost{}),
 		change(ResumeBackups{}), change(KeepBackups{}), change(BeginPlan{}),
 		change(BorrowImages{}), change(ReturnImages{}), change(UnpinExtras{}),
 	}

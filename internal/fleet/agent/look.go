@@ -21,6 +21,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
+	"slipway/internal/op/etcdhost"
 	"slipway/internal/op/rejoin"
 	"slipway/internal/plan"
 	"slipway/internal/release"
@@ -63,14 +64,23 @@ type Facts struct {
 	// Backends are the API servers that the node's own balancer knows.
 	Backends []string
 
+	// EtcdHost reports a machine that has begun to join a cluster's etcd, and is no node.
+	EtcdHost bool
+	// PeerURLs, ClientURLs and EtcdTag are those of the host's etcd member, which need not be named as the node is.
+	PeerURLs, ClientURLs []string
+	EtcdTag              string
+
 	// The rest is set on a joined control plane.
 	Endpoint  *config.APIEndpoint
 	APIServer string
 	// Emulates is the cluster's version while the API server is on trial.
 	Emulates  string
 	AdminConf []byte
-	// PeerURLs are those of its etcd member, which need not be named as the node is. They are empty with external etcd.
-	PeerURLs []string
+	// EtcdServers are what its API server dials, and DialsElsewhere reports that any of them is on another host.
+	EtcdServers    []string
+	DialsElsewhere bool
+	// Retiring reports a member that has left etcd for the etcd hosts, and whose data may still be there.
+	Retiring bool
 	// AddressGone reports an etcd member on a machine that no longer has the control plane's address.
 	AddressGone bool
 	// NamedFiles has a hash of each file of the operator's that the components read.
@@ -97,6 +107,9 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 		return facts, err
 	}
 	l := host.Layout()
+	if node.IsEtcdHost(l) {
+		return facts, facts.addEtcdHost(l)
+	}
 	if !host.Exists(l.Kubeconfig(layout.KubeletConf)) || facts.Began(node.Init, node.Join) {
 		return facts, nil
 	}
@@ -141,6 +154,10 @@ func (f *Facts) addNode(local node.Local) error {
 	for _, backend := range balancer.OnDisk(plan.Disk(), l).Backends {
 		f.Backends = append(f.Backends, backend.String())
 	}
+	return f.addRotation(l)
+}
+
+func (f *Facts) addRotation(l layout.Layout) error {
 	progress, err := rotation.Read(os.ReadFile, node.CertificatesDir(l))
 	progress.Rotation = progress.WithoutSecrets()
 	f.Rotation = progress
@@ -162,14 +179,12 @@ func (f *Facts) addControlPlane(local node.Local) error {
 	settings, _ := encryption.Parse(keys)                                  // the API server reports one that is damaged
 	f.Encrypts = settings.Encrypts()
 
-	member, err := etcd.ReadLocal(os.ReadFile, l)
+	member, err := f.addMember(l)
 	if err != nil {
 		return err
 	}
-	if member != nil {
-		f.PeerURLs = member.PeerURLs
-		f.AddressGone = !host.HasAddress(f.Address)
-	}
+	f.EtcdServers, f.DialsElsewhere = etcd.ServersOf(server), etcd.DialsElsewhere(server, member)
+	f.Retiring = etcdhost.Retiring(l)
 
 	admin, err := kube.LoadKubeconfig(l.Kubeconfig(layout.AdminConf))
 	if err != nil {
@@ -180,6 +195,30 @@ func (f *Facts) addControlPlane(local node.Local) error {
 	}
 	f.AdminConf, err = clientcmd.Write(*admin)
 	return err
+}
+
+func (f *Facts) addEtcdHost(l layout.Layout) error {
+	record, err := node.ReadEtcdHost(l)
+	if err != nil {
+		return err
+	}
+	f.EtcdHost, f.Name, f.Address = true, record.State.Node.Name, record.Address
+	f.Sources = append(f.Sources, sourcesOf(f.Address, nil)...)
+	if _, err := f.addMember(l); err != nil {
+		return err
+	}
+	return f.addRotation(l)
+}
+
+// addMember gives nil on a host that has none.
+func (f *Facts) addMember(l layout.Layout) (*etcd.Local, error) {
+	member, err := etcd.ReadLocal(os.ReadFile, l)
+	if member != nil {
+		f.PeerURLs, f.ClientURLs = member.PeerURLs, member.ClientURLs
+		f.EtcdTag = render.ImageTag(node.Manifest(plan.Disk(), l, layout.Etcd))
+		f.AddressGone = !host.HasAddress(f.Address)
+	}
+	return member, err
 }
 
 // addressOf is where a new node is reached by the others. It is empty on a host with no route.

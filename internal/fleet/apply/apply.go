@@ -191,8 +191,8 @@ func tidy(ctx context.Context, r *engine.Run) error {
 	if err != nil {
 		return err
 	}
-	untidy := r.Snapshot.Present().Where(func(h *survey.Host) bool {
-		return h.Chosen() && (h.Facts.OffPath || h.Facts.Cluster.UID != uid)
+	untidy := r.Snapshot.All().Where(func(h *survey.Host) bool {
+		return h.Present() && h.Chosen() && (h.Facts.OffPath || h.Facts.Cluster.UID != uid)
 	})
 	return r.Tidy(ctx, untidy, agent.Tidy{UID: uid})
 }

@@ -14,7 +14,7 @@ import (
 // narrow keeps the steps of the chosen hosts, and what other hosts must do for their sake.
 // A chosen host's step that must follow one which is left out waits for a later run.
 func (p *planner) narrow(whole engine.Plan) (engine.Plan, finding.List) {
-	if !p.Hosts.Any(func(h *survey.Host) bool { return h.LeftOut }) {
+	if !p.All().Any(func(h *survey.Host) bool { return h.LeftOut }) {
 		return whole, nil
 	}
 	all := whole.Steps()
@@ -90,9 +90,9 @@ func storesConfig(step engine.Step) bool { return step.Action == steps.ActionCon
 // awaitedBy finds a step that is left out, and without which this one would be wrong.
 func awaitedBy(step engine.Step, all []engine.Step) *engine.Step {
 	var (
-		joins      = !step.On.Facts.Joined && step.On.Present()
+		joins      = !step.On.Facts.Joined && step.On.Present() && !step.On.Etcd()
 		addsMember = step.Has(func(e agent.Effects) bool { return e.AddsMember })
-		newKubelet = step.Action == steps.ActionKubelet || step.Action == steps.ActionUpgrade && !step.On.ControlPlane()
+		newKubelet = step.Action == steps.ActionKubelet && !step.On.Etcd() || step.Action == steps.ActionUpgrade && !step.On.ControlPlane()
 		follows    = joins || step.Action == steps.ActionConfigure && !step.On.ControlPlane()
 		stored     = slices.ContainsFunc(all, func(other engine.Step) bool { return storesConfig(other) && other.On.Chosen() })
 	)

@@ -8,17 +8,20 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/etcdhosts"
 	"slipway/internal/fleet/images"
 	"slipway/internal/fleet/platform"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/fleet/upgrade"
+	"slipway/internal/node"
 )
 
 // planner makes one plan. It holds what the file asks for, completed with what the cluster has, and what the hosts have previewed.
 type planner struct {
 	*survey.Snapshot
 	versions *upgrade.Planner
+	etcd     *etcdhosts.Planner
 	// balanced means that each node is to reach the API through a balancer of its own.
 	balanced bool
 	// balancerImage is empty for the default.
@@ -64,11 +67,19 @@ func (a *Apply) decide(options engine.Options, s *survey.Snapshot) (*planner, fi
 	if p.balanced {
 		p.chooseBalancerImage(&stored)
 	}
-	if !s.Answers() {
-		return p, found
+	if s.Answers() {
+		p.partial = versions.Underway()
+		found = slices.Concat(found, s.CheckNodes(), versions.Check())
 	}
-	p.partial = versions.Underway()
-	return p, slices.Concat(found, s.CheckNodes(), versions.Check())
+	var ofEtcd finding.List
+	p.etcd, ofEtcd = etcdhosts.Choose(s, versions, p.partial || p.holdsUpRotation())
+	versions.Documents.EtcdPlace = p.etcd.Place
+	return p, append(found, ofEtcd...)
+}
+
+// holdsUpRotation reports a change of settings that was cut off. Joins wait for a rotation, which waits for that change. So it comes alone.
+func (p *planner) holdsUpRotation() bool {
+	return p.Rotation().Underway() && append(p.Members(), p.EtcdVoters()...).Any(func(h *survey.Host) bool { return h.Facts.Began(node.Apply) })
 }
 
 // chooseCluster keeps a cluster's endpoint unless the file names another: every node would have to move.

@@ -17,9 +17,7 @@ import (
 // plan takes dead hosts out first, since etcd accepts no new member while one is down.
 // Live ones that are to leave go last, once their replacements have joined.
 func (p *planner) plan() engine.Plan {
-	// Joins wait for a rotation, which waits for a change of settings that was cut off. So that change comes alone.
-	holdsUpRotation := p.Rotation().Underway() && p.Members().Any(func(h *survey.Host) bool { return h.Facts.Began(node.Apply) })
-	plan := engine.Plan{Partial: p.partial || len(p.versions.Path) > 0 || holdsUpRotation}
+	plan := engine.Plan{Partial: p.partial || len(p.versions.Path) > 0 || p.holdsUpRotation()}
 	p.planOpening(&plan, p.Hosts)
 	if p.Cluster != nil {
 		p.planForgetting(&plan)
@@ -63,7 +61,7 @@ func (p *planner) planStranded() engine.Plan {
 func (p *planner) planClearing() engine.Plan {
 	plan := engine.Plan{Partial: true}
 	if p.Answers() && (len(p.versions.ControlPlanes()) > 0 || p.Rotation().Underway()) {
-		p.forget(&plan, p.Hosts.Where((*survey.Host).Chosen))
+		p.forget(&plan, p.All().Where((*survey.Host).Chosen))
 	}
 	if p.Answers() && p.Rotation().Underway() {
 		// A node that has lost touch with the cluster can take no stage, so the rotation waits until it has left.
@@ -102,7 +100,7 @@ func (p *planner) relists() bool {
 }
 
 func (p *planner) planForgetting(plan *engine.Plan) {
-	p.forget(plan, p.Hosts)
+	p.forget(plan, p.All())
 	if p.relists() {
 		plan.AddOn(p.Cluster.Lead, p.balancerStep(p.Serving(), true))
 	}
@@ -137,7 +135,13 @@ func (p *planner) planRollout(plan *engine.Plan) {
 		first := p.balancerStep(p.Serving(), false)
 		plan.Add(p.Members().Workers(), engine.AtOnce, func(*survey.Host) engine.Step { return first })
 	}
+	plan.Add(p.etcd.Newcomers(), engine.AtOnce, p.etcd.InstallStep)
+	p.etcd.PlanJoins(plan)
+	if !p.partial {
+		p.etcd.PlanChanges(plan)
+	}
 	steps.InTurns(plan, p.Snapshot, p.configured(), p.configureStep)
+	p.etcd.PlanLeaves(plan)
 	p.versions.PlanControlPlanes(plan)
 	steps.InTurns(plan, p.Snapshot, p.Members(), nodeStep)
 }
@@ -167,10 +171,15 @@ func (p *planner) planGrowth(plan *engine.Plan) {
 	if len(newcomers) > 0 {
 		plan.CleanUp = steps.Withdraw
 	}
-	plan.Add(newcomers, engine.AtOnce, p.installStep)
+	bare := newcomers
+	if founder != nil { // otherwise the etcd hosts have had their turn
+		bare = slices.Concat(newcomers, p.etcd.Newcomers())
+	}
+	plan.Add(bare, engine.AtOnce, p.installStep)
 	plan.Add(newcomers, engine.AtOnce, p.placeStep)
 	if founder != nil {
 		plan.AddOn(founder, steps.Init(p.documents(), founder))
+		p.etcd.PlanFounding(plan, founder)
 	}
 	invitation := steps.NewInvitation()
 	join := func(h *survey.Host) engine.Step { return invitation.Join(p.documents(), h) }
@@ -182,6 +191,9 @@ func (p *planner) planGrowth(plan *engine.Plan) {
 }
 
 func (p *planner) installStep(h *survey.Host) engine.Step {
+	if h.Etcd() {
+		return p.etcd.InstallStep(h)
+	}
 	if h.Bundle == "" {
 		return engine.Step{}
 	}

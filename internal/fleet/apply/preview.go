@@ -39,6 +39,9 @@ func (p *planner) preview(ctx context.Context, session *engine.Session, wanted *
 	if err := p.previewHosts(ctx, session); err != nil {
 		return err
 	}
+	if err := p.etcd.Preview(ctx, session, p.newcomer); err != nil {
+		return err
+	}
 	var err error
 	if p.extras, err = images.Compare(ctx, session, p.Snapshot); err != nil {
 		return err
@@ -64,7 +67,7 @@ func (p *planner) preview(ctx context.Context, session *engine.Session, wanted *
 		return err
 	}
 	// A run that leaves a host out leaves the platform's steps out too.
-	changes := len(p.platform.Steps) > 0 && !p.Hosts.Any(func(h *survey.Host) bool { return h.LeftOut })
+	changes := len(p.platform.Steps) > 0 && !p.All().Any(func(h *survey.Host) bool { return h.LeftOut })
 	return p.extras.Check(ctx, session, p.imagesGoal(), changes)
 }
 

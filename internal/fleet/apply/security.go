@@ -79,7 +79,7 @@ func (c security) follow(ctx context.Context, session *engine.Session, s *survey
 		plan.Commands = append(plan.Commands, condition.BeginRotation)
 	}
 	ahead := c.turns || c.inTheClear || c.unverified
-	if !ahead || s.Hosts.Any(func(h *survey.Host) bool { return h.LeftOut }) {
+	if !ahead || s.All().Any(func(h *survey.Host) bool { return h.LeftOut }) {
 		return plan, nil
 	}
 	var err error

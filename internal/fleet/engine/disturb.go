@@ -106,6 +106,9 @@ func (r *Run) forgetCordon(name string) {
 
 // returnToService proves a node that a step has disturbed, and waits for the workloads that left it.
 func (r *Run) returnToService(ctx context.Context, step Step) error {
+	if step.On != nil && step.On.Etcd() {
+		return r.proveEtcdHost(ctx, step)
+	}
 	if step.On == nil || !r.Snapshot.IsMember(step.On) || r.api == nil {
 		return nil
 	}

@@ -188,15 +188,16 @@ func (v Verb) approve(ctx context.Context, r *Run, plan *Plan, result *Result) e
 }
 
 func (v Verb) survey(ctx context.Context, s *Session) (*survey.Snapshot, error) {
-	snapshot := &survey.Snapshot{Fleet: s.Fleet, Hosts: s.hosts()}
+	hosts := s.hosts()
+	snapshot := survey.New(s.Fleet, hosts)
 	if v.SkipUnreachable {
-		snapshot.Skipped = snapshot.Hosts.Except((*survey.Host).Reachable)
-		snapshot.Hosts = snapshot.Hosts.Where((*survey.Host).Reachable)
+		snapshot = survey.New(s.Fleet, hosts.Where((*survey.Host).Reachable))
+		snapshot.Skipped = hosts.Except((*survey.Host).Reachable)
 	}
-	if err := s.lookEverywhere(ctx, snapshot.Hosts); err != nil {
+	if err := s.lookEverywhere(ctx, snapshot.All()); err != nil {
 		return nil, err
 	}
-	if err := s.Judge(s.choose(snapshot.Hosts)); err != nil {
+	if err := s.Judge(s.choose(snapshot.All())); err != nil {
 		return nil, err
 	}
 	err := survey.Take(ctx, snapshot, s.probe())

@@ -31,6 +31,7 @@ var guards = []guard{
 	{name: "order", plan: checkOrder},
 	{name: "quorum", plan: checkStops, before: awaitSpareMember},
 	{name: "removal", plan: checkRemovals, before: awaitRemovableMember},
+	{name: "dialled", before: awaitOtherMembersDialled},
 	{name: "data", plan: checkDeletions, before: awaitDataElsewhere},
 	{name: "api server", before: awaitOtherAPIServer},
 	{name: "late nodes", before: refuseLateNodes},

@@ -78,14 +78,19 @@ func (r *Run) isReady(ctx context.Context, h *survey.Host) error {
 
 func (r *Run) awaitSteadyServer(ctx context.Context, step Step) error {
 	r.Note(step, "waiting until its API server stays ready")
+	return awaitSteady(ctx, "its API server is ready only now and then", func(ctx context.Context) error { return r.isReady(ctx, step.On) })
+}
+
+// awaitSteady waits until a check has passed for the whole of settleTime.
+func awaitSteady(ctx context.Context, unsteady string, check func(context.Context) error) error {
 	since := time.Now()
 	return wait.Until(ctx, readyTimeout, func(ctx context.Context) error {
-		if err := r.isReady(ctx, step.On); err != nil {
+		if err := check(ctx); err != nil {
 			since = time.Now()
 			return err
 		}
 		if time.Since(since) < settleTime {
-			return errors.New("its API server is ready only now and then")
+			return errors.New(unsteady)
 		}
 		return nil
 	})
@@ -93,20 +98,36 @@ func (r *Run) awaitSteadyServer(ctx context.Context, step Step) error {
 
 // awaitOwnMember waits until the host's member works again. Its API server may be ready before that.
 func (r *Run) awaitOwnMember(ctx context.Context, step Step) error {
-	if !r.hasMember(step.On) {
+	if !r.hasMember(step.On) || step.On.Facts.DialsElsewhere && !r.Snapshot.Votes(step.On) {
 		return nil
 	}
-	return wait.Until(ctx, readyTimeout, func(ctx context.Context) error {
-		health, err := r.ReadEtcd(ctx, step.On)
-		if err != nil {
-			return err
-		}
-		member, err := r.Snapshot.MemberOf(health, step.On)
-		if err == nil && member.Problem != "" {
-			return errors.New("its etcd member does not work: " + member.Problem)
-		}
+	return wait.Until(ctx, readyTimeout, func(ctx context.Context) error { return r.memberWorks(ctx, step.On) })
+}
+
+func (r *Run) memberWorks(ctx context.Context, h *survey.Host) error {
+	health, err := r.ReadEtcd(ctx, h)
+	if err != nil {
 		return err
-	})
+	}
+	member, err := r.Snapshot.MemberOf(health, h)
+	if err == nil && member.Problem != "" {
+		return errors.New("its etcd member does not work: " + member.Problem)
+	}
+	return err
+}
+
+// proveEtcdHost waits until a member whose kubelet or host has restarted stays up. An etcd host has no Node to be Ready.
+func (r *Run) proveEtcdHost(ctx context.Context, step Step) error {
+	if !step.Returns && !step.Has(replacesPods) || !r.Snapshot.Votes(step.On) {
+		return nil
+	}
+	r.Note(step, "waiting until its etcd member stays up")
+	err := awaitSteady(ctx, "its etcd member works only now and then", func(ctx context.Context) error { return r.memberWorks(ctx, step.On) })
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return finding.Errorf("EtcdMemberDown", "its etcd member is not back after %s", readyTimeout).Quoting(err.Error()).
+		Next("see `slipway doctor`; then run the same command again")
 }
 
 // awaitHeartbeat waits for one that is late enough to have come through the balancer that stays.

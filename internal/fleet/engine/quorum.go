@@ -28,7 +28,7 @@ const etcdTimeout = 30 * time.Second
 // rule judges one task by etcd's health, which is nil when no member answers.
 type rule func(*Run, etcd.Health, *survey.Host, agent.Effects) finding.List
 
-// hasMember reports a control plane with etcd of its own.
+// hasMember reports a host that runs etcd.
 func (r *Run) hasMember(h *survey.Host) bool { return h != nil && len(h.Facts.PeerURLs) > 0 }
 
 // throughPlan applies a rule to each task, with the members that the tasks before it will have left. It gives the first objection.
@@ -45,7 +45,9 @@ func throughPlan(r *Run, plan Plan, judge rule) finding.List {
 				found[0] = survey.About(found[0], h)
 			}
 		}
-		if effects.AddsMember && health != nil {
+		// Beside etcd hosts, a new control plane brings no member.
+		joinsAsNode := effects.ChangesTraffic && r.Snapshot.EtcdHosts.Any((*survey.Host).Present)
+		if effects.AddsMember && health != nil && !joinsAsNode {
 			health = append(health, etcd.MemberHealth{Member: etcd.Member{ID: etcd.ID(math.MaxUint64 - uint64(len(health)))}})
 		}
 		if member, _ := r.leavingMember(health, h, effects); member != nil {
@@ -175,9 +177,11 @@ func (r *Run) isOutside(health etcd.Health, h *survey.Host) bool {
 	return health.HasQuorum() && err != nil && (errBefore == nil || r.Snapshot.IsOutsideEtcd(r.Snapshot.Cluster.Etcd, h))
 }
 
-// concernsEtcd is false for a worker, and with external etcd.
+// concernsEtcd is false for a worker, and with someone else's etcd.
 func (r *Run) concernsEtcd(h *survey.Host, effects agent.Effects) bool {
-	return effects.Member != 0 || r.hasMember(h) || h != nil && h.ControlPlane() && r.Snapshot.Cluster.Etcd != nil
+	cluster := r.Snapshot.Cluster
+	mayHaveOne := h != nil && (h.ControlPlane() || h.Etcd()) && cluster != nil && cluster.Etcd != nil
+	return effects.Member != 0 || r.hasMember(h) || mayHaveOne
 }
 
 func checkRemovals(_ context.Context, r *Run, plan Plan) finding.List {

@@ -43,8 +43,8 @@ type Run struct {
 // soFar is what the run has done so far, for its guards.
 type soFar struct {
 	mu sync.Mutex
-	// copied are the hosts whose data has a copy, and joined those that have become control planes.
-	copied, joined survey.Hosts
+	// copied are the hosts whose data has a copy, joined those that have become control planes, and left those that were reset.
+	copied, joined, left survey.Hosts
 	// cordoned names the Nodes that this run has cordoned, or found so, and not put back.
 	cordoned []string
 }
@@ -60,8 +60,11 @@ func (h *soFar) note(host *survey.Host, effects agent.Effects) {
 		if effects.CopiesData {
 			h.copied = append(h.copied, host)
 		}
-		if effects.AddsMember {
+		if effects.AddsMember && host.ControlPlane() {
 			h.joined = append(h.joined, host)
+		}
+		if effects.EndsNode {
+			h.left = append(h.left, host)
 		}
 	})
 }

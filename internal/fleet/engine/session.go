@@ -137,7 +137,7 @@ func newSession(file *config.File, options Options) (*Session, error) {
 // connect logs in everywhere before anything is printed, since a login may ask a question.
 func (s *Session) connect(ctx context.Context, controlPlanesOnly, withAbsent bool) {
 	for _, line := range s.Fleet.Lines {
-		if (line.ControlPlane() || !controlPlanesOnly) && (!line.Absent() || withAbsent) {
+		if (line.ControlPlane() || line.Etcd() || !controlPlanesOnly) && (!line.Absent() || withAbsent) {
 			s.lines = append(s.lines, line)
 			s.links[line] = &link{}
 		}

@@ -59,10 +59,14 @@ func (summary *Summary) addHost(step Step, s *survey.Snapshot) {
 	if step.LosesEdits {
 		summary.Irreversible = addOnce(summary.Irreversible, "the loss of the hand edits on "+label)
 	}
-	if step.Has(func(e agent.Effects) bool { return e.DeletesData }) {
+	if step.Has(func(e agent.Effects) bool { return e.DeletesData }) && len(s.EtcdHosts) > 0 && !step.Has(endsNode) {
+		if h.Facts.Joined { // a new cluster has nothing to lose
+			summary.Irreversible = addOnce(summary.Irreversible, "the loss of the copy of etcd's data on "+label)
+		}
+	} else if step.Has(func(e agent.Effects) bool { return e.DeletesData }) {
 		summary.Irreversible = addOnce(summary.Irreversible, "the loss of the keys and any etcd data on "+label)
 	}
-	if !h.Facts.Joined || step.Has(endsNode) {
+	if !h.Facts.Joined && !h.Facts.EtcdHost || step.Has(endsNode) {
 		return
 	}
 	for _, part := range restartsOf(step) {
@@ -85,6 +89,9 @@ func restartsOf(step Step) (parts []string) {
 	}
 	if step.On.ControlPlane() && step.Has(func(e agent.Effects) bool { return e.StopsAPIServer || e.StopsMember }) {
 		parts = append(parts, "the control plane")
+	}
+	if step.On.Etcd() && step.Has(func(e agent.Effects) bool { return e.StopsMember }) {
+		parts = append(parts, "etcd")
 	}
 	return parts
 }

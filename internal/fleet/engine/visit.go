@@ -41,8 +41,8 @@ func Look[T any](ctx context.Context, file *config.File, options Options, visit 
 		}
 	}
 	s.connect(ctx, visit.ControlPlanesOnly, visit.WithAbsent)
-	view := View{Session: s, Snapshot: &survey.Snapshot{Fleet: s.Fleet, Hosts: s.hosts()}}
-	Each(view.Snapshot.Hosts.Where((*survey.Host).Reachable), AtOnce, func(_ int, h *survey.Host) {
+	view := View{Session: s, Snapshot: survey.New(s.Fleet, s.hosts())}
+	Each(view.Snapshot.All().Where((*survey.Host).Reachable), AtOnce, func(_ int, h *survey.Host) {
 		h.Unreachable = s.sendSlipwayTo(ctx, h)
 		if h.Unreachable == nil {
 			h.Unreachable = s.look(ctx, h, s.Progress(h))

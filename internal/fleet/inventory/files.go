@@ -5,11 +5,14 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/layout"
 	"slipway/internal/node/files"
+	"slipway/internal/patch"
 	"slipway/internal/readers"
 )
 
@@ -30,17 +33,26 @@ func (f *Fleet) readFiles() (found finding.List) {
 			found = append(found, finding.From(err)[0].At(place))
 		}
 		for _, line := range f.Lines {
-			if !listed.For(line.FleetHost) {
-				continue
-			}
-			if clash := clashOf(line.Files, set); clash != nil {
+			share := shareOf(line, listed, set)
+			if clash := clashOf(line.Files, share); clash != nil {
 				found = append(found, clash...)
 				break
 			}
-			line.Files = append(line.Files, set...)
+			line.Files = append(line.Files, share...)
 		}
 	}
 	return found
+}
+
+// shareOf is what a host gets of one entry. The control planes' patches for etcd follow it to its own hosts.
+func shareOf(line *Line, listed config.FleetFile, set files.Set) files.Set {
+	if listed.For(line.FleetHost) {
+		return set
+	}
+	if !line.Etcd() || listed.Role != config.ControlPlaneRole || listed.Pool != "" {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(set), func(file files.File) bool { return patch.File{Name: file.Path}.Target() != layout.Etcd })
 }
 
 // clashOf reports a path that is asked for twice, or as both a file and a folder.

@@ -99,7 +99,7 @@ func Read(file *config.File) (*Fleet, finding.List) {
 			At(f.Place("kubeconfig")).Next("name a plain file, which need not exist yet"))
 	}
 	if settings := f.File.Settings; settings != nil { // status comes from the cluster, and no file can set it
-		settings.Reached, settings.Trial = nil, nil
+		settings.Reached, settings.Trial, settings.EtcdHosts = nil, nil, nil
 	}
 	f.TextForHosts, f.OriginsForHosts = f.File.Text(), f.File.OriginsForHosts()
 	if len(f.Hosts) > largeFleet {

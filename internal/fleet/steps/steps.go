@@ -37,6 +37,8 @@ type Documents struct {
 	// Cluster and Settings are nil where the file's documents, or else the stored ones, stay.
 	Cluster  *config.ClusterConfiguration
 	Settings *config.Settings
+	// EtcdPlace is nil where etcd stays where it is.
+	EtcdPlace *config.EtcdPlace
 }
 
 // For is one host's config, without its files.
@@ -48,6 +50,7 @@ func (d Documents) For(h *survey.Host) agent.Config {
 		Host:      h.FleetHost,
 		Cluster:   d.Cluster,
 		Settings:  d.Settings,
+		EtcdPlace: d.EtcdPlace,
 		KeepFiles: d.Fleet.Local,
 		Edits:     d.Edits,
 

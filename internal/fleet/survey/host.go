@@ -68,7 +68,7 @@ func (hs Hosts) MoveToFront(match func(*Host) bool) Hosts {
 func (hs Hosts) ControlPlanes() Hosts { return hs.Where((*Host).ControlPlane) }
 
 // Workers goes by the file's roles.
-func (hs Hosts) Workers() Hosts { return hs.Except((*Host).ControlPlane) }
+func (hs Hosts) Workers() Hosts { return hs.Except((*Host).ControlPlane).Except((*Host).Etcd) }
 
 // Labels names the hosts in a message.
 func (hs Hosts) Labels() string {

@@ -21,7 +21,7 @@ func (s *Snapshot) NameInUse(name string) bool {
 
 // NodeOf finds a host's Node, even when the host is past telling its own name. It gives nil if there is none.
 func (s *Snapshot) NodeOf(h *Host) *corev1.Node {
-	if s.Cluster == nil {
+	if s.Cluster == nil || h.Etcd() {
 		return nil
 	}
 	if h.Present() && s.IsMember(h) {
@@ -67,7 +67,7 @@ func PeerHosts(member etcd.Member) []string {
 // a member is called whatever --name says.
 func (s *Snapshot) MemberOf(health etcd.Health, h *Host) (etcd.MemberHealth, error) {
 	var at int
-	if s.IsMember(h) {
+	if s.IsMember(h) || s.IsEtcdHost(h) && hasMember(h) {
 		at = slices.IndexFunc(health, func(m etcd.MemberHealth) bool { return overlap(m.PeerURLs, h.Facts.PeerURLs) })
 	} else {
 		at = s.indexOfRemains(health, h)
@@ -85,7 +85,7 @@ func (s *Snapshot) indexOfRemains(health etcd.Health, h *Host) int {
 		addresses, name = append(addresses, Addresses(own)...), own.Name
 	}
 	// The address or the name may have passed to a host that stays.
-	others := s.Hosts.Except(h.Is)
+	others := s.All().Except(h.Is)
 	isFree := func(m etcd.MemberHealth) bool {
 		return !others.Any(func(other *Host) bool {
 			joining := other.Present() && other.Facts.Began(node.Join) && slices.Contains(PeerHosts(m.Member), other.Facts.Address)
@@ -105,7 +105,7 @@ func (s *Snapshot) IsOutsideEtcd(health etcd.Health, h *Host) bool {
 	if _, err := s.MemberOf(health, h); err == nil || len(health) == 0 {
 		return false
 	}
-	others := slices.Concat(s.Hosts, s.Skipped).Except(h.Is)
+	others := slices.Concat(s.All(), s.Skipped).Except(h.Is)
 	unlisted := s.Unlisted()
 	for _, member := range health {
 		ofHost := others.Any(func(other *Host) bool {
@@ -122,7 +122,8 @@ func (s *Snapshot) IsOutsideEtcd(health etcd.Health, h *Host) bool {
 
 // HasLostItsMember reports a control plane whose API server cannot work until it has joined etcd again.
 func (s *Snapshot) HasLostItsMember(h *Host) bool {
-	return h.Facts.Rejoining || s.Answers() && len(h.Facts.PeerURLs) > 0 && s.IsOutsideEtcd(s.Cluster.Etcd, h)
+	needsIt := hasMember(h) && h.Facts.Endpoint != nil && !h.Facts.DialsElsewhere
+	return h.Facts.Rejoining || s.Answers() && needsIt && s.IsOutsideEtcd(s.Cluster.Etcd, h)
 }
 
 // Remains are what the cluster still has of a host. Either may be nil.
@@ -136,7 +137,7 @@ func (s *Snapshot) Remains(h *Host) (*corev1.Node, *etcd.MemberHealth) {
 
 // Dead are the absent hosts that cannot be reset, and that the cluster still has.
 func (s *Snapshot) Dead() Hosts {
-	return s.Hosts.Where(func(h *Host) bool {
+	return s.All().Where(func(h *Host) bool {
 		if h.Present() || s.Trusts(h) {
 			return false
 		}

@@ -29,6 +29,9 @@ func (s *Snapshot) CheckHosts() (found finding.List) {
 		switch {
 		case h.Line.Arch != "" && h.Line.Arch != h.Arch:
 			refuse("correct its arch, and give it a bundle for "+h.Arch, "it is %s, and the file says %s", h.Arch, h.Line.Arch)
+		case facts.EtcdHost:
+			refuse("correct the line; or give it `role: etcd`, mark it `state: absent`, apply, and then list it as you want it",
+				"it is an etcd host already, and a role cannot change in place")
 		case facts.Joined && !s.Trusts(h):
 			refuse("check the address; if that cluster can spare it, run `slipway reset` there",
 				"it is a node of another cluster than %s", s.Hosts.Where(s.IsMember).Labels())
@@ -51,12 +54,12 @@ func (s *Snapshot) CheckHosts() (found finding.List) {
 		}
 		named[facts.Name] = h
 	}
-	return found
+	return append(found, s.checkEtcdHosts()...)
 }
 
 // CheckNodes compares the lines with the cluster's Nodes and etcd's members.
 func (s *Snapshot) CheckNodes() (found finding.List) {
-	for _, h := range s.Hosts {
+	for _, h := range append(s.EtcdHosts.Except((*Host).Present), s.Hosts...) {
 		add := func(f finding.Finding) { found = append(found, About(f.At(h.Place), h)) }
 		switch {
 		case h.Absent():

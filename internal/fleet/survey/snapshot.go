@@ -22,8 +22,9 @@ import (
 // Snapshot is all that a plan is made from.
 type Snapshot struct {
 	Fleet *inventory.Fleet
-	Hosts Hosts
-	// Skipped are the hosts that do not answer, for a verb that goes on without them. They are not among Hosts.
+	// Hosts are those of the nodes. EtcdHosts, which run only etcd, are not among them.
+	Hosts, EtcdHosts Hosts
+	// Skipped are the hosts that do not answer, for a verb that goes on without them. They are in neither list.
 	Skipped Hosts
 	// Cluster is nil while no host is a node.
 	Cluster *Cluster
@@ -32,7 +33,7 @@ type Snapshot struct {
 // Cluster is the fleet's, as its lead sees it.
 type Cluster struct {
 	Identity identity.Cluster
-	// Etcd is nil when it is external, or when no member answers.
+	// Etcd is nil when no host of the fleet runs it, or when no member answers.
 	Etcd etcd.Health
 
 	// Lead is a control plane whose API server answers. When none does, Silence says why, and the rest is unset.

@@ -78,8 +78,11 @@ func (s *Snapshot) readCluster(ctx context.Context, probe Probe) error {
 		return fmt.Errorf("cannot list the nodes: %w", err)
 	}
 	c.Spec = spec
-	if c.Reboots, err = RebootRecord.Read(ctx, c.API); err != nil || spec.ExternalEtcd() {
+	if c.Reboots, err = RebootRecord.Read(ctx, c.API); err != nil {
 		return err
+	}
+	if spec.ForeignEtcd() && !s.All().Any(hasMember) {
+		return nil
 	}
 	if c.Etcd, err = probe.Etcd(ctx, c.Lead); err != nil {
 		return About(finding.From(err)[0], c.Lead)
@@ -87,9 +90,11 @@ func (s *Snapshot) readCluster(ctx context.Context, probe Probe) error {
 	return nil
 }
 
+func hasMember(h *Host) bool { return len(h.Facts.PeerURLs) > 0 }
+
 // askAllAboutEtcd prefers the answer of a host that sees a quorum: another may be cut off.
 func (s *Snapshot) askAllAboutEtcd(ctx context.Context, probe Probe) etcd.Health {
-	hosts := s.Serving().Where(func(h *Host) bool { return len(h.Facts.PeerURLs) > 0 })
+	hosts := append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...).Where(hasMember)
 	answers := make([]etcd.Health, len(hosts))
 	var group sync.WaitGroup
 	for i, h := range hosts {

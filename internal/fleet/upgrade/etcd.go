@@ -9,7 +9,7 @@ import (
 	"slipway/internal/release"
 )
 
-// oldestEtcd is "" when etcd is external.
+// oldestEtcd is "" when no member tells.
 func (p *Planner) oldestEtcd() (oldest string) {
 	for _, member := range p.fleet.Cluster.Etcd {
 		if oldest == "" || release.Older(member.Version, oldest) {
@@ -41,14 +41,18 @@ func etcdMoves(now, next string) []string {
 	return []string{"etcd " + next}
 }
 
-// etcdPatch is the release through which etcd must pass before the goal's, or "".
+// etcdPatch is the release through which the control planes' etcd must pass before the goal's, or "".
 func (p *Planner) etcdPatch() string {
-	settings, _ := p.fleet.Fleet.File.UpgradeConfig() // the file has been checked
-	keepsEtcd := settings.Apply.EtcdUpgrade != nil && !*settings.Apply.EtcdUpgrade
-	if p.holdsBack() || p.skipsEtcdPatch || keepsEtcd {
+	if p.keepsEtcd() || p.skipsEtcdPatch || p.fleet.Cluster.Spec.ExternalEtcd() {
 		return ""
 	}
 	return release.EtcdFirst(p.oldestEtcd(), p.etcdOf(p.Version))
+}
+
+// keepsEtcd reports an upgrade that leaves etcd at its version.
+func (p *Planner) keepsEtcd() bool {
+	settings, _ := p.fleet.Fleet.File.UpgradeConfig() // the file has been checked
+	return p.holdsBack() || settings.Apply.EtcdUpgrade != nil && !*settings.Apply.EtcdUpgrade
 }
 
 // CheckEtcdMove looks ahead for a control plane that cannot yet, because new settings must be stored before its upgrade.

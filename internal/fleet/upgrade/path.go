@@ -56,7 +56,7 @@ func (p *Planner) supplyFor(h *survey.Host, version string) (supply inventory.Su
 
 // lacking are the nodes that have no bundle of a version.
 func (p *Planner) lacking(version string) survey.Hosts {
-	return p.fleet.Members().Where(func(h *survey.Host) bool {
+	return append(p.fleet.Members(), p.fleet.EtcdVoters().Where((*survey.Host).Present)...).Where(func(h *survey.Host) bool {
 		_, found := p.supplyFor(h, version)
 		return !found
 	})

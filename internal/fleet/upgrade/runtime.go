@@ -21,7 +21,11 @@ import (
 func (p *Planner) CompareBundles(ctx context.Context, session *engine.Session) error {
 	var mu sync.Mutex
 	p.Runtimes, p.compared = map[*survey.Host]install.RuntimeResult{}, map[*survey.Host]agent.BundleDifferences{}
-	own := p.fleet.Members().Where(func(h *survey.Host) bool { return h.Bundle != "" && !p.keepsKubelet(h) })
+	own := p.fleet.Members().Except(p.keepsKubelet)
+	if !p.holdsBack() {
+		own = append(own, p.fleet.EtcdVoters().Where((*survey.Host).Present)...)
+	}
+	own = own.Where(func(h *survey.Host) bool { return h.Bundle != "" })
 	return session.Everywhere(own, func(h *survey.Host, listen agent.Listener) error {
 		query, err := provision.Preview(p.Supply(h).Bundle, p.Want(h, install.Runtime))
 		if err != nil {

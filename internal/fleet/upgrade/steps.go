@@ -111,7 +111,7 @@ func (p *Planner) RehearsalStep(h *survey.Host, withSettings bool) engine.Step {
 func (p *Planner) Want(h *survey.Host, parts ...string) install.Want {
 	ranges := p.Cluster.Networking
 	ipv6 := strings.Contains(ranges.PodSubnet+ranges.ServiceSubnet+h.Facts.Address, ":")
-	want := install.Want{ControlPlane: h.ControlPlane(), Parts: parts, IPv6: ipv6}
+	want := install.Want{ControlPlane: h.ControlPlane(), EtcdHost: h.Etcd(), Parts: parts, IPv6: ipv6 && !h.Etcd()}
 	if !h.Facts.Joined { // a node knows its own
 		want.CRISocket = p.fleet.Fleet.File.RoleDocument(h.Role).Registration.CRISocket
 	}
@@ -129,7 +129,7 @@ func (p *Planner) NeedsImages(h *survey.Host, newImages bool) bool {
 	if h.Bundle == "" || p.holdsBack() && !h.ControlPlane() {
 		return false
 	}
-	return newImages || p.needsKubelet(h) || p.Runtimes[h].Restarts || len(p.compared[h].Images) > 0 || p.compared[h].LacksProbeImage
+	return newImages || p.needsKubelet(h) || p.Runtimes[h].Restarts || len(p.compared[h].Images) > 0 || p.compared[h].LacksProbeImage && !h.Etcd()
 }
 
 // ImagesStep loads a host's images.

@@ -68,7 +68,7 @@ func Choose(s *survey.Snapshot, journey *Journey, ignored []string) (*Planner, f
 
 // checkStandIns makes each host's own refusal before any change. It names the first, since hosts share their bundles.
 func checkStandIns(s *survey.Snapshot) finding.List {
-	for _, h := range s.Present() {
+	for _, h := range s.All().Where((*survey.Host).Present) {
 		if h.Supply.Bundle == nil {
 			continue
 		}
@@ -84,7 +84,7 @@ func askedVersion(s *survey.Snapshot) (string, finding.List) {
 	if cluster := s.Fleet.File.Cluster; cluster != nil {
 		asked, _ = release.Normalize(cluster.KubernetesVersion)
 	}
-	for _, h := range s.Present() {
+	for _, h := range s.All().Where((*survey.Host).Present) {
 		asked = cmp.Or(asked, h.Supply.Version)
 		if h.Bundle != "" && asked != h.Supply.Version {
 			return "", finding.List{finding.Errorf(versionFinding, "%s holds Kubernetes %s, and the fleet is to run %s", h.Bundle, h.Supply.Version, asked).
@@ -118,7 +118,7 @@ func (p *Planner) StoresVersion() bool {
 
 // needsKubelet reports a node that can be given the goal's kubelet, and does not run it yet.
 func (p *Planner) needsKubelet(h *survey.Host) bool {
-	own := p.fleet.Node(h.Facts.Name)
+	own := p.fleet.NodeOf(h)
 	switch {
 	case own == nil || p.keepsKubelet(h):
 		return false

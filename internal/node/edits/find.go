@@ -50,7 +50,9 @@ func Describe(v plan.View, state node.State, current, next *config.Spec) (map[st
 		content, err := v.ReadFile(path)
 		isKubelet := path == next.Layout.KubeletConfig()
 		switch {
-		case !v.Exists(path) || !isKubelet && !next.ControlPlane || path == next.Layout.Manifest(layout.Etcd) && next.ExternalEtcd():
+		case !v.Exists(path) || !isKubelet && !slices.Contains(next.Components(), layout.StaticPods()[i]):
+			continue
+		case path == next.Layout.Manifest(layout.Etcd) && current.ExternalEtcd(): // no earlier config describes a member that has just come
 			continue
 		case err != nil:
 			return nil, err

@@ -46,6 +46,24 @@ type Joiner struct {
 
 // newJoiner is a new control plane, which finds etcd through the API.
 func newJoiner(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Client) (*Joiner, error) {
+	j, err := Invited(v, spec, nil)
+	if err != nil {
+		return nil, err
+	}
+	var endpoints []string
+	err = wait.Until(ctx, spec.Timeouts.KubernetesAPICall.Duration, func(ctx context.Context) (err error) {
+		endpoints, err = etcd.Announced(ctx, api)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the cluster's etcd: %w", err)
+	}
+	j.client.Learn(endpoints)
+	return j, nil
+}
+
+// Invited is a host that has been told where the cluster's etcd is.
+func Invited(v plan.View, spec *config.Spec, endpoints []string) (*Joiner, error) {
 	pod, err := render.EtcdPod(spec, nil)
 	if err != nil {
 		return nil, err
@@ -58,14 +76,6 @@ func newJoiner(ctx context.Context, v plan.View, spec *config.Spec, api *kube.Cl
 	if err != nil {
 		return nil, finding.Errorf("EtcdUnreachable", "this node has no certificates for etcd yet").Quoting(err.Error()).
 			Next("run `%s join phase control-plane-prepare all` first", spec.Program)
-	}
-	var endpoints []string
-	err = wait.Until(ctx, spec.Timeouts.KubernetesAPICall.Duration, func(ctx context.Context) (err error) {
-		endpoints, err = etcd.Announced(ctx, api)
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("cannot find the cluster's etcd: %w", err)
 	}
 	return &Joiner{
 		spec: spec, view: v, client: etcd.New(endpoints, credentials), manifest: renderedManifest{spec},

@@ -80,6 +80,7 @@ func (r *Rollout) Steps(after ...string) []plan.Step {
 	// An API server that restarts too drains while its etcd still answers. Its own steps then find less to do.
 	add(layout.Etcd, "prepare", r.planPrepare, nil)
 	add(layout.APIServer, "prepare", r.planPrepare, nil)
+	add(layout.APIServer, "same-etcd", nil, r.checkSameEtcd)
 	add(layout.APIServer, "stop-before-etcd", r.planSharedStop, r.waitStopped)
 	add(layout.Etcd, "stop", r.planStop, r.waitStopped)
 	add(layout.Etcd, "release", nil, r.waitReleased)

@@ -25,7 +25,7 @@ func (c *change) findEdits(v plan.View) (finding.List, error) {
 		others, err = edits.Find(v, c.local.State, spec, c.wanted)
 		found = fewestEdits(found, others)
 	}
-	for _, name := range servingCertificates(c.wanted) {
+	for _, name := range c.servingCertificates() {
 		found = append(found, addedNames(v, name, append(earlier, c.running, c.wanted))...)
 	}
 	return append(found, c.addedKubeletFlags(v)...), err

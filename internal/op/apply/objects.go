@@ -53,7 +53,11 @@ func (a *pass) planStored(ctx context.Context, v plan.View) ([]plan.Change, erro
 	}
 	configMaps := map[string]runtime.Object{config.SettingsKind: own[0], config.KubeletKind: kubelet[0], config.ClusterKind: render.KubeadmConfig(a.shared)[0]}
 	var changed []runtime.Object
-	for _, kind := range []string{config.SettingsKind, config.KubeletKind, config.ClusterKind} {
+	order := []string{config.SettingsKind, config.KubeletKind, config.ClusterKind}
+	if a.stored.HostedEtcd() && !a.shared.HostedEtcd() { // without the Settings' note, that etcd would look like someone else's
+		slices.Reverse(order)
+	}
+	for _, kind := range order {
 		if slices.Contains(a.sharedChanges(), kind) {
 			changed = append(changed, configMaps[kind])
 		}

@@ -49,7 +49,7 @@ func (a *pass) planRoom(ctx context.Context, v plan.View) ([]plan.Change, error)
 	if quota := func(spec *config.Spec) string {
 		value, _ := config.ArgValue(cmp.Or(spec.Cluster.Etcd.Local, new(config.LocalEtcd)).ExtraArgs, "quota-backend-bytes")
 		return value
-	}; quota(a.stored) == quota(a.shared) {
+	}; quota(a.stored) == quota(a.shared) || a.awaitsMember {
 		return nil, nil
 	}
 	client, err := etcd.ForNode(ctx, os.ReadFile, a.wanted, nil)

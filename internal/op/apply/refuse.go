@@ -30,7 +30,7 @@ import (
 
 // judge reports everything that stands in the way of the change.
 func (c *change) judge(ctx context.Context, v plan.View) error {
-	if refused := slices.Concat(c.refuseSettings(), c.refuseVersions(v), c.refuseMove(ctx, v)); len(refused) > 0 {
+	if refused := slices.Concat(c.refuseEtcd(v), c.refuseSettings(), c.refuseVersions(v), c.refuseMove(ctx, v)); len(refused) > 0 {
 		return refused
 	}
 	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v),
@@ -67,33 +67,17 @@ const (
 
 func (c *change) refuseSettings() finding.List {
 	old, next := c.stored, c.shared
-	etcdPlace := func(spec *config.Spec) string {
-		if spec.ExternalEtcd() {
-			return "external"
-		}
-		return "local"
-	}
 	type fixed struct{ kind, path, from, to, why string }
 	settings := []fixed{
 		{config.ClusterKind, "networking.serviceSubnet", old.Cluster.Networking.ServiceSubnet, next.Cluster.Networking.ServiceSubnet, servicesKeep},
 		{config.ClusterKind, "networking.podSubnet", old.Cluster.Networking.PodSubnet, next.Cluster.Networking.PodSubnet, podsKeep},
 		{config.ClusterKind, "networking.dnsDomain", old.Cluster.Networking.DNSDomain, next.Cluster.Networking.DNSDomain, domainKept},
 		{config.ClusterKind, "certificatesDir", old.Cluster.CertificatesDir, next.Cluster.CertificatesDir, "every node has its CA there"},
-		{config.ClusterKind, "etcd", etcdPlace(old), etcdPlace(next), "the data would not come along"},
 		{c.document.Kind, "nodeRegistration.name", old.Node.Name, next.Node.Name, "a node gets another name only by a reset and a new join"},
 		{c.document.Kind, "nodeRegistration.criSocket", socketFile(old), socketFile(next), "the pods would stay behind in the old runtime"},
 	}
 	if old.Cluster.Networking.DNSDomain == next.Cluster.Networking.DNSDomain {
 		settings = append(settings, fixed{config.KubeletKind, "clusterDomain", old.Kubelet.String("clusterDomain"), next.Kubelet.String("clusterDomain"), domainKept})
-	}
-	if from, to := old.Cluster.Etcd.Local, next.Cluster.Etcd.Local; from != nil && to != nil {
-		settings = append(settings, fixed{config.ClusterKind, "etcd.local.dataDir", from.DataDir, to.DataDir, staticpod.EtcdEmpty})
-	}
-	if from, to := old.Cluster.Etcd.External, next.Cluster.Etcd.External; from != nil && to != nil &&
-		!slices.ContainsFunc(from.Endpoints, func(endpoint string) bool { return slices.Contains(to.Endpoints, endpoint) }) {
-		settings = append(settings, fixed{
-			config.ClusterKind, "etcd.external.endpoints", strings.Join(from.Endpoints, ", "), strings.Join(to.Endpoints, ", "), "in one step, nothing shows that it is the same etcd; add the new ones first",
-		})
 	}
 	override := func(spec *config.Spec) string {
 		name, _ := config.ArgValue(render.KubeletArgs(spec, false), "hostname-override")

@@ -53,6 +53,8 @@ type change struct {
 	edits         finding.List
 	// handEdited reports files that the stored config does not explain, whether or not the new one does.
 	handEdited bool
+	// awaitsMember reports a control plane whose API server is to dial a member of its own, which it does not have yet.
+	awaitsMember bool
 	// etcdFull is set once it is clear that nothing can be written to the cluster in this run.
 	etcdFull bool
 }
@@ -102,6 +104,7 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	c.kubeletActive = kubelet.Status(ctx).Active
 	c.keepUnsaid()
 	c.running, c.wanted = c.forNode(v, c.stored, c.local.State.NoClusterKubeletArgs), c.forNode(v, c.shared, c.optedOut)
+	c.awaitsMember = c.lacksMember(v)
 	c.meetSecrets(v, dry.Secrets)
 	return nil
 }

@@ -42,7 +42,7 @@ type pass struct {
 func (c *change) newPass(s *node.Node) *pass {
 	return &pass{change: c, node: s, restarts: []string{}, rollout: &staticpod.Rollout{
 		Node: s, Previous: c.running, Spec: c.wanted, Moving: c.readdresses() || c.addressGone,
-		Settled: edits.Settled(s.View(staticpod.Phase), c.wanted), StaysUnfinished: true,
+		Settled: edits.Settled(s.View(staticpod.Phase), c.wanted), StaysUnfinished: true, SkipEtcd: c.awaitsMember,
 	}}
 }
 
@@ -73,7 +73,7 @@ func (a *pass) steps() []plan.Step {
 		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))}, noBalancer, oldFiles, a.leftRulesStep()}))
 	}
 	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}})
-	for _, name := range servingCertificates(a.wanted) {
+	for _, name := range a.servingCertificates() {
 		steps = append(steps, plan.Step{Name: "certs/" + name, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
 			return a.planServingCertificate(v, name)
 		}})
@@ -138,11 +138,11 @@ func (a *pass) planImages(ctx context.Context, v plan.View) ([]plan.Change, erro
 }
 
 // servingCertificates are the only ones that say anything of the config.
-func servingCertificates(spec *config.Spec) []string {
+func (c *change) servingCertificates() []string {
 	switch {
-	case !spec.ControlPlane:
+	case !c.wanted.ControlPlane:
 		return nil
-	case spec.ExternalEtcd():
+	case c.wanted.ExternalEtcd() || c.awaitsMember:
 		return []string{pki.APIServer}
 	}
 	return []string{pki.APIServer, pki.EtcdServer, pki.EtcdPeer}

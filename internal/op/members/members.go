@@ -30,7 +30,7 @@ func Open(ctx context.Context, program string) (Cluster, error) {
 		return Cluster{}, err
 	}
 	c := Cluster{spec: found.Spec}
-	if !c.spec.ControlPlane {
+	if !c.spec.ControlPlane && !c.spec.EtcdHost {
 		return c, finding.Errorf("", "this node is a worker, and has no certificates for etcd").Next("run this on a control plane")
 	}
 	if c.client, err = etcd.ForNode(ctx, os.ReadFile, c.spec, found.API); err != nil {
@@ -44,7 +44,7 @@ func Open(ctx context.Context, program string) (Cluster, error) {
 
 // Removable finds a member by its name or ID, and refuses one that must stay.
 func (c Cluster) Removable(name string) (member etcd.Member, listed bool, err error) {
-	if c.spec.ExternalEtcd() {
+	if c.spec.ForeignEtcd() {
 		return member, false, errExternal()
 	}
 	if member, listed = c.Health.Members().Named(name); !listed {

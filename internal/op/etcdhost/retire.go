@@ -1,0 +1,122 @@
+package etcdhost
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"slipway/internal/condition"
+	"slipway/internal/config"
+	"slipway/internal/cri"
+	"slipway/internal/etcd"
+	"slipway/internal/finding"
+	"slipway/internal/host"
+	"slipway/internal/layout"
+	"slipway/internal/node"
+	"slipway/internal/node/member"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/render"
+	"slipway/internal/wait"
+)
+
+// retiredManifest says where a member's data is until that is deleted. The kubelet runs no file whose name begins with a dot.
+func retiredManifest(l layout.Layout) string { return l.ManifestsDir() + "/.etcd.retired" }
+
+// Retiring reports a control plane whose member has left etcd, and whose data may still be there.
+func Retiring(l layout.Layout) bool { return host.Exists(retiredManifest(l)) }
+
+// stopTimeout covers the kubelet's next look at its manifests, and a pod's grace period.
+const stopTimeout = 90 * time.Second
+
+// Retire takes a control plane's member out of etcd, and deletes its data. spec is the node's under the stored config.
+func Retire(ctx context.Context, spec *config.Spec, options node.Options) (err error) {
+	options.Command = condition.RemoveMember
+	n, err := node.OpenHost(ctx, options, node.NoJournal, "")
+	if err != nil {
+		return err
+	}
+	defer n.Close(&err)
+	r := retirement{spec}
+	return n.Complete(ctx, plan.InOrder([]plan.Step{
+		{Name: node.Preflight, Plan: r.planCheck},
+		{Name: "remove-etcd-member/member", Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+			return member.PlanLeave(ctx, v, spec, nil, true)
+		}},
+		{Name: "remove-etcd-member/pod", Plan: plan.Then(r.planWithdraw, r.awaitEnd)},
+		{Name: "remove-etcd-member/data", Plan: r.planDelete},
+	}))
+}
+
+type retirement struct{ spec *config.Spec }
+
+// planCheck refuses while the API server needs the member, or might again after a rollback.
+func (r retirement) planCheck(_ context.Context, v plan.View) ([]plan.Change, error) {
+	l := r.spec.Layout
+	local, err := etcd.ReadLocal(v.ReadFile, l)
+	if err != nil {
+		return nil, err
+	}
+	unfinished, err := node.Unfinished(l, node.Apply)
+	server := node.Manifest(v, l, layout.APIServer)
+	if err != nil || r.spec.HostedEtcd() && !unfinished && server != nil && etcd.DialsElsewhere(server, local) {
+		return nil, err
+	}
+	return nil, finding.Errorf("EtcdMemberRemoval", "its API server has not moved to the etcd hosts, so its own member stays").
+		Next("run the same command again, which shows a new plan")
+}
+
+func (r retirement) planWithdraw(_ context.Context, v plan.View) ([]plan.Change, error) {
+	path := r.spec.Layout.Manifest(layout.Etcd)
+	if !v.Exists(path) {
+		return nil, nil
+	}
+	content, err := v.ReadFile(path)
+	kept := plan.File{Path: retiredManifest(r.spec.Layout), Content: content, Mode: 0o600, Quiet: true}
+	return []plan.Change{kept, plan.File{Path: path, Remove: true}}, err
+}
+
+// awaitEnd waits until the pod is gone, since the kubelet starts a member that has exited again until then.
+func (r retirement) awaitEnd(ctx context.Context, _ plan.View) error {
+	err := cri.With(r.spec.Node.CRISocket, func(runtime *cri.Runtime) error {
+		return wait.Until(ctx, stopTimeout, func(ctx context.Context) error {
+			up, err := runtime.PodIsUp(ctx, r.spec.PodName(layout.Etcd))
+			if up {
+				return errors.New("its pod is still there")
+			}
+			return err
+		})
+	})
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return finding.Errorf("KubeletStalled", "the kubelet has not ended the old etcd pod, so its data stays").Quoting(err.Error()).
+		Next("restart the kubelet, and run the same command again")
+}
+
+func (r retirement) planDelete(_ context.Context, v plan.View) ([]plan.Change, error) {
+	path := retiredManifest(r.spec.Layout)
+	if !v.Exists(path) {
+		return nil, nil
+	}
+	content, err := v.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	pod, err := render.ParseManifest(content)
+	if err != nil {
+		return nil, err
+	}
+	local := etcd.LocalOf(pod)
+	changes := []plan.Change{plan.Action{
+		Name:         "delete the old member's data in " + local.DataDir,
+		Irreversible: true,
+		Do:           func(context.Context) error { return member.DeleteData(local) },
+	}}
+	dir := r.spec.Cluster.CertificatesDir
+	for _, name := range memberCertificates {
+		c, _ := pki.CertificateNamed(name)
+		changes = append(changes, plan.File{Path: c.CertPath(dir), Remove: true}, plan.File{Path: c.KeyPath(dir), Remove: true, Secret: true})
+	}
+	return append(changes, plan.File{Path: path, Remove: true, Quiet: true}), nil
+}
