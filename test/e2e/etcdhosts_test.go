@@ -45,7 +45,7 @@ func wantEtcdOn(t *testing.T, members, controlPlanes []*harness.Host) {
 		cp = cp.For(t)
 		running := cp.Shell(`for p in $(grep -lx kube-apiserver /proc/[0-9]*/comm 2>/dev/null); do tr '\0' '\n' <${p%comm}cmdline; done`)
 		wantContains(t, running, "--etcd-servers="+strings.Join(endpoints, ",")+"\n")
-		left := cp.Shell(`grep -lx etcd /proc/[0-9]*/comm 2>/dev/null; find /var/lib/etcd /etc/kubernetes/manifests/*etcd* /etc/kubernetes/pki/etcd/peer.* -type f 2>/dev/null; true`)
+		left := cp.Shell(`grep -lx etcd /proc/[0-9]*/comm 2>/dev/null || find /var/lib/etcd /etc/kubernetes/manifests/*etcd* /etc/kubernetes/pki/etcd/peer.* -type f 2>/dev/null || true`)
 		if left != "" {
 			t.Errorf("%s still has:\n%s", cp.Name, left)
 		}
