@@ -134,7 +134,7 @@ func (r reading) applyFirst(edit func(*file)) bool {
 	return true
 }
 
-var hostName = regexp.MustCompile(`\b[cw][0-9]\b`)
+var hostName = regexp.MustCompile(`\b[cwe][0-9]\b`)
 
 // host is the first that the finding names.
 func (r reading) host() *machine {
@@ -202,7 +202,7 @@ func init() {
 		name := r.host().name
 		return r.applyFirst(func(f *file) { f.absent = with(f.absent, name) })
 	})
-	advise("(remove it|finish that join) first, and change the version afterwards", func(r reading) bool {
+	advise("(remove it|finish that join|move them) first, and change the version afterwards", func(r reading) bool {
 		return r.applyFirst(func(f *file) {
 			f.version, _ = r.stored().programs()
 			f.reversible = f.version != r.stored().version

@@ -213,14 +213,14 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 	if request.Method == http.MethodGet {
 		switch {
 		case query.Has("limit"):
-			answer = server.data.list(at, query.Get("fieldSelector"))
+			answer = server.view().list(at, query.Get("fieldSelector"))
 		case strings.Contains(at, "/leases/"):
 			answer = w.lease(server, at)
 		case !strings.HasPrefix(at, "/api/") && !strings.HasPrefix(at, "/apis/"):
 			w.session.probedAt = time.Now()
 			answer = []byte("{}")
 		default:
-			answer = server.data.read(at)
+			answer = server.view().read(at)
 		}
 		if answer == nil {
 			return http.StatusNotFound, nil
@@ -236,22 +236,22 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 		change = func(d *dataset) { d.podOn = "" }
 	case request.Method == http.MethodPost:
 		at += "/" + sent.Name
-		if server.data.has(at) {
+		if server.view().has(at) {
 			return http.StatusConflict, nil
 		}
 		change = func(d *dataset) { d.patch(at, body) }
-	case !server.data.has(at) && request.Header.Get("Content-Type") != string(types.ApplyPatchType):
+	case !server.view().has(at) && request.Header.Get("Content-Type") != string(types.ApplyPatchType):
 		return http.StatusNotFound, nil
-	case sent.ResourceVersion != "" && sent.ResourceVersion != server.data.objects[at].version:
+	case sent.ResourceVersion != "" && sent.ResourceVersion != server.view().objects[at].version:
 		return http.StatusConflict, nil
 	case request.Method == http.MethodDelete:
 		change = func(d *dataset) { d.delete(at) }
 	default:
 		change = func(d *dataset) { d.patch(at, body) }
 	}
-	wasCordoned := server.data.objects[at].cordoned
+	wasCordoned := server.view().objects[at].cordoned
 	w.write(server, change)
-	if !wasCordoned && server.data.objects[at].cordoned {
+	if !wasCordoned && server.view().objects[at].cordoned {
 		w.judgeCordon(path.Base(at))
 	}
 	return http.StatusOK, []byte("{}")
@@ -264,7 +264,7 @@ func (w *world) lease(server *machine, at string) []byte {
 	}
 	renewed := time.Now()
 	if strings.Contains(at, corev1.NamespaceNodeLease) {
-		if !server.data.hasNode(path.Base(at)) {
+		if !server.view().hasNode(path.Base(at)) {
 			return nil
 		}
 		renewed = w.named(path.Base(at)).heardAt

@@ -41,18 +41,23 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 		}
 	}
 	var steps []step
-	newEtcd := m.hasEtcd && m.flags.etcd != wanted.flags.etcd
+	runsEtcd := m.hasEtcd && wanted.flags.dials == ""
+	newEtcd := runsEtcd && m.flags.etcd != wanted.flags.etcd
 	if newEtcd {
 		differs("control-plane/etcd", layout.Etcd)
 	}
-	newNames := m.flags.virtualIP != wanted.flags.virtualIP
+	newNames := m.flags.virtualIP != wanted.flags.virtualIP || m.flags.dials != wanted.flags.dials
 	if newEtcd || m.hasServer && (newNames || m.flags.server != wanted.flags.server || m.flags.readsKeyFile != wanted.flags.readsKeyFile) {
 		differs("control-plane/apiserver", layout.APIServer)
-		steps = t.restartPods(node.Apply, newEtcd, func() {
-			m.flags.etcd, m.flags.server, m.flags.readsKeyFile = wanted.flags.etcd, wanted.flags.server, wanted.flags.readsKeyFile
-			m.flags.virtualIP = wanted.flags.virtualIP
+		steps = append(steps, func() error { return t.checkSameEtcd(wanted.flags.dials) })
+		steps = append(steps, t.restartPods(node.Apply, newEtcd, func() {
+			if runsEtcd {
+				m.flags.etcd = wanted.flags.etcd
+			}
+			m.flags.server, m.flags.readsKeyFile = wanted.flags.server, wanted.flags.readsKeyFile
+			m.flags.virtualIP, m.flags.dials = wanted.flags.virtualIP, wanted.flags.dials
 			m.hasKeyFile = m.hasKeyFile || wanted.flags.readsKeyFile
-		})
+		})...)
 	}
 	if steps == nil && m.began(node.Apply) { // a run that carries on still waits for health
 		steps = append(steps, t.awaitHealth)
@@ -165,6 +170,7 @@ func (t *task) upgrade(asked move) error {
 	}
 	etcdVersion := m.etcdVersion
 	switch {
+	case running.flags.dials != "":
 	case asked.etcdTag != "":
 		etcdVersion, _, _ = strings.Cut(asked.etcdTag, "-")
 	case !holdsBack:
@@ -173,10 +179,8 @@ func (t *task) upgrade(asked move) error {
 	if release.Older(etcdVersion, m.etcdVersion) {
 		etcdVersion = m.etcdVersion
 	}
-	for _, other := range t.w.peers(m) {
-		if etcdVersion != m.etcdVersion && release.EtcdFirst(other.etcdVersion, etcdVersion) != "" {
-			t.w.fail("etcd on %s goes to %s while %s runs %s, which is before the patch release", m.name, etcdVersion, other.name, other.etcdVersion)
-		}
+	if etcdVersion != m.etcdVersion {
+		t.judgeEtcdVersion(etcdVersion)
 	}
 	if m.programs != programs || m.emulates != emulates || m.etcdVersion != etcdVersion {
 		steps = append(steps, t.restartPods(node.Upgrade, m.etcdVersion != etcdVersion, func() {
@@ -262,8 +266,9 @@ func (t *task) checkUpgrade(asked move, programs string, holdsBack bool) error {
 		}
 		found = health.Findings(program)
 	}
+	data := cmp.Or(m.view(), t.w.newest().data)
 	for _, other := range t.w.machines {
-		if asked.first && m.data.isControlPlane(other.name) && !m.data.statuses[other.name].ready {
+		if asked.first && data.isControlPlane(other.name) && !data.statuses[other.name].ready {
 			found = append(found, finding.Errorf("ControlPlaneNodesReady", "not every control plane is Ready: %s", other.name).
 				Next("run `slipway doctor` there; delete the Node of one that is gone for good"))
 		}

@@ -214,7 +214,7 @@ func (w *world) serveCharts(server *machine, request *http.Request, body []byte)
 		return http.StatusOK, []byte(`{"resources":[{"name":"configmaps","kind":"ConfigMap","namespaced":true},` +
 			`{"name":"podtemplates","kind":"PodTemplate","namespaced":true},` +
 			`{"name":"persistentvolumeclaims","kind":"PersistentVolumeClaim","namespaced":true}]}`)
-	case at == claimPath && request.Method == http.MethodDelete && server.data.has(at):
+	case at == claimPath && request.Method == http.MethodDelete && server.view().has(at):
 		w.fail("the volume claim of a release is deleted")
 	case at == templatePath && request.Method == http.MethodPatch && !request.URL.Query().Has("dryRun"):
 		w.judgeTemplate(body)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -65,7 +66,7 @@ func (d *dataset) putMember(member etcd.Member) {
 }
 
 func (m *machine) asMember(id etcd.ID) etcd.Member {
-	return etcd.Member{ID: id, Name: m.memberName, PeerURLs: m.peerURLs(), ClientURLs: []string{"https://" + m.address + ":2379"}}
+	return etcd.Member{ID: id, Name: m.memberName, PeerURLs: m.peerURLs(), ClientURLs: []string{m.clientURL()}}
 }
 
 // peers are the running members with which a member can talk, itself included.
@@ -118,9 +119,9 @@ func (w *world) replicate() {
 	}
 }
 
-// write commits a change through a member that has a quorum.
+// write commits a change through a member that has a quorum, or through an API server that has such a member.
 func (w *world) write(through *machine, change func(*dataset)) {
-	old := through.data
+	old := cmp.Or(through.view(), through.data)
 	next := *old
 	next.index++
 	change(&next)
@@ -148,11 +149,14 @@ func (m *machine) answers(client *machine) bool {
 
 // knows reports whether a client on this host learns of another member: from its own member's list, or from its manifest.
 func (m *machine) knows(other *machine) bool {
+	if m.flags.dials != "" && m.hasServer {
+		return slices.Contains(strings.Split(m.flags.dials, ","), other.clientURL())
+	}
 	if m.answers(m) {
 		_, listed := m.data.members.WithPeerURL(other.peerURLs()...)
 		return listed && other.data.cluster == m.data.cluster
 	}
-	return m.hasEtcd && slices.Contains(m.backends, other.endpoint())
+	return m.hasEtcd && (slices.Contains(m.backends, other.endpoint()) || m.etcdHost && other.etcdHost)
 }
 
 // health is etcd as a client on a control plane finds it.

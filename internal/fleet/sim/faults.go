@@ -147,7 +147,7 @@ func (f Fault) strikeAfter(t *task) bool {
 func (w *world) kill(m *machine, forGood bool) {
 	othersHaveData := slices.ContainsFunc(w.machines, func(other *machine) bool {
 		hasData := other.data != nil && !other.damaged && !other.expelled
-		return other != m && !other.lost && other.joined() && other.hasEtcd && (hasData || other.survivorBackup() != nil)
+		return other != m && !other.lost && (other.joined() || other.etcdHost) && other.hasEtcd && (hasData || other.survivorBackup() != nil)
 	})
 	m.lost = forGood && othersHaveData
 	if m.lost {

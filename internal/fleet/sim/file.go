@@ -59,6 +59,8 @@ func (f file) text(w *world, bundles string) []byte {
 		role, state := "worker", ""
 		if isControlPlane(name) {
 			role = "control-plane"
+		} else if isEtcdHost(name) {
+			role = "etcd"
 		}
 		if slices.Contains(f.absent, name) {
 			state = ", state: absent"

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -33,18 +34,18 @@ func (w *world) vitals() vitals {
 			v.quorum = m.data
 			v.clusters++
 		}
-		if !m.hasServer || !m.inQuorum {
+		if !m.hasServer || m.via == nil {
 			continue
 		}
 		v.servers++
 		if m.serves() {
 			v.serving++
 		}
-		if m.data.secrets&^m.secretKeys().accepts != 0 {
+		if m.view().secrets&^m.secretKeys().accepts != 0 {
 			v.blind = m.name
 		}
 		for _, other := range w.machines {
-			if other.joined() && !other.lost && m.data.hasNode(other.name) && !other.kubeletKeys.trusts(m.keys[clusterCA]) {
+			if other.joined() && !other.lost && m.view().hasNode(other.name) && !other.kubeletKeys.trusts(m.keys[clusterCA]) {
 				v.lockedOut = other.name
 			}
 		}
@@ -142,7 +143,10 @@ func (w *world) illness(f file) string {
 		return "etcd has no quorum"
 	}
 	data, members := leader.data, 0
-	for _, name := range f.present() {
+	if leader = w.firstServer(); leader == nil {
+		return "no control plane reaches etcd"
+	}
+	for _, name := range f.nodes() {
 		m := w.named(name)
 		switch {
 		case !m.joined():
@@ -161,7 +165,7 @@ func (w *world) illness(f file) string {
 			return name + " trusts a CA that the cluster does not have"
 		case !isControlPlane(name):
 			continue
-		case !m.serves() || m.data.cluster != data.cluster:
+		case !m.serves() || m.view().cluster != data.cluster:
 			return "the API server of " + name + " does not serve the cluster"
 		case m.keys != leader.keys:
 			return fmt.Sprintf("%s and %s have different keys", name, leader.name)
@@ -170,8 +174,13 @@ func (w *world) illness(f file) string {
 		}
 		members++
 	}
-	if len(data.members) != members {
-		return fmt.Sprintf("etcd has %d members for %d control planes", len(data.members), members)
+	for _, name := range f.etcdHosts() {
+		if m := w.named(name); !m.inQuorum || m.keys[etcdCA] != leader.keys[etcdCA] || m.held || m.rotation.Underway() {
+			return "the member of " + name + " does not work, or has other keys"
+		}
+	}
+	if members = cmp.Or(len(f.etcdHosts()), members); len(data.members) != members {
+		return fmt.Sprintf("etcd has %d members, and is to have %d", len(data.members), members)
 	}
 	if blind := w.vitals().blind; blind != "" {
 		return "the API server of " + blind + " cannot read every Secret"
@@ -211,7 +220,10 @@ func (w *world) difference(f file) string {
 			return "the cluster still has " + name
 		}
 	}
-	for _, name := range f.present() {
+	if misplaced := w.misplacedEtcd(f); misplaced != "" {
+		return misplaced
+	}
+	for _, name := range f.nodes() {
 		m := w.named(name)
 		switch {
 		case !m.joined():
@@ -225,7 +237,7 @@ func (w *world) difference(f file) string {
 		case !isControlPlane(name):
 		case m.programs != programs || m.emulates != emulates:
 			return fmt.Sprintf("the API server of %s is at %s, emulating %q", name, m.programs, m.emulates)
-		case m.flags.etcd != fmt.Sprint(f.etcdValue) || m.flags.server != fmt.Sprint(f.serverValue):
+		case m.hasEtcd && m.flags.etcd != fmt.Sprint(f.etcdValue) || m.flags.server != fmt.Sprint(f.serverValue):
 			return "the control plane of " + name + " has other flags"
 		case m.flags.virtualIP != f.virtualIP:
 			return fmt.Sprintf("%s may hold the virtual IP %q", name, m.flags.virtualIP)

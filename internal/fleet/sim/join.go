@@ -48,7 +48,7 @@ func (t *task) install(version string, parts []string) (install.Result, error) {
 // startKubelet restarts it. One of another version makes every pod anew, the static ones included.
 func (t *task) startKubelet() {
 	m := t.m
-	if m.joined() && m.runningKubelet != m.kubelet {
+	if (m.joined() || m.etcdHost) && m.runningKubelet != m.kubelet {
 		t.disturbPods()
 		m.podsBackAt = time.Now().Add(restartTime)
 		m.etcdBackAt = m.podsBackAt
@@ -137,10 +137,10 @@ func (t *task) discover(asked config.BootstrapTokenDiscovery) (server *machine, 
 			Next("see `slipway doctor`, and run the same command again")
 	}
 	id, _, _ := strings.Cut(asked.Token, ".")
-	if !server.data.has(secretsPath + "bootstrap-token-" + id) {
+	if !server.view().has(secretsPath + "bootstrap-token-" + id) {
 		return nil, 0, finding.Errorf("BootstrapToken", "the cluster does not know the token").Next("make a new one")
 	}
-	published = keyringIn([]byte(server.data.clusterInfo().Data[render.ClusterInfoKey])).accepts
+	published = keyringIn([]byte(server.view().clusterInfo().Data[render.ClusterInfoKey])).accepts
 	pinned := slices.ContainsFunc(published.list(), func(k key) bool { return slices.Contains(asked.CACertHashes, k.authority().pin) })
 	if !pinned || !published.has(server.keys[clusterCA].uses) {
 		return nil, 0, finding.Errorf("CACertHash", "the cluster's CA is not the pinned one").Next("print the join command again")
@@ -158,22 +158,22 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 	if err != nil {
 		return err
 	}
-	if !m.began(node.Join) && server.data.statuses[m.name].ready {
+	if !m.began(node.Join) && server.view().statuses[m.name].ready {
 		return finding.Errorf("NodeName", "the cluster has a Ready Node %s", m.name).
 			Next("delete that Node, or give this one another name")
 	}
 	isNode := !controlPlane && m.began(node.Join) && m.hasKubeletConf
-	announced := condition.Announced(server.data.clusterInfo().Annotations)
+	announced := condition.Announced(server.view().clusterInfo().Annotations)
 	if err := condition.Check(condition.Join, announced...).Err(); err != nil && !isNode {
 		return err
 	}
-	stored := read(server.data.stored)
+	stored := read(server.view().stored)
 	if stored.enforces && m.lacksQueue && !m.hasKubeletConf {
 		t.w.fail("%s refuses to join for its kernel, which was known before", m.name)
 	}
 	startKubelet := t.does(func() {
 		t.begin(node.Join)
-		m.hasKubeletConf, m.flags, m.backends = true, stored.flags, with(server.data.backends, server.endpoint())
+		m.hasKubeletConf, m.flags, m.backends = true, stored.flags, with(server.view().backends, server.endpoint())
 		m.kubeletKeys = keyring{uses: server.keys[clusterCA].uses, accepts: published}
 		m.restartKubelet()
 	})
@@ -181,7 +181,7 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 		return t.run(startKubelet, t.awaitKubelet, t.finish(node.Join))
 	}
 
-	uploaded := server.data.uploaded
+	uploaded := server.view().uploaded
 	if uploaded == nil {
 		return finding.Errorf("UploadedCerts", "no certificates are uploaded").Next("upload them again")
 	}
@@ -203,9 +203,13 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 		m.keys, m.hasKeyFile = keys, hasKeyFile
 		m.programs, m.emulates, m.etcdVersion = programs, emulates, etcdOf(stored.version)
 	})
+	own := append([]step{func() error { return t.checkJoin(server.view()) }, startKubelet}, t.joinEtcd(server.view)...)
+	if stored.flags.dials != "" {
+		own = []step{startKubelet}
+	}
 	return t.run(slices.Concat(
-		[]step{download, func() error { return t.checkJoin(server) }, startKubelet},
-		t.joinEtcd(server),
+		[]step{download},
+		own,
 		[]step{t.does(func() { m.hasServer = true }), t.awaitHealth, t.awaitKubelet, t.enlist(), t.finish(node.Join)},
 	)...)
 }
@@ -236,8 +240,11 @@ func (t *task) awaitKubelet() error {
 }
 
 // checkJoin is member.CheckJoin.
-func (t *task) checkJoin(server *machine) error {
-	m, health := t.m, t.w.healthOf(server.data, t.m)
+func (t *task) checkJoin(cluster *dataset) error {
+	if cluster == nil {
+		return errNoAPI()
+	}
+	m, health := t.m, t.w.healthOf(cluster, t.m)
 	own, listed := health.Members().WithPeerURL(m.peerURLs()...)
 	if listed && !own.Learner && (m.data == nil || m.memberID != own.ID) {
 		return finding.Errorf("EtcdMemberExists", "etcd already has the member %s at this node's address, but not its data", own.Name).
@@ -258,7 +265,7 @@ func (t *task) checkJoin(server *machine) error {
 }
 
 // joinEtcd adds a learner, starts it and promotes it. Each step finds what an earlier run did.
-func (t *task) joinEtcd(server *machine) []step {
+func (t *task) joinEtcd(cluster func() *dataset) []step {
 	m := t.m
 	var own etcd.Member
 	add := t.writes(func(d *dataset) {
@@ -272,7 +279,7 @@ func (t *task) joinEtcd(server *machine) []step {
 	start := t.does(func() {
 		if m.memberID != own.ID {
 			t.moveDataAside()
-			m.memberID, m.data = own.ID, server.data
+			m.memberID, m.data = own.ID, cluster()
 		}
 		m.hasEtcd, m.etcdHeld = true, false
 	})
@@ -349,7 +356,7 @@ func (t *task) balance(backends []string, store bool) error {
 	}
 	backends = sorted(backends)
 	var steps []step
-	if store && !slices.Equal(server.data.backends, backends) {
+	if store && !slices.Equal(server.view().backends, backends) {
 		t.events = append(t.events, ui.Event{Type: "change", Message: "store the list"})
 		steps = append(steps, t.writes(func(d *dataset) { d.backends = backends }))
 	}

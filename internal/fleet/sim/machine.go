@@ -62,8 +62,9 @@ type machine struct {
 	data     *dataset
 	// damaged is a log that etcd cannot read. expelled is a member that has learnt of its removal, and exits at every start.
 	damaged, expelled bool
-	// inQuorum is worked out by world.settle.
+	// inQuorum and via are worked out by world.settle. via has the member through which its API server stores.
 	inQuorum bool
+	via      *machine
 	// copies are the archives and the copies of etcd's folder on its disk.
 	copies []backup
 }
@@ -73,6 +74,11 @@ type files struct {
 	hasKubeletConf, hasServer, hasEtcd bool
 	// held keeps the control plane stopped until it has joined a recovered etcd. etcdHeld ends sooner, for etcd alone.
 	held, etcdHeld bool
+	// etcdHost is the record of a host that runs only etcd, and recordedCAs are the cluster's in it.
+	etcdHost    bool
+	recordedCAs []string
+	// retiring is a member that has left for the etcd hosts, and whose data may still be there.
+	retiring bool
 	// uid is the cluster's, once the node has been told.
 	uid string
 	// programs is the API server's version, and emulates the cluster's during a trial.
@@ -119,10 +125,10 @@ func (m *machine) runsEtcd() bool {
 	return canStart && m.up() && !time.Now().Before(m.etcdBackAt)
 }
 
-// serves reports an API server that answers. It stores through its own host's member only.
+// serves reports an API server that answers.
 func (m *machine) serves() bool {
 	canStart := m.hasServer && !m.held && !m.serverCrashes && !m.misconfigured() && !m.expired
-	return canStart && m.inQuorum && !time.Now().Before(m.podsBackAt)
+	return canStart && m.up() && m.via != nil && !time.Now().Before(m.podsBackAt)
 }
 
 func (m *machine) misconfigured() bool { return m.flags.server == strconv.Itoa(fatalValue) }

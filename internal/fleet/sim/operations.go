@@ -79,6 +79,8 @@ var starts = []start{
 		after("apply", "backup")(o)
 	}},
 	{"firewalled-two-lost", "every host has a firewall, and c2 and c3 of c1, c2, c3 and w1 are gone for good", "firewalled", losing("c2", "c3")},
+	{"hosted", "c1, c2, c3 and w1 are a healthy cluster with etcd on e1, e2 and e3", "healthy", after("move-etcd-out", "backup")},
+	{"hosted-one-lost", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, of which e3 is gone for good", "hosted", losing("e3")},
 	{"lone", "c1 and w1 are a healthy cluster", "", func(o *operator) {
 		listing("c1", "w1")(o)
 		after("apply", "backup")(o)
@@ -181,6 +183,11 @@ func Operations() []Operation {
 			f.addControlPlane()
 			f.absent = with(f.absent, f.controlPlanes()[0])
 		})},
+		{"build-with-etcd-hosts", "bare", applying((*file).moveEtcdOut)},
+		{"move-etcd-out", "healthy", applying((*file).moveEtcdOut)},
+		{"move-etcd-back", "hosted", applying((*file).moveEtcdBack)},
+		{"replace-etcd-host", "hosted-one-lost", (*operator).replaceEtcdHost},
+		{"upgrade-etcd-hosts", "hosted", applying(func(f *file) { f.version, f.reversible = newVersion, false })},
 		{"upgrade", "healthy", applying(func(f *file) { f.version, f.reversible = newVersion, false })},
 		{"trial", "healthy", applying(func(f *file) { f.version, f.reversible = newVersion, true })},
 		{"revert", "on-trial", applying(func(f *file) { f.version = oldVersion })},

@@ -255,7 +255,7 @@ func (w *world) joinByToken() {
 	server := w.machines[at]
 	w.write(server, func(d *dataset) { d.patch(secretsPath+"bootstrap-token-byhand", []byte(`{"type":"Opaque"}`)) })
 	_ = w.byHand(w.named("w3"), "slipway join", func(t *task) error { // a refusal is a fair end
-		t.m.kubelet = read(server.data.stored).version
+		t.m.kubelet = read(server.view().stored).version
 		asked := config.BootstrapTokenDiscovery{Token: "byhand.x", APIServerEndpoint: server.endpoint()}
 		asked.CACertHashes = server.keys[clusterCA].pins()
 		return t.join(asked, false)

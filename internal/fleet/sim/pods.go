@@ -51,9 +51,9 @@ func (w *world) serveTestPods(server *machine, request *http.Request) (code int,
 	case request.Method != http.MethodGet:
 		return 0, nil
 	case kube.Path(at) == kube.Pods.In(namespace):
-		return http.StatusOK, must(json.Marshal(corev1.PodList{Items: w.testPods(server.data, at)}))
+		return http.StatusOK, must(json.Marshal(corev1.PodList{Items: w.testPods(server.view(), at)}))
 	case path.Base(at) == "log" || path.Base(at) == "exec":
-		if !server.data.has(path.Dir(at)) || !server.reaches(w.named(server.data.pod(path.Dir(at)).Spec.NodeName)) {
+		if !server.view().has(path.Dir(at)) || !server.reaches(w.named(server.view().pod(path.Dir(at)).Spec.NodeName)) {
 			return http.StatusInternalServerError, nil
 		}
 		return http.StatusOK, []byte(netprobe.Greeting)
@@ -124,9 +124,9 @@ func (t *task) borrowImages(borrows bool) error {
 
 // cutOffPods names a listed node whose pods reach no others, and that a proof could have found. It is "" if there is none.
 func (w *world) cutOffPods(f file) string {
-	for _, name := range f.present() {
+	for _, name := range f.nodes() {
 		m := w.named(name)
-		if m.dropsPodTraffic && !m.lacksProbeImage && len(f.present()) > 1 && w.newest().data.statuses[name].ready {
+		if m.dropsPodTraffic && !m.lacksProbeImage && len(f.nodes()) > 1 && w.newest().data.statuses[name].ready {
 			return name
 		}
 	}

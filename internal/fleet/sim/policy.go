@@ -36,7 +36,7 @@ func (m *machine) lets(d *dataset) bool { return !d.enforcer || m.lacksQueue || 
 func (w *world) unenforcedOn(f file) string {
 	data := w.newest().data
 	blind := slices.ContainsFunc(f.present(), func(name string) bool { return w.named(name).lacksProbeImage })
-	for _, name := range f.present() {
+	for _, name := range f.nodes() {
 		if read(data.stored).enforces && w.named(name).lets(data) && data.statuses[name].ready && !blind {
 			return name
 		}

@@ -147,7 +147,7 @@ func (t *task) rejoinEtcd(clientURLs []string) error {
 		m.held = false
 		m.restartKubelet()
 	})
-	return t.run(slices.Concat(steps, []step{func() error { return t.checkJoin(server) }}, t.joinEtcd(server), []step{func() error {
+	return t.run(slices.Concat(steps, []step{func() error { return t.checkJoin(server.data) }}, t.joinEtcd(func() *dataset { return server.data }), []step{func() error {
 		// The node counts as waiting until all of this is done.
 		if err := release(); err != nil {
 			return err

@@ -19,8 +19,8 @@ func (t *task) archive(needQuorum bool) (backup, error) {
 	if err := t.open(node.NoJournal, condition.Backup); err != nil {
 		return backup{}, err
 	}
-	if m.answers(m) && m.inQuorum {
-		return backup{data: m.data, files: m.files}, nil
+	if m.view() != nil && m.via.answers(m) {
+		return backup{data: m.view(), files: m.files}, nil
 	}
 	if m.answers(m) && !needQuorum {
 		return backup{data: m.data, files: m.files, passedOver: t.w.leader()}, nil

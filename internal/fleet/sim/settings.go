@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"slipway/internal/config"
 	"slipway/internal/layout"
@@ -11,7 +12,9 @@ import (
 // The stored config is real, and is worked out by the real config package. Of a node's files the model keeps only these.
 type flags struct {
 	etcd, server, kubelet string
-	readsKeyFile          bool
+	// dials has the endpoints of the etcd hosts. Without them an API server dials its own member.
+	dials        string
+	readsKeyFile bool
 	// virtualIP is in the API server's certificate, and the service may hold it.
 	virtualIP string
 }
@@ -34,9 +37,12 @@ type wish struct {
 	text    []byte
 	cluster *config.ClusterConfiguration
 	own     *config.Settings
+	place   *config.EtcdPlace
 }
 
-func (w wish) id() string { return string(w.text) + encode(w.cluster) + encode(w.own) }
+func (w wish) id() string {
+	return string(w.text) + encode(w.cluster) + encode(w.own) + encode(w.place)
+}
 
 func (w wish) file() *config.File {
 	file, _ := config.Load("fleet.yaml", w.text) // the operator's side has reported its mistakes
@@ -45,6 +51,7 @@ func (w wish) file() *config.File {
 	}
 	file.Cluster = cmp.Or(w.cluster, file.Cluster)
 	file.Settings = cmp.Or(w.own, file.Settings)
+	file.EtcdPlace = w.place
 	return file
 }
 
@@ -59,6 +66,11 @@ func specOf(stored config.Stored) *config.Spec {
 
 func settingsOf(spec *config.Spec) settings {
 	maxPods, _ := spec.Kubelet.Get("maxPods")
+	own, _ := spec.OwnDocuments()
+	var endpoints []string
+	if spec.ExternalEtcd() {
+		endpoints = spec.Cluster.Etcd.External.Endpoints
+	}
 	return settings{
 		stored: config.Stored{
 			Cluster: string(spec.StoredCluster()),
@@ -67,7 +79,8 @@ func settingsOf(spec *config.Spec) settings {
 			Settings: string(must(config.Marshal(&spec.Settings))),
 		},
 		flags: flags{
-			etcd:         argument(spec.Cluster.Etcd.Local.ExtraArgs, etcdFlag),
+			etcd:         argument(own.Etcd.Local.ExtraArgs, etcdFlag),
+			dials:        strings.Join(endpoints, ","),
 			server:       argument(spec.Cluster.APIServer.ExtraArgs, serverFlag),
 			kubelet:      fmt.Sprint(maxPods),
 			readsKeyFile: spec.Cluster.OwnsEncryption(),

@@ -212,6 +212,9 @@ func (t *task) awaitHealth() error {
 	if t.m.misconfigured() {
 		return finding.Errorf("ComponentHealth", "kube-apiserver exits at start").Next("correct the flag, and run the same command again")
 	}
+	if t.m.etcdHost && !t.m.inQuorum {
+		return finding.Errorf("ComponentHealth", "etcd is not healthy").Next("see `slipway doctor`, and run the same command again")
+	}
 	if t.m.hasServer && !t.m.serves() {
 		return finding.Errorf("ComponentHealth", "kube-apiserver is not healthy").
 			Next("see `slipway doctor`, and run the same command again")
@@ -222,10 +225,15 @@ func (t *task) awaitHealth() error {
 // storedConfig reads through the API. With fallback, a control plane also reads its own member or its journal.
 func (t *task) storedConfig(fallback bool) (config.Stored, error) {
 	if t.m.serves() {
-		return t.m.data.stored, nil
+		return t.m.view().stored, nil
 	}
 	if server := t.w.serverFor(t.m); server != nil && !t.m.hasServer {
-		return server.data.stored, nil
+		return server.view().stored, nil
+	}
+	for _, member := range t.w.dialled(t.m) {
+		if fallback && member != t.m && member.answers(t.m) {
+			return member.data.stored, nil
+		}
 	}
 	if fallback && t.m.data != nil && (t.m.answers(t.m) || t.m.standing != node.NoJournal) {
 		return t.m.data.stored, nil

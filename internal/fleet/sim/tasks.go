@@ -91,7 +91,7 @@ const none = "{}"
 
 func answer[T any](value T, err error) (string, error) { return encode(value), err }
 
-func wishOf(c agent.Config) wish { return wish{c.FileText, c.Cluster, c.Settings} }
+func wishOf(c agent.Config) wish { return wish{c.FileText, c.Cluster, c.Settings, c.EtcdPlace} }
 
 func moveOf(u agent.Upgrade) move { return move{u.Kubernetes, u.First, u.Trial, u.EtcdTag} }
 
@@ -125,6 +125,12 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(agent.BundleDifferences{}, nil) // the model's hosts have their own runtimes, and images have no content
 	case agent.PreviewConfigure:
 		return answer(t.configure(wishOf(asked.Config), nil))
+	case agent.PreviewEtcdHost:
+		return answer(t.configureEtcdHost(asked.Configure))
+	case agent.CheckNewMember:
+		return none, nil // the model's hosts have no ports, and no folders of strangers
+	case agent.ReadEtcdCA:
+		return answer(t.readEtcdCA(), nil)
 	case agent.PreviewUpgrade:
 		return none, t.upgrade(moveOf(asked.Upgrade))
 	case agent.PreviewBalancer:
@@ -188,6 +194,13 @@ func (t *task) carryOut(asked agent.Change) error {
 		return nil
 	case agent.Configure:
 		_, err := t.configure(wishOf(asked.Config), asked.Approved)
+		return err
+	case agent.JoinEtcd:
+		return t.joinMember(asked)
+	case agent.RetireMember:
+		return t.retireMember(asked.Stored)
+	case agent.ConfigureEtcdHost:
+		_, err := t.configureEtcdHost(asked)
 		return err
 	case agent.Upgrade:
 		return t.upgrade(moveOf(asked))
@@ -253,6 +266,10 @@ func (t *task) facts() agent.Facts {
 	if !m.hasKubeletConf && m.began(node.Join) {
 		facts.Cluster.CAs = m.keys[clusterCA].pins()
 	}
+	if m.etcdHost {
+		facts.EtcdHost, facts.Cluster.CAs = true, m.recordedCAs
+		m.addEtcdFacts(&facts)
+	}
 	if !facts.Joined {
 		return facts
 	}
@@ -263,6 +280,7 @@ func (t *task) facts() agent.Facts {
 	}
 	facts.Endpoint = &config.APIEndpoint{AdvertiseAddress: m.address, BindPort: config.DefaultBindPort}
 	facts.APIServer, facts.Emulates, facts.Encrypts = m.programs, m.emulates, m.encrypts()
-	facts.AdminConf, facts.PeerURLs = m.keys[clusterCA].kubeconfig(), m.peerURLs()
+	facts.AdminConf = m.keys[clusterCA].kubeconfig()
+	m.addEtcdFacts(&facts)
 	return facts
 }

@@ -34,7 +34,7 @@ type model struct {
 
 func newModel() model {
 	var fresh model
-	for i, name := range []string{"c1", "c2", "c3", "c4", "c5", "c6", "w1", "w2", "w3"} {
+	for i, name := range []string{"c1", "c2", "c3", "c4", "c5", "c6", "w1", "w2", "w3", "e1", "e2", "e3", "e4", "e5", "e6"} {
 		fresh.machines = append(fresh.machines, &machine{name: name, memberName: name, address: fmt.Sprint("192.0.2.", i+1)})
 	}
 	fresh.lastKey = firstKey
@@ -98,6 +98,7 @@ func (w *world) sleep(length time.Duration) {
 // settle lets etcd, the kubelets and the controllers catch up with what has happened.
 func (w *world) settle() {
 	w.replicate()
+	w.connectServers()
 	for _, m := range w.machines {
 		w.heartbeat(m)
 	}
@@ -106,9 +107,19 @@ func (w *world) settle() {
 			w.runControllers(m)
 		}
 	}
-	if !w.rotating() && w.leader() != nil {
-		w.settledKeys = w.leader().keys
+	if server := w.firstServer(); !w.rotating() && server != nil {
+		w.settledKeys = server.keys
 	}
+}
+
+// firstServer is a control plane that has a member with a quorum to store through, or nil.
+func (w *world) firstServer() *machine {
+	for _, m := range w.machines {
+		if m.via != nil && !m.etcdHost {
+			return m
+		}
+	}
+	return nil
 }
 
 func (w *world) rotating() bool {
@@ -136,12 +147,12 @@ func (w *world) heartbeat(m *machine) {
 	if server == nil {
 		return
 	}
-	if !m.registered && !server.data.hasNode(m.name) {
+	if !m.registered && !server.view().hasNode(m.name) {
 		w.write(server, func(d *dataset) { d.addNode(m.name) })
 	}
 	m.registered, m.heardAt = true, time.Now()
 	status := nodeStatus{ready: true, address: m.address, kubelet: m.runningKubelet, bootID: m.bootID()}
-	if server.data.hasNode(m.name) && server.data.statuses[m.name] != status {
+	if server.view().hasNode(m.name) && server.view().statuses[m.name] != status {
 		w.write(server, func(d *dataset) { d.setStatus(m.name, status) })
 	}
 }
@@ -155,19 +166,19 @@ func (d *dataset) setStatus(name string, status nodeStatus) {
 func (w *world) runControllers(server *machine) {
 	var free string
 	for _, m := range w.machines {
-		status, exists := server.data.statuses[m.name]
+		status, exists := server.view().statuses[m.name]
 		if exists && status.ready && time.Since(m.heardAt) > nodeGrace {
 			status.ready = false
 			w.write(server, func(d *dataset) { d.setStatus(m.name, status) })
 		}
-		if status.ready && !server.data.cordoned(m.name) {
+		if status.ready && !server.view().cordoned(m.name) {
 			free = m.name
 		}
 	}
-	if !server.data.statuses[server.data.podOn].ready && server.data.podOn != free {
+	if !server.view().statuses[server.view().podOn].ready && server.view().podOn != free {
 		w.write(server, func(d *dataset) { d.podOn, d.podUID = free, d.podUID+1 })
 	}
-	if written := server.secretKeys().uses; !server.data.secrets.has(written) {
+	if written := server.secretKeys().uses; !server.view().secrets.has(written) {
 		w.write(server, func(d *dataset) { d.secrets |= setOf(written) })
 	}
 }
