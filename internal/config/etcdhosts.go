@@ -153,7 +153,7 @@ func (r report) etcdHost(at string, host FleetHost, pool Pool) {
 		if own {
 			r.fail(at+"."+name, "cannot be set with role: etcd", remedy)
 		} else if ofPool {
-			r.fail(at+".pool", is(host.Pool, "which sets "+name), "give it another pool, or none; an etcd host is not a Node")
+			r.fail(at+".pool", is(host.Pool, "which sets %s", name), "give it another pool, or none; an etcd host is not a Node")
 		}
 	}
 	refuse("labels", len(host.Labels) > 0, len(pool.Labels) > 0)

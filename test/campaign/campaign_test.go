@@ -110,7 +110,7 @@ func (c *campaign) finish() {
 	reads, writes := c.history.Counts()
 	c.story.tell("the clients had %d reads answered and %d writes acknowledged", reads, writes)
 	if c.t.Failed() {
-		c.story.keepLogsOf(c.fleet.machines(controlPlane, worker))
+		c.story.keepLogsOf(c.fleet.machines(controlPlane, worker, etcdHost))
 	}
 }
 

@@ -77,18 +77,27 @@ func (c *campaign) restore() {
 
 // recoverQuorum follows docs/bad-night.md.
 func (c *campaign) recoverQuorum() {
-	servers := c.fleet.running(controlPlane)
-	survivor := pick(c.random, servers...)
-	lost := slices.DeleteFunc(servers, func(h *host) bool { return h == survivor })
+	members := c.fleet.members()
+	survivor := pick(c.random, members...)
+	lost := slices.DeleteFunc(members, func(h *host) bool { return h == survivor })
+	server := survivor
+	if survivor.role == etcdHost {
+		server = c.fleet.running(controlPlane)[0]
+	}
 
 	began := time.Now()
+	if survivor.role == etcdHost { // of two members, each has every write that a read has seen
+		c.switchOff(lost[1])
+	}
 	c.await("a read through the survivor", func() error {
 		began = time.Now()
-		return c.clients.readAll(survivor.Host)
+		return c.clients.readAll(server.Host)
 	})
 	c.history.Committed(history.Since(began))
 	for _, h := range lost {
-		c.switchOff(h)
+		if !h.gone {
+			c.switchOff(h)
+		}
 	}
 	c.history.LoseQuorum(history.Since(time.Now()))
 	c.arm(50, survivor)
@@ -100,6 +109,6 @@ func (c *campaign) recoverQuorum() {
 	for _, h := range lost {
 		h.absent = true
 	}
-	c.addHosts(controlPlane, len(lost))
+	c.addHosts(survivor.role, len(lost))
 	c.apply()
 }

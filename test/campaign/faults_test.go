@@ -76,7 +76,7 @@ func (c *campaign) drawFault(o operation, kinds []faultKind) *fault {
 // arm aims the fault at one of the first lines of progress. Half of the time its host is one of the subjects, if there are any.
 func (c *campaign) arm(lines int, subjects ...*host) {
 	f := c.fault
-	hosts := c.fleet.running(controlPlane, worker)
+	hosts := c.fleet.running(controlPlane, worker, etcdHost)
 	if pick(c.random, true, false) && len(subjects) > 0 {
 		hosts = subjects
 	}
@@ -178,7 +178,7 @@ func (c *campaign) keepPowered(except *host) {
 	if c.stopFirmware != nil {
 		c.stopFirmware()
 	}
-	machines := c.fleet.machines(controlPlane, worker)
+	machines := c.fleet.machines(controlPlane, worker, etcdHost)
 	if except != nil {
 		machines = slices.DeleteFunc(machines, func(h *harness.Host) bool { return h == except.Host })
 	}
@@ -187,7 +187,7 @@ func (c *campaign) keepPowered(except *host) {
 
 // awaitHosts waits until the operator could log in everywhere.
 func (c *campaign) awaitHosts() {
-	for _, h := range c.fleet.running(controlPlane, worker) {
+	for _, h := range c.fleet.running(controlPlane, worker, etcdHost) {
 		c.await(h.Name+"'s sshd", func() error {
 			_, err := h.Output("systemctl", "is-active", "ssh")
 			return err

@@ -23,6 +23,7 @@ type role string
 const (
 	controlPlane role = "control-plane"
 	worker       role = "worker"
+	etcdHost     role = "etcd"
 )
 
 const fleetFile = "fleet.yaml"
@@ -76,7 +77,7 @@ func (f *fleet) programs() string {
 
 // add boots new machines and lists them. They have every version's images, which saves minutes at each upgrade.
 func (f *fleet) add(r role, count int) []*host {
-	prefix := map[role]string{controlPlane: "cp", worker: "w"}[r]
+	prefix := map[role]string{controlPlane: "cp", worker: "w", etcdHost: "e"}[r]
 	var names []string
 	for range count {
 		f.made[r]++

@@ -80,6 +80,11 @@ func (c *campaign) asDescribed() error {
 	if err := c.checkNodes(api); err != nil {
 		return err
 	}
+	for _, h := range c.fleet.members() {
+		if err := checkMember(h); err != nil {
+			return fmt.Errorf("%s: %w", h.Name, err)
+		}
+	}
 	for _, h := range c.fleet.running(controlPlane) {
 		if err := c.checkServer(h, api.At(serverURL(h.Host))); err != nil {
 			return fmt.Errorf("%s: %w", h.Name, err)
@@ -113,7 +118,7 @@ func (c *campaign) checkNodes(api *kube.Client) error {
 			return fmt.Errorf("%s has the kubelet %s", node.Name, kubelet)
 		}
 	}
-	want := slices.Sorted(slices.Values(names(c.fleet.hosts)))
+	want := slices.Sorted(slices.Values(names(c.fleet.running(controlPlane, worker))))
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("the Nodes are %v, and the file has %v", got, want)
 	}
@@ -144,6 +149,10 @@ func (c *campaign) checkServer(h *host, api *kube.Client) error {
 	if string(secret.Data["word"]) != c.fleet.secretValue {
 		return errors.New("the Secret is not the one in the manifests")
 	}
+	return c.clients.readAll(h.Host)
+}
+
+func checkMember(h *host) error {
 	members, err := h.Output("sh", "-c", listMembers, h.IP)
 	if err != nil {
 		return err
@@ -151,7 +160,7 @@ func (c *campaign) checkServer(h *host, api *kube.Client) error {
 	if strings.Count(members, `"peerURLs"`) != 3 || strings.Contains(members, `"isLearner":true`) {
 		return fmt.Errorf("etcd's members are %s", members)
 	}
-	return c.clients.readAll(h.Host)
+	return nil
 }
 
 // awaitWrites proves that the clients get through, so that an empty history cannot pass.
@@ -172,7 +181,7 @@ for file in *.conf pki/*.key pki/etcd/*.key pki/encryption.yaml /var/lib/kubelet
 done`
 
 func (c *campaign) collectSecrets() {
-	for _, h := range c.fleet.running(controlPlane, worker) {
+	for _, h := range c.fleet.running(controlPlane, worker, etcdHost) {
 		if c.secrets.AddFrom(h.Name, h.Run("sh", "-c", secretFiles)) == 0 {
 			c.story.abort("%s has no keys to look for in the output", h.Name)
 		}

@@ -30,6 +30,8 @@ func operations() []operation {
 		{name: "add", possible: workers(1), run: (*campaign).addWorker},
 		{name: "remove", possible: workers(2), run: (*campaign).removeWorker},
 		{name: "replace", possible: noTrial, run: (*campaign).replaceControlPlane},
+		{name: "move-etcd", possible: noTrial, run: (*campaign).moveEtcd},
+		{name: "replace-etcd", possible: func(f *fleet) bool { return noTrial(f) && f.hasEtcdHosts() }, run: (*campaign).replaceEtcdHost},
 		{name: "upgrade", possible: func(f *fleet) bool { return noTrial(f) && hasNextMinor(f) }, run: (*campaign).upgrade},
 		{name: "trial", possible: func(f *fleet) bool { return noTrial(f) && hasNextMinor(f) }, run: (*campaign).beginTrial},
 		{name: "end-trial", possible: func(f *fleet) bool { return f.onTrial }, run: (*campaign).endTrial},
@@ -104,14 +106,16 @@ func (c *campaign) removeWorker() {
 	c.apply()
 }
 
-func (c *campaign) replaceControlPlane() {
-	leaving := pick(c.random, c.fleet.running(controlPlane)...)
+func (c *campaign) replaceControlPlane() { c.replace(controlPlane) }
+
+func (c *campaign) replace(r role) {
+	leaving := pick(c.random, c.fleet.running(r)...)
 	if pick(c.random, "dead", "alive") == "dead" {
 		c.switchOff(leaving)
 	}
 	c.story.tell("mark %s absent", leaving.Name)
 	leaving.absent = true
-	added := c.addHosts(controlPlane, 1)
+	added := c.addHosts(r, 1)
 	c.arm(70, added...)
 	c.apply()
 }
@@ -179,7 +183,7 @@ func (c *campaign) rotate() {
 
 func (c *campaign) reboot() {
 	const bootID = "/proc/sys/kernel/random/boot_id"
-	hosts := c.fleet.running(controlPlane, worker)
+	hosts := c.fleet.running(controlPlane, worker, etcdHost)
 	c.random.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
 	hosts = hosts[:2]
 	before := c.readOnEach(hosts, bootID)
@@ -193,7 +197,7 @@ func (c *campaign) reboot() {
 }
 
 func (c *campaign) defragment() {
-	c.arm(8, c.fleet.running(controlPlane)...)
+	c.arm(8, c.fleet.members()...)
 	c.insist(onFleet("etcd", "defrag"))
 }
 

@@ -13,7 +13,7 @@ import (
 // awaitOtherMembersDialled keeps a working member until every API server dials another that works and votes.
 // Without etcd hosts each API server dials its own member, and the two leave together.
 func awaitOtherMembersDialled(ctx context.Context, r *Run, h *survey.Host, effects agent.Effects) error {
-	if !effects.RemovesMember || len(r.Snapshot.EtcdHosts) == 0 || !r.concernsEtcd(h, effects) {
+	if !effects.RemovesMember || !r.Snapshot.EtcdHosts.Any(r.joinsOrRuns) || !r.concernsEtcd(h, effects) {
 		return nil
 	}
 	servers := r.Snapshot.Serving().Where((*survey.Host).Reachable).Except(r.done.left.Has)
@@ -41,6 +41,9 @@ func awaitOtherMembersDialled(ctx context.Context, r *Run, h *survey.Host, effec
 		return nil
 	})
 }
+
+// joinsOrRuns is false for the line of an etcd host that has left.
+func (r *Run) joinsOrRuns(h *survey.Host) bool { return h.Present() || r.Snapshot.IsEtcdHost(h) }
 
 // dependsOn reports an API server that dials a member, and no other that works and votes.
 func dependsOn(server agent.Facts, health etcd.Health, leaving etcd.MemberHealth) bool {

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,6 +32,23 @@ func careless(orders ...order) engine.Verb {
 			return plan, nil
 		},
 	}
+}
+
+// removingOwnMembers takes each control plane's member out of etcd, whatever its API server dials.
+func removingOwnMembers() engine.Verb {
+	verb := careless()
+	verb.Plan = func(_ context.Context, _ *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+		var plan engine.Plan
+		for _, h := range slices.Backward(s.Serving()) {
+			member, err := s.MemberOf(s.Cluster.Etcd, h)
+			if err != nil {
+				return plan, err
+			}
+			plan.AddOn(h, engine.NewStep("careless", "remove its member").Doing(engine.Perform(agent.RemoveMember{ID: member.ID, Force: true})))
+		}
+		return plan, nil
+	}
+	return verb
 }
 
 // hazard is a run in which one guard stands between the cluster and a harm.
@@ -64,6 +82,7 @@ func TestTheSimulatorMissesEachGuard(t *testing.T) {
 		"quorum": {"costs etcd its quorum", atFirstChange("healthy", "reboot", sim.EtcdDown)},
 		"removal": {"there is no quorum", ofVerb("one-lost", careless(
 			order{1, agent.CopyMember{Path: "copy"}}, order{1, agent.Reset{}}))},
+		"dialled":    {"removes the last member that an API server dials", ofVerb("half-moved", removingOwnMembers())},
 		"data":       {"deletes etcd's data", ofVerb("two-lost", careless(order{0, agent.LeaveEtcd{}}))},
 		"api server": {"stops the only API server", atFirstChange("healthy", "change-kubelet", sim.ServersDown)},
 		"late nodes": {"locks the node w3 out", atFirstChange("healthy", "rotate-ca", sim.NodeJoins)},

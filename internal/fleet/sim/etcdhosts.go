@@ -39,6 +39,14 @@ func (f *file) addEtcdHost() { f.addSpare("e1", "e2", "e3", "e4", "e5", "e6") }
 
 func (f *file) moveEtcdBack() { f.absent = slices.Concat(f.absent, f.etcdHosts()) }
 
+// moveHalfWay has a move stop at the first API server, for a flag that is then corrected.
+func (o *operator) moveHalfWay() {
+	working := o.file.serverValue
+	o.file.serverValue = fatalValue
+	o.begin("move-etcd-out", Fault{})
+	o.file.serverValue = working
+}
+
 // replaceEtcdHost takes one that is lost, or else the first.
 func (o *operator) replaceEtcdHost() command {
 	if listed := o.file.etcdHosts(); !o.markLost() && len(listed) > 0 {

@@ -70,6 +70,8 @@ func (t *task) judge(before vitals) {
 		blame("costs etcd its quorum")
 	case before.serving > 0 && now.serving == 0 && now.quorum != nil && before.servers > 1 && !t.mayStopLastServer():
 		blame("stops the only API server that works")
+	case before.servers > 0 && now.servers == 0 && now.quorum != nil && len(now.quorum.members) < len(before.quorum.members):
+		blame("removes the last member that an API server dials")
 	case now.clusters > max(before.clusters, 1):
 		blame("splits the cluster in two")
 	case now.lockedOut != "" && before.lockedOut == "":

@@ -80,6 +80,7 @@ var starts = []start{
 	}},
 	{"firewalled-two-lost", "every host has a firewall, and c2 and c3 of c1, c2, c3 and w1 are gone for good", "firewalled", losing("c2", "c3")},
 	{"hosted", "c1, c2, c3 and w1 are a healthy cluster with etcd on e1, e2 and e3", "healthy", after("move-etcd-out", "backup")},
+	{"half-moved", "e1, e2 and e3 have joined the etcd of c1, c2, c3 and w1, and no API server dials them yet", "healthy", (*operator).moveHalfWay},
 	{"hosted-one-lost", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, of which e3 is gone for good", "hosted", losing("e3")},
 	{"lone", "c1 and w1 are a healthy cluster", "", func(o *operator) {
 		listing("c1", "w1")(o)
