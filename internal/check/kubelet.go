@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"slipway/internal/config"
-	"slipway/internal/layout"
 	"slipway/internal/render"
 )
 
@@ -35,8 +34,17 @@ func (m *machine) plannedKubelet(spec *config.Spec) *kubeletSettings {
 	return kubelet
 }
 
-func (m *machine) installedKubelet(l layout.Layout) *kubeletSettings {
-	return m.kubeletWith(config.ParseDocument([]byte(m.text(l.KubeletConfig()))), render.ParseKubeletFlagsOn(l, []byte(m.text(l.KubeletFlags()))))
+// installedKubelet has the files that the kubelet really reads.
+func (m *machine) installedKubelet(facts config.Facts) *kubeletSettings {
+	l, file := facts.Layout, facts.Layout.KubeletConfig()
+	if facts.Kubelet.OtherConfig {
+		file = facts.Kubelet.ConfigFile
+	}
+	var flags []config.Arg
+	if !facts.Kubelet.OtherFlags {
+		flags = render.ParseKubeletFlagsOn(l, []byte(m.text(l.KubeletFlags())))
+	}
+	return m.kubeletWith(config.ParseDocument([]byte(m.text(file))), flags)
 }
 
 // kubeletWith adds what the operator gave the kubelet behind our back: in its service's files, and in its drop-in folder.

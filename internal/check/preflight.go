@@ -161,7 +161,7 @@ func (m *machine) joinCluster(ctx context.Context, spec *config.Spec, client *ku
 }
 
 func (m *machine) running(ctx context.Context, facts config.Facts) finding.List {
-	n, kubelet := subjectOfHost(facts, nil), m.installedKubelet(facts.Layout)
+	n, kubelet := subjectOfHost(facts, nil), m.installedKubelet(facts)
 	socket := facts.CRISocket
 	if configured := kubelet.text("container-runtime-endpoint", "containerRuntimeEndpoint"); configured != "" {
 		socket = configured

@@ -5,17 +5,14 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/http"
-	"os"
-	"path"
 	"strconv"
 	"strings"
 	"time"
 
 	"slipway/internal/config"
-	"slipway/internal/render"
+	"slipway/internal/kubeletsetup"
 	"slipway/internal/userfile"
 )
 
@@ -28,24 +25,15 @@ type runningKubelet struct {
 }
 
 func readKubelet(args []string) (k runningKubelet, err error) {
-	for _, arg := range render.ParseArgs(args) {
-		arg.Name = strings.ReplaceAll(arg.Name, "_", "-") // the kubelet takes either
-		k.flags = append(k.flags, arg)
+	k.flags = kubeletsetup.ParseFlags(args)
+	if file := kubeletsetup.ConfigFile(k.flags); file != "" {
+		k.files = []string{file}
 	}
-	if file, _ := config.ArgValue(k.flags, "config"); file != "" {
-		k.files = []string{path.Join("/", file)}
+	dropIns, err := kubeletsetup.DropIns(kubeletsetup.Through(userfile.Read), k.flags)
+	if err != nil {
+		return k, err
 	}
-	if dir, _ := config.ArgValue(k.flags, "config-dir"); dir != "" {
-		err = fs.WalkDir(os.DirFS(path.Join("/", dir)), ".", func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && !entry.IsDir() && strings.HasSuffix(name, ".conf") {
-				k.files = append(k.files, path.Join("/", dir, name))
-			}
-			return err
-		})
-		if err != nil {
-			return k, err
-		}
-	}
+	k.files = append(k.files, dropIns...)
 	for _, file := range k.files {
 		content, err := userfile.Read(file)
 		if err != nil {

@@ -35,6 +35,8 @@ type Facts struct {
 	CRISocket string
 	// KubeletVersion is empty when there is no kubelet.
 	KubeletVersion string
+	// Kubelet is set only on a host that is a node already.
+	Kubelet KubeletFiles
 	// KubeadmVersion is the value of KubeadmVersionEnv.
 	KubeadmVersion string
 	// BundledTags are those of the bundles that were installed here.

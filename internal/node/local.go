@@ -13,6 +13,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/kubeletsetup"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
 	"slipway/internal/render"
@@ -43,14 +44,16 @@ func ReadLocal(ctx context.Context, program string) (Local, error) {
 	if etcdHost != nil {
 		state = &etcdHost.State
 	}
+	kubelet := kubeletsetup.Read(ctx, l)
 	if state == nil {
-		state = &State{Node: Registration(l), Asked: Fingerprint{}}
+		state = &State{Node: registrationOf(l, kubelet), Asked: Fingerprint{}}
 	}
 	local := Local{State: *state, EtcdHost: etcdHost}
 	if local.Facts, err = Facts(ctx, Need{Program: program, Runtime: true}, state.Node.CRISocket, ""); err != nil {
 		return Local{}, err
 	}
 	local.Facts.Patches, local.Facts.FormerAddresses = state.Patches, state.FormerAddresses
+	local.Facts.Kubelet = kubelet.KubeletFiles
 	local.Endpoint, err = Endpoint(l)
 	return local, err
 }
@@ -90,6 +93,21 @@ func Registration(l layout.Layout) config.NodeRegistrationOptions {
 			return DerivedKubeletFlag(arg.Name) || arg.Name == "hostname-override" && arg.Value == name
 		}),
 	}
+}
+
+// registrationOf is Registration without what stands only in files that the kubelet does not read.
+func registrationOf(l layout.Layout, kubelet kubeletsetup.Setup) config.NodeRegistrationOptions {
+	own := Registration(l)
+	if kubelet.KubeletFiles == (config.KubeletFiles{}) {
+		return own
+	}
+	if kubelet.OtherFlags {
+		own.KubeletExtraArgs = nil
+	}
+	settings, _ := os.ReadFile(kubeletsetup.ConfigFile(kubelet.Flags)) // without it, the flags say all
+	socket, _ := config.ArgValue(kubelet.Flags, "container-runtime-endpoint")
+	own.CRISocket = cmp.Or(socket, config.ParseDocument(settings).String("containerRuntimeEndpoint"), own.CRISocket)
+	return own
 }
 
 // DerivedKubeletFlag reports a flag that some releases of kubeadm add by themselves.
