@@ -124,6 +124,15 @@ func TestEtcdMovesToHostsOfItsOwn(t *testing.T) {
 
 	stage("out, killed at each stage", func(t *testing.T) {
 		f := stacked.withEtcdHosts(members)
+		const manifest = "/etc/kubernetes/manifests/etcd.yaml"
+		edited := hosts[2].For(t)
+		edited.Run("sed", "-i", "s/--snapshot-count=10000/--snapshot-count=12345/", manifest)
+		wantRefusal(t, f.start(t, "apply", "--yes").Wait(), "cp3: "+manifest+" has settings that the etcd hosts would not get", "12345")
+		harness.Eventually(t, 2*time.Minute, func() error {
+			return edited.Try("sh", "-c", "grep -qa snapshot-count=[1]2345 /proc/[0-9]*/cmdline && curl -sf http://127.0.0.1:2381/readyz").Err()
+		})
+		f.cluster = "etcd: {local: {extraArgs: [{name: snapshot-count, value: '12345'}]}}\n"
+		stacked.cluster = f.cluster
 		f.applyKilledAt(t, "[e2] add e2 to etcd", "[cp2] write /etc/kubernetes/manifests/kube-apiserver", "[cp1] remove the etcd member")
 		wantEtcdOn(t, members, controlPlanes)
 		f.wantSettled(t, hosts...)

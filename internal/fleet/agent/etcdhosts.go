@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"slipway/internal/identity"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/edits"
+	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
 	"slipway/internal/op/etcdhost"
 )
@@ -65,7 +68,30 @@ func (t CheckNewMember) answer(ctx context.Context, e env) (None, error) {
 	return None{}, e.judge(check.NewMember(ctx, goal.Spec).Ignoring(e.ignored))
 }
 
-// ReadEtcdCA asks a control plane for etcd's CA with its key, for a new etcd host.
+// CheckLeavingMember finds the settings of a control plane's member that the etcd hosts would not get.
+type CheckLeavingMember struct{ Member }
+
+func (t CheckLeavingMember) answer(ctx context.Context, e env) (None, error) {
+	_, running, err := ownSpec(ctx, e, t.Stored)
+	if err != nil {
+		return None{}, err
+	}
+	goal, err := t.goal(ctx, e)
+	if err != nil {
+		return None{}, err
+	}
+	dir := cmp.Or(t.file().RoleDocument(config.EtcdRole).Patches.Dir(), files.DefaultPatchesDir)
+	left, err := etcdhost.LeftBehind(running, goal.Spec, t.Files.OwnPatches(dir), dir)
+	if err != nil {
+		return None{}, err
+	}
+	if t.Edits != apply.StopAtEdits {
+		left = left.Ignoring([]string{edits.Finding})
+	}
+	return None{}, e.judge(left)
+}
+
+// ReadEtcdCA asks a control plane or an etcd host for etcd's CA with its key, for a host that is to get a member.
 type ReadEtcdCA struct {
 	// OnlyCheck keeps the key on the host.
 	OnlyCheck bool

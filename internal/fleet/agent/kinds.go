@@ -25,7 +25,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(ReadEtcd{}), query(MeasureEtcd{}), query(ReadMember{}), query(CheckDefragment{}),
 		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
 		query(ListBackups{}), query(SendBackups{}), query(PlanKey{}),
-		query(CheckNewMember{}), query(ReadEtcdCA{}), query(PreviewEtcdHost{}),
+		query(CheckNewMember{}), query(CheckLeavingMember{}), query(ReadEtcdCA{}), query(PreviewEtcdHost{}),
 		query(CompareExtras{}), query(FindImages{}),
 		query(TryPulls{}), query(TryBackup{}), query(ProveServices{}),
 

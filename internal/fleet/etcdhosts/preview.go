@@ -47,11 +47,27 @@ func (p *Planner) checkCluster(ctx context.Context, session *engine.Session) err
 			return err
 		}
 	}
-	if !p.joining.Any((*survey.Host).Etcd) {
+	if len(p.joining) == 0 {
 		return nil
 	}
-	_, err := engine.AskEach(ctx, session, survey.Hosts{p.fleet.Cluster.Lead}, agent.ReadEtcdCA{OnlyCheck: true})
-	return err
+	if _, err := engine.AskEach(ctx, session, survey.Hosts{p.keyHolder()}, agent.ReadEtcdCA{OnlyCheck: true}); err != nil {
+		return err
+	}
+	if p.fleet.Cluster.Spec.ExternalEtcd() { // the control planes' members have been judged before
+		return nil
+	}
+	return session.Everywhere(p.retiring, func(h *survey.Host, listen agent.Listener) error {
+		_, err := engine.Ask(ctx, session, h, agent.CheckLeavingMember{Member: p.member(h)}, listen)
+		return err
+	})
+}
+
+// keyHolder is a host that has the key of etcd's CA. A control plane that kubeadm joined beside etcd hosts has none.
+func (p *Planner) keyHolder() *survey.Host {
+	if hosts := p.fleet.EtcdVoters(); len(hosts) > 0 {
+		return hosts[0]
+	}
+	return p.fleet.Cluster.Lead
 }
 
 func (p *Planner) previewHost(ctx context.Context, session *engine.Session, h *survey.Host, listen agent.Listener) (own preview, err error) {

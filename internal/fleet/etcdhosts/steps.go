@@ -72,14 +72,15 @@ func (p *Planner) invite(ctx context.Context, r *engine.Run, task *agent.JoinEtc
 		}
 	}
 	task.Invitation.Tag = p.oldestTag(lead)
-	if task.Host.ControlPlane() {
-		return true, nil
-	}
 	task.ClusterID = lead.Facts.Cluster
 	if task.ClusterID.UID, err = node.ReadUID(ctx, r.API()); err != nil {
 		return false, err
 	}
-	task.Invitation.CA, err = engine.Ask(ctx, r.Session, lead, agent.ReadEtcdCA{}, nil)
+	holder := lead
+	if p.fleet.Cluster != nil {
+		holder = p.keyHolder()
+	}
+	task.Invitation.CA, err = engine.Ask(ctx, r.Session, holder, agent.ReadEtcdCA{}, nil)
 	return true, err
 }
 

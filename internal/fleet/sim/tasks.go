@@ -127,8 +127,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.configure(wishOf(asked.Config), nil))
 	case agent.PreviewEtcdHost:
 		return answer(t.configureEtcdHost(asked.Configure))
-	case agent.CheckNewMember:
-		return none, nil // the model's hosts have no ports, and no folders of strangers
+	case agent.CheckNewMember, agent.CheckLeavingMember:
+		return none, nil // the model's hosts have no ports, no folders of strangers and no hand edits
 	case agent.ReadEtcdCA:
 		return answer(t.readEtcdCA(), nil)
 	case agent.PreviewUpgrade:

@@ -21,15 +21,15 @@ import (
 // CA is etcd's, in PEM form. Each member's host has the key, so that it can renew its own certificates.
 type CA struct{ Cert, Key []byte }
 
-// ReadCA reads that of a control plane.
+// ReadCA reads it from a folder of certificates.
 func ReadCA(read func(string) ([]byte, error), dir string) (ca CA, err error) {
 	authority, _ := pki.CertificateNamed(pki.EtcdCA)
 	if ca.Cert, err = read(authority.CertPath(dir)); err != nil {
 		return ca, err
 	}
 	if ca.Key, err = read(authority.KeyPath(dir)); err != nil {
-		return ca, finding.Errorf("ExternalCA", "the key of etcd's CA is not on this control plane, so no new member can get certificates").
-			Quoting(err.Error()).Next("put it at %s on each control plane", authority.KeyPath(dir))
+		return ca, finding.Errorf("ExternalCA", "the key of etcd's CA is not on this host, so no new member can get certificates").
+			Quoting(err.Error()).Next("put it at %s, and run the same command again", authority.KeyPath(dir))
 	}
 	return ca, nil
 }
@@ -39,8 +39,7 @@ type Invitation struct {
 	ClientURLs []string
 	// Tag is the image tag of the members that are there. A new one must be of the same minor.
 	Tag string
-	// CA is for an etcd host. A control plane has its own.
-	CA CA
+	CA  CA
 }
 
 // dropTimeout is how long a join that has failed may take to clear its learner.
@@ -73,7 +72,11 @@ type joining struct {
 }
 
 func (j joining) steps() []plan.Step {
-	credentials := append(j.certificateSteps(), plan.Step{Name: "check-etcd", Plan: j.with(planCheck)}, j.imageStep())
+	credentials := slices.Concat(
+		[]plan.Step{{Name: "certs/" + pki.EtcdCA, Plan: j.planCA}},
+		j.certificateSteps(),
+		[]plan.Step{{Name: "check-etcd", Plan: j.with(planCheck)}, j.imageStep()},
+	)
 	joins := []plan.Step{
 		{Name: "etcd-join/add", Plan: plan.Then(j.with((*member.Joiner).Plan), j.advance((*etcd.Client).AwaitStarted))},
 		{Name: "etcd-join/promote", Plan: plan.Then(j.with((*member.Joiner).PlanStalled), j.advance((*etcd.Client).Promote))},
@@ -89,7 +92,6 @@ func (j joining) steps() []plan.Step {
 	return slices.Concat(
 		j.recordSteps("begin"),
 		j.hostSteps(),
-		[]plan.Step{{Name: "certs/" + pki.EtcdCA, Plan: j.planCA}},
 		credentials,
 		j.kubeletSteps(true),
 		joins,
@@ -98,10 +100,18 @@ func (j joining) steps() []plan.Step {
 	)
 }
 
-func (j joining) planCA(context.Context, plan.View) ([]plan.Change, error) {
+// planCA gives a control plane at most the key, which one that kubeadm joined lacks. Its API server reads the certificate.
+func (j joining) planCA(_ context.Context, v plan.View) ([]plan.Change, error) {
 	authority, _ := pki.CertificateNamed(pki.EtcdCA)
 	dir := j.Spec.Cluster.CertificatesDir
-	return []plan.Change{creds.PrivateFile(authority.KeyPath(dir), j.CA.Key), creds.CertFile(authority.CertPath(dir), j.CA.Cert)}, nil
+	key := creds.PrivateFile(authority.KeyPath(dir), j.CA.Key)
+	switch {
+	case !j.Spec.ControlPlane:
+		return []plan.Change{key, creds.CertFile(authority.CertPath(dir), j.CA.Cert)}, nil
+	case v.Exists(key.Path):
+		return nil, nil
+	}
+	return []plan.Change{key}, nil
 }
 
 func planCheck(joiner *member.Joiner, ctx context.Context) ([]plan.Change, error) {

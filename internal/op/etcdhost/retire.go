@@ -13,7 +13,9 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/edits"
 	"slipway/internal/node/member"
+	"slipway/internal/patch"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
@@ -25,6 +27,20 @@ func retiredManifest(l layout.Layout) string { return l.ManifestsDir() + "/.etcd
 
 // Retiring reports a control plane whose member has left etcd, and whose data may still be there.
 func Retiring(l layout.Layout) bool { return host.Exists(retiredManifest(l)) }
+
+// LeftBehind names the settings of this control plane's member that neither the config nor the patches give.
+// The etcd hosts get only those, so a hand edit or a patch on this node would be lost in the move.
+func LeftBehind(running, next *config.Spec, patches []patch.File, dir string) (finding.List, error) {
+	before, after := *running, *next
+	before.Facts.Patches, after.Facts.Patches = patches, patches
+	edited, err := edits.Describe(plan.Disk(), node.State{}, &before, &after)
+	path := running.Layout.Manifest(layout.Etcd)
+	if err != nil || len(edited[path].Changes) == 0 {
+		return nil, err
+	}
+	left := finding.Errorf(edits.Finding, "%s has settings that the etcd hosts would not get", path).Quoting(edited[path].Changes...).At(path)
+	return finding.List{left.Next("to keep them, add them to etcd.local, or send a patch to %s through the fleet's files\nto lose them, pass --%s", dir, edits.DiscardFlag)}, nil
+}
 
 // stopTimeout covers the kubelet's next look at its manifests, and a pod's grace period.
 const stopTimeout = 90 * time.Second
