@@ -64,8 +64,19 @@ func defaultAddress(family net.IP) netip.Addr {
 
 // KubeletVersion asks the kubelet on the PATH, and returns a version such as "v1.34.3".
 // The error wraps exec.ErrNotFound when there is no kubelet.
-func KubeletVersion(ctx context.Context) (string, error) {
-	out, err := run(ctx, "kubelet", "--version")
+func KubeletVersion(ctx context.Context) (string, error) { return versionOfKubelet(ctx, "kubelet") }
+
+// RunningKubeletVersion is that of the kubelet's process, whose file may have been replaced since it started.
+func RunningKubeletVersion(ctx context.Context) (string, error) {
+	process, err := FindProcess(ctx, "kubelet")
+	if err != nil {
+		return "", err
+	}
+	return versionOfKubelet(ctx, process.Program)
+}
+
+func versionOfKubelet(ctx context.Context, program string) (string, error) {
+	out, err := run(ctx, program, "--version")
 	if err != nil {
 		return "", err
 	}

@@ -66,6 +66,8 @@ type Facts struct {
 
 	// EtcdHost reports a machine that has begun to join a cluster's etcd, and is no node.
 	EtcdHost bool
+	// RunningKubelet is the version of an etcd host's, which has no Node to tell it.
+	RunningKubelet string
 	// PeerURLs, ClientURLs and EtcdTag are those of the host's etcd member, which need not be named as the node is.
 	PeerURLs, ClientURLs []string
 	EtcdTag              string
@@ -108,7 +110,7 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 	}
 	l := host.Layout()
 	if node.IsEtcdHost(l) {
-		return facts, facts.addEtcdHost(l)
+		return facts, facts.addEtcdHost(ctx, l)
 	}
 	if !host.Exists(l.Kubeconfig(layout.KubeletConf)) || facts.Began(node.Init, node.Join) {
 		return facts, nil
@@ -197,12 +199,13 @@ func (f *Facts) addControlPlane(local node.Local) error {
 	return err
 }
 
-func (f *Facts) addEtcdHost(l layout.Layout) error {
+func (f *Facts) addEtcdHost(ctx context.Context, l layout.Layout) error {
 	record, err := node.ReadEtcdHost(l)
 	if err != nil {
 		return err
 	}
 	f.EtcdHost, f.Name, f.Address = true, record.State.Node.Name, record.Address
+	f.RunningKubelet, _ = host.RunningKubeletVersion(ctx) // one that is down starts as the installed version
 	f.Sources = append(f.Sources, sourcesOf(f.Address, nil)...)
 	if _, err := f.addMember(l); err != nil {
 		return err

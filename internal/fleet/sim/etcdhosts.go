@@ -259,6 +259,8 @@ func (w *world) misplacedEtcd(f file) string {
 			return "the etcd of " + name + " has other flags"
 		case release.MinorsBetween(m.etcdVersion, etcdOf(read(data.stored).version)) > 0:
 			return fmt.Sprintf("the etcd of %s is at %s", name, m.etcdVersion)
+		case release.Older(m.runningKubelet, read(data.stored).version):
+			return fmt.Sprintf("the kubelet of %s is at %s", name, m.runningKubelet)
 		case len(m.unfinished) > 0:
 			return fmt.Sprintf("%s has an unfinished %s", name, m.unfinished[0])
 		}

@@ -267,7 +267,7 @@ func (t *task) facts() agent.Facts {
 		facts.Cluster.CAs = m.keys[clusterCA].pins()
 	}
 	if m.etcdHost {
-		facts.EtcdHost, facts.Cluster.CAs = true, m.recordedCAs
+		facts.EtcdHost, facts.Cluster.CAs, facts.RunningKubelet = true, m.recordedCAs, m.runningKubelet
 		m.addEtcdFacts(&facts)
 	}
 	if !facts.Joined {

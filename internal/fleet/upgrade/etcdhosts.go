@@ -1,9 +1,12 @@
 package upgrade
 
 import (
+	"cmp"
+
 	"slipway/internal/check"
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
@@ -71,8 +74,12 @@ func (p *Planner) EtcdHostStep(h *survey.Host) engine.Step {
 		return engine.Step{}
 	}
 	var step engine.Step
-	if h.Bundle != "" && release.Differ(h.Facts.Kubelet, p.Version) {
-		step = engine.NewStep(steps.ActionKubelet, "move the kubelet from %s to %s", h.Facts.Kubelet, p.Version).Doing(p.Install(h, install.Kubelet))
+	moves := engine.NewStep(steps.ActionKubelet, "move the kubelet from %s to %s", cmp.Or(h.Facts.RunningKubelet, h.Facts.Kubelet), p.Version)
+	switch installed := !release.Differ(h.Facts.Kubelet, p.Version); {
+	case !installed && h.Bundle != "":
+		step = moves.Doing(p.Install(h, install.Kubelet)) // which restarts it
+	case installed && release.Differ(h.Facts.RunningKubelet, p.Version):
+		step = moves.Doing(engine.Perform(agent.RestartKubelet{}))
 	}
 	return p.withRuntime(h, step)
 }

@@ -85,6 +85,9 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	if c.stored, err = c.specFrom(v, found.Stored); err != nil {
 		return err
 	}
+	if c.stored.ExternalEtcd() { // just after a member has died, the API server sends it some reads, and each hangs for ten seconds
+		dry.Store = c.reader.Store(kube.RestartTimeout)
+	}
 	if c.document, err = c.ownDocument(v); err != nil {
 		return err
 	}
