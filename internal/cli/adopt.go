@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/adopt"
@@ -19,12 +20,14 @@ func (a *app) adoptCommand() *cobra.Command {
 		ssh        config.SSH
 		path       string
 		acceptKeys bool
+		convert    bool
 	)
 	cmd := &cobra.Command{
 		Use:   "adopt [USER@]HOST[:PORT] -o FILE",
 		Short: "Write the fleet's file for a running cluster",
 		Long: "Read a cluster through one of its control planes, whichever tool built it, and write a file with its hosts and its stored config.\n" +
-			"That host's hand edits become config, patches and files, in a folder beside the file. Nothing in the cluster changes.",
+			"That host's hand edits become config, patches and files, in a folder beside the file.\n" +
+			"The parts that are another tool's, or that slipway does not understand, are named. Nothing in the cluster changes.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if path == "" {
@@ -39,7 +42,8 @@ func (a *app) adoptCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			adoption, err := adopt.Run(cmd.Context(), address, ssh, path, a.fleetOptions(a.ui.HostLines(), nil, acceptKeys))
+			request := adopt.Request{Address: address, SSH: ssh, Path: path, Convert: convert}
+			adoption, err := adopt.Run(cmd.Context(), request, a.fleetOptions(a.ui.HostLines(), nil, acceptKeys))
 			if err != nil {
 				return err
 			}
@@ -54,17 +58,59 @@ func (a *app) adoptCommand() *cobra.Command {
 			for _, file := range adoption.Credentials {
 				a.ui.Printf("Left %s out, since each control plane may have its own. A new one needs that file too.\n", file)
 			}
-			a.ui.Printf("Next, `%s diff -f %s` compares every host with it.\n", a.name, path)
+			for _, file := range adoption.OthersFiles {
+				a.ui.Printf("Left %s out, since Kubespray writes it.\n", file)
+			}
+			a.printParts(adoption, convert)
+			if convert {
+				a.ui.Printf("Next, `%s diff -f %s` shows the conversion. Until you apply it, Kubespray can take the cluster back.\n", a.name, path)
+			} else {
+				a.ui.Printf("Next, `%s diff -f %s` compares every host with it.\n", a.name, path)
+			}
 			return nil
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&path, "output", "o", "", "The file to write, which must not exist")
+	flags.BoolVar(&convert, "convert", false, "Write a file whose plan moves the kubelets, the local proxies and etcd over from Kubespray")
 	flags.StringVarP(&ssh.KeyPath, "identity", "i", "", "A private key to log in with, besides the agent's")
 	flags.StringVarP(&ssh.ProxyJump, "jump", "J", "", "Jump hosts, as for ssh -J")
 	flags.StringVar(&ssh.KnownHostsPath, "known-hosts", "", "A file that stands in for ~/.ssh/known_hosts")
 	declareLogin(flags, &acceptKeys)
 	return cmd
+}
+
+// printParts says who manages what, unless slipway manages all.
+func (a *app) printParts(adoption adopt.Adoption, converts bool) {
+	if len(adoption.Parts) == 0 {
+		return
+	}
+	a.ui.Printf("\nslipway now manages %s.\n", strings.Join(adoption.Managed, ", "))
+	list := func(tool, heading string) (listed bool) {
+		for _, part := range adoption.Parts {
+			if part.Tool != tool {
+				continue
+			}
+			if !listed {
+				a.ui.Printf("%s\n", heading)
+			}
+			listed = true
+			if part.Hosts == "" {
+				a.ui.Printf("  - %s\n", part.Part)
+			} else {
+				a.ui.Printf("  - %s, on %s\n", part.Part, part.Hosts)
+			}
+			if refused := condition.RefusedBy(part.Kind); len(refused) > 0 {
+				a.ui.Printf("    It rules out %s.\n", strings.Join(refused, ", and "))
+			}
+		}
+		return listed
+	}
+	if list(condition.Kubespray, "These are still Kubespray's:") && !converts {
+		a.ui.Printf("With --convert, adopt writes a file that moves all but the add-ons over.\n")
+	}
+	list("", "slipway does not understand these, and leaves them as they are:")
+	a.ui.Printf("\n")
 }
 
 // parseDestination returns the host, and gives ssh the user and the port.

@@ -46,14 +46,14 @@ func fleetFindings(file *config.File, fleet *inventory.Fleet, facts config.Facts
 	seen := map[group]bool{}
 	kubeletVersion := facts.KubeletVersion
 	for _, line := range lines {
-		own := group{line.Role, line.Pool, fmt.Sprint(line.KubeletExtraArgs)}
+		own := group{line.Role, line.Pool, fmt.Sprint(line.KubeletExtraArgs, line.Kubelet)}
 		if line.Absent() || seen[own] {
 			continue
 		}
 		seen[own] = true
 		named := patchesDirOf(file, line.Role)
 		dir := cmp.Or(named, files.DefaultPatchesDir)
-		set, err := line.Files.WithPool(file, line.Pool, dir)
+		set, err := line.Files.WithPool(file, line.FleetHost, dir)
 		if err != nil {
 			return finding.From(err)
 		}

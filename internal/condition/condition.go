@@ -19,14 +19,16 @@ const (
 	// HalfUpgraded is a cluster whose control planes are between two versions.
 	HalfUpgraded Condition = "UpgradeUnfinished"
 	Recovery     Condition = "Recovery"
-	RebootRound  Condition = "RebootRound"
-	NoQuorum     Condition = "EtcdQuorum"
-	NoAPI        Condition = "APIUnreachable"
+	// Conversion is a cluster that is part way over from Kubespray.
+	Conversion  Condition = "Conversion"
+	RebootRound Condition = "RebootRound"
+	NoQuorum    Condition = "EtcdQuorum"
+	NoAPI       Condition = "APIUnreachable"
 )
 
 // All lists the conditions, the gravest first.
 func All() []Condition {
-	return []Condition{Recovery, NoQuorum, NoAPI, Rotation, HalfUpgraded, Trial, RebootRound}
+	return []Condition{Recovery, NoQuorum, NoAPI, Conversion, Rotation, HalfUpgraded, Trial, RebootRound}
 }
 
 // Present is a condition that was found.
@@ -58,6 +60,11 @@ func Announced(annotations map[string]string) []Present {
 // Recovering describes a recovery that was cut off.
 func Recovering() Present {
 	return Present{Condition: Recovery, Summary: "a recovery of etcd is unfinished", Advice: "finish it with `slipway etcd recover`"}
+}
+
+// Converting describes a conversion that has begun.
+func Converting() Present {
+	return Present{Condition: Conversion, Summary: "a conversion from Kubespray is unfinished", Advice: "finish it with `slipway apply`, and the file that began it"}
 }
 
 // OnTrial describes a control plane that runs the programs of a version on trial.

@@ -22,6 +22,7 @@ const (
 	Init      Command = "init"
 	Join      Command = "a join"
 	Configure Command = "a change of settings"
+	Convert   Command = "the conversion"
 	Upgrade   Command = "an upgrade"
 	Revert    Command = "the way back from the trial"
 	Rehearse  Command = "a rehearsal"
@@ -56,29 +57,30 @@ type row map[Condition]cell
 // Configure, Upgrade, Revert and RotateNode go without an API or a quorum, since the run that was cut off may be what took those away.
 // Renew and Restore never wait: they are the way out of expired certificates and of everything else.
 var table = map[Command]row{
-	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns},
-	RotateFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns},
-	RebootFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Verify:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: warns, HalfUpgraded: warns, Trial: goes, RebootRound: warns},
-	AskCluster:  {Recovery: goes, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns, Conversion: goes},
+	RotateFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns, Conversion: waits},
+	RebootFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
+	Verify:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: warns, HalfUpgraded: warns, Trial: goes, RebootRound: warns, Conversion: warns},
+	AskCluster:  {Recovery: goes, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 
-	Look:          {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Prepare:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Init:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: waits, RebootRound: waits},
-	Join:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes},
-	Configure:     {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Upgrade:       {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: waits, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Revert:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Rehearse:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	BeginRotation: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes},
-	RotateNode:    {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Renew:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Reboot:        {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Reset:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	RemoveMember:  {Recovery: goes, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Defragment:    {Recovery: waits, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Backup:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	ResumeBackups: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Restore:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
-	Recover:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes},
+	Look:          {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Prepare:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Init:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: waits, RebootRound: waits, Conversion: waits},
+	Join:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes, Conversion: waits},
+	Configure:     {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Convert:       {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: waits, RebootRound: goes, Conversion: goes},
+	Upgrade:       {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: waits, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
+	Revert:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Rehearse:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	BeginRotation: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes, Conversion: waits},
+	RotateNode:    {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
+	Renew:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Reboot:        {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
+	Reset:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	RemoveMember:  {Recovery: goes, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Defragment:    {Recovery: waits, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
+	Backup:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	ResumeBackups: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Restore:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Recover:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 }

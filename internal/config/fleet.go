@@ -21,6 +21,9 @@ import (
 // FleetKind is the document that lists a cluster's hosts.
 const FleetKind = "Fleet"
 
+// FromKubespray is the one value of a Fleet's ConvertFrom.
+const FromKubespray = "kubespray"
+
 // Fleet lists the hosts that apply reaches over SSH. Its paths are on the operator's machine, relative to the file.
 type Fleet struct {
 	metav1.TypeMeta `json:",inline"`
@@ -36,6 +39,8 @@ type Fleet struct {
 	BundleKey string `json:"bundleKey,omitempty"`
 	// UpgradePath lets one apply cross several minors.
 	UpgradePath *UpgradePath `json:"upgradePath,omitempty"`
+	// ConvertFrom names the tool whose kubelets, local proxies and etcd apply is to take over. Only kubespray is known.
+	ConvertFrom string `json:"convertFrom,omitempty"`
 	// LoadBalancer is for a cluster with several control planes and no controlPlaneEndpoint.
 	LoadBalancer LoadBalancer `json:"loadBalancer,omitzero"`
 	// Manifests are files, folders and kustomizations of objects to keep in the cluster.
@@ -99,6 +104,15 @@ type Pool struct {
 
 // KubeletFields are fields of a KubeletConfiguration, which go over the cluster's.
 type KubeletFields map[string]any
+
+// KubeletOf are a host's own fields, over those of its pool.
+func (f *Fleet) KubeletOf(h FleetHost) KubeletFields {
+	pool := copyOf(new(f.Pools[h.Pool].Kubelet))
+	if pool == nil {
+		return h.Kubelet
+	}
+	return overlay(pool, h.Kubelet)
+}
 
 // SSH says how to log in. What it leaves out comes from ~/.ssh/config.
 type SSH struct {
@@ -191,6 +205,8 @@ type FleetHost struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// Taints is nil for the role's default and empty for none.
 	Taints []corev1.Taint `json:"taints,omitzero"`
+	// Kubelet goes over its pool's fields.
+	Kubelet KubeletFields `json:"kubelet,omitempty"`
 	// KubeletExtraArgs is nil to keep what a node has and empty for none.
 	KubeletExtraArgs []Arg `json:"kubeletExtraArgs,omitzero"`
 	SSH              SSH   `json:"ssh,omitzero"`

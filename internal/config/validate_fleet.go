@@ -25,6 +25,7 @@ func (f *File) FleetConfig() (Fleet, finding.List) {
 	r.rollout(given.Rollout)
 	r.balancerImage("loadBalancer.image", given.LoadBalancer.Image)
 	r.arch("arch", given.Arch)
+	oneOf(r, "convertFrom", given.ConvertFrom, FromKubespray)
 	r.fleetImages(given.Images)
 	r.notEmpty("bundleKey", given.BundleKey)
 	r.upgradePath(copyOf(given.UpgradePath), given.BundleKey)
@@ -131,6 +132,7 @@ func (r report) fleetHost(path string, host FleetHost) {
 	r.nodeIP(item(path+".kubeletExtraArgs", "node-ip"), host.KubeletExtraArgs)
 	r.ssh(path+".ssh", host.SSH)
 	r.arch(path+".arch", host.Arch)
+	r.kubeletFields(path, host.Kubelet)
 }
 
 func (r report) marks(path string, labels map[string]string, taints []corev1.Taint) {
@@ -154,7 +156,11 @@ func (r report) pool(path string, pool Pool) {
 			r.fail(item(path+".kubeletExtraArgs", arg.Name), "differs from node to node", "move it to that host's kubeletExtraArgs")
 		}
 	}
-	text, _ := Marshal(pool.Kubelet) // it was decoded from YAML
+	r.kubeletFields(path, pool.Kubelet)
+}
+
+func (r report) kubeletFields(path string, fields KubeletFields) {
+	text, _ := Marshal(fields) // it was decoded from YAML
 	r.below = path + ".kubelet."
 	r.kubeletValues(ParseDocument(text))
 }

@@ -13,6 +13,9 @@ import (
 //go:embed files/kubelet.service
 var kubeletUnit string
 
+// KubeletUnit starts the kubelet at a path on the files that kubeadm and slipway write.
+func KubeletUnit(program string) []byte { return fmt.Appendf(nil, kubeletUnit, program) }
+
 // programPath is where the host has a program, or else where packages put it, which every PATH has.
 func (i *installer) programPath(name string) string {
 	return cmp.Or(i.find(name), i.writable("/usr/bin/")+name)
@@ -28,7 +31,7 @@ func (i *installer) planKubelet(ctx context.Context, v plan.View) ([]plan.Change
 	owed := len(changes) > 0 || v.Owed(Kubelet)
 	changes = append(i.planHold(ctx, v, Kubelet, len(changes) > 0), changes...)
 	if i.owns(v, Kubelet) || unitState(ctx, Kubelet, "FragmentPath") == "" {
-		unit := i.planUnit(v, Kubelet, fmt.Appendf(nil, kubeletUnit, path))
+		unit := i.planUnit(v, Kubelet, KubeletUnit(path))
 		owed = owed || len(unit) > 0
 		changes = append(append(changes, unit...), planEnable(ctx, Kubelet)...)
 	}

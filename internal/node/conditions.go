@@ -5,17 +5,24 @@ import (
 
 	"slipway/internal/condition"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/plan"
 	"slipway/internal/render"
 	"slipway/internal/rotation"
 )
 
+// ConversionPath is on each control plane while the cluster is moved over from Kubespray. It lies in the kubelet's folder, which a reset empties.
+func ConversionPath(l layout.Layout) string { return l.KubeletDir() + "/.slipway-conversion" }
+
 // Conditions are those that a control plane can tell from its own disk. A worker's work is safe under all of them.
 func Conditions(l layout.Layout) ([]condition.Present, error) {
 	var present []condition.Present
 	if Recovering(l) || Rejoining(l) {
 		present = append(present, condition.Recovering())
+	}
+	if host.Exists(ConversionPath(l)) {
+		present = append(present, condition.Converting())
 	}
 	server := Manifest(plan.Disk(), l, layout.APIServer)
 	if server == nil {
@@ -34,6 +41,7 @@ var commands = map[Operation]condition.Command{
 	Join:      condition.Join,
 	Restore:   condition.Restore,
 	Apply:     condition.Configure,
+	Convert:   condition.Convert,
 	Upgrade:   condition.Upgrade,
 	Renew:     condition.Renew,
 	Rotate:    condition.RotateNode,

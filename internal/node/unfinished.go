@@ -25,6 +25,7 @@ const (
 	Join      Operation = "join"
 	Restore   Operation = "restore"
 	Apply     Operation = "apply"
+	Convert   Operation = "convert"
 	Upgrade   Operation = "upgrade"
 	Renew     Operation = "renew"
 	Rotate    Operation = "rotate"
@@ -34,7 +35,9 @@ const (
 
 const unfinishedCheck = "Unfinished"
 
-func journaled() []Operation { return []Operation{Init, Join, Restore, Apply, Upgrade, Renew, Rotate} }
+func journaled() []Operation {
+	return []Operation{Init, Join, Restore, Apply, Convert, Upgrade, Renew, Rotate}
+}
 
 func (o Operation) buildsNode() bool { return o == Init || o == Join || o == Restore }
 
@@ -104,7 +107,7 @@ func UnfinishedWork(l layout.Layout, program string) (found finding.List) {
 // A renewal has nothing to roll back and must never wait, and a restore replaces whatever it finds.
 func (o Options) excludes(own, unfinished Operation) bool {
 	partOfBuilding := own.buildsNode() && o.Phase != "" // callers of kubeadm finish a failed init by its phases
-	return !o.DryRun && unfinished != Renew && !partOfBuilding && slices.Contains([]Operation{Init, Join, Apply, Upgrade, Rotate}, own)
+	return !o.DryRun && unfinished != Renew && !partOfBuilding && slices.Contains([]Operation{Init, Join, Apply, Convert, Upgrade, Rotate}, own)
 }
 
 // judgeUnfinished names the work of other operations, and sets aside the journals that no longer describe the node.

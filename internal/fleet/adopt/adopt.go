@@ -27,6 +27,22 @@ type Adoption struct {
 	Ignored []string
 	// Credentials are the keys and certificates that were left on the hosts, since each may have its own.
 	Credentials []string
+	// OthersFiles are the paths on the hosts of the files that were left out because another tool writes them.
+	OthersFiles []string
+	// Managed names the parts of the cluster that slipway manages, and Parts are the others.
+	Managed []string
+	Parts   []Part
+}
+
+// Request says which cluster to adopt, and how.
+type Request struct {
+	// Address is that of any control plane.
+	Address string
+	SSH     config.SSH
+	// Path is where the file goes.
+	Path string
+	// Convert asks for a file whose plan moves the cluster over from Kubespray.
+	Convert bool
 }
 
 // draft is the file that is being made.
@@ -37,10 +53,22 @@ type draft struct {
 	// folder is where the sources of the fleet's files go, relative to the file. sources has one for each of those.
 	folder  string
 	sources files.Set
+
+	// hosts are the file's, as they have answered. storedEtcd and dns are the cluster's.
+	hosts       survey.Hosts
+	storedEtcd  config.Etcd
+	dns         []survey.SharedPart
+	othersFiles []string
+
+	// The rest is for a conversion: what the kubelets share, and whether Kubespray has renewed certificates on a timer.
+	kubelet      config.Document
+	kubeletFlags map[config.Role][]config.Arg
+	renews       bool
 }
 
-// Run describes the cluster of one control plane in a new file at path, with the files that it lists in a folder beside it.
-func Run(ctx context.Context, address string, ssh config.SSH, path string, options engine.Options) (Adoption, error) {
+// Run describes the cluster of one control plane in a new file, with the files that it lists in a folder beside it.
+func Run(ctx context.Context, request Request, options engine.Options) (Adoption, error) {
+	path := request.Path
 	folder := strings.TrimSuffix(path, filepath.Ext(path)) + ".files"
 	for _, target := range []string{path, folder} {
 		if _, err := os.Lstat(target); err == nil {
@@ -49,8 +77,8 @@ func Run(ctx context.Context, address string, ssh config.SSH, path string, optio
 	}
 	d := draft{folder: "./" + filepath.Base(folder), fleet: config.Fleet{
 		TypeMeta: metav1.TypeMeta{APIVersion: config.SettingsAPIVersion, Kind: config.FleetKind},
-		SSH:      ssh,
-		Hosts:    []config.FleetHost{{Address: address, Role: config.ControlPlaneRole}},
+		SSH:      request.SSH,
+		Hosts:    []config.FleetHost{{Address: request.Address, Role: config.ControlPlaneRole}},
 	}}
 	_, err := engine.Look(ctx, d.asFile(path), options, engine.Visit{}, func(v engine.View) (agent.None, error) {
 		return agent.None{}, d.readCluster(ctx, v)
@@ -58,16 +86,19 @@ func Run(ctx context.Context, address string, ssh config.SSH, path string, optio
 	if err != nil {
 		return Adoption{}, err
 	}
-	// Only a fleet places files, so the hosts of a cluster that slipway has never changed need no login.
-	placed := make([]agent.Placed, len(d.fleet.Hosts))
-	if d.description.KnowsSlipway {
-		placed, err = engine.Look(ctx, d.asFile(path), options, engine.Visit{HostsOnly: true}, func(v engine.View) ([]agent.Placed, error) {
-			return readPlaced(ctx, v)
-		})
-		if err != nil {
-			return Adoption{}, err
+	placed, err := engine.Look(ctx, d.asFile(path), options, engine.Visit{HostsOnly: true}, func(v engine.View) ([]agent.Placed, error) {
+		d.hosts = v.Snapshot.Hosts
+		if request.Convert {
+			if err := d.readForConversion(ctx, v); err != nil {
+				return nil, err
+			}
 		}
+		return readPlaced(ctx, v)
+	})
+	if err != nil {
+		return Adoption{}, err
 	}
+	d.leaveOthersFiles()
 	d.listFiles(placed)
 
 	adoption, err := d.write(path)
@@ -84,7 +115,8 @@ func (d *draft) asFile(path string) *config.File {
 }
 
 func (d *draft) write(path string) (Adoption, error) {
-	adoption := Adoption{Hosts: len(d.fleet.Hosts), Credentials: d.unlistedCredentials()}
+	adoption := Adoption{Hosts: len(d.fleet.Hosts), Credentials: d.unlistedCredentials(), OthersFiles: d.othersFiles, Parts: d.parts()}
+	adoption.Managed = d.managed(adoption.Parts)
 	text, err := d.text()
 	if err != nil {
 		return adoption, err

@@ -3,11 +3,11 @@ package adopt
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -41,7 +41,10 @@ func (d *draft) readCluster(ctx context.Context, v engine.View) error {
 	if d.description, err = engine.Ask(ctx, v.Session, h, agent.Describe{Stored: c.Stored}, v.Progress(h)); err != nil {
 		return err
 	}
-	d.cluster = c
+	if err := d.readDNS(ctx, v.Snapshot); err != nil {
+		return err
+	}
+	d.cluster, d.storedEtcd = c, d.description.Cluster.Etcd
 	d.fleet.Hosts = listNodes(v)
 	return v.Judge(checkOwnAddress(d.description.Cluster, h.Facts.Address))
 }
@@ -106,6 +109,16 @@ func (d *draft) text() ([]byte, error) {
 		ofSettings, _ := config.Marshal(settings)
 		stored.Kubelet, stored.Settings = string(ofKubelet), string(ofSettings)
 	}
+	if d.kubelet != nil {
+		ofKubelet, _ := config.Marshal(d.kubelet) // it was read from YAML
+		stored.Kubelet = string(ofKubelet)
+	}
+	if d.renews {
+		settings.TypeMeta = metav1.TypeMeta{APIVersion: config.SettingsAPIVersion, Kind: config.SettingsKind}
+		settings.RenewCertificates = true
+		ofSettings, _ := config.Marshal(settings) // they always encode
+		stored.Settings = string(ofSettings)
+	}
 	fleetText, err := config.Marshal(fleet)
 	if err != nil {
 		return nil, err
@@ -115,13 +128,37 @@ func (d *draft) text() ([]byte, error) {
 		return nil, err
 	}
 	documents := [][]byte{fleetText, clusterText}
-	if dir := d.description.PatchesDir; dir != files.DefaultPatchesDir {
-		documents = append(documents, fmt.Appendf(nil, "apiVersion: %s\nkind: %s\npatches:\n  directory: %q\n", cluster.APIVersion, config.InitKind, dir))
-	}
+	documents = append(documents, d.roleDocuments(cluster.APIVersion)...)
 	for _, text := range []string{stored.Kubelet, stored.KubeProxy, stored.Settings} {
 		if text != "" {
 			documents = append(documents, []byte(strings.TrimSpace(text)+"\n"))
 		}
 	}
 	return config.JoinDocuments(documents), nil
+}
+
+// roleDocuments are the InitConfiguration and the JoinConfiguration, where they have anything to say.
+func (d *draft) roleDocuments(apiVersion string) (documents [][]byte) {
+	for _, role := range []config.Role{config.ControlPlaneRole, config.WorkerRole} {
+		var document struct {
+			metav1.TypeMeta
+			NodeRegistration struct {
+				KubeletExtraArgs []config.Arg `json:"kubeletExtraArgs"`
+			} `json:"nodeRegistration,omitzero"`
+			Patches *config.Patches `json:"patches,omitempty"`
+		}
+		document.TypeMeta = metav1.TypeMeta{APIVersion: apiVersion, Kind: config.JoinKind}
+		document.NodeRegistration.KubeletExtraArgs = d.kubeletFlags[role]
+		if role == config.ControlPlaneRole {
+			document.Kind = config.InitKind
+			if dir := d.description.PatchesDir; dir != files.DefaultPatchesDir {
+				document.Patches = &config.Patches{Directory: dir}
+			}
+		}
+		if document.Patches != nil || d.kubeletFlags[role] != nil {
+			text, _ := config.Marshal(document) // plain values always encode
+			documents = append(documents, text)
+		}
+	}
+	return documents
 }

@@ -19,7 +19,7 @@ import (
 func readPlaced(ctx context.Context, v engine.View) ([]agent.Placed, error) {
 	hosts := v.Snapshot.Hosts
 	if unread := hosts.Except((*survey.Host).Reachable); len(unread) > 0 {
-		v.Warn(finding.Warnf(survey.HostFinding, "it was not read, so the file lacks any files and pool that a fleet has given it").
+		v.Warn(finding.Warnf(survey.HostFinding, "it was not read, so any parts of another tool's on it are not named, and the file lacks any files and pool that a fleet has given it").
 			Quoting(unread[0].Unreachable.Error()).Next("mend its login in the file, and read what `slipway diff` would remove before you apply"), unread...)
 	}
 	answers, err := engine.AskEach(ctx, v.Session, hosts.Where((*survey.Host).Reachable), agent.ReadPlaced{})
@@ -47,6 +47,9 @@ func (d *draft) listFiles(placed []agent.Placed) {
 	pools := map[string]string{}
 	for i, own := range placed {
 		rest := agent.Placed{Kubelet: own.Kubelet}
+		if d.kubelet != nil { // the host's line has all that its kubelet runs with
+			rest.Kubelet = nil
+		}
 		for _, file := range own.Files {
 			having := holders[node.Hash(file)]
 			role, shared := d.roleOf(having)

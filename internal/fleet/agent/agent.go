@@ -77,6 +77,8 @@ type Effects struct {
 	// ChangesTraffic needs the proof that this node's pods reach those of others. ChangesPodNetwork needs it of every node.
 	ChangesTraffic, ChangesPodNetwork bool
 
+	// ReplacesCA needs a cluster in which nothing else renews certificates.
+	ReplacesCA bool
 	// LocksOutControlPlanes and LocksOutNodes need a second look for any that have joined since the plan was made.
 	LocksOutControlPlanes, LocksOutNodes bool
 }

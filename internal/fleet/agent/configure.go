@@ -26,6 +26,7 @@ func (c Config) asApply(ctx context.Context, e env) (*config.File, apply.Options
 		return nil, options, err
 	}
 	file := c.file()
+	options.LeavesLoopback = file.Fleet != nil && file.Fleet.ConvertFrom != ""
 	document := c.runningNode(file, local)
 	if !c.KeepFiles {
 		own, err := c.nodeFiles(file, &document, local.State.PatchesDir)

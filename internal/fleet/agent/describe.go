@@ -25,8 +25,6 @@ type Description struct {
 	// Credentials are the paths of the keys and certificates that the flags name. They stay on the host.
 	Credentials []string `json:"credentials,omitempty"`
 	PatchesDir  string   `json:"patchesDir"`
-	// KnowsSlipway reports a node that slipway has built or changed.
-	KnowsSlipway bool `json:"knowsSlipway"`
 }
 
 // Describe asks a control plane for a Description.
@@ -43,7 +41,6 @@ func (t Describe) answer(ctx context.Context, e env) (d Description, err error) 
 	}
 	own, _ := spec.OwnDocuments()
 	d = Description{Cluster: own, PatchesDir: cmp.Or(local.State.PatchesDir, files.DefaultPatchesDir)}
-	d.KnowsSlipway = local.State.Version != 0
 	d.addNamed(files.Named(plan.Disk(), spec))
 	for _, patch := range local.State.Patches {
 		if path.Base(patch.Name) != files.PoolPatch { // that one is a pool's

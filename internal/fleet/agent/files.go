@@ -24,7 +24,7 @@ import (
 // the document gets the folder that they are in. running is the folder that the node has now.
 func (c Config) nodeFiles(file *config.File, document *config.NodeDocument, running string) (files.Set, error) {
 	dir := cmp.Or(document.Patches.Dir(), running, files.DefaultPatchesDir)
-	set, err := c.Files.WithPool(file, c.Host.Pool, dir)
+	set, err := c.Files.WithPool(file, c.Host, dir)
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,7 @@ func (t Rotate) Effects() Effects {
 		Command:               condition.RotateNode,
 		StopsMember:           ofControlPlane && t.Rotation.Has(rotation.EtcdCA),
 		StopsAPIServer:        ofControlPlane,
+		ReplacesCA:            t.Rotation.Has(rotation.CA, rotation.EtcdCA, rotation.FrontProxyCA),
 		LocksOutControlPlanes: locksOut,
 		LocksOutNodes:         locksOut && t.Rotation.ConcernsWorkers(),
 	}

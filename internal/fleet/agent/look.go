@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/encryption"
 	"slipway/internal/etcd"
@@ -21,6 +22,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/foreign"
 	"slipway/internal/op/etcdhost"
 	"slipway/internal/op/rejoin"
 	"slipway/internal/plan"
@@ -59,6 +61,9 @@ type Facts struct {
 	OffPath bool
 	// PinsExtras reports images that were pinned for a fleet's file.
 	PinsExtras bool
+	// Parts are those that slipway does not manage, and Converting reports a control plane on which it has begun to take Kubespray's.
+	Parts      []condition.Part
+	Converting bool
 	// Rotation has no secrets.
 	Rotation rotation.Progress
 	// Backends are the API servers that the node's own balancer knows.
@@ -119,6 +124,9 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 	if err != nil {
 		return facts, err
 	}
+	if facts.Parts, err = foreign.Find(ctx, local); err != nil {
+		return facts, err
+	}
 	if err := facts.addNode(local); err != nil || local.Endpoint == nil {
 		return facts, err
 	}
@@ -137,6 +145,7 @@ func (t Look) ofMachine(ctx context.Context) (Facts, error) {
 		Cluster:    node.Identity(l),
 		Recovering: node.Recovering(l),
 		Rejoining:  rejoin.Waiting(l),
+		Converting: host.Exists(node.ConversionPath(l)),
 		InSandbox:  host.InSandbox(),
 		OffPath:    install.OffPath(),
 		PinsExtras: install.PinsExtras(),

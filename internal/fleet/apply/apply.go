@@ -11,6 +11,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/charts"
+	"slipway/internal/fleet/convert"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/platform"
 	"slipway/internal/fleet/rotate"
@@ -93,6 +94,10 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if plan := p.planClearing(); !plan.Empty() {
 		return plan, nil
 	}
+	conversion := convert.Conversion{Snapshot: s, Goal: p.versions, BalancerImage: p.balancerImage}
+	if plan, err := conversion.Plan(ctx, session); err != nil || !plan.Empty() {
+		return plan, err
+	}
 	if err := p.versions.PreparePath(ctx, session); err != nil {
 		return engine.Plan{}, err
 	}
@@ -126,7 +131,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if a.Rehearse {
 		p.addRehearsals(&plan)
 	}
-	if len(p.versions.Path) == 0 {
+	if s.Converting() {
+		conversion.Finish(&plan)
+	} else if len(p.versions.Path) == 0 {
 		plan, err = security.follow(ctx, session, s, plan)
 	}
 	p.versions.Describe(&plan)

@@ -216,6 +216,9 @@ func (p *planner) placeStep(h *survey.Host) engine.Step {
 	if len(p.Fleet.Pools[h.Pool].Kubelet) > 0 {
 		step.Changes = append(step.Changes, engine.Change{Text: "write the kubelet settings of the pool " + h.Pool})
 	}
+	if len(h.Kubelet) > 0 {
+		step.Changes = append(step.Changes, engine.Change{Text: "write its own kubelet settings"})
+	}
 	if step.Changes == nil {
 		return engine.Step{}
 	}

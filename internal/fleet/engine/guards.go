@@ -28,6 +28,7 @@ type guard struct {
 
 var guards = []guard{
 	{name: "conditions", plan: checkConditions},
+	{name: "parts", plan: checkParts},
 	{name: "order", plan: checkOrder},
 	{name: "quorum", plan: checkStops, before: awaitSpareMember},
 	{name: "removal", plan: checkRemovals, before: awaitRemovableMember},

@@ -60,6 +60,8 @@ type Step struct {
 	Returns bool `json:"-"`
 	// Stores marks a step that also changes what the cluster stores, which the other nodes follow.
 	Stores bool `json:"-"`
+	// Irreversible names what the step does for good, where its effects do not tell.
+	Irreversible string `json:"-"`
 	// LosesEdits marks a step that would overwrite hand edits.
 	LosesEdits bool `json:"-"`
 	// Restarts and Deletes are for the plan's summary, where the step knows more than its effects tell.

@@ -40,6 +40,9 @@ func summarize(plan Plan, s *survey.Snapshot) Summary {
 			}
 		}
 		summary.Deletes = append(summary.Deletes, step.Deletes...)
+		if step.Irreversible != "" {
+			summary.Irreversible = addOnce(summary.Irreversible, step.Irreversible)
+		}
 		if step.On != nil {
 			summary.addHost(step, s)
 		}

@@ -73,7 +73,7 @@ func (o *operator) execute(ctx context.Context, s *session, c command, file *con
 		return report{}, upkeep.ResumeBackups(ctx, file, options)
 	case adoptVerb:
 		path := fmt.Sprintf("%s.%d.yaml", o.path, o.commands)
-		if _, err := adopt.Run(ctx, c.address, config.SSH{}, path, options); err != nil {
+		if _, err := adopt.Run(ctx, adopt.Request{Address: c.address, Path: path}, options); err != nil {
 			return report{}, err
 		}
 		text, err := os.ReadFile(path)

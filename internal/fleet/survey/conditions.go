@@ -71,6 +71,9 @@ func (s *Snapshot) Conditions() []condition.Present {
 	if s.Recovering() {
 		present = append(present, condition.Recovering())
 	}
+	if s.Converting() {
+		present = append(present, condition.Converting())
+	}
 	c := s.Cluster
 	if c == nil {
 		return present

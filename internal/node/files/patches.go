@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -71,14 +72,14 @@ func inWalkOrder(a, b patch.File) int {
 	return slices.Compare(strings.Split(a.Name, "/"), strings.Split(b.Name, "/"))
 }
 
-// WithPool returns a copy of the set that has a pool's kubelet settings as one more patch in dir.
-func (s Set) WithPool(file *config.File, pool, dir string) (Set, error) {
+// WithPool returns a copy of the set that has the kubelet settings of a host and its pool as one more patch in dir.
+func (s Set) WithPool(file *config.File, h config.FleetHost, dir string) (Set, error) {
 	set := slices.Clone(s)
-	fields := file.Fleet.Pools[pool].Kubelet
+	fields := file.Fleet.KubeletOf(h)
 	if len(fields) == 0 {
 		return set, nil
 	}
 	content, err := config.Marshal(fields)
-	place := file.Place(config.FleetKind, "pools["+pool+"].kubelet")
+	place := cmp.Or(file.Place(config.FleetKind, "pools["+h.Pool+"].kubelet"), file.Place(config.FleetKind, "hosts"))
 	return append(set, File{Path: path.Join(dir, PoolPatch), Content: content, Place: place}), err
 }

@@ -40,6 +40,8 @@ type Options struct {
 	Files *files.Set
 	// InFleet says that a fleet runs the change, which drains the node and prepares the others first.
 	InFleet bool
+	// LeavesLoopback sends what dials another tool's local proxy to the node's balancer, if the config gives it one.
+	LeavesLoopback bool
 	// DeleteEmptyDirData lets the kubelet's restart end pods that have such data.
 	DeleteEmptyDirData bool
 	// Rehearse tries a control plane's change on a copy first.

@@ -103,7 +103,9 @@ func (c *change) outdated(server, wanted string) bool {
 	left := server == c.server(c.running) || slices.ContainsFunc(c.history.Earlier, func(e earlierConfig) bool { return e.Needs.Server == server })
 	host := config.HostOf(server)
 	address, _ := netip.ParseAddr(host)
-	chosen := host == "localhost" || address.IsLoopback() || slices.Contains(c.wanted.Cluster.APIServer.CertSANs, host)
+	loopback := host == "localhost" || address.IsLoopback()
+	left = left || loopback && c.LeavesLoopback && c.wanted.Balanced()
+	chosen := loopback || slices.Contains(c.wanted.Cluster.APIServer.CertSANs, host)
 	return server != current && (left || !chosen)
 }
 
