@@ -159,5 +159,5 @@ func (r report) etcdHost(at string, host FleetHost, pool Pool) {
 	refuse("labels", len(host.Labels) > 0, len(pool.Labels) > 0)
 	refuse("taints", len(host.Taints) > 0, len(pool.Taints) > 0)
 	refuse("kubeletExtraArgs", len(host.KubeletExtraArgs) > 0, len(pool.KubeletExtraArgs) > 0)
-	refuse("kubelet", false, len(pool.Kubelet) > 0)
+	refuse("kubelet", len(host.Kubelet) > 0, len(pool.Kubelet) > 0)
 }

@@ -87,7 +87,7 @@ func Run(ctx context.Context, request Request, options engine.Options) (Adoption
 		return Adoption{}, err
 	}
 	placed, err := engine.Look(ctx, d.asFile(path), options, engine.Visit{HostsOnly: true}, func(v engine.View) ([]agent.Placed, error) {
-		d.hosts = v.Snapshot.Hosts
+		d.hosts = v.Snapshot.All()
 		if request.Convert {
 			if err := d.readForConversion(ctx, v); err != nil {
 				return nil, err

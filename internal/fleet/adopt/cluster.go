@@ -46,6 +46,9 @@ func (d *draft) readCluster(ctx context.Context, v engine.View) error {
 	}
 	d.cluster, d.storedEtcd = c, d.description.Cluster.Etcd
 	d.fleet.Hosts = listNodes(v)
+	if c.Spec.HostedEtcd() {
+		d.listEtcdHosts(c.Spec.Cluster.Etcd.External.Endpoints)
+	}
 	return v.Judge(checkOwnAddress(d.description.Cluster, h.Facts.Address))
 }
 
@@ -94,6 +97,17 @@ func listNodes(v engine.View) []config.FleetHost {
 	return append(controlPlanes, workers...)
 }
 
+// listEtcdHosts adds the machines behind etcd's endpoints that are no nodes. They come last.
+func (d *draft) listEtcdHosts(endpoints []string) {
+	for _, endpoint := range endpoints {
+		address := config.HostOf(endpoint)
+		isNode := slices.ContainsFunc(d.cluster.Nodes, func(n corev1.Node) bool { return n.Name == address || slices.Contains(survey.Addresses(&n), address) })
+		if !isNode {
+			d.fleet.Hosts = append(d.fleet.Hosts, config.FleetHost{Address: address, Role: config.EtcdRole})
+		}
+	}
+}
+
 // text has only what an operator would choose, and none of slipway's own notes.
 func (d *draft) text() ([]byte, error) {
 	fleet, cluster := d.fleet, d.description.Cluster
@@ -102,9 +116,9 @@ func (d *draft) text() ([]byte, error) {
 		cluster.KubernetesVersion = trial.KubernetesVersion
 		fleet.Rollout.Reversible = !trial.Finalizing
 	}
-	if settings.Reached != nil || settings.Trial != nil || settings.SignsKubelets() {
+	if settings.Reached != nil || settings.Trial != nil || settings.EtcdHosts != nil || settings.SignsKubelets() {
 		_, kubelet := d.cluster.Spec.OwnDocuments()
-		settings.Reached, settings.Trial = nil, nil
+		settings.Reached, settings.Trial, settings.EtcdHosts = nil, nil, nil
 		ofKubelet, _ := config.Marshal(kubelet) // both were read from YAML
 		ofSettings, _ := config.Marshal(settings)
 		stored.Kubelet, stored.Settings = string(ofKubelet), string(ofSettings)

@@ -17,7 +17,7 @@ import (
 
 // readPlaced gives each host's share of an earlier file. One that cannot be asked has none.
 func readPlaced(ctx context.Context, v engine.View) ([]agent.Placed, error) {
-	hosts := v.Snapshot.Hosts
+	hosts := v.Snapshot.All()
 	if unread := hosts.Except((*survey.Host).Reachable); len(unread) > 0 {
 		v.Warn(finding.Warnf(survey.HostFinding, "it was not read, so any parts of another tool's on it are not named, and the file lacks any files and pool that a fleet has given it").
 			Quoting(unread[0].Unreachable.Error()).Next("mend its login in the file, and read what `slipway diff` would remove before you apply"), unread...)
@@ -102,8 +102,11 @@ func (d *draft) addPool(own agent.Placed) (name string) {
 // addFile takes the role or the pool from listed. Hosts may have different files at one path, so each group has a folder of sources.
 func (d *draft) addFile(file files.File, listed config.FleetFile) {
 	group := listed.Pool
-	if listed.Role == config.WorkerRole {
+	switch listed.Role {
+	case config.WorkerRole:
 		group = "workers"
+	case config.EtcdRole:
+		group = "etcd"
 	}
 	listed.Source = "./" + path.Join(d.folder, group, file.Path)
 	listed.Path = file.Path

@@ -27,7 +27,7 @@ func checkParts(ctx context.Context, r *Run, plan Plan) finding.List {
 	})
 	var found finding.List
 	for _, act := range acts {
-		parts := s.Hosts.Parts()
+		parts := s.All().Parts()
 		switch {
 		case act.OfOneHost():
 			parts = on[act].Parts()
