@@ -154,7 +154,10 @@ func TestPagesOnTakingOverAndUpgrading(t *testing.T) {
 	cp.Kubectl("-n", "kube-system", "rollout", "status", "deployment/coredns", "--timeout=2m")
 
 	before := kubeProcesses(hosts...)
-	if user.follow(t, "taking-over.md", "", nil); kubeProcesses(hosts...) != before {
+	for _, section := range []string{"1.", "2.", "3."} {
+		user.follow(t, "taking-over.md", section, nil)
+	}
+	if kubeProcesses(hosts...) != before {
 		t.Error("taking over has restarted something")
 	}
 
