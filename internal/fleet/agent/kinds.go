@@ -26,7 +26,6 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(NewKeys{}), query(ReadKeys{}), query(CountSecrets{}), query(ReadExpiries{}), query(AddUser{}), query(Backup{}),
 		query(ListBackups{}), query(SendBackups{}), query(PlanKey{}),
 		query(CheckNewMember{}), query(CheckLeavingMember{}), query(ReadEtcdCA{}), query(PreviewEtcdHost{}),
-		query(CheckNewMember{}), query(ReadEtcdCA{}), query(PreviewEtcdHost{}),
 		query(ReadKubelet{}), query(PreviewConversion{}), change(MarkConversion{}), change(MoveKubelet{}), change(RemoveProxy{}),
 		query(CompareExtras{}), query(FindImages{}),
 		query(TryPulls{}), query(TryBackup{}), query(ProveServices{}),

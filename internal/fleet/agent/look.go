@@ -124,7 +124,7 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 	if err != nil {
 		return facts, err
 	}
-	if facts.Parts, err = foreign.Find(ctx, local); err != nil {
+	if facts.Parts, err = foreign.Find(local); err != nil {
 		return facts, err
 	}
 	if err := facts.addNode(local); err != nil || local.Endpoint == nil {

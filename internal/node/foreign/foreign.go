@@ -2,8 +2,6 @@
 package foreign
 
 import (
-	"cmp"
-	"context"
 	"net/netip"
 	"os"
 	"path"
@@ -34,39 +32,34 @@ const (
 var kubesprayProxies = map[string]string{"kube-haproxy": "/etc/haproxy/haproxy.cfg", "kube-nginx": "/etc/nginx/nginx.conf"}
 
 // Find lists a node's parts. What a fleet has placed is the fleet's, and is left out.
-func Find(ctx context.Context, local node.Local) ([]condition.Part, error) {
+func Find(local node.Local) ([]condition.Part, error) {
 	l, controlPlane := local.Facts.Layout, local.Endpoint != nil
 	placed, err := files.Listed(plan.Disk(), l)
 	if err != nil {
 		return nil, err
 	}
-	parts := slices.Concat(findKubelet(ctx, l), StaticPods(l, controlPlane))
+	parts := slices.Concat(findKubelet(local.Facts.Kubelet), StaticPods(l, controlPlane))
 	if controlPlane {
 		parts = append(parts, Timers("/")...)
 	} else if !slices.ContainsFunc(parts, func(p condition.Part) bool { return p.Kind == condition.LocalProxy }) {
 		parts = append(parts, findOtherProxy(l, placed)...)
 	}
-	return slices.DeleteFunc(parts, func(p condition.Part) bool { return slices.Contains(placed, p.Path) }), nil
+	return slices.DeleteFunc(parts, func(p condition.Part) bool {
+		return p.Kind != condition.OtherKubelet && slices.Contains(placed, p.Path)
+	}), nil
 }
 
-// findKubelet believes the process. While none runs, only Kubespray's unit can be told.
-func findKubelet(ctx context.Context, l layout.Layout) []condition.Part {
-	kubespray := []condition.Part{{Kind: condition.OtherKubelet, Tool: condition.Kubespray, Path: KubesprayConfig}}
-	process, err := host.FindProcess(ctx, "kubelet")
-	if err != nil {
-		if unit, _ := os.ReadFile(KubeletUnit); strings.Contains(string(unit), KubesprayFlags) { // most hosts have no such file
-			return kubespray
-		}
+func findKubelet(kubelet config.KubeletFiles) []condition.Part {
+	part := condition.Part{Kind: condition.OtherKubelet, Path: kubelet.ConfigFile}
+	switch {
+	case !kubelet.OtherConfig && !kubelet.OtherFlags:
 		return nil
+	case kubelet.ConfigFile == KubesprayConfig && host.Exists(KubesprayFlags):
+		part.Tool = condition.Kubespray
+	case !kubelet.OtherConfig:
+		part.Name = "for its flags"
 	}
-	switch file, _ := config.ArgValue(render.ParseArgs(process.Args), "config"); {
-	case file == l.KubeletConfig():
-		return nil
-	case file == KubesprayConfig && host.Exists(KubesprayFlags):
-		return kubespray
-	default:
-		return []condition.Part{{Kind: condition.OtherKubelet, Name: cmp.Or(file, "flags alone")}}
-	}
+	return []condition.Part{part}
 }
 
 // StaticPods lists those that slipway does not write.

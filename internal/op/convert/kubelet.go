@@ -9,6 +9,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/kubeletsetup"
 	"slipway/internal/node"
 	"slipway/internal/node/files"
 	"slipway/internal/node/foreign"
@@ -80,6 +81,7 @@ func wantedSpec(v plan.View, previous *config.Spec, file *config.File, set files
 	own := *file
 	own.Cluster, own.Settings, own.KubeProxy = nil, nil, nil
 	document, facts := own.NodeDocuments()[0], previous.Facts
+	facts.Kubelet = config.KubeletFiles{}
 	if dir := document.Patches.Dir(); dir != "" {
 		var err error
 		if facts.Patches, err = set.Patches(v, previous.Layout, dir); err != nil {
@@ -153,7 +155,7 @@ func (m move) prove(ctx context.Context, v plan.View) error {
 		return err
 	}
 	others := Kubelet{Flags: m.wantedFlags()}.differences(Kubelet{Flags: chosenFlags(flags)})
-	if file, _ := config.ArgValue(flags, "config"); file != m.spec.Layout.KubeletConfig() {
+	if file := kubeletsetup.ConfigFile(flags); file != m.spec.Layout.KubeletConfig() {
 		others = slices.Insert(others, 0, "read "+cmp.Or(file, "no config file"))
 	}
 	if len(others) == 0 {

@@ -12,9 +12,8 @@ import (
 	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/host"
+	"slipway/internal/kubeletsetup"
 	"slipway/internal/node"
-	"slipway/internal/render"
 )
 
 const kubeletFinding = string(condition.OtherKubelet)
@@ -34,19 +33,19 @@ func ReadKubelet(ctx context.Context) (Kubelet, error) {
 		return Kubelet{}, err
 	}
 	running := Kubelet{Flags: chosenFlags(flags)}
-	if file, _ := config.ArgValue(flags, "config"); file != "" {
+	if file := kubeletsetup.ConfigFile(flags); file != "" {
 		running.Config, err = os.ReadFile(file)
 	}
 	return running, err
 }
 
 func runningFlags(ctx context.Context) ([]config.Arg, error) {
-	process, err := host.FindProcess(ctx, "kubelet")
+	flags, err := kubeletsetup.ProcessFlags(ctx)
 	if err != nil {
 		return nil, finding.Errorf(kubeletFinding, "the kubelet's settings cannot be read from its process").Quoting(err.Error()).
 			Next("start the kubelet, and run the same command again")
 	}
-	return render.ParseArgs(process.Args), nil
+	return flags, nil
 }
 
 func chosenFlags(flags []config.Arg) []config.Arg {
