@@ -96,7 +96,7 @@ func (a *app) fleetTaskCommand() *cobra.Command {
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a.ui.JSON = true
-			result, err := agent.Serve(cmd.Context(), version, cmd.InOrStdin(), a.ui.Data(), node.Options{Program: a.name, Report: a.reporter(false)})
+			result, err := agent.Serve(cmd.Context(), version, cmd.InOrStdin(), a.ui.Data(), withCrashPoint(node.Options{Program: a.name, Report: a.reporter(false)}))
 			if err != nil {
 				return err
 			}

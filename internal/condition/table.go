@@ -38,6 +38,7 @@ const (
 	ResumeBackups Command = "the end of the pause in backups"
 	Restore       Command = "a restore"
 	Recover       Command = "a recovery"
+	TakeOver      Command = "the takeover of etcd"
 )
 
 // cell is what a command does under a condition.
@@ -54,7 +55,7 @@ type row map[Condition]cell
 
 // table has a cell for each command under each condition. A test holds it to that.
 //
-// Configure, Upgrade, Revert and RotateNode go without an API or a quorum, since the run that was cut off may be what took those away.
+// Configure, Upgrade, Revert, RotateNode and TakeOver go without an API or a quorum, since the run that was cut off may be what took those away.
 // Renew and Restore never wait: they are the way out of expired certificates and of everything else.
 var table = map[Command]row{
 	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns, Conversion: goes},
@@ -69,6 +70,7 @@ var table = map[Command]row{
 	Join:          {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes, Conversion: waits},
 	Configure:     {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	Convert:       {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: waits, RebootRound: goes, Conversion: goes},
+	TakeOver:      {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: waits, HalfUpgraded: waits, Trial: waits, RebootRound: goes, Conversion: goes},
 	Upgrade:       {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: waits, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
 	Revert:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	Rehearse:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},

@@ -46,6 +46,8 @@ type Facts struct {
 	ProxyEnv                 []corev1.EnvVar
 	// FormerAddresses are those that a moved control plane kept. Its etcd may still dial its peers from one.
 	FormerAddresses []string
+	// EtcdName is that of a member which was taken over with a name of its own. Any other is named as its node.
+	EtcdName string
 	// CACertDirs are those of kubeadm's optional host CA folders that exist.
 	CACertDirs []string
 	// NoFlexVolumeDir says that the usual folder of FlexVolume plugins is missing, and that a read-only /usr keeps it from being made.
@@ -105,6 +107,9 @@ func (s *Spec) KeyAlgorithm() EncryptionAlgorithm {
 
 // ExternalEtcd reports that the control planes have no members of their own.
 func (s *Spec) ExternalEtcd() bool { return s.Cluster.Etcd.External != nil }
+
+// EtcdName is what this host's member of etcd is called.
+func (s *Spec) EtcdName() string { return cmp.Or(s.Facts.EtcdName, s.Node.Name) }
 
 // Place is where the user's file sets a field, or "".
 func (s *Spec) Place(kind, path string) string { return s.Source.Place(kind, path) }

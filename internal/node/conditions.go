@@ -45,6 +45,7 @@ var commands = map[Operation]condition.Command{
 	Upgrade:   condition.Upgrade,
 	Renew:     condition.Renew,
 	Rotate:    condition.RotateNode,
+	TakeOver:  condition.TakeOver,
 	Reset:     condition.Reset,
 	Rejoin:    condition.Recover,
 }

@@ -12,7 +12,9 @@ import (
 	"slipway/internal/discovery"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/layout"
 	"slipway/internal/patch"
+	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
 	"slipway/internal/userfile"
@@ -42,6 +44,9 @@ func Facts(ctx context.Context, need Need, criSocket, patchesDir string) (config
 		if _, err := os.Stat(dir); err == nil {
 			facts.CACertDirs = append(facts.CACertDirs, dir)
 		}
+	}
+	if member := Manifest(plan.Disk(), facts.Layout, layout.Etcd); member != nil {
+		facts.EtcdName = member.Annotations[render.AnnotationEtcdName]
 	}
 	facts.NoFlexVolumeDir = !host.Exists(render.FlexVolumeDir) && host.ReadOnly(render.FlexVolumeDir)
 	var err error

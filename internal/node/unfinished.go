@@ -29,6 +29,8 @@ const (
 	Upgrade   Operation = "upgrade"
 	Renew     Operation = "renew"
 	Rotate    Operation = "rotate"
+	// TakeOver turns a host's etcd service into a static pod.
+	TakeOver Operation = "takeover"
 	// Reset ends all the others, and needs no journal of its own.
 	Reset Operation = "reset"
 )
@@ -36,7 +38,7 @@ const (
 const unfinishedCheck = "Unfinished"
 
 func journaled() []Operation {
-	return []Operation{Init, Join, Restore, Apply, Convert, Upgrade, Renew, Rotate}
+	return []Operation{Init, Join, Restore, Apply, Convert, TakeOver, Upgrade, Renew, Rotate}
 }
 
 func (o Operation) buildsNode() bool { return o == Init || o == Join || o == Restore }
@@ -107,7 +109,7 @@ func UnfinishedWork(l layout.Layout, program string) (found finding.List) {
 // A renewal has nothing to roll back and must never wait, and a restore replaces whatever it finds.
 func (o Options) excludes(own, unfinished Operation) bool {
 	partOfBuilding := own.buildsNode() && o.Phase != "" // callers of kubeadm finish a failed init by its phases
-	return !o.DryRun && unfinished != Renew && !partOfBuilding && slices.Contains([]Operation{Init, Join, Apply, Convert, Upgrade, Rotate}, own)
+	return !o.DryRun && unfinished != Renew && !partOfBuilding && slices.Contains([]Operation{Init, Join, Apply, Convert, TakeOver, Upgrade, Rotate}, own)
 }
 
 // judgeUnfinished names the work of other operations, and sets aside the journals that no longer describe the node.

@@ -119,6 +119,9 @@ func EtcdFirst(from, to string) string {
 	return EtcdPatch(from)
 }
 
+// OldestProbedEtcd is the first release that serves /livez and /readyz, which the kubelet asks.
+const OldestProbedEtcd = "3.5.11"
+
 // EtcdTagOf is the image tag of an etcd release.
 func EtcdTagOf(version string) string { return version + "-0" }
 

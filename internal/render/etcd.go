@@ -21,6 +21,10 @@ const (
 	etcdMetricsPort = 2381
 )
 
+// AnnotationEtcdName is on the pod of a member that keeps a name of its own. It tells that name from a hand edit,
+// and it goes wherever the manifest goes: into a backup, and away with a reset.
+const AnnotationEtcdName = "slipway/etcd-member-name"
+
 // EtcdMember is one entry of etcd's --initial-cluster.
 type EtcdMember struct {
 	Name    string
@@ -45,6 +49,9 @@ func (h Host) EtcdPod(spec *config.Spec, members []EtcdMember) (*corev1.Pod, err
 		requests:    cpu("100m"),
 		health:      etcdHealth(spec),
 	}
+	if name := spec.Facts.EtcdName; name != "" {
+		c.annotations[AnnotationEtcdName] = name
+	}
 	c.requests[corev1.ResourceMemory] = resource.MustParse("100Mi")
 	c.mounts, c.volumes = mounts.sorted()
 	// JSON patches address mounts by position, and kubeadm lists the data first.
@@ -63,14 +70,14 @@ func etcdArgs(spec *config.Spec, members []EtcdMember) map[string]string {
 	clientURL := etcdURL(spec.Endpoint.AdvertiseAddress, etcdClientPort)
 	peerURL := etcdURL(spec.Endpoint.AdvertiseAddress, etcdPeerPort)
 	args := map[string]string{
-		"name":                        spec.Node.Name,
+		"name":                        spec.EtcdName(),
 		"data-dir":                    localEtcd(spec).DataDir,
 		"advertise-client-urls":       clientURL,
 		"listen-client-urls":          etcdURL(loopback(spec), etcdClientPort) + "," + clientURL,
 		"initial-advertise-peer-urls": peerURL,
 		"listen-peer-urls":            peerURL,
 		"listen-metrics-urls":         "http://" + net.JoinHostPort(loopback(spec), strconv.Itoa(etcdMetricsPort)),
-		"initial-cluster":             spec.Node.Name + "=" + peerURL,
+		"initial-cluster":             spec.EtcdName() + "=" + peerURL,
 		"cert-file":                   pki(spec, "etcd/server.crt"),
 		"key-file":                    pki(spec, "etcd/server.key"),
 		"trusted-ca-file":             pki(spec, "etcd/ca.crt"),

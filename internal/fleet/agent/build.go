@@ -84,6 +84,8 @@ type Preflight struct {
 	Newcomer
 	// Founder marks the host that is to run init.
 	Founder bool
+	// RunsEtcd marks an etcd host whose member is a service, which is to be taken over.
+	RunsEtcd bool
 	// Install is tried in a dry run. It is nil for a host without a bundle.
 	Install *PreviewInstall
 }
@@ -116,7 +118,7 @@ func (t Preflight) answer(ctx context.Context, e env) (Fitness, error) {
 		ofHost = slices.Concat(check.Init(ctx, spec, nil), check.EndOfLife(spec.Release, time.Now()), virtualip.CheckFree(ctx, spec))
 	case spec.EtcdHost:
 		found = found.With(finding.Error)
-		ofHost = check.EtcdHost(ctx, spec)
+		ofHost = slices.DeleteFunc(check.EtcdHost(ctx, spec), func(f finding.Finding) bool { return t.RunsEtcd && isOfTheService(f) })
 	default:
 		found = found.With(finding.Error)
 		ofHost = check.AheadOfJoin(ctx, spec)

@@ -38,6 +38,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
 		change(LeaveEtcd{}), change(RejoinEtcd{}),
 		change(JoinEtcd{}), change(RetireMember{}), change(ConfigureEtcdHost{}),
+		query(PreviewTakeOver{}), change(PrepareTakeOver{}), change(TakeOverEtcd{}), query(ReadServiceCA{}), change(ShareEtcdCA{}),
 		change(ResumeBackups{}), change(KeepBackups{}), change(BeginPlan{}),
 		change(BorrowImages{}), change(ReturnImages{}), change(UnpinExtras{}),
 	}

@@ -22,6 +22,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
+	"slipway/internal/node/etcdservice"
 	"slipway/internal/node/foreign"
 	"slipway/internal/op/etcdhost"
 	"slipway/internal/op/rejoin"
@@ -76,6 +77,8 @@ type Facts struct {
 	// PeerURLs, ClientURLs and EtcdTag are those of the host's etcd member, which need not be named as the node is.
 	PeerURLs, ClientURLs []string
 	EtcdTag              string
+	// EtcdService is set on a host that runs a member of the cluster's etcd as a service of its own.
+	EtcdService *etcdservice.Service
 
 	// The rest is set on a joined control plane.
 	Endpoint  *config.APIEndpoint
@@ -114,6 +117,9 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 		return facts, err
 	}
 	l := host.Layout()
+	if t.Host.Etcd() {
+		facts.addEtcdService(ctx, l)
+	}
 	if node.IsEtcdHost(l) {
 		return facts, facts.addEtcdHost(ctx, l)
 	}
@@ -130,7 +136,9 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 	if err := facts.addNode(local); err != nil || local.Endpoint == nil {
 		return facts, err
 	}
-	return facts, facts.addControlPlane(local)
+	err = facts.addControlPlane(local)
+	facts.addEtcdService(ctx, l)
+	return facts, err
 }
 
 func (t Look) ofMachine(ctx context.Context) (Facts, error) {

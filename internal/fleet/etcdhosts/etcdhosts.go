@@ -55,6 +55,8 @@ func Choose(s *survey.Snapshot, versions *upgrade.Planner, onlySettings bool) (*
 	case !s.Answers():
 		p.Place = placeOfResume(s, present)
 		return p, nil
+	case s.Cluster.Spec.ForeignEtcd() && present.Any((*survey.Host).RunsEtcdService): // a conversion takes them over first
+		return p, nil
 	case s.Cluster.Spec.ForeignEtcd() && present.Except(s.IsEtcdHost) != nil:
 		foreign := finding.Errorf(Finding, "the cluster's etcd is run by someone else, so it cannot move to this host").
 			Next("remove the line; to take over the etcd that Kubespray runs, write the file with `slipway adopt --convert`")

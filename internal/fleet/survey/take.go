@@ -31,6 +31,7 @@ func Take(ctx context.Context, s *Snapshot, probe Probe) error {
 	}
 	first := nodes.MoveToFront((*Host).ControlPlane).MoveToFront((*Host).Present)[0]
 	s.Cluster = &Cluster{Identity: first.Facts.Cluster}
+	s.countServices()
 	// A control plane that waits to join etcd anew runs no API server.
 	for _, h := range s.Serving().MoveToFront(func(h *Host) bool { return !h.Facts.Rejoining }) {
 		err := s.follow(ctx, h, probe)

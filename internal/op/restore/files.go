@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,12 +27,23 @@ import (
 	"slipway/internal/render"
 )
 
-// componentManifests includes etcd's even where etcd is external, since none may be left running.
+// componentManifests includes etcd's even where etcd is external, since the backup's is never restored then.
 func (r *run) componentManifests() (paths []string) {
 	for _, component := range layout.StaticPods() {
 		paths = append(paths, r.spec.Layout.Manifest(component))
 	}
 	return paths
+}
+
+// stoppedPods leave out a member of the backup's external etcd, as one that was a service when the backup was taken.
+// Nothing would start it again.
+func (r *run) stoppedPods() []string {
+	local, _ := etcd.ReadLocal(os.ReadFile, r.spec.Layout) // a manifest that cannot be read runs no member
+	external := r.spec.Cluster.Etcd.External
+	if local != nil && external != nil && slices.ContainsFunc(local.ClientURLs, func(url string) bool { return slices.Contains(external.Endpoints, url) }) {
+		return layout.APIComponents()
+	}
+	return layout.StaticPods()
 }
 
 // otherManifests are the backup's static pods that slipway did not write, such as kube-vip.
@@ -65,7 +77,12 @@ func (r *run) planStop(ctx context.Context, v plan.View) ([]plan.Change, error) 
 		return nil, err
 	}
 	l, outdated := r.spec.Layout, r.outdated(v)
-	manifests := slices.DeleteFunc(r.componentManifests(), func(path string) bool { return !v.Exists(path) })
+	var manifests []string
+	for _, component := range r.stoppedPods() {
+		if v.Exists(l.Manifest(component)) {
+			manifests = append(manifests, l.Manifest(component))
+		}
+	}
 	if len(outdated) == 0 && (data == nil || data.InPlace()) && !slices.ContainsFunc(manifests, func(path string) bool { return !v.Wrote(path) }) {
 		return nil, nil
 	}
@@ -96,8 +113,9 @@ func (r *run) stopActions(ctx context.Context) ([]plan.Change, error) {
 	if status, _ := service.Status(ctx); status.Active { // Stop reports a service manager that fails
 		stop.Name = "stop the kubelet"
 	}
+	stopped := r.stoppedPods()
 	pods := plan.Action{Do: func(ctx context.Context) error {
-		return cri.With(r.spec.Node.CRISocket, func(runtime *cri.Runtime) error { return runtime.RemoveStaticPods(ctx, layout.StaticPods()) })
+		return cri.With(r.spec.Node.CRISocket, func(runtime *cri.Runtime) error { return runtime.RemoveStaticPods(ctx, stopped) })
 	}}
 	_ = cri.With(r.spec.Node.CRISocket, func(runtime *cri.Runtime) error { // and the removal a runtime
 		containers, err := runtime.Containers(ctx, "")
