@@ -54,7 +54,19 @@ func (s *Snapshot) CheckHosts() (found finding.List) {
 		}
 		named[facts.Name] = h
 	}
-	return append(found, s.checkEtcdHosts()...)
+	return slices.Concat(found, s.checkEtcdHosts(), s.checkAbsentFounders())
+}
+
+// checkAbsentFounders keeps a second cluster from being founded beside one that an interrupted run has left running.
+func (s *Snapshot) checkAbsentFounders() (found finding.List) {
+	for _, h := range s.Hosts.Except((*Host).Present) {
+		if s.Cluster == nil && h.Facts.Began(node.Init) {
+			begun := finding.Errorf(HostFinding, "it is marked absent, but has begun to found the cluster").At(h.Place).
+				Next("run `slipway reset` there; or take the mark away, and let it finish")
+			found = append(found, About(begun, h))
+		}
+	}
+	return found
 }
 
 // CheckNodes compares the lines with the cluster's Nodes and etcd's members.
