@@ -105,7 +105,7 @@ func TestEtcdMovesToHostsOfItsOwn(t *testing.T) {
 	lab := harness.New(t)
 	hosts := lab.Hosts([]string{"cp1", "cp2", "cp3", "e1", "e2", "e3"}, harness.Bare())
 	controlPlanes, members := hosts[:3], slices.Clone(hosts[3:])
-	stacked := fleetFile{lab: lab, version: upgradeFrom}
+	stacked := fleetFile{lab: lab, version: upgradeFrom, settings: "podNetwork: flannel\n"}
 	for _, h := range controlPlanes {
 		stacked.hosts = append(stacked.hosts, fleetLine(h, "control-plane"))
 	}
