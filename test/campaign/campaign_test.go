@@ -13,6 +13,7 @@ import (
 	"slipway/test/campaign/history"
 	"slipway/test/campaign/leaks"
 	"slipway/test/harness"
+	"slipway/test/kubespray"
 )
 
 var (
@@ -47,12 +48,22 @@ func TestCampaign(t *testing.T) {
 	faults := parseFaults(t, *chosenFaults)
 	c := &campaign{t: t, story: newStory(t), history: new(history.History), secrets: new(leaks.Secrets)}
 	harness.PutHelmOnPath(t, "helm")
-	c.lab = harness.New(t)
+	var unconverted *kubespray.Cluster
+	if len(script) > 0 && script[0].name == convertOperation {
+		unconverted = kubespray.New(t, kubespray.Shape{ControlPlanes: 3, Workers: 1})
+		c.lab = unconverted.Lab
+	} else {
+		c.lab = harness.New(t)
+	}
 	c.story.begin()
 	deadline := time.Now().Add(time.Duration(*minutes) * time.Minute)
 	c.fleet = newFleet(t, c.lab, c.secrets)
 	defer c.finish()
-	c.build()
+	if unconverted != nil {
+		c.adopt(unconverted)
+	} else {
+		c.build()
+	}
 
 	var deck []operation
 	for number := 1; number <= len(script) || script == nil && time.Now().Before(deadline); number++ {
@@ -91,7 +102,7 @@ func (c *campaign) draw(deck *[]operation) operation {
 }
 
 func (c *campaign) perform(number int, o operation, faults []faultKind) {
-	if !o.possible(c.fleet) {
+	if !o.possible(c.fleet) || c.fleet.adopted != "" && !slices.Contains(onAdoptedFile, o.name) {
 		c.t.Fatalf("%s is not possible now", o.name)
 	}
 	c.story.heading(number, o.name)

@@ -48,6 +48,9 @@ type fleet struct {
 	// minor is the index in versions of the cluster's version. A trial runs the next.
 	minor   int
 	onTrial bool
+	// adopted is the file that `adopt --convert` wrote, which then stands in for the usual one.
+	adopted     string
+	unconverted bool
 
 	eventHours, maxPods, reserved, edition int
 	secretValue, password                  string
@@ -182,9 +185,12 @@ func (f *fleet) write() {
 	for _, h := range f.hosts {
 		lines.WriteString("- {" + strings.Join(f.fieldsOf(h), ", ") + "}\n")
 	}
-	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.eventHours)
+	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.eventHours) + harness.ComponentConfigs
+	if f.adopted != "" {
+		text = f.adoptedText()
+	}
 	for name, content := range map[string]string{
-		fleetFile:                  text + harness.ComponentConfigs,
+		fleetFile:                  text,
 		"secret.yaml":              fmt.Sprintf(secretTemplate, f.secretValue),
 		"witness.yaml":             witnesses,
 		"shop/Chart.yaml":          "{apiVersion: v2, name: shop, version: 1.0.0}\n",

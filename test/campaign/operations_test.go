@@ -26,6 +26,7 @@ func operations() []operation {
 	}
 	return []operation{
 		{name: "apply", possible: always, run: (*campaign).changeSetting},
+		{name: convertOperation, possible: func(f *fleet) bool { return f.unconverted }, run: (*campaign).convert},
 		{name: "chart", possible: always, run: (*campaign).upgradeChart},
 		{name: "add", possible: workers(1), run: (*campaign).addWorker},
 		{name: "remove", possible: workers(2), run: (*campaign).removeWorker},

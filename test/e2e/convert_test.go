@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -256,4 +258,37 @@ func (c conversion) testUpgrade(t *testing.T) {
 	wantContains(t, c.apply(t), "Nothing differs")
 	first.Upload(c.Lab.Bundle(kubespray.NextVersion).Binary("kubeadm"), "/root/kubeadm")
 	wantContains(t, first.Run("/root/kubeadm", "upgrade", "plan", "v"+kubespray.NextVersion, "--ignore-preflight-errors=all"), "Cluster version: "+kubespray.NextVersion)
+}
+
+// The page's commands need no bundle, since the fixture's hosts have the images.
+func TestThePageOnLeavingKubespray(t *testing.T) {
+	c := kubespray.New(t, kubespray.Shape{ControlPlanes: 1, Workers: 1})
+	root := t.TempDir()
+	runIn(t, checkout, "sh", "-ec", `mkdir -p "$0/usr/share/doc/slipway"; cp -r docs "$0/usr/share/doc/slipway"; ln -s "$1" "$0/slipway"`, root, harness.Binary(t))
+	user := newUser{fleetFile{lab: c.Lab}, root, []string{"HOME=" + c.Lab.SSH().Home, "PATH=" + root + ":" + os.Getenv("PATH")}}
+	first := c.ControlPlanes[0]
+	vip := strings.NewReplacer("IMAGE", harness.BusyboxImage, "    volumeMounts", "    securityContext: {capabilities: {add: [NET_ADMIN]}}\n    volumeMounts")
+	first.WriteFile("/etc/kubernetes/manifests/vip.yaml", vip.Replace(likeKubeVIP))
+
+	before := kubeProcesses(c.Hosts()...)
+	wantContains(t, user.follow(t, "taking-over.md", "1.", nil), "does not understand these", "may hold the API's address (vip, in ")
+	user.follow(t, "taking-over.md", "2.", nil)
+	user.follow(t, "taking-over.md", "3.", nil)
+	if kubeProcesses(c.Hosts()...) != before {
+		t.Error("taking over has restarted something")
+	}
+
+	user.follow(t, "taking-over.md", "4.", nil)
+	converted := readText(t, user.path("converted.yaml"))
+	user.write(t, "converted.yaml", regexp.MustCompile(`(?m)^    imageTag: 3\..*\n`).ReplaceAllString(converted, ""))
+	before = kubeProcesses(c.Hosts()...)
+	wantContains(t, user.enter(t, "slipway apply -f converted.yaml"), "change settings")
+	if kubeProcesses(c.Hosts()...) != before {
+		t.Error("removing etcd's tag has restarted something")
+	}
+	again := user.enter(t, "slipway adopt root@"+first.IP+" -o again.yaml")
+	if wantContains(t, again, "etcd, the kubelets", "the Service coredns"); strings.Contains(again, "haproxy.yml") {
+		t.Error("the proxy is still there")
+	}
+	wantContains(t, user.enter(t, "slipway diff -f again.yaml"), "Nothing differs")
 }
