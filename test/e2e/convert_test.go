@@ -267,6 +267,9 @@ func TestThePageOnLeavingKubespray(t *testing.T) {
 	runIn(t, checkout, "sh", "-ec", `mkdir -p "$0/usr/share/doc/slipway"; cp -r docs "$0/usr/share/doc/slipway"; ln -s "$1" "$0/slipway"`, root, harness.Binary(t))
 	user := newUser{fleetFile{lab: c.Lab}, root, []string{"HOME=" + c.Lab.SSH().Home, "PATH=" + root + ":" + os.Getenv("PATH")}}
 	first := c.ControlPlanes[0]
+	for _, node := range c.Nodes() { // in place of Docker Hub
+		node.Run("ctr", "-n", "k8s.io", "images", "tag", harness.HAProxyImage, config.DefaultBalancerImage)
+	}
 	vip := strings.NewReplacer("IMAGE", harness.BusyboxImage, "    volumeMounts", "    securityContext: {capabilities: {add: [NET_ADMIN]}}\n    volumeMounts")
 	first.WriteFile("/etc/kubernetes/manifests/vip.yaml", vip.Replace(likeKubeVIP))
 

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/node/files"
+	"slipway/internal/node/foreign"
 )
 
 // Adoption is the file that Run wrote.
@@ -86,6 +87,9 @@ func Run(ctx context.Context, request Request, options engine.Options) (Adoption
 	if err != nil {
 		return Adoption{}, err
 	}
+	if external := d.storedEtcd.External; request.Convert && external != nil && external.CAFile == foreign.KubesprayEtcdCA {
+		d.listEtcdHosts(external.Endpoints)
+	}
 	placed, err := engine.Look(ctx, d.asFile(path), options, engine.Visit{HostsOnly: true}, func(v engine.View) ([]agent.Placed, error) {
 		d.hosts = v.Snapshot.All()
 		if request.Convert {
@@ -99,7 +103,7 @@ func Run(ctx context.Context, request Request, options engine.Options) (Adoption
 		return Adoption{}, err
 	}
 	d.leaveOthersFiles()
-	d.listFiles(placed)
+	d.listFiles(placed[:len(d.fleet.Hosts)])
 
 	adoption, err := d.write(path)
 	if err != nil {

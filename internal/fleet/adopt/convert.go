@@ -11,6 +11,7 @@ import (
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/fleet/takeover"
 	"slipway/internal/node"
 	"slipway/internal/node/foreign"
 	"slipway/internal/op/convert"
@@ -25,9 +26,10 @@ var hostFields = []string{
 
 // readForConversion makes the draft describe the cluster as it is to be once Kubespray has left it.
 func (d *draft) readForConversion(ctx context.Context, v engine.View) error {
-	nodes := v.Snapshot.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Joined })
-	if err := engine.Unreachable(v.Snapshot.Hosts).Err(); err != nil {
-		return err
+	nodes := v.Snapshot.Hosts
+	if unreachable := engine.Unreachable(v.Snapshot.All()); len(unreachable) > 0 {
+		return append(unreachable, finding.Errorf(survey.HostFinding, "a conversion's file needs every host's settings").
+			Next("have SSH reach each host at its address in the cluster, through ~/.ssh/config if need be"))
 	}
 	if !d.ofKubespray() && !v.Snapshot.Converting() {
 		return finding.Errorf(string(condition.Conversion), "no node has a part of Kubespray's, so there is nothing to convert").Next("leave --convert out")
@@ -45,7 +47,30 @@ func (d *draft) readForConversion(ctx context.Context, v engine.View) error {
 	d.shareKubeletFlags(kubelets)
 	d.renews = nodes.Any(func(h *survey.Host) bool { return h.HasPart(condition.RenewalTimer, condition.Kubespray) })
 	d.chooseEndpoint(nodes)
+	d.chooseEtcd(v)
 	return nil
+}
+
+// chooseEtcd leaves an etcd that cannot be taken over as it is, and says why.
+func (d *draft) chooseEtcd(v engine.View) {
+	if d.storedEtcd.External == nil {
+		return
+	}
+	local, found := takeover.Local(v.Snapshot.All(), d.description.Cluster)
+	for _, f := range found {
+		f.Severity = finding.Warning
+		v.Warn(f)
+	}
+	if local != nil {
+		d.description.Cluster.Etcd = config.Etcd{Local: local}
+		return
+	}
+	d.fleet.Hosts = d.fleet.Hosts[:len(v.Snapshot.Hosts)]
+	stays := finding.Warnf(string(condition.EtcdService), "the file leaves etcd as it is: external, and not managed by slipway")
+	if v.Snapshot.All().Any(func(h *survey.Host) bool { return len(h.Facts.PeerURLs) > 0 }) {
+		stays = stays.Next("its takeover has begun, so use the file that began it, or give this one that file's etcd.local")
+	}
+	v.Warn(stays)
 }
 
 // chooseEndpoint leaves a cluster whose nodes dial a balancer outside it as it is.

@@ -9,10 +9,8 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/node/files"
+	"slipway/internal/node/foreign"
 )
-
-// kubesprayEtcdCA is how an external etcd is known to be Kubespray's.
-const kubesprayEtcdCA = "/etc/ssl/etcd/ssl/ca.pem"
 
 // Part is a piece of the cluster that slipway does not manage.
 type Part struct {
@@ -36,7 +34,7 @@ func (d *draft) parts() []Part {
 	onNodes := slices.ContainsFunc(shared, func(p survey.SharedPart) bool { return p.Kind == condition.EtcdService })
 	if external := d.storedEtcd.External; external != nil && !onNodes {
 		etcd := condition.Part{Kind: condition.OtherEtcd, Name: strings.Join(external.Endpoints, ", ")}
-		if external.CAFile == kubesprayEtcdCA {
+		if external.CAFile == foreign.KubesprayEtcdCA {
 			etcd.Tool = condition.Kubespray
 		}
 		shared = append(shared, survey.SharedPart{Part: etcd})
@@ -73,7 +71,7 @@ func (d *draft) managed(others []Part) []string {
 // An external etcd's are always its owner's. While Kubespray may still run, so is all else that the control plane's flags name.
 func (d *draft) leaveOthersFiles() {
 	var ofEtcd []string
-	if external := d.storedEtcd.External; external != nil && (d.ofKubespray() || external.CAFile == kubesprayEtcdCA) {
+	if external := d.storedEtcd.External; external != nil && (d.ofKubespray() || external.CAFile == foreign.KubesprayEtcdCA) {
 		ofEtcd = []string{external.CAFile, external.CertFile, external.KeyFile}
 	}
 	isOthers := func(file string) bool {

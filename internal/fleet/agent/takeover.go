@@ -11,6 +11,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/etcdservice"
+	"slipway/internal/node/foreign"
 	"slipway/internal/op/etcdhost"
 	"slipway/internal/op/takeover"
 )
@@ -20,6 +21,11 @@ func (f *Facts) addEtcdService(ctx context.Context, l layout.Layout) {
 	service := etcdservice.Read(ctx, l)
 	if service != nil && (f.Endpoint == nil || service.Serves(f.EtcdServers)) {
 		f.EtcdService = service
+		part := condition.Part{Kind: condition.EtcdService, Name: etcdservice.Unit + ".service"}
+		if service.Settings["trusted-ca-file"] == foreign.KubesprayEtcdCA {
+			part.Tool = condition.Kubespray
+		}
+		f.Parts = append(f.Parts, part)
 	}
 }
 

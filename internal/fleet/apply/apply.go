@@ -17,6 +17,7 @@ import (
 	"slipway/internal/fleet/rotate"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/fleet/takeover"
 	"slipway/internal/fleet/upgrade"
 	"slipway/internal/node"
 )
@@ -94,16 +95,16 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if plan := p.planClearing(); !plan.Empty() {
 		return plan, nil
 	}
-	conversion := convert.Conversion{Snapshot: s, Goal: p.versions, BalancerImage: p.balancerImage}
-	if plan, err := conversion.Plan(ctx, session); err != nil || !plan.Empty() {
-		return plan, err
-	}
 	if err := p.versions.PreparePath(ctx, session); err != nil {
 		return engine.Plan{}, err
 	}
 	flags := check.FleetFlags(s.Fleet.File, p.versions.Version).Ignoring(session.Ignored)
 	if err := session.Judge(slices.Concat(flags, s.CheckFiles(), steps.CheckZones(s))); err != nil {
 		return engine.Plan{}, err
+	}
+	conversion := convert.Conversion{Snapshot: s, Goal: p.versions, BalancerImage: p.balancerImage}
+	if plan, err := conversion.Plan(ctx, session); err != nil || !plan.Empty() {
+		return plan, err
 	}
 	if err := p.choosePolicies(ctx, session, a.platform); err != nil {
 		return engine.Plan{}, err
@@ -150,6 +151,9 @@ func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.S
 	p, found := a.decide(session.Options, s)
 	if err := session.Judge(found); err != nil {
 		return engine.Plan{}, err
+	}
+	if plan := takeover.Resume(s, p.documents()); !plan.Empty() {
+		return plan, nil
 	}
 	if err := p.previewFirewalls(ctx, session, p.Serving()); err != nil {
 		return engine.Plan{}, err

@@ -39,8 +39,9 @@ func (c Conversion) check() (found finding.List) {
 	if c.Hosts.Any(func(h *survey.Host) bool { return h.LeftOut }) {
 		found = append(found, refuse("leave --hosts and --pool out; a gate in rollout.before can hold the run at any node", "a conversion takes the whole fleet"))
 	}
-	if newcomers := c.Newcomers().Except(func(h *survey.Host) bool { return h.HasPart(condition.EtcdService, condition.Kubespray) }); len(newcomers) > 0 {
-		found = append(found, survey.About(refuse(afterwards, "it cannot join during the conversion"), newcomers...))
+	if newcomers := c.newcomers(); len(newcomers) > 0 {
+		const later = "leave it out, or mark it `state: absent` if the cluster has its Node, and list it once the cluster is converted"
+		found = append(found, survey.About(refuse(later, "it cannot join during the conversion"), newcomers...))
 	}
 	if c.Goal.StoresVersion() {
 		found = append(found, refuse(afterwards, "the cluster cannot go from %s to %s during the conversion", c.Version(), c.Goal.Version))
@@ -59,9 +60,17 @@ func (c Conversion) check() (found finding.List) {
 		found = append(found, survey.About(refuse(afterwards, "it cannot leave during the conversion"), leaving...))
 	}
 	for _, other := range c.Unlisted() {
-		found = append(found, refuse("list it, or take it out of the cluster first", "the node %s is not in the file, and would be left without a way to the API", other.Name))
+		found = append(found, refuse("list it in the file, or take it out of the cluster first", "the node %s is not in the file, and would be left without a way to the API", other.Name))
 	}
 	return found
+}
+
+// newcomers are also the etcd hosts that have no member yet.
+func (c Conversion) newcomers() survey.Hosts {
+	bare := c.EtcdHosts.Where(func(h *survey.Host) bool {
+		return h.Present() && len(h.Facts.PeerURLs) == 0 && !h.Facts.Began(node.TakeOver)
+	})
+	return append(c.Newcomers(), bare...)
 }
 
 func (c Conversion) balancerImage() string {

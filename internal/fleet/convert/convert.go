@@ -14,6 +14,7 @@ import (
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/fleet/takeover"
 	"slipway/internal/fleet/upgrade"
 	"slipway/internal/node"
 )
@@ -50,8 +51,8 @@ func (c Conversion) losesProxy(h *survey.Host) bool {
 
 // hasWork reports a part that the file takes from Kubespray.
 func (c Conversion) hasWork() bool {
-	takesEtcd := c.Goal.Cluster.Etcd.External == nil && c.Present().Any(func(h *survey.Host) bool { return h.HasPart(condition.EtcdService, condition.Kubespray) })
-	return takesEtcd || c.Members().Any(func(h *survey.Host) bool { return needsKubelet(h) || hasTimer(h) || c.losesProxy(h) })
+	return takeover.Needed(c.Snapshot, c.Goal.Cluster) ||
+		c.Members().Any(func(h *survey.Host) bool { return needsKubelet(h) || hasTimer(h) || c.losesProxy(h) })
 }
 
 // Plan is what must be done before the ordinary plan can be made. It is empty once that is done, and for a file that converts nothing.
@@ -64,6 +65,10 @@ func (c Conversion) Plan(ctx context.Context, session *engine.Session) (engine.P
 	case !asked || !c.Answers() || !c.hasWork() && !c.Converting():
 		return plan, nil
 	}
+	// A member that was left half way may be down, and comes before all else.
+	if resumed := takeover.Resume(c.Snapshot, c.Goal.Documents); !resumed.Empty() {
+		return resumed, nil
+	}
 	if err := session.Judge(c.check()); err != nil || !c.hasWork() {
 		return plan, err
 	}
@@ -75,14 +80,19 @@ func (c Conversion) Plan(ctx context.Context, session *engine.Session) (engine.P
 	if err != nil {
 		return plan, err
 	}
+	etcd, err := takeover.Plan(ctx, session, c.Snapshot, c.Goal)
+	if err != nil {
+		return plan, err
+	}
 
 	c.planBeginning(&plan)
 	plan.Add(unbalanced.Where(c.bundleGivesImage), engine.AtOnce, c.Goal.ImagesStep)
 	balance := steps.Balance(agent.SetBalancer{Backends: steps.Backends(c.Snapshot, c.Members().ControlPlanes()), Image: c.BalancerImage})
 	plan.Add(unbalanced, engine.AtOnce, func(*survey.Host) engine.Step { return balance })
-	if len(previews) > 0 {
+	if len(previews) > 0 || !etcd.Empty() {
 		steps.InTurns(&plan, c.Snapshot, c.Members(), func(h *survey.Host) engine.Step { return c.kubeletStep(h, previews[h]) })
 	}
+	plan.Stages = append(plan.Stages, etcd.Stages...)
 	return plan, nil
 }
 

@@ -77,6 +77,7 @@ func atFirstChange(start, operation string, kind sim.FaultKind) func(*testing.T,
 func TestTheSimulatorMissesEachGuard(t *testing.T) {
 	hazards := map[string]hazard{
 		"conditions": {"could have been known", ofScenario(sim.Scenario{Start: "old-keys-kept", First: "upgrade"})},
+		"parts":      {"another tool renews certificates", ofScenario(sim.Scenario{Start: "kubespray", First: "rotate-ca"})},
 		"order": {"refuses only after the data of c2 is deleted", ofVerb("damaged", careless(
 			order{1, agent.CopyMember{Path: "copy"}}, order{1, agent.LeaveEtcd{}}, order{0, agent.PrepareRecovery{Path: "backup"}}))},
 		"quorum": {"costs etcd its quorum", atFirstChange("healthy", "reboot", sim.EtcdDown)},

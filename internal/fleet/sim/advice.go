@@ -171,6 +171,8 @@ func init() {
 		r.adoptsFromAny = true
 		return fresh
 	})
+	advise("once the cluster is converted", convertFirst)
+	advise("^convert the cluster first", runs(command{verb: applyVerb}))
 	advise("`slipway certs renew all --restart", runs(command{verb: renewVerb}))
 	advise("`slipway etcd recover", runs(command{verb: recoverVerb}))
 	advise("`slipway etcd remove-member ([^` ]+)", func(r reading) bool {

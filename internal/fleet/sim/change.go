@@ -70,6 +70,7 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 			t.startKubelet()
 		}), t.awaitKubelet)
 	}
+	steps = append(steps, t.leaveProxy(asked, &result)...)
 	if m.hasServer && wanted.stored != running.stored {
 		differs("upload-config", "")
 		steps = append(steps, t.writes(func(d *dataset) { d.stored = wanted.stored }))

@@ -27,6 +27,8 @@ type file struct {
 	version              string
 	reversible, encrypts bool
 	gated                bool
+	// converts is the field convertFrom.
+	converts bool
 	// enforces is what the cluster is to do. With byProfile the file does not say so, and has the hardened profile.
 	enforces, byProfile    bool
 	etcdValue, serverValue int
@@ -54,7 +56,7 @@ func (f file) controlPlanes() []string {
 // text names its bundle in the folder that writeBundles has filled.
 func (f file) text(w *world, bundles string) []byte {
 	text := fmt.Appendf(nil, "apiVersion: slipway/v1alpha1\nkind: Fleet\nbundle: %q\nrollout: {reversible: %t%s}\n%shosts:\n",
-		filepath.Join(bundles, bundleName(f.version, f.bundledFor)), f.reversible, f.gatesText(), f.chart.text(bundles))
+		filepath.Join(bundles, bundleName(f.version, f.bundledFor)), f.reversible, f.gatesText(), f.conversionText()+f.chart.text(bundles))
 	for _, name := range f.hosts {
 		role, state := "worker", ""
 		if isControlPlane(name) {

@@ -230,6 +230,8 @@ func (w *world) difference(f file) string {
 		switch {
 		case !m.joined():
 			return name + " is not a node"
+		case m.unconverted(f) != "":
+			return m.unconverted(f)
 		case m.pinDifference(f) != "":
 			return m.pinDifference(f)
 		case m.flags.kubelet != fmt.Sprint(f.maxPods):

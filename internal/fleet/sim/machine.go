@@ -91,6 +91,7 @@ type files struct {
 	expired     bool
 	rotation    rotation.Progress
 	backends    []string
+	kubespray
 }
 
 // backup is etcd's data at some time. An archive also has its control plane's files.

@@ -121,6 +121,9 @@ func (m *machine) conditions() []condition.Present {
 	if m.recovering() || m.held {
 		present = append(present, condition.Recovering())
 	}
+	if m.converting {
+		present = append(present, condition.Converting())
+	}
 	if !m.hasServer {
 		return present
 	}
@@ -135,7 +138,7 @@ func (t *task) openHost(own node.Operation, command condition.Command) error {
 	if err := condition.Check(command, t.m.conditions()...).Err(); err != nil && !t.dryRun {
 		return t.foreseeable(err)
 	}
-	excluded := []node.Operation{node.Init, node.Join, node.Apply, node.Upgrade, node.Rotate}
+	excluded := []node.Operation{node.Init, node.Join, node.Apply, node.Convert, node.Upgrade, node.Rotate}
 	other := t.m.standing
 	if t.dryRun || other == node.NoJournal || other == own || !slices.Contains(excluded, own) {
 		return nil

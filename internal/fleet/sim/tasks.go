@@ -131,6 +131,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return none, nil // the model's hosts have no ports, no folders of strangers and no hand edits
 	case agent.ReadEtcdCA:
 		return answer(t.readEtcdCA(), nil)
+	case agent.PreviewConversion:
+		return none, t.moveKubelet(wishOf(asked.Move.Config), asked.Move.Stored)
 	case agent.PreviewUpgrade:
 		return none, t.upgrade(moveOf(asked.Upgrade))
 	case agent.PreviewBalancer:
@@ -204,6 +206,12 @@ func (t *task) carryOut(asked agent.Change) error {
 		return err
 	case agent.Upgrade:
 		return t.upgrade(moveOf(asked))
+	case agent.MarkConversion:
+		return t.markConversion(asked.Done)
+	case agent.MoveKubelet:
+		return t.moveKubelet(wishOf(asked.Config), asked.Stored)
+	case agent.RemoveProxy:
+		return t.removeProxy()
 	case agent.RestartKubelet:
 		return t.run(t.does(t.startKubelet))
 	case agent.SetBalancer:
@@ -219,6 +227,9 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.Reboot:
 		return t.reboot(asked.BootID)
 	case agent.Rotate:
+		if asked.Effects().ReplacesCA && !t.w.rotating() {
+			t.judgeTimers()
+		}
 		return t.rotate(asked.Task)
 	case agent.RewriteSecrets:
 		return t.rewriteSecrets()
@@ -273,6 +284,7 @@ func (t *task) facts() agent.Facts {
 	if !facts.Joined {
 		return facts
 	}
+	facts.Parts, facts.Converting = m.parts(), m.converting
 	facts.Backends, facts.Rotation = sorted(m.backends), m.rotation
 	facts.Rotation.Rotation = m.rotation.WithoutSecrets()
 	if !m.hasServer {

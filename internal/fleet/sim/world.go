@@ -132,7 +132,7 @@ func (w *world) serverFor(m *machine) *machine {
 		if !server.serves() || !m.reaches(server) || !m.kubeletKeys.trusts(server.keys[clusterCA]) {
 			continue
 		}
-		if server == m || slices.Contains(m.backends, server.endpoint()) {
+		if server == m || slices.Contains(m.dialled(), server.endpoint()) {
 			return server
 		}
 	}

@@ -28,6 +28,9 @@ const (
 	KubeletUnit     = "/etc/systemd/system/kubelet.service"
 )
 
+// KubesprayEtcdCA is how an etcd is known to be Kubespray's.
+const KubesprayEtcdCA = "/etc/ssl/etcd/ssl/ca.pem"
+
 // kubesprayProxies has the config of each proxy that Kubespray can give a worker, by its pod's label k8s-app.
 var kubesprayProxies = map[string]string{"kube-haproxy": "/etc/haproxy/haproxy.cfg", "kube-nginx": "/etc/nginx/nginx.conf"}
 

@@ -107,8 +107,8 @@ func (m move) planDifferences(ctx context.Context, v plan.View) ([]plan.Change, 
 	}
 	socket := cmp.Or(config.ParseDocument(running.Config).String(SocketField), m.spec.Node.CRISocket)
 	if strings.Replace(socket, "/var/run/", "/run/", 1) != strings.Replace(m.spec.Node.CRISocket, "/var/run/", "/run/", 1) {
-		return nil, finding.Errorf(kubeletFinding, "the kubelet uses the runtime at %s, and kubeadm's files name %s", socket, m.spec.Node.CRISocket).
-			Next("set nodeRegistration.criSocket in the InitConfiguration and the JoinConfiguration")
+		return nil, finding.Errorf(kubeletFinding, "the kubelet uses the runtime at %s, and the file gives it %s", socket, m.spec.Node.CRISocket).
+			Next("take nodeRegistration.criSocket out of the file; the pods would stay behind in the old runtime")
 	}
 	var changes []plan.Change
 	for _, difference := range running.differences(wanted) {
