@@ -53,7 +53,13 @@ func (c conversion) edit(t *testing.T, oldAndNew ...string) {
 func (c conversion) killAt(t *testing.T, text string) {
 	t.Helper()
 	run := c.start("apply", "--yes")
-	awaitOutput(t, run, text)
+	for !strings.Contains(run.Output(), text) {
+		if run.Ended() {
+			t.Errorf("it ended before %q: %s", text, run.Wait())
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 	run.Signal(syscall.SIGSTOP)
 	var kills []*harness.Process
 	for _, h := range c.Hosts() {
@@ -128,7 +134,12 @@ func testConversion(t *testing.T, shape kubespray.Shape) {
 		{"it is upgraded", c.testUpgrade},
 	}
 	for _, stage := range stages {
-		if !t.Run(stage.name, stage.run) {
+		var ended bool // a stage that has only found something wrong leaves a cluster for the next
+		t.Run(stage.name, func(t *testing.T) {
+			stage.run(t)
+			ended = true
+		})
+		if !ended {
 			return
 		}
 	}
@@ -159,7 +170,7 @@ func (c conversion) testAdoption(t *testing.T) {
 	if plain := readText(t, c.file.path("plain.yaml")); strings.Contains(plain, "convertFrom") || strings.Contains(plain, "source:") {
 		t.Errorf("the plain file converts, or lists Kubespray's files:\n%s", plain)
 	}
-	wantContains(t, c.Lab.Slipway("apply", "--yes", "-f", "plain.yaml").Succeed(), "Nothing differs")
+	wantStatus(t, c.Lab.Slipway("apply", "--yes", "-f", "plain.yaml").Wait(), 0, "Nothing differs")
 	wantRefusal(t, c.Lab.Slipway("reboot", "--yes", "-f", "plain.yaml").Wait(), "[ForeignEtcd]", "adopt --convert")
 	wantRefusal(t, c.Lab.Slipway("rotate", "ca", "--yes", "-f", "plain.yaml").Wait(), "[ForeignRenewal]")
 
@@ -224,8 +235,8 @@ func (c conversion) testKilledConversion(t *testing.T) {
 	if addOnsAfter := first.Kubectl(addOns...); addOnsAfter != addOnsBefore {
 		t.Errorf("the DNS was\n%s\nand is\n%s", addOnsBefore, addOnsAfter)
 	}
-	wantContains(t, first.Run("kubeadm", "certs", "check-expiration"), "etcd-server", "apiserver-etcd-client")
-	wantContains(t, first.Run("kubeadm", "upgrade", "plan", "v"+kubespray.Version, "--ignore-preflight-errors=all"), "Cluster version: "+kubespray.Version)
+	wantStatus(t, first.Try("kubeadm", "certs", "check-expiration"), 0, "etcd-server", "apiserver-etcd-client")
+	wantStatus(t, first.Try("kubeadm", "upgrade", "plan", "v"+kubespray.Version, "--ignore-preflight-errors=all"), 0, "Cluster version: "+kubespray.Version)
 }
 
 func (c conversion) testGrowth(t *testing.T) {
@@ -257,7 +268,7 @@ func (c conversion) testUpgrade(t *testing.T) {
 	wantKubectl(t, first, "coredns "+kubespray.DNSAddress, "-n", "kube-system", "get", "services", "-o", "jsonpath={.items[*].metadata.name} {.items[*].spec.clusterIP}")
 	wantContains(t, c.apply(t), "Nothing differs")
 	first.Upload(c.Lab.Bundle(kubespray.NextVersion).Binary("kubeadm"), "/root/kubeadm")
-	wantContains(t, first.Run("/root/kubeadm", "upgrade", "plan", "v"+kubespray.NextVersion, "--ignore-preflight-errors=all"), "Cluster version: "+kubespray.NextVersion)
+	wantStatus(t, first.Try("/root/kubeadm", "upgrade", "plan", "v"+kubespray.NextVersion, "--ignore-preflight-errors=all"), 0, "Cluster version: "+kubespray.NextVersion)
 }
 
 // The page's commands need no bundle, since the fixture's hosts have the images.

@@ -35,7 +35,9 @@ func (p *planner) plan() engine.Plan {
 	if !p.platform.LeavesReleases {
 		p.extras.PlanUnpinning(&plan, p.imagesGoal())
 	}
-	p.planRemoval(&plan)
+	if !p.Converting() { // what Kubespray has left may still need the host, so it goes in the plan after this one
+		p.planRemoval(&plan)
+	}
 	p.planClosing(&plan)
 	if p.tokensLeft && len(p.Newcomers()) == 0 { // after a join they go anyway
 		plan.AddForCluster(steps.Revoke())

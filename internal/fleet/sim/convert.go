@@ -28,7 +28,7 @@ func builtByKubespray(o *operator) {
 	cluster, _ := specOf(first.data.stored).OwnDocuments()
 	cluster.ControlPlaneEndpoint = first.endpoint()
 	unbalanced := changed(first.data.stored, wish{text: o.file.text(w, o.bundles), cluster: &cluster})
-	w.write(first, func(d *dataset) { d.stored, d.backends = unbalanced.stored, nil })
+	w.write(first, func(d *dataset) { d.stored = unbalanced.stored })
 	for _, name := range o.file.nodes() {
 		m := w.named(name)
 		m.otherKubelet, m.renewalTimer = true, m.hasServer
