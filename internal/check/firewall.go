@@ -31,6 +31,11 @@ func FirewallNeeds(spec *config.Spec) firewall.Needs {
 }
 
 func firewallNeeds(spec *config.Spec, kubelet *kubeletSettings) firewall.Needs {
+	if spec.EtcdHost {
+		address := advertised(spec)
+		ports := append(ControlPlanePorts(spec), etcdMetrics(spec)...)
+		return firewall.Needs{Addresses: []netip.Addr{address}, Ports: ports, NoPods: true, IPv4: address.Is4(), IPv6: address.Is6()}
+	}
 	needs := firewall.Needs{Addresses: nodeAddresses(spec, kubelet), Pods: spec.PodRanges(), OtherNetwork: !spec.RunsFlannel()}
 	for _, address := range append(rangeAddresses(spec), needs.Addresses...) {
 		needs.IPv4, needs.IPv6 = needs.IPv4 || address.Is4(), needs.IPv6 || address.Is6()
@@ -65,8 +70,11 @@ func firewallNeeds(spec *config.Spec, kubelet *kubeletSettings) firewall.Needs {
 
 // ControlPlanePorts are those without which no API server answers: its own, and etcd's.
 func ControlPlanePorts(spec *config.Spec) []firewall.Port {
-	port, _ := config.ArgValue(plannedArgs(spec, layout.APIServer), "secure-port")
-	ports := tcpPort("", cmp.Or(port, strconv.Itoa(int(spec.Endpoint.BindPort))), firewall.Anyone)
+	var ports []firewall.Port
+	if !spec.EtcdHost {
+		port, _ := config.ArgValue(plannedArgs(spec, layout.APIServer), "secure-port")
+		ports = tcpPort("", cmp.Or(port, strconv.Itoa(int(spec.Endpoint.BindPort))), firewall.Anyone)
+	}
 	for _, u := range etcdListenURLs(spec) {
 		ports = append(ports, tcpPort(u.Hostname(), u.Port(), firewall.ControlPlanes)...)
 	}
@@ -82,8 +90,12 @@ func controlPlaneMetrics(spec *config.Spec) (ports []firewall.Port) {
 		port, _ := config.ArgValue(args, "secure-port")
 		ports = append(ports, tcpPort(address, cmp.Or(port, strconv.Itoa(usual[component])), firewall.Nodes)...)
 	}
+	return append(ports, etcdMetrics(spec)...)
+}
+
+func etcdMetrics(spec *config.Spec) (ports []firewall.Port) {
 	if spec.ExternalEtcd() {
-		return ports
+		return nil
 	}
 	list, _ := config.ArgValue(plannedArgs(spec, layout.Etcd), "listen-metrics-urls")
 	for text := range strings.SplitSeq(list, ",") {

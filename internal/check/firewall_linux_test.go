@@ -49,11 +49,12 @@ func TestFirewallNeedsFollowTheConfig(t *testing.T) {
 	const usual = "all tcp 30000-32767, all tcp 7443-7443, all udp 30000-32767, "
 	for name, c := range map[string]struct {
 		cluster, more, want string
-		worker              bool
+		worker, etcdHost    bool
 	}{
 		"control plane": {want: usual + "etcd tcp 2379-2379, etcd tcp 2380-2380, nodes tcp 10250-10250, nodes udp 8472-8472"},
 		"worker": {worker: true, cluster: flagOf("apiServer", "service-node-port-range", "20000-20100"),
 			want: "all tcp 20000-20100, all udp 20000-20100, nodes tcp 10250-10250, nodes udp 8472-8472"},
+		"etcd host": {etcdHost: true, want: "etcd tcp 2379-2379, etcd tcp 2380-2380"},
 		"external etcd": {cluster: "etcd: {external: {endpoints: ['http://192.0.2.9:2379']}}",
 			want: usual + "nodes tcp 10250-10250, nodes udp 8472-8472"},
 		"moved": {
@@ -68,6 +69,9 @@ func TestFirewallNeedsFollowTheConfig(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			spec := specForFirewall(t, c.cluster, c.more)
 			spec.ControlPlane = !c.worker
+			if c.etcdHost {
+				spec = spec.OnEtcdHost()
+			}
 			audiences := map[firewall.Audience]string{firewall.Anyone: "all", firewall.Nodes: "nodes", firewall.ControlPlanes: "etcd"}
 			var ports []string
 			for _, port := range firewallNeeds(spec, soundHost(t).plannedKubelet(spec)).Ports {

@@ -47,6 +47,10 @@ func (c *checks) add(number, title, fault, remedy string) {
 // Examine goes by the kubelet's process and the static pods' manifests. doctor's other areas tell whether the pods run.
 func Examine(ctx context.Context, spec *config.Spec) []Check {
 	var all checks
+	if spec.EtcdHost {
+		all.etcdHost(ctx, spec)
+		return all
+	}
 	if spec.ControlPlane {
 		all.controlPlaneFiles(spec)
 		all.components(spec.Layout)
@@ -107,30 +111,43 @@ func (c *checks) private(section string, first int, what, remedy string, files .
 
 func (c *checks) controlPlaneFiles(spec *config.Spec) {
 	l := spec.Layout
-	for i, component := range []string{layout.APIServer, layout.ControllerManager, layout.Scheduler, layout.Etcd} {
+	for i, component := range []string{layout.APIServer, layout.ControllerManager, layout.Scheduler} {
 		c.private("1.1", 1+2*i, component+"'s manifest", "", l.Manifest(component))
 	}
+	c.etcdFiles(l)
+	c.private("1.1", 13, "each administrator's kubeconfig", "", l.Kubeconfig(layout.AdminConf), l.Kubeconfig(layout.SuperAdminConf))
+	c.private("1.1", 15, layout.SchedulerConf, "", l.Kubeconfig(layout.SchedulerConf))
+	c.private("1.1", 17, layout.ControllerManagerConf, "", l.Kubeconfig(layout.ControllerManagerConf))
+	c.certificates(spec)
+}
+
+func (c *checks) etcdFiles(l layout.Layout) {
+	c.private("1.1", 7, layout.Etcd+"'s manifest", "", l.Manifest(layout.Etcd))
 	if local, _ := etcd.ReadLocal(os.ReadFile, l); local != nil { // doctor reports a manifest that cannot be read
 		c.mode("1.1.11", "etcd's data folder", 0o700, profile, local.DataDir)
 		c.owner("1.1.12", "etcd's data folder", "etcd", profile, local.DataDir)
 	}
-	c.private("1.1", 13, "each administrator's kubeconfig", "", l.Kubeconfig(layout.AdminConf), l.Kubeconfig(layout.SuperAdminConf))
-	c.private("1.1", 15, layout.SchedulerConf, "", l.Kubeconfig(layout.SchedulerConf))
-	c.private("1.1", 17, layout.ControllerManagerConf, "", l.Kubeconfig(layout.ControllerManagerConf))
+}
+
+func (c *checks) certificates(spec *config.Spec) {
 	var keys []string
 	_ = filepath.WalkDir(spec.Cluster.CertificatesDir, func(path string, _ fs.DirEntry, _ error) error { keys = append(keys, path); return nil }) // owner reports what cannot be read
 	c.owner("1.1.19", "all in the folder of the certificates", "root", "", keys...)
+}
+
+func findKubelet(ctx context.Context) (runningKubelet, error) {
+	process, err := host.FindProcess(ctx, "kubelet")
+	if err != nil {
+		return runningKubelet{}, err
+	}
+	return readKubelet(process.Args)
 }
 
 func (c *checks) kubelet(ctx context.Context, spec *config.Spec) {
 	l := spec.Layout
 	c.private("4.1", 1, "the kubelet's service", profile, host.KubeletUnitFiles(ctx)...)
 	c.private("4.1", 5, layout.KubeletConf, "", l.Kubeconfig(layout.KubeletConf))
-	process, err := host.FindProcess(ctx, "kubelet")
-	var running runningKubelet
-	if err == nil {
-		running, err = readKubelet(process.Args)
-	}
+	running, err := findKubelet(ctx)
 	c.private("4.1", 9, "the kubelet's config", profile, append([]string{l.KubeletConfig()}, running.files...)...)
 	c.kubeletSettings(ctx, running, err)
 

@@ -125,7 +125,7 @@ func (a *app) autoRenewCommand() *cobra.Command {
 			return timer.AutoRenew{Options: options}.Disable(cmd.Context())
 		},
 	}
-	f.target.declare(disable.Flags(), "Do this on each control plane of this file's Fleet")
+	f.target.declare(disable.Flags(), "Do this on each control plane and etcd host of this file's Fleet")
 	return group("auto-renew", "Renew this node's certificates on a timer", enable, disable)
 }
 

@@ -65,6 +65,9 @@ func fleetFindings(file *config.File, fleet *inventory.Fleet, facts config.Facts
 			continue
 		}
 		spec.ControlPlane = line.Role == config.ControlPlaneRole
+		if line.Etcd() {
+			spec = spec.OnEtcdHost()
+		}
 		kubeletVersion = spec.Release.Kubelet()
 		found := specFindings(spec, line.KubeletExtraArgs, named != "" && len(line.Files.OwnPatches(dir)) == 0)
 		// A file that the fleet does not place may be on the host already.
@@ -96,6 +99,8 @@ func placeInFleet(f finding.Finding, line *inventory.Line, set files.Set, patche
 // patchesDirOf is the folder that the file names for hosts of a role, or "".
 func patchesDirOf(file *config.File, role config.Role) string {
 	switch {
+	case role == config.EtcdRole:
+		return file.RoleDocument(role).Patches.Dir()
 	case file.Init != nil && role == config.ControlPlaneRole:
 		return file.Init.Patches.Dir()
 	case file.Join != nil:

@@ -73,7 +73,7 @@ func (a *app) etcdDefragCommand() *cobra.Command {
 		Use:   "defrag",
 		Short: "Give etcd its unused room back, and have a full one take writes again",
 		Long: "Drop etcd's history, defragment one member at a time with the leader last, lift the NOSPACE alarm, and prove a write.\n" +
-			"A member answers nobody while it is defragmented. Room on the disk is checked on this node, or with -f on every control plane.",
+			"A member answers nobody while it is defragmented. Room on the disk is checked on this node, or with -f on every member's host.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if target.file != "" {

@@ -15,7 +15,7 @@ import (
 
 const (
 	onAControlPlane    = "Do this through a control plane of this file's Fleet"
-	onAllControlPlanes = "Do this on each control plane of this file's Fleet; other flags' paths are then the hosts'"
+	onAllControlPlanes = "Do this on each control plane and etcd host of this file's Fleet; other flags' paths are then the hosts'"
 )
 
 // fleetFlags point a command at a fleet.

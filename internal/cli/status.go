@@ -116,7 +116,13 @@ func stateOf(h fleetstatus.HostStatus) string {
 		state = "Ready"
 	case h.Ready != nil:
 		state = "NotReady"
-	case h.Reachable && h.Node == "":
+	case h.Member != nil && h.Member.Problem != "":
+		state = "Down"
+	case h.Member != nil && h.Member.Learner:
+		state = "Learner"
+	case h.Member != nil:
+		state = "Voter"
+	case h.Blank():
 		state = "NotJoined"
 	}
 	if h.Cordoned {

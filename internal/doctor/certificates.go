@@ -9,6 +9,7 @@ import (
 
 	"slipway/internal/finding"
 	"slipway/internal/layout"
+	"slipway/internal/node/creds"
 	"slipway/internal/pki"
 )
 
@@ -46,20 +47,23 @@ func (n Node) readCertificates() (all []certificate, unreadable finding.List) {
 	dir := spec.Layout.Path(spec.Cluster.CertificatesDir)
 	for _, c := range pki.Certificates() {
 		if c.IsCA() {
-			addFile(certificate{path: c.CertPath(dir), renewal: renew + " --extend-cas` on each control plane, and copy the new ca.crt to the workers"})
+			addFile(certificate{path: c.CertPath(dir), renewal: creds.InventoryOf(spec).HowToExtend(spec.Program)})
 		}
 	}
 	for _, r := range pki.Renewables(dir, spec.Layout.KubernetesDir()) {
 		c := certificate{path: r.Path, renewal: renew + "`"}
-		if r.Signer == pki.EtcdCA && spec.ExternalEtcd() {
+		if r.Signer == pki.EtcdCA && spec.ForeignEtcd() {
 			continue
 		}
 		var err error
 		c.cert, err = read.Leaf(r)
 		keep(c, err)
 	}
-	if external := spec.Cluster.Etcd.External; external != nil && external.CertFile != "" {
+	if external := spec.Cluster.Etcd.External; spec.ForeignEtcd() && external.CertFile != "" {
 		addFile(certificate{path: external.CertFile, renewal: "get a new one from whoever runs etcd"})
+	}
+	if spec.EtcdHost { // its kubelet uses none
+		return all, unreadable
 	}
 	keep(n.kubeletClient(renew + "`"))
 

@@ -110,6 +110,9 @@ type examination struct {
 
 // Examine looks at every area at once. It fails only when it cannot check the manifests that it was given.
 func Examine(ctx context.Context, n Node) (Result, error) {
+	if err := n.refuseAPIAreas(); err != nil {
+		return Result{}, err
+	}
 	all := n.examinations()
 	if len(n.Manifests) > 0 {
 		misplaced, err := check.PlacementOfManifests(ctx, n.API, n.Manifests)
@@ -165,23 +168,39 @@ func Examine(ctx context.Context, n Node) (Result, error) {
 	return result, ctx.Err()
 }
 
-func (n Node) examinations() []examination {
+func (n Node) program(name string) examination {
 	watcher := diagnose.Watcher{Spec: n.Spec, Patient: true}
-	program := func(name string) examination {
-		return examination{name, func(ctx context.Context) (finding.List, error) { return watcher.Examine(ctx, name), nil }}
+	return examination{name, func(ctx context.Context) (finding.List, error) { return watcher.Examine(ctx, name), nil }}
+}
+
+func (n Node) ofMachine() []examination {
+	return []examination{
+		{"host", n.host}, {"operations", n.operations}, {"addresses", n.addresses}, {"certificates", n.certificates},
+		n.program(diagnose.Kubelet), {"runtime", n.runtime},
 	}
-	all := []examination{{"host", n.host}, {"operations", n.operations}, {"addresses", n.addresses}, {"certificates", n.certificates}, program(diagnose.Kubelet), {"runtime", n.runtime}, {"pod network", n.podNetwork}}
+}
+
+func ofFirewall() []examination {
+	if added, err := firewall.ThisHost().Added(); len(added) > 0 || err != nil {
+		return []examination{{"firewall", missingRules}}
+	}
+	return nil
+}
+
+func (n Node) examinations() []examination {
+	if n.Spec.EtcdHost {
+		return n.ofEtcdHost()
+	}
+	all := append(n.ofMachine(), examination{"pod network", n.podNetwork})
 	if wanted := balancer.OnDisk(plan.Disk(), n.Spec.Layout); wanted.Image != "" || balancer.RunsOn(n.Spec) {
 		all = append(all, examination{"load balancer", n.balancer})
 	}
-	if added, err := firewall.ThisHost().Added(); len(added) > 0 || err != nil {
-		all = append(all, examination{"firewall", missingRules})
-	}
+	all = append(all, ofFirewall()...)
 	if n.Spec.ControlPlane {
 		for _, name := range layout.StaticPods() {
 			// An operator may run their own scheduler or controller manager; the leases show whether anyone does.
 			if _, err := os.Stat(n.Spec.Layout.Manifest(name)); !errors.Is(err, fs.ErrNotExist) || name == layout.APIServer {
-				all = append(all, program(name))
+				all = append(all, n.program(name))
 			}
 		}
 		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config}, examination{"kubelets", n.kubelets})
@@ -268,6 +287,9 @@ func (n Node) etcdCluster(ctx context.Context) (finding.List, error) {
 		return finding.List{etcd.Unreachable(err)}, nil
 	}
 	found := append(health.Findings(n.Spec.Program), node.EtcdStrain(ctx, n.Spec, health)...)
+	if n.Spec.EtcdHost {
+		return append(found, n.ownMember(health)...), nil
+	}
 	if !n.SpecFromDisk { // only the stored config says whether a tag holds etcd back
 		found = append(found, check.EtcdLeftBehind(n.Spec, health)...)
 	}

@@ -43,6 +43,11 @@ func (n Node) missingAddresses(have []netip.Addr) finding.List {
 				At(place).Next("give the machine that address again, as a static one; or %s", remedy))
 		}
 	}
+	if n.Spec.EtcdHost {
+		need(n.Spec.Endpoint.AdvertiseAddress, "etcd", n.Spec.Layout.Manifest(layout.Etcd),
+			"while the other members keep the quorum, mark this host `state: absent` in the fleet's file, apply, and list it anew")
+		return found
+	}
 	need(n.Spec.Endpoint.AdvertiseAddress, "the control plane", n.Spec.Layout.Manifest(layout.APIServer),
 		"with one control plane, set localAPIEndpoint.advertiseAddress to the new one in its file, and run `"+n.Spec.Program+" apply -f FILE`; "+
 			"one of several can be reset and joined again, but only while the others keep etcd's quorum: if most have new addresses, reset none")

@@ -138,9 +138,12 @@ func (r *report) addLogs(ctx context.Context, n Node) {
 }
 
 func (r *report) addCluster(ctx context.Context, n Node) {
-	if n.Spec.ControlPlane {
+	if n.Spec.ControlPlane || n.Spec.EtcdHost {
 		health, err := etcd.HealthOf(ctx, os.ReadFile, n.Spec, n.API)
 		addYAML(r, "etcd.yaml", health, err)
+	}
+	if n.Spec.EtcdHost {
+		return
 	}
 	if n.API == nil {
 		r.add("nodes.txt", "", errNoAPI)

@@ -195,3 +195,17 @@ func TestZones(t *testing.T) {
 		})
 	}
 }
+
+func TestEtcdHostsReachOnlyEtcd(t *testing.T) {
+	for _, otherNetwork := range []bool{false, true} {
+		goal := goalWith("192.0.2.10")
+		goal.Needs.Ports = append(goal.Needs.Ports, Port{"tcp", 2380, 2380, ControlPlanes})
+		goal.Needs.OtherNetwork, goal.Peers.EtcdHosts = otherNetwork, prefixes("192.0.2.31")
+		difference, _, err := hostWith(t, &fakeUFW{}).Compare(t.Context(), goal)
+		must(t, err)
+		own := slices.DeleteFunc(difference.Add, func(rule Rule) bool { return !strings.Contains(rule.Text, "192.0.2.31") })
+		if !slices.Equal(own, []Rule{{Tool: UFW, Text: "allow from 192.0.2.31 to any port 2380 proto tcp"}}) {
+			t.Errorf("with another network %t: %+v", otherNetwork, own)
+		}
+	}
+}

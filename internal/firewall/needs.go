@@ -14,6 +14,7 @@ type Audience int
 const (
 	Anyone Audience = iota
 	Nodes
+	// ControlPlanes includes the etcd hosts.
 	ControlPlanes
 )
 
@@ -40,6 +41,8 @@ type Needs struct {
 	Pods []netip.Prefix
 	// OtherNetwork means that the pod network's ports are unknown, so the nodes may send anything.
 	OtherNetwork bool
+	// NoPods marks a host that is no node.
+	NoPods bool
 	// IPv4 and IPv6 are the families that the cluster uses.
 	IPv4, IPv6 bool
 }
@@ -49,20 +52,23 @@ func (n Needs) Unknowns() (notes []string) {
 	if n.OtherNetwork {
 		notes = append(notes, "slipway does not know the pod network's ports, so the nodes may send each other anything")
 	}
-	if len(n.Pods) == 0 {
+	if len(n.Pods) == 0 && !n.NoPods {
 		notes = append(notes, "no rule lets the pods through, since networking.podSubnet does not say which addresses they have")
 	}
 	return notes
 }
 
-// Peers are the addresses behind the audiences. Nodes includes the control planes.
-type Peers struct{ Nodes, ControlPlanes []netip.Prefix }
+// Peers are the addresses behind the audiences. Nodes includes the control planes, and not the etcd hosts.
+type Peers struct{ Nodes, ControlPlanes, EtcdHosts []netip.Prefix }
 
 // sources leaves out the addresses of a family that the cluster does not use.
 func (n Needs) sources(from Audience, peers Peers) []netip.Prefix {
 	all := peers.Nodes
-	if from == ControlPlanes {
-		all = peers.ControlPlanes
+	switch {
+	case from == ControlPlanes && n.OtherNetwork: // the nodes may send anything
+		all = peers.EtcdHosts
+	case from == ControlPlanes:
+		all = slices.Concat(peers.ControlPlanes, peers.EtcdHosts)
 	}
 	return slices.DeleteFunc(slices.Clone(all), func(source netip.Prefix) bool {
 		return source.Addr().Is4() && !n.IPv4 || source.Addr().Is6() && !n.IPv6
@@ -71,7 +77,7 @@ func (n Needs) sources(from Audience, peers Peers) []netip.Prefix {
 
 // portsFor are the ports of one audience that need a rule of their own.
 func (n Needs) portsFor(from Audience) []Port {
-	if n.OtherNetwork && from != Anyone {
+	if n.OtherNetwork && from == Nodes {
 		return nil
 	}
 	ports := slices.DeleteFunc(slices.Clone(n.Ports), func(port Port) bool { return port.From != from })

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
@@ -55,15 +56,27 @@ func PlanEtcdHost(v plan.View, spec *config.Spec, cluster identity.Cluster, stat
 	state.Version, state.Rendered = StateVersion, renderedHashes(v, spec.Layout, state.Rendered)
 	state.Node, state.PatchesDir, state.Patches = spec.Node, spec.PatchesDir, spec.Facts.Patches
 	state.Node.IgnorePreflightErrors = nil
-	content, err := json.MarshalIndent(EtcdHost{
+	changes, err := EtcdHost{
 		Version: etcdHostVersion,
 		Cluster: cluster,
 		Address: spec.Endpoint.AdvertiseAddress,
 		State:   state,
 		Stored:  config.Stored{Cluster: string(spec.StoredCluster()), Kubelet: string(kubelet), Settings: string(settings)},
-	}, "", "  ")
-	file := plan.File{Path: etcdHostPath(spec.Layout), Content: content, Mode: 0o600, DirMode: 0o700, Secret: true}
-	return []plan.Change{file}, errors.Join(settingsErr, kubeletErr, err)
+	}.plan(spec.Layout)
+	return changes, errors.Join(settingsErr, kubeletErr, err)
+}
+
+// PlanEtcdHostCA notes in the record that the cluster's CA is now the one with this pin.
+func PlanEtcdHostCA(l layout.Layout, record EtcdHost, pin string) ([]plan.Change, error) {
+	former := slices.Concat(record.Cluster.FormerCAs, record.Cluster.CAs)
+	record.Cluster.FormerCAs = slices.DeleteFunc(former, func(other string) bool { return other == pin })
+	record.Cluster.CAs = []string{pin}
+	return record.plan(l)
+}
+
+func (e EtcdHost) plan(l layout.Layout) ([]plan.Change, error) {
+	content, err := json.MarshalIndent(e, "", "  ")
+	return []plan.Change{plan.File{Path: etcdHostPath(l), Content: content, Mode: 0o600, DirMode: 0o700, Secret: true}}, err
 }
 
 // OpenEtcdHost is Open for a host that runs only etcd.

@@ -66,11 +66,19 @@ func EtcdPrefix(v plan.View, l layout.Layout) string {
 	return etcd.DefaultPrefix
 }
 
+// EtcdPrefixOf is EtcdPrefix for an etcd host too, which has no API server's manifest to tell.
+func EtcdPrefixOf(spec *config.Spec) string {
+	if prefix, set := config.ArgValue(spec.Cluster.APIServer.ExtraArgs, "etcd-prefix"); set && spec.EtcdHost {
+		return prefix
+	}
+	return EtcdPrefix(plan.Disk(), spec.Layout)
+}
+
 // EtcdStrain warns of an etcd that is nearly full, or on a slow disk.
 func EtcdStrain(ctx context.Context, spec *config.Spec, health etcd.Health) finding.List {
 	client, err := etcd.ForNode(ctx, os.ReadFile, spec, nil)
 	if err != nil { // whoever asked for the health has reported it
 		return nil
 	}
-	return client.Strain(ctx, health, EtcdPrefix(plan.Disk(), spec.Layout), spec.Program)
+	return client.Strain(ctx, health, EtcdPrefixOf(spec), spec.Program)
 }

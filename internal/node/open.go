@@ -63,6 +63,9 @@ func openAnchored(ctx context.Context, options Options, operation Operation, caF
 // A single phase, like NoJournal, keeps its journal in memory.
 func OpenHost(ctx context.Context, options Options, operation Operation, caFile string) (_ *Node, err error) {
 	l := host.Layout()
+	if (operation == Init || operation == Join) && IsEtcdHost(l) {
+		return nil, ErrEtcdHost().Next("to make it a node, first mark it `state: absent` in the fleet's file, and run `slipway apply -f FILE`")
+	}
 	n := &Node{
 		Runner:  &plan.Runner{DryRun: options.DryRun, Serial: options.Serial, Report: options.Report, Secrets: SecretsOnDisk(l)},
 		Started: time.Now(), proofs: new(diagnose.Proofs), unlock: func() {},

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway/internal/config"
+	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/render"
 )
@@ -71,8 +72,16 @@ func StoredPatiently(ctx context.Context, client *kube.Client, timeout time.Dura
 	return stored, err
 }
 
-// StoredCluster reads the cluster's ClusterConfiguration, and does not wait long for it.
-func StoredCluster(ctx context.Context, kubeconfig string) (*config.ClusterConfiguration, error) {
+// StoredCluster reads the cluster's ClusterConfiguration, and does not wait long for it. An etcd host has it in its record.
+// With an external etcd it also reads the Settings, which say whether that etcd is slipway's.
+func StoredCluster(ctx context.Context, kubeconfig string) (*config.File, error) {
+	record, err := ReadEtcdHost(host.Layout())
+	if err != nil {
+		return nil, err
+	}
+	if record != nil {
+		return loadStored(render.KubeadmConfigName, record.Stored.Cluster)
+	}
 	client, err := kube.FromFile(kubeconfig)
 	if err != nil {
 		return nil, err
@@ -83,11 +92,25 @@ func StoredCluster(ctx context.Context, kubeconfig string) (*config.ClusterConfi
 	if err != nil {
 		return nil, err
 	}
-	file, findings := config.Load(render.KubeadmConfigName, []byte(text))
-	if err := findings.Ignoring([]string{config.UnknownKey}).Err(); err != nil {
+	file, err := loadStored(render.KubeadmConfigName, text)
+	if err != nil || file.Cluster == nil || file.Cluster.Etcd.External == nil {
+		return file, err
+	}
+	text, err = StoredValue(ctx, client, render.SlipwayConfigName, render.SlipwayConfigKey, true)
+	if err != nil || text == "" {
+		return file, err
+	}
+	own, err := loadStored(render.SlipwayConfigName, text)
+	if err != nil {
 		return nil, err
 	}
-	return file.Cluster, nil
+	file.Settings = own.Settings
+	return file, nil
+}
+
+func loadStored(name, text string) (*config.File, error) {
+	file, findings := config.Load(name, []byte(text))
+	return file, findings.Ignoring([]string{config.UnknownKey}).Err()
 }
 
 const (

@@ -51,6 +51,9 @@ func (c Certificate) IsCA() bool { return c.Signer == "" }
 // ForEtcd reports whether only a local etcd needs it.
 func (c Certificate) ForEtcd() bool { return c.Name == EtcdCA || c.Signer == EtcdCA }
 
+// OfMember reports whether only a host with an etcd member has it.
+func (c Certificate) OfMember() bool { return c.Signer == EtcdCA && c.Reader != layout.APIServer }
+
 // Profile is what the certificate says on a node.
 func (c Certificate) Profile(spec *config.Spec) Profile { return c.profile(spec) }
 

@@ -24,7 +24,7 @@ import (
 func Obstacle(read pki.ReadFile, spec *config.Spec, subject Subject) string {
 	dir := spec.Cluster.CertificatesDir
 	switch {
-	case subject == EtcdCA && spec.ExternalEtcd():
+	case subject == EtcdCA && spec.ForeignEtcd():
 		return "etcd is external, and so is its CA"
 	case subject == Encryption && !spec.Cluster.OwnsEncryption():
 		return "slipway does not encrypt this cluster's Secrets; set secretsEncryption: true, and leave out any --" + config.EncryptionFlag + " of your own"

@@ -117,6 +117,20 @@ func (r Rotation) WithoutSecrets() Rotation {
 	return r
 }
 
+// ForEtcdHost has no secret but etcd's CA.
+func (r Rotation) ForEtcdHost() Rotation {
+	share := r.WithoutSecrets()
+	if r.Has(EtcdCA) {
+		share.Pairs[EtcdCA] = r.Pairs[EtcdCA]
+	}
+	return share
+}
+
+// NeedsEtcdHosts reports whether a stage has work for a host that runs only etcd. Such a host knows its cluster by the CA, and is told the new one last.
+func (r Rotation) NeedsEtcdHosts(stage Stage) bool {
+	return !stage.OfKubelets() && r.Has(EtcdCA) || stage == Finished && r.Has(CA)
+}
+
 // Names is for messages.
 func Names(subjects []Subject) string {
 	names := make([]string, len(subjects))

@@ -21,7 +21,7 @@ func (e env) inventory(ctx context.Context, paths creds.Paths) (creds.Inventory,
 		text, err := os.ReadFile(paths.Config)
 		if err != nil {
 			return creds.Inventory{}, finding.Errorf(config.Invalid, "cannot read the config file %s", paths.Config).Quoting(err.Error()).
-				Next("with -f, name a file that is on each control plane")
+				Next("with -f, name a file that is on each control plane and etcd host")
 		}
 		var found finding.List
 		file, found = config.Load(paths.Config, text)

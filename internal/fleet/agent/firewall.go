@@ -12,6 +12,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/firewall"
 	"slipway/internal/host"
+	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/plan"
 )
@@ -23,6 +24,8 @@ type PreviewFirewall struct {
 	Stored config.Stored
 	// Joined tells a node from a newcomer. One that is Leaving keeps its config.
 	Joined, Leaving bool
+	// Founder marks the host that is to run init, which always starts with a member of its own.
+	Founder bool
 	// Peers are the nodes after the run. Meanwhile also has those that are to leave.
 	Peers, Meanwhile firewall.Peers
 	// OnlyControlPlane asks only for what brings the API back.
@@ -53,7 +56,7 @@ func (t PreviewFirewall) answer(ctx context.Context, e env) (FirewallPlan, error
 	if err != nil {
 		return FirewallPlan{}, err
 	}
-	if t.Joined { // a node that runs may get by on rules that slipway cannot judge
+	if t.Joined || node.IsEtcdHost(host.Layout()) { // a node that runs may get by on rules that slipway cannot judge
 		obstacles = obstacles.Ignoring([]string{"all"})
 	}
 	planned := FirewallPlan{Difference: difference}
@@ -73,10 +76,59 @@ func (t PreviewFirewall) needs(spec *config.Spec) firewall.Needs {
 
 // specs describe the node before and after the run.
 func (t PreviewFirewall) specs(ctx context.Context, e env) (running, wanted *config.Spec, err error) {
-	if !t.Joined {
-		wanted, err = t.newcomerSpec(ctx, e)
-		return wanted, wanted, err
+	switch {
+	case t.Host.Etcd():
+		return t.specsOfEtcdHost(ctx, e)
+	case !t.Joined:
+		return t.specsOfNewcomer(ctx, e)
 	}
+	running, wanted, err = t.specsOfNode(ctx, e)
+	if err != nil || !host.Exists(running.Layout.Manifest(layout.Etcd)) {
+		return running, wanted, err
+	}
+	// A control plane has its member until a run that moves etcd takes it away, whatever the cluster stores by then.
+	if t.EtcdPlace == nil {
+		wanted = withOwnMember(wanted)
+	}
+	return withOwnMember(running), wanted, nil
+}
+
+func withOwnMember(spec *config.Spec) *config.Spec {
+	own, _ := spec.OwnDocuments()
+	stacked := *spec
+	stacked.Cluster.Etcd = own.Etcd
+	return &stacked
+}
+
+func (t PreviewFirewall) specsOfEtcdHost(ctx context.Context, e env) (running, wanted *config.Spec, err error) {
+	if node.IsEtcdHost(host.Layout()) {
+		local, err := node.ReadLocal(ctx, e.Program)
+		if err != nil {
+			return nil, nil, err
+		}
+		running, err = local.Spec(local.EtcdHost.Stored)
+		if err != nil || t.Leaving {
+			return running, running, err
+		}
+	}
+	goal, err := Member{Newcomer: t.Newcomer}.goal(ctx, e)
+	return cmp.Or(running, goal.Spec), goal.Spec, err
+}
+
+func (t PreviewFirewall) specsOfNewcomer(ctx context.Context, e env) (first, wanted *config.Spec, err error) {
+	first, err = t.newcomerSpec(ctx, e)
+	if err != nil || t.EtcdPlace == nil || len(t.EtcdPlace.Endpoints) == 0 {
+		return first, first, err
+	}
+	hosted := *first
+	hosted.Cluster.Etcd = config.Etcd{External: &config.ExternalEtcd{Endpoints: t.EtcdPlace.Endpoints}}
+	if t.Founder {
+		return first, &hosted, nil
+	}
+	return &hosted, &hosted, nil
+}
+
+func (t PreviewFirewall) specsOfNode(ctx context.Context, e env) (running, wanted *config.Spec, err error) {
 	local, err := node.ReadLocal(ctx, e.Program)
 	if err != nil {
 		return nil, nil, err
@@ -123,6 +175,9 @@ func (t PreviewFirewall) newcomerSpec(ctx context.Context, e env) (*config.Spec,
 	}
 	if file.KubeProxy == nil {
 		joined.KubeProxy = stored.KubeProxy
+	}
+	if stored.HostedEtcd() && t.EtcdPlace == nil {
+		joined.Cluster.Etcd = stored.Cluster.Etcd
 	}
 	return &joined, nil
 }

@@ -165,7 +165,7 @@ func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.S
 
 func (p *planner) planResume() engine.Plan {
 	plan := engine.Plan{Partial: true}
-	p.planOpening(&plan, p.Serving())
+	p.planOpening(&plan, append(p.Serving(), p.runningEtcdHosts()...))
 	plan.Add(p.Serving(), 1, func(h *survey.Host) engine.Step {
 		if step := p.versions.ResumeStep(h); !step.Empty() || !h.Facts.Began(node.Apply) {
 			return step

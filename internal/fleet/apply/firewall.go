@@ -28,19 +28,27 @@ const firewallsAtOnce = 128
 func OpenFirewalls(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 	p := &planner{Snapshot: s, versions: &upgrade.Planner{Documents: steps.Documents{Fleet: s.Fleet}}}
 	var plan engine.Plan
-	err := p.previewFirewalls(ctx, session, p.Members())
-	p.planOpening(&plan, p.Members())
+	hosts := append(p.Members(), p.runningEtcdHosts()...)
+	err := p.previewFirewalls(ctx, session, hosts)
+	p.planOpening(&plan, hosts)
 	return plan, err
 }
 
 // firewalled are the hosts whose firewalls apply looks after.
 func (p *planner) firewalled() survey.Hosts {
-	hosts := append(p.Present(), p.Hosts.Where(isUnused)...)
+	// An etcd host that is to leave first works with the members that take its place.
+	hosts := append(p.presentOrUnused(), p.runningEtcdHosts().Where((*survey.Host).Absent)...)
 	if len(p.Newcomers()) > 0 { // a node that is to leave still works with its replacement
 		hosts = append(hosts, p.stillWorking().Where(p.IsMember)...)
 	}
 	return hosts
 }
+
+func (p *planner) presentOrUnused() survey.Hosts {
+	return append(p.All().Where((*survey.Host).Present), p.All().Where(isUnused)...)
+}
+
+func (p *planner) runningEtcdHosts() survey.Hosts { return p.EtcdHosts.Where(p.IsEtcdHost) }
 
 // stillWorking are the leaving hosts that the cluster has not forgotten. Any other would register again, if it were let in.
 func (p *planner) stillWorking() survey.Hosts {
@@ -54,7 +62,7 @@ func (p *planner) stillWorking() survey.Hosts {
 func (p *planner) previewFirewalls(ctx context.Context, session *engine.Session, hosts survey.Hosts) error {
 	silent := p.Cluster != nil && !p.Answers()
 	if silent {
-		hosts = p.Serving()
+		hosts = append(p.Serving(), p.runningEtcdHosts()...)
 	}
 	p.firewalls = map[*survey.Host]agent.FirewallPlan{}
 	hosts = hosts.Where(func(h *survey.Host) bool { return h.Facts.Firewall })
@@ -65,8 +73,9 @@ func (p *planner) previewFirewalls(ctx context.Context, session *engine.Session,
 		p.warnOfUnlisted(session)
 	}
 
-	query := agent.PreviewFirewall{Peers: p.peers(p.Present()), OnlyControlPlane: silent}
-	query.Meanwhile = p.peers(append(p.Present(), p.stillWorking()...))
+	present := p.All().Where((*survey.Host).Present)
+	query := agent.PreviewFirewall{Peers: p.peers(present), OnlyControlPlane: silent}
+	query.Meanwhile = p.peers(slices.Concat(present, p.stillWorking(), p.runningEtcdHosts()))
 	if p.Answers() {
 		query.Stored = p.Cluster.Stored
 	}
@@ -74,8 +83,12 @@ func (p *planner) previewFirewalls(ctx context.Context, session *engine.Session,
 	return session.Everywhere(hosts, func(h *survey.Host, listen agent.Listener) error {
 		own := query
 		own.Joined, own.Leaving, own.Gone = h.Facts.Joined, h.Absent(), isUnused(h)
+		own.Founder = h.Is(p.Founder())
+		if h.Etcd() && (silent || p.etcd == nil) { // this run changes no setting of its member
+			own.Leaving = true
+		}
 		own.Config = p.documents().WithFiles(h)
-		if h.Present() && !h.Facts.Joined {
+		if !own.Leaving && !h.Facts.Joined {
 			own.Newcomer = p.newcomer(h)
 		}
 		planned, err := engine.Ask(ctx, session, h, own, listen)
@@ -103,9 +116,9 @@ func (p *planner) warnOfUnlisted(session *engine.Session) {
 		Next("once they are in the file and answer, run `slipway apply`"))
 }
 
-// peers has these hosts, and the Nodes for which no host stands: those that the file lacks, and those that a recovery goes on without.
+// peers has these hosts, and the Nodes and etcd's members for which no host stands: those that the file lacks, and those that a recovery goes on without.
 func (p *planner) peers(hosts survey.Hosts) firewall.Peers {
-	var nodes, controlPlanes []netip.Addr
+	var nodes, controlPlanes, etcdHosts []netip.Addr
 	add := func(isControlPlane bool, addresses ...netip.Addr) {
 		nodes = append(nodes, addresses...)
 		if isControlPlane {
@@ -113,6 +126,10 @@ func (p *planner) peers(hosts survey.Hosts) firewall.Peers {
 		}
 	}
 	for _, h := range hosts {
+		if h.Etcd() {
+			etcdHosts = append(etcdHosts, h.Facts.Sources...)
+			continue
+		}
 		add(h.ControlPlane(), h.Facts.Sources...)
 		if p.IsMember(h) {
 			add(h.ControlPlane(), addressesOf(p.Node(h.Facts.Name))...)
@@ -121,7 +138,14 @@ func (p *planner) peers(hosts survey.Hosts) firewall.Peers {
 	for _, own := range p.Unlisted() {
 		add(render.IsControlPlane(own), addressesOf(&own)...)
 	}
-	return firewall.Peers{Nodes: firewall.Blocks(nodes), ControlPlanes: firewall.Blocks(controlPlanes)}
+	for _, member := range p.UnlistedMembers() {
+		for _, text := range survey.PeerHosts(member.Member) {
+			if address, err := netip.ParseAddr(text); err == nil {
+				etcdHosts = append(etcdHosts, address)
+			}
+		}
+	}
+	return firewall.Peers{Nodes: firewall.Blocks(nodes), ControlPlanes: firewall.Blocks(controlPlanes), EtcdHosts: firewall.Blocks(etcdHosts)}
 }
 
 // addressesOf are a Node's inside the cluster. flannel may tunnel from an IPv6 address that the kubelet does not report.
@@ -160,7 +184,7 @@ func (p *planner) planClosing(plan *engine.Plan) {
 	if len(p.Skipped) > 0 {
 		return
 	}
-	plan.Add(append(p.Present(), p.Hosts.Where(isUnused)...), firewallsAtOnce, func(h *survey.Host) engine.Step {
+	plan.Add(p.presentOrUnused(), firewallsAtOnce, func(h *survey.Host) engine.Step {
 		rules := p.firewalls[h].Remove
 		step := firewallStep(steps.ActionClose, "remove the firewall rules of slipway's that are no longer needed", "-", rules)
 		return step.Doing(engine.Perform(agent.CloseFirewall{Rules: rules}))

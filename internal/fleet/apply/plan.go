@@ -18,7 +18,7 @@ import (
 // Live ones that are to leave go last, once their replacements have joined.
 func (p *planner) plan() engine.Plan {
 	plan := engine.Plan{Partial: p.partial || len(p.versions.Path) > 0 || p.holdsUpRotation()}
-	p.planOpening(&plan, p.Hosts)
+	p.planOpening(&plan, p.All())
 	if p.Cluster != nil {
 		p.planForgetting(&plan)
 		plan.Add(p.Members(), engine.AtOnce, p.extras.LoadStep) // a new balancer may need them already

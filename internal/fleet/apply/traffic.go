@@ -109,7 +109,7 @@ func (t *trafficProof) watch(step *engine.Step) {
 		for _, h := range t.fleet.Present() {
 			t.nodes = append(t.nodes, h.Facts.Name)
 		}
-	case step.Has(func(e agent.Effects) bool { return e.ChangesTraffic }) && step.On.Present():
+	case step.Has(func(e agent.Effects) bool { return e.ChangesTraffic }) && step.On.Present() && !step.On.Etcd():
 		t.nodes = append(t.nodes, step.On.Facts.Name)
 	default:
 		return

@@ -15,14 +15,14 @@ import (
 	"slipway/internal/fleet/survey"
 )
 
-// locks keep other operators out. Each control plane holds a lock for as long as its SSH session lives.
+// locks keep other operators out. Each control plane and etcd host holds a lock for as long as its SSH session lives.
 // That needs no API server, and a run that is killed leaves nothing behind.
 type locks struct {
 	session *Session
 	// parent outlives a lost lock, so that the others can be given back.
 	parent context.Context
 	lose   context.CancelCauseFunc
-	// held has the way to give each back. Control planes take turns, so it needs no mutex.
+	// held has the way to give each back. Those hosts take turns, so it needs no mutex.
 	held map[*inventory.Line]func()
 }
 
@@ -31,7 +31,7 @@ func (s *Session) lock(parent context.Context) (context.Context, error) {
 	ctx, lose := context.WithCancelCause(parent)
 	s.locks = &locks{session: s, parent: parent, lose: lose, held: map[*inventory.Line]func(){}}
 	// Everybody takes them in one order, so that of two who start together one gets through.
-	hosts := s.hosts().Where((*survey.Host).Reachable).ControlPlanes()
+	hosts := s.hosts().Where((*survey.Host).Reachable).Where(holdsLock)
 	slices.SortFunc(hosts, func(a, b *survey.Host) int { return cmp.Compare(a.Address, b.Address) })
 	for _, h := range hosts {
 		if err := s.locks.take(h); err != nil {
@@ -40,6 +40,9 @@ func (s *Session) lock(parent context.Context) (context.Context, error) {
 	}
 	return ctx, nil
 }
+
+// holdsLock reports a host that has timers which must wait for the run.
+func holdsLock(h *survey.Host) bool { return h.ControlPlane() || h.Etcd() }
 
 func (l *locks) take(h *survey.Host) error {
 	granted, done, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)

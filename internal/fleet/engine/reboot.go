@@ -29,7 +29,7 @@ func (r *Run) reboot(ctx context.Context, step Step, task agent.Change) error {
 	if refusal, refused := errors.AsType[finding.List](r.client(h).Do(ctx, task, r.Progress(h))); refused {
 		return refusal
 	}
-	if err := r.awaitNewBoot(ctx, h, task.Effects().BootID); err != nil || !h.ControlPlane() {
+	if err := r.awaitNewBoot(ctx, h, task.Effects().BootID); err != nil || !holdsLock(h) {
 		return err
 	}
 	if err := r.locks.take(h); err != nil || !h.Is(r.lead) {

@@ -111,6 +111,7 @@ func (p *Planner) PlanChanges(plan *engine.Plan) {
 	if hosts.Any(movesVersion) {
 		plan.AddOn(p.fleet.Cluster.Lead, steps.SaveAside("before-upgrade"))
 	}
+	plan.Add(hosts, 1, p.versions.RenewalStep)
 	plan.Add(hosts, 1, p.patchStep)
 	plan.Add(hosts, 1, p.configureStep)
 	plan.Add(hosts, 1, p.versions.EtcdHostStep)

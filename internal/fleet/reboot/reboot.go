@@ -56,16 +56,18 @@ func (r *round) plan(ctx context.Context, session *engine.Session, s *survey.Sna
 		return plan, err
 	}
 	hosts := s.Present().Where((*survey.Host).Chosen)
-	if err := session.Judge(slices.Concat(s.CheckHosts(), check(s, hosts), steps.CheckZones(s))); err != nil {
+	etcdHosts := s.EtcdHosts.Where((*survey.Host).Present).Where((*survey.Host).Chosen)
+	all := slices.Concat(hosts, etcdHosts)
+	if err := session.Judge(slices.Concat(s.CheckHosts(), check(s, hosts), checkEtcdHosts(s, etcdHosts), steps.CheckZones(s))); err != nil {
 		return plan, err
 	}
 	var err error
-	if r.machines, err = engine.AskEach(ctx, session, hosts, agent.Inspect{}); err != nil {
+	if r.machines, err = engine.AskEach(ctx, session, all, agent.Inspect{}); err != nil {
 		return plan, err
 	}
 	r.fleet = s
 	r.findRecord(session)
-	if err := session.Judge(r.checkAnswers(hosts)); err != nil {
+	if err := session.Judge(r.checkAnswers(all)); err != nil {
 		return plan, err
 	}
 
@@ -79,6 +81,7 @@ func (r *round) plan(ctx context.Context, session *engine.Session, s *survey.Sna
 		return steps.LeftOver(s, h)
 	})
 	steps.InTurns(&plan, s, due.Where(isOut), r.step)
+	plan.Add(etcdHosts.MoveToFront(r.memberIsDown), 1, r.step) // a member that is down costs the quorum nothing
 	steps.InTurns(&plan, s, due.Except(isOut), r.step)
 	if len(s.Serving()) == 1 && due.ControlPlanes().Any(func(h *survey.Host) bool { return r.step(h).Action == action }) {
 		session.Warn(finding.Warnf("", "the cluster has one control plane, so its API is away while that reboots"))
@@ -109,7 +112,7 @@ func check(s *survey.Snapshot, hosts survey.Hosts) (found finding.List) {
 // checkAnswers refuses --if-required for a host that cannot tell. One that loses the ability during the round is rebooted.
 func (r *round) checkAnswers(hosts survey.Hosts) (found finding.List) {
 	for _, h := range hosts {
-		if _, decided := r.record.Boots[h.Facts.Name]; decided || !r.IfRequired {
+		if _, decided := r.record.Boots[recordKey(h)]; decided || !r.IfRequired {
 			continue
 		}
 		for _, doubt := range r.machines[h].RebootUnknown {
@@ -137,12 +140,11 @@ func (r *round) findRecord(session *engine.Session) {
 
 func (r *round) step(h *survey.Host) engine.Step {
 	machine := r.machines[h]
-	boot, prepared := r.record.Boots[h.Facts.Name]
+	boot, prepared := r.record.Boots[recordKey(h)]
 	t := &turn{round: r, host: h, ends: boot}
 	switch {
 	case prepared && boot != machine.BootID:
-		// Without a drain there is no cordon to tell whether it was seen to be back.
-		if boot != "" && !steps.OutOfService(r.fleet, h) && !render.IsReady(r.fleet.Node(h.Facts.Name)) {
+		if boot != "" && r.isAway(h) {
 			return engine.Step{Action: "wait", Summary: "wait until it is back from its reboot", Returns: true}
 		}
 		return engine.Step{}
@@ -158,6 +160,14 @@ func (r *round) step(h *survey.Host) engine.Step {
 		summary += " if that is required"
 	}
 	return t.step(summary, engine.Perform(agent.RunCommand{Command: r.Command}), engine.Call(t.noteBoot))
+}
+
+// isAway reports a host that is not back from its reboot. Without a drain there is no cordon to tell whether it was seen to be.
+func (r *round) isAway(h *survey.Host) bool {
+	if h.Etcd() {
+		return r.memberIsDown(h)
+	}
+	return !steps.OutOfService(r.fleet, h) && !render.IsReady(r.fleet.Node(h.Facts.Name))
 }
 
 func (r *round) finish(ctx context.Context, run *engine.Run, _ *engine.Result) error {
@@ -203,7 +213,7 @@ func (t *turn) noteBoot(ctx context.Context, run *engine.Run, step engine.Step) 
 	}
 	defer r.turn.Release(1)
 	r.record.Touched = time.Now()
-	r.record.Boots[t.host.Facts.Name] = t.ends
+	r.record.Boots[recordKey(t.host)] = t.ends
 	return survey.RebootRecord.Write(ctx, run.API(), r.record)
 }
 

@@ -68,7 +68,7 @@ func (p planner) planAfter(plan *engine.Plan, stage rotation.Stage) {
 	case rotation.KubeletsDrop:
 		add(p.keys.ConcernsWorkers() && !p.keys.Undoing, revokeJoins())
 		add(ca, restart)
-		add(secrets && p.Cluster.Etcd != nil, defragmentStep())
+		add(secrets && runsEtcd(p.Snapshot), defragmentStep())
 		add(p.keys.ConcernsWorkers(), p.throughAPI(stage, "announce", "let new nodes join again", rekey.Cluster.EndAnnouncement))
 	}
 }
@@ -89,15 +89,18 @@ func rewriteStep() engine.Step {
 	return engine.NewStep("rewrite", "store every Secret again, and check that in etcd").Doing(engine.Perform(agent.RewriteSecrets{}).OnLead())
 }
 
+// runsEtcd is false for someone else's.
+func runsEtcd(s *survey.Snapshot) bool { return s.Cluster.Etcd != nil && !s.Cluster.Spec.ForeignEtcd() }
+
 func defragmentStep() engine.Step {
-	return engine.NewStep("defragment", "clear the old values out of etcd's history").Doing(engine.Perform(agent.Defragment{}).OnLead())
+	return engine.NewStep("defragment", "clear the old values out of etcd's history").Doing(engine.Call(checkRoom), engine.Perform(agent.Defragment{}).OnLead())
 }
 
 // PlanRewrite encrypts the Secrets that etcd still holds in the clear, with the key that is there.
 func PlanRewrite(s *survey.Snapshot) engine.Plan {
 	var plan engine.Plan
 	plan.AddForCluster(rewriteStep())
-	if s.Cluster.Etcd != nil {
+	if runsEtcd(s) {
 		plan.AddForCluster(defragmentStep())
 	}
 	return plan

@@ -82,8 +82,10 @@ func (p planner) planChecked(ctx context.Context, session *engine.Session) (engi
 func (p planner) check() (found finding.List) {
 	taken := map[string]bool{}
 	members := map[etcd.ID]bool{}
-	for _, h := range p.Working() {
-		taken[h.Facts.Name] = true
+	for _, h := range append(p.Working(), p.EtcdVoters()...) {
+		if !h.Etcd() {
+			taken[h.Facts.Name] = true
+		}
 		if member, err := p.MemberOf(p.Cluster.Etcd, h); err == nil {
 			members[member.ID] = true
 		}
@@ -117,13 +119,32 @@ func (p planner) check() (found finding.List) {
 			found = append(found, missed.Next("%s", p.howToInclude(other.Name)))
 		}
 	}
+	found = append(found, p.checkMove()...)
 	for _, member := range p.Cluster.Etcd {
-		if !members[member.ID] && found == nil {
-			found = append(found, finding.Errorf(rotation.Finding, "the etcd member %s belongs to no node of the file", member.Label()).
-				Next("if it is gone for good, run `%s`", etcd.RemoveCommand("slipway", member.Member)))
+		if !members[member.ID] && found == nil && runsEtcd(p.Snapshot) {
+			found = append(found, p.missedMember(member))
 		}
 	}
 	return found
+}
+
+func (p planner) missedMember(member etcd.MemberHealth) finding.Finding {
+	if !p.HostedEtcd() || member.Learner {
+		return finding.Errorf(rotation.Finding, "the etcd member %s belongs to no node of the file", member.Label()).
+			Next("if it is gone for good, run `%s`", etcd.RemoveCommand("slipway", member.Member))
+	}
+	missed := finding.Errorf(rotation.Finding, "the etcd member %s is on no host that takes part", member.Label())
+	isDead := p.Dead().Any(func(h *survey.Host) bool {
+		_, own := p.Remains(h)
+		return own != nil && own.ID == member.ID
+	})
+	switch {
+	case isDead:
+		return missed.Next("run `slipway apply` first")
+	case p.Fleet.Local:
+		return missed.Next("pass the fleet's file with -f")
+	}
+	return missed.Next("%s", survey.HowToList(member.Member))
 }
 
 func (p planner) howToInclude(name string) string {
@@ -173,7 +194,13 @@ func (p planner) plan() engine.Plan {
 		if p.keys.ConcernsWorkers() && (stage.OfKubelets() || stage == rotation.Finished) {
 			plan.Add(p.Working().Workers(), engine.AtOnce, stepOf)
 		}
-		plan.Add(p.Working().ControlPlanes().MoveToFront(func(h *survey.Host) bool { return h.Facts.Began(node.Rotate) }), 1, stepOf)
+		// Only a control plane's record shows a rotation to be under way. So they begin it before the etcd hosts, and end it after them.
+		hosts := p.Working().ControlPlanes().MoveToFront(func(h *survey.Host) bool { return h.Facts.Began(node.Rotate) })
+		hosts = append(hosts, p.etcdHostsOf(stage)...)
+		if stage == rotation.Finished {
+			hosts = hosts.MoveToFront((*survey.Host).Etcd)
+		}
+		plan.Add(hosts, 1, stepOf)
 		if furthest <= stage {
 			p.planAfter(&plan, stage)
 		}
@@ -196,7 +223,10 @@ var stageSteps = map[rotation.Stage]engine.Step{
 
 func (p planner) stageStep(h *survey.Host, stage, furthest rotation.Stage) engine.Step {
 	task := agent.Rotate{Task: noderotate.Task{Rotation: p.keys, Stage: stage, ClusterStage: furthest}}
-	if !h.ControlPlane() {
+	switch {
+	case h.Etcd():
+		task.Rotation = p.keys.ForEtcdHost()
+	case !h.ControlPlane():
 		task.Rotation = p.keys.WithoutSecrets()
 	}
 	signForKubelet := func(_ context.Context, _ *engine.Run, task *agent.Rotate) (needed bool, err error) {

@@ -75,6 +75,9 @@ func warnOfOldCA(ctx context.Context, r *engine.Run) {
 // choose finds the keys: new ones, those of the rotation that is under way, or those on its way back.
 func (g Goal) choose(ctx context.Context, session *engine.Session, s *survey.Snapshot) (planner, error) {
 	p := planner{Snapshot: s, keepOld: g.KeepOld}
+	if s.Fleet.Local && s.Hosts.Any(func(h *survey.Host) bool { return h.Facts.EtcdHost }) {
+		return p, node.ErrEtcdHost().Next("run this with the fleet's file, as -f FILE")
+	}
 	if err := s.NeedCluster(); err != nil {
 		return p, err
 	}
@@ -121,7 +124,7 @@ func (g Goal) asksFor(ctx context.Context, session *engine.Session, s *survey.Sn
 	}
 	others := g.Choice
 	others.Subjects = slices.DeleteFunc(slices.Clone(g.Subjects), func(subject rotation.Subject) bool { return current.Has(subject) })
-	possible, err := engine.Ask(ctx, session, s.Cluster.Lead, agent.NewKeys{Choice: others, PublicOnly: true}, session.Progress(s.Cluster.Lead))
+	possible, err := newKeys(ctx, session, s, agent.NewKeys{Choice: others, PublicOnly: true})
 	return len(possible.Subjects()) == 0, err
 }
 
@@ -129,9 +132,8 @@ func (p planner) begin(ctx context.Context, session *engine.Session, choice node
 	if err := session.Judge(condition.Check(condition.BeginRotation, p.Conditions()...)); err != nil {
 		return p, err
 	}
-	lead := p.Cluster.Lead
 	var err error
-	p.keys, err = engine.Ask(ctx, session, lead, agent.NewKeys{Choice: choice, PublicOnly: session.DryRun}, session.Progress(lead))
+	p.keys, err = newKeys(ctx, session, p.Snapshot, agent.NewKeys{Choice: choice, PublicOnly: session.DryRun})
 	p.isNew = true
 	p.backsUp = !finding.Ignored(session.Ignored, backupCheck)
 	return p, err
@@ -147,12 +149,12 @@ func readKeys(ctx context.Context, session *engine.Session, s *survey.Snapshot) 
 	return engine.Ask(ctx, session, holders[0], agent.ReadKeys{}, nil)
 }
 
-// Resume finishes a stage that was cut off while it had the only API server down.
+// Resume finishes a stage that was cut off while it had the only API server down, or a member that the quorum now needs.
 func Resume(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 	var plan engine.Plan
-	for _, h := range s.Serving() {
+	for _, h := range append(s.EtcdHosts.Where(s.IsEtcdHost), s.Serving()...) {
 		own := h.Facts.Rotation
-		if !h.Facts.Began(node.Rotate) || !own.Underway() {
+		if !h.Facts.Began(node.Rotate) || !own.Underway() || h.Etcd() && !own.NeedsEtcdHosts(own.Done+1) {
 			continue
 		}
 		p := planner{Snapshot: s, keys: own.Rotation}

@@ -82,7 +82,7 @@ func (o *operator) untrue(c command, said report, before model, s *session) stri
 			return "etcd still has that member"
 		}
 	case renewVerb:
-		for _, name := range o.file.controlPlanes() {
+		for _, name := range append(o.file.controlPlanes(), o.file.etcdHosts()...) {
 			if o.w.named(name).expired {
 				return "the certificates of " + name + " are expired"
 			}
@@ -169,8 +169,13 @@ func (o *operator) untrueOfRotation(c command, said report, before model) string
 	}
 	for _, name := range o.file.present() {
 		m := o.w.named(name)
-		if !m.joined() {
+		_, isMember := o.w.newest().data.member(m.memberID)
+		if !m.joined() && (!m.etcdHost || !isMember) {
 			continue
+		}
+		knowsCA := slices.Contains(m.recordedCAs, o.w.settledKeys[clusterCA].uses.authority().pin)
+		if m.etcdHost && !knowsCA && !c.keepOld && slices.Contains(subjects, rotation.CA) && o.calm() {
+			return name + " does not know the cluster's CA"
 		}
 		if !c.keepOld && m.rotation.Underway() {
 			return name + " is still in the middle of it"
@@ -179,7 +184,8 @@ func (o *operator) untrueOfRotation(c command, said report, before model) string
 			old := before.settledKeys[indexOf(subject)].uses
 			ring := m.keys[indexOf(subject)]
 			switch {
-			case subject == rotation.CA && !m.hasServer:
+			case m.etcdHost && subject == rotation.EtcdCA:
+			case subject == rotation.CA && !m.hasServer && !m.etcdHost:
 				ring = m.kubeletKeys
 			case !m.hasServer:
 				continue

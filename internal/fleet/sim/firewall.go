@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"slipway/internal/config"
 	"slipway/internal/firewall"
 	"slipway/internal/fleet/agent"
 )
@@ -46,9 +47,26 @@ func (t *task) previewFirewall(asked agent.PreviewFirewall) agent.FirewallPlan {
 		planned.Remove = t.m.rules
 		return planned
 	}
-	planned.Add = except(rulesFor(slices.Concat(asked.Peers.Nodes, asked.Meanwhile.Nodes)), t.m.rules)
-	planned.Remove = except(slices.Concat(t.m.rules, planned.Add), rulesFor(asked.Peers.Nodes))
+	final := admitted(asked.Host, asked.Peers)
+	planned.Add = except(rulesFor(slices.Concat(final, admitted(asked.Host, asked.Meanwhile))), t.m.rules)
+	planned.Remove = except(slices.Concat(t.m.rules, planned.Add), rulesFor(final))
 	return planned
+}
+
+// admitted are those with whom a host talks. In the model, traffic needs a rule at both ends.
+func admitted(h config.FleetHost, peers firewall.Peers) []netip.Prefix {
+	switch {
+	case h.Etcd():
+		return slices.Concat(peers.ControlPlanes, peers.EtcdHosts)
+	case h.ControlPlane():
+		return slices.Concat(peers.Nodes, peers.EtcdHosts)
+	}
+	return peers.Nodes
+}
+
+// areStrangers reports a worker and an etcd host.
+func areStrangers(a, b string) bool {
+	return isEtcdHost(a) != isEtcdHost(b) && !isControlPlane(a) && !isControlPlane(b)
 }
 
 func (t *task) openFirewall(rules []firewall.Rule) error {
@@ -76,6 +94,10 @@ func (w *world) wrongFirewall(f file) string {
 		for _, other := range w.machines {
 			listed := slices.Contains(f.present(), other.name)
 			switch {
+			case areStrangers(name, other.name):
+				if m.firewalled && m.admits(other) {
+					return "the firewall of " + name + " is open to " + other.name
+				}
 			case listed && !m.admits(other):
 				return "the firewall of " + name + " is closed to " + other.name
 			case m.firewalled && slices.Contains(f.absent, other.name) && !other.joined() && m.admits(other):

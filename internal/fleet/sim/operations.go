@@ -83,6 +83,14 @@ var starts = []start{
 	{"hosted", "c1, c2, c3 and w1 are a healthy cluster with etcd on e1, e2 and e3", "healthy", after("move-etcd-out", "backup")},
 	{"half-moved", "e1, e2 and e3 have joined the etcd of c1, c2, c3 and w1, and no API server dials them yet", "healthy", (*operator).moveHalfWay},
 	{"hosted-one-lost", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, of which e3 is gone for good", "hosted", losing("e3")},
+	{"hosted-encrypted", "c1, c2, c3 and w1 have encrypted Secrets, and etcd on e1, e2 and e3", "hosted", after("encrypt")},
+	{"hosted-old-keys-kept", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, after `rotate all --keep-old`", "hosted-encrypted", after("rotate-keep-old")},
+	{"hosted-expired", "the certificates of c1, c2, c3 and of the etcd hosts e1, e2 and e3 have expired", "hosted", func(o *operator) {
+		for _, name := range append(o.file.controlPlanes(), o.file.etcdHosts()...) {
+			o.w.named(name).expired = true
+		}
+	}},
+	{"hosted-firewalled", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, and every host has a firewall", "firewalled", after("move-etcd-out", "backup")},
 	{"lone", "c1 and w1 are a healthy cluster", "", func(o *operator) {
 		listing("c1", "w1")(o)
 		after("apply", "backup")(o)
@@ -226,10 +234,12 @@ func Operations() []Operation {
 		{"rotate-encryption-key", "encrypted", rotating(rotation.Encryption)},
 		{"rotate-encryption-key-keep-old", "encrypted", keepingOld(rotation.Encryption)},
 		{"rotate-all", "encrypted", rotating()},
+		{"rotate-etcd-hosts", "hosted-encrypted", rotating()},
 		{"rotate-keep-old", "encrypted", keepingOld()},
 		{"rotate-undo", "old-keys-kept", running(command{verb: rotateVerb, undo: true})},
 
 		{"reboot", "healthy", running(command{verb: rebootVerb})},
+		{"reboot-etcd-hosts", "hosted", running(command{verb: rebootVerb})},
 		{"recover", "three-of-five-lost", running(command{verb: recoverVerb})},
 		{"defrag", "healthy", running(command{verb: defragVerb})},
 		{"remove-member", "one-lost", func(o *operator) command {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"time"
 
 	"slipway/internal/condition"
@@ -12,6 +13,9 @@ import (
 
 // beginRotation makes the new keys, and writes nothing.
 func (t *task) beginRotation(choice rotate.Choice) (rotation.Rotation, error) {
+	if t.m.etcdHost { // it is only asked whether it could
+		return rotation.Rotation{Pairs: map[rotation.Subject]rotation.Pair{rotation.EtcdCA: {}}}, nil
+	}
 	stored, err := t.storedConfig(true)
 	if err != nil {
 		return rotation.Rotation{}, err
@@ -40,12 +44,18 @@ func (t *task) rotate(asked rotate.Task) error {
 	if err := t.open(node.Rotate, condition.RotateNode); err != nil {
 		return err
 	}
+	if m.etcdHost && (keys.Pairs[rotation.CA].New.Private != nil || keys.Pairs[rotation.Encryption].New.Provider != nil) {
+		t.w.fail("the etcd host %s is sent keys that are not etcd's", m.name)
+	}
 	record := func(done rotation.Stage) step {
 		return t.does(func() {
 			t.begin(node.Rotate)
 			m.rotation.Rotation, m.rotation.Done = keys, done
 			if done >= rotation.Drop && keys.Has(rotation.CA) {
 				m.rotation.FormerCAs = with(m.rotation.FormerCAs, keyOf(keys.Pairs[rotation.CA].Old).authority().pin)
+			}
+			if done == rotation.Finished && m.etcdHost && keys.Has(rotation.CA) {
+				m.recordedCAs = only(keyOf(keys.Pairs[rotation.CA].New)).pins()
 			}
 			if done == rotation.Finished {
 				m.rotation.Pairs = nil
@@ -64,7 +74,7 @@ func (t *task) rotate(asked rotate.Task) error {
 		if err != nil {
 			return err
 		}
-		steps = append(steps, t.restartPods(node.Rotate, keys.Has(rotation.EtcdCA), func() { m.keys = next })...)
+		steps = append(steps, t.restartPods(node.Rotate, keys.Has(rotation.EtcdCA) && m.hasEtcd, func() { m.keys = next })...)
 	}
 	if err := t.attempt(node.Rotate, steps...); err != nil {
 		return err
@@ -91,10 +101,13 @@ func (t *task) kubeletSteps(asked rotate.Task) []step {
 	return []step{restart, t.awaitKubelet}
 }
 
-// keysAt are a control plane's keys after a stage.
+// keysAt are those of a control plane or an etcd host after a stage.
 func (t *task) keysAt(keys rotation.Rotation, stage rotation.Stage) (keyrings, error) {
 	m, after := t.m, t.m.keys
 	for _, subject := range keys.Subjects() {
+		if m.etcdHost && subject != rotation.EtcdCA {
+			continue
+		}
 		old, next := keyOf(keys.Pairs[subject].Old), keyOf(keys.Pairs[subject].New)
 		ring := &after[indexOf(subject)]
 		if subject != rotation.Encryption && ring.accepts&setOf(old, next) == 0 {
@@ -103,7 +116,7 @@ func (t *task) keysAt(keys rotation.Rotation, stage rotation.Stage) (keyrings, e
 		}
 		*ring = ring.at(stage, old, next)
 	}
-	if !keys.Has(rotation.Encryption) {
+	if !keys.Has(rotation.Encryption) || m.etcdHost {
 		return after, nil
 	}
 	after[encryptionKey].accepts |= setOf(noKey)
@@ -111,7 +124,7 @@ func (t *task) keysAt(keys rotation.Rotation, stage rotation.Stage) (keyrings, e
 		return after, finding.Errorf(rotation.Finding, "this API server does not read encryption.yaml").
 			Next("run `slipway apply` here first")
 	}
-	if m.data != nil && m.data.secrets&^after[encryptionKey].accepts != 0 {
+	if data := cmp.Or(m.view(), m.data); data != nil && data.secrets&^after[encryptionKey].accepts != 0 {
 		return after, finding.Errorf(rotation.Finding, "some Secrets still need the old key, so it stays").
 			Next("run the same command again")
 	}
@@ -128,7 +141,7 @@ func (t *task) rewriteSecrets() error {
 	if err := t.run(t.writes(func(d *dataset) { d.secrets = wanted })); err != nil {
 		return err
 	}
-	if m.data.secrets != wanted {
+	if data := m.view(); data == nil || data.secrets != wanted {
 		return finding.Errorf(rotation.Finding, "some Secrets could not be stored again").Next("run the same command again")
 	}
 	return nil
@@ -136,10 +149,10 @@ func (t *task) rewriteSecrets() error {
 
 func (t *task) countSecrets() (rotate.SecretCount, error) {
 	var count rotate.SecretCount
-	if !t.m.inQuorum {
+	if t.m.view() == nil {
 		return count, errNoAPI()
 	}
-	for _, k := range t.m.data.secrets.list() {
+	for _, k := range t.m.view().secrets.list() {
 		if k == noKey {
 			count.Clear++
 		} else {

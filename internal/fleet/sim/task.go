@@ -109,7 +109,10 @@ func (t *task) warn(warning finding.Finding) {
 
 // open is node.Open.
 func (t *task) open(own node.Operation, command condition.Command) error {
-	if !t.m.hasKubeletConf {
+	if t.m.etcdHost && own != node.Renew && own != node.Rotate {
+		return node.ErrEtcdHost()
+	}
+	if !t.m.hasKubeletConf && !t.m.etcdHost {
 		return finding.Errorf("", "this machine is not a node").Next("run this on a node of the cluster")
 	}
 	return t.openHost(own, command)

@@ -280,6 +280,8 @@ func (t *task) facts() agent.Facts {
 	if m.etcdHost {
 		facts.EtcdHost, facts.Cluster.CAs, facts.RunningKubelet = true, m.recordedCAs, m.runningKubelet
 		m.addEtcdFacts(&facts)
+		facts.Rotation = m.rotation
+		facts.Rotation.Rotation = m.rotation.WithoutSecrets()
 	}
 	if !facts.Joined {
 		return facts

@@ -2,6 +2,7 @@ package status
 
 import (
 	"context"
+	"maps"
 
 	"slipway/internal/config"
 	"slipway/internal/etcd"
@@ -15,21 +16,32 @@ import (
 
 var controlPlanes = engine.Visit{ControlPlanesOnly: true, HostsOnly: true}
 
+// askAny tries the control planes, and then the etcd hosts.
 func askAny[Out any](ctx context.Context, v engine.View, query agent.Query[Out]) (Out, error) {
 	var answer Out
 	err := v.FirstToAnswer(func(h *survey.Host) (err error) {
 		answer, err = engine.Ask(ctx, v.Session, h, query, nil)
 		return err
 	})
+	if err == nil {
+		return answer, nil
+	}
+	for _, h := range v.Snapshot.EtcdHosts.Where(runsEtcd) {
+		if own, failure := engine.Ask(ctx, v.Session, h, query, nil); failure == nil {
+			return own, nil
+		}
+	}
 	return answer, err
 }
 
-// EtcdMembers asks any control plane.
+func runsEtcd(h *survey.Host) bool { return h.Reachable() && h.Facts.EtcdHost }
+
+// EtcdMembers asks any control plane or etcd host.
 func EtcdMembers(ctx context.Context, file *config.File, options engine.Options) (etcd.Health, error) {
 	return engine.Look(ctx, file, options, controlPlanes, func(v engine.View) (etcd.Health, error) { return askAny(ctx, v, agent.ReadEtcd{}) })
 }
 
-// Etcd asks any control plane.
+// Etcd asks any control plane or etcd host.
 func Etcd(ctx context.Context, file *config.File, options engine.Options) (members.Status, error) {
 	return engine.Look(ctx, file, options, controlPlanes, func(v engine.View) (members.Status, error) { return measureEtcd(ctx, v) })
 }
@@ -42,21 +54,27 @@ func measureEtcd(ctx context.Context, v engine.View) (members.Status, error) {
 	return status, err
 }
 
-// HostExpiries is one control plane's report.
+// HostExpiries is one host's report.
 type HostExpiries struct {
 	Host string
 	creds.ExpiryReport
 }
 
-// Expiries asks each control plane. The answers of some may come with the failures of others.
+// Expiries asks each control plane and etcd host. The answers of some may come with the failures of others.
 func Expiries(ctx context.Context, file *config.File, options engine.Options, paths creds.Paths) ([]HostExpiries, error) {
 	return engine.Look(ctx, file, options, controlPlanes, func(v engine.View) ([]HostExpiries, error) {
-		hosts := v.Snapshot.Hosts
-		reports, err := engine.AskEach(ctx, v.Session, hosts.Where((*survey.Host).Reachable), agent.ReadExpiries{Paths: paths})
+		hosts := v.Snapshot.All()
 		failures := engine.Unreachable(hosts)
-		if err != nil {
-			failures = append(failures, finding.From(err)...)
+		reports := map[*survey.Host]creds.ExpiryReport{}
+		ask := func(hosts survey.Hosts, paths creds.Paths) {
+			answers, err := engine.AskEach(ctx, v.Session, hosts, agent.ReadExpiries{Paths: paths})
+			maps.Copy(reports, answers)
+			if err != nil {
+				failures = append(failures, finding.From(err)...)
+			}
 		}
+		ask(v.Snapshot.Hosts.Where((*survey.Host).Reachable), paths)
+		ask(v.Snapshot.EtcdHosts.Where(runsEtcd), paths.OnEtcdHost())
 		var all []HostExpiries
 		for _, h := range hosts {
 			if report, answered := reports[h]; answered {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"slipway/internal/condition"
+	"slipway/internal/config"
 )
 
 // expiryNotice is as in the shipped alert rules.
@@ -15,6 +16,10 @@ func (s Status) Attention() (lines []string) {
 	for _, h := range s.Hosts {
 		add := func(format string, args ...any) { lines = append(lines, h.Host+": "+fmt.Sprintf(format, args...)) }
 		switch {
+		case h.Role == config.EtcdRole: // a member that is down is among the findings
+			if h.Member == nil && h.Reachable {
+				add("it has no etcd member that can be seen")
+			}
 		case h.Ready != nil && !*h.Ready:
 			add("its Node is not Ready")
 		case h.Ready == nil && h.Reachable:

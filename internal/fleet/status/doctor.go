@@ -77,7 +77,7 @@ func Examine(ctx context.Context, file *config.File, options engine.Options, ext
 }
 
 func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealth, finding.List) {
-	hosts := v.Snapshot.Present()
+	hosts := v.Snapshot.All().Where((*survey.Host).Present)
 	health := make([]HostHealth, len(hosts))
 	ofHosts := make([]finding.List, len(hosts))
 	// The end of life is the cluster's, so the hosts leave it out.
@@ -90,7 +90,7 @@ func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealt
 		own, err := engine.Ask(ctx, v.Session, h, query, nil)
 		if err != nil {
 			ofHosts[i] = finding.List{finding.Errorf(survey.HostFinding, "it cannot be examined").Quoting(err.Error()).At(h.Place).
-				Next("if it is not a node yet, `slipway apply -f %s` makes it one", v.Fleet.File.Name)}
+				Next("if it has not joined yet, `slipway apply -f %s` sees to that", v.Fleet.File.Name)}
 			return
 		}
 		health[i].Status, health[i].Areas, health[i].CIS = own.Status, own.Areas, own.CIS
@@ -114,8 +114,8 @@ func examineList(ctx context.Context, v engine.View, listed *platform.Platform) 
 	}
 	found := slices.Concat(check.EndOfLife(s.Cluster.Spec.Release, time.Now()), check.PlacementOn(s.Cluster.Nodes, listed.Manifests))
 	found = slices.Concat(found, listed.Examine(ctx, s.Cluster.API), s.CheckFiles())
-	if len(s.Present().Except((*survey.Host).Reachable)) > 0 {
+	if len(s.All().Where((*survey.Host).Present).Except((*survey.Host).Reachable)) > 0 {
 		return found
 	}
-	return slices.Concat(s.CheckHosts(), s.CheckNodes(), found)
+	return slices.Concat(s.CheckHosts(), s.CheckNodes(), s.CheckEtcdPlace(), found)
 }

@@ -62,9 +62,16 @@ type HostStatus struct {
 	RebootUnknown bool `json:"rebootUnknown,omitempty"`
 	// FailedServices are among slipway's own.
 	FailedServices []string `json:"failedServices,omitempty"`
+	// Member is an etcd host's. It is nil when etcd lists none for it, or cannot be asked.
+	Member *etcd.MemberHealth `json:"member,omitempty"`
 
 	leftCordoned bool
+	// begunEtcd reports an etcd host that has begun to join.
+	begunEtcd bool
 }
+
+// Blank reports a host that answers, and has joined nothing.
+func (h HostStatus) Blank() bool { return h.Reachable && h.Node == "" && !h.begunEtcd }
 
 // EtcdSummary gives the largest member's size and the smallest quota: the first member that fills up stops all writes.
 type EtcdSummary struct {
@@ -79,13 +86,13 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 	return engine.Look(ctx, file, options, engine.Visit{}, func(v engine.View) (Status, error) {
 		s := v.Snapshot
 		status := Status{Version: statusVersion, Time: time.Now().UTC().Truncate(time.Second), Trial: s.Trial()}
-		found := engine.Unreachable(s.Hosts)
+		found := engine.Unreachable(s.All())
 		note := func(err error) {
 			if err != nil {
 				found = append(found, finding.From(err)...)
 			}
 		}
-		machines, err := engine.AskEach(ctx, v.Session, s.Hosts.Where((*survey.Host).Reachable), agent.Inspect{})
+		machines, err := engine.AskEach(ctx, v.Session, s.All().Where((*survey.Host).Reachable), agent.Inspect{})
 		note(err)
 		note(v.Unread)
 		if !s.Answers() {
@@ -109,9 +116,16 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 			found = slices.DeleteFunc(found, func(f finding.Finding) bool { return f.Name == etcd.QuorumFinding })
 			found = append(found, ofEtcd.Findings...)
 		}
-		for _, h := range s.Hosts {
-			status.Hosts = append(status.Hosts, statusOf(s, h, machines[h]))
+		for _, h := range s.All() {
+			own := statusOf(s, h, machines[h])
+			if h.Etcd() && status.Etcd != nil {
+				if member, err := s.MemberOf(status.Etcd.Members, h); err == nil {
+					own.Member = &member
+				}
+			}
+			status.Hosts = append(status.Hosts, own)
 		}
+		found = append(found, s.CheckEtcdPlace()...)
 		status.Findings = finding.List{}
 		for _, f := range found.Ignoring([]string{"all"}) {
 			status.Findings = append(status.Findings, v.ForOperator(f))
@@ -143,7 +157,8 @@ func statusOf(s *survey.Snapshot, h *survey.Host, machine agent.Machine) HostSta
 		RebootOwed:     machine.RebootOwed,
 		RebootUnknown:  len(machine.RebootUnknown) > 0,
 		FailedServices: machine.FailedServices,
-		leftCordoned:   s.Cordoned(h),
+		leftCordoned:   !h.Etcd() && s.Cordoned(h),
+		begunEtcd:      h.Facts.EtcdHost,
 	}
 	// A worker keeps the record of a rotation that a restore has ended.
 	if h.Facts.Rotation.Underway() && (s.Rotation().Underway() || !s.Answers()) && !h.Facts.Began(node.Rotate) {

@@ -127,7 +127,7 @@ func NoCluster(fleet *inventory.Fleet) error {
 
 // adviceWithoutAPI names the likely cause of an outage: a command that was cut off, or lost addresses. It is "" if there is none.
 func (s *Snapshot) adviceWithoutAPI() string {
-	for _, h := range s.Serving() {
+	for _, h := range append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...) {
 		switch {
 		case h.Facts.Began(node.Rotate) && h.Facts.Rotation.Underway():
 			return "a rotation was cut off on " + h.Label() + "; " + h.Facts.Rotation.Advice()

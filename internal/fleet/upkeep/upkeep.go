@@ -1,4 +1,4 @@
-// Package upkeep is the small verbs of a fleet's control planes, which need no API server: renewals, and the care of etcd.
+// Package upkeep is the small verbs of a fleet's control planes and etcd hosts, which need no API server: renewals, and the care of etcd.
 package upkeep
 
 import (
@@ -11,45 +11,75 @@ import (
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/pki"
 )
 
-// Renew renews each control plane's certificates in turn. It stops at the first that fails.
+// Renew renews the certificates of each etcd host and control plane in turn. It stops at the first that fails.
 func Renew(ctx context.Context, file *config.File, options engine.Options, task agent.Renew) error {
 	return onControlPlanes(ctx, file, options, condition.Renew, func(s *survey.Snapshot, hosts survey.Hosts) engine.Plan {
 		var plan engine.Plan
 		filesOnly := task
 		filesOnly.Restart, filesOnly.ExtendCAs = false, false
-		renewFiles := engine.NewStep("renew", "renew its certificates, and restart nothing").Doing(engine.Perform(filesOnly))
+		renewFiles := func(h *survey.Host) engine.Step {
+			return engine.NewStep("renew", "renew its certificates, and restart nothing").Doing(engine.Perform(renewalOn(h, filesOnly)))
+		}
+		hosts = holdersOf(task.Only, hosts)
 
 		// A restart waits for etcd's quorum, which needs new certificates on the other members too. etcd takes them up while it runs.
 		if task.Restart && !task.IfDue && len(hosts) > 1 && s.Cluster.Lead == nil {
-			plan.Add(hosts, 1, func(*survey.Host) engine.Step { return renewFiles })
+			plan.Add(hosts, 1, renewFiles)
 		}
 		plan.Add(hosts, 1, func(h *survey.Host) engine.Step {
 			if s.HasLostItsMember(h) { // its programs start when it joins etcd again, for which it needs the certificates
-				return renewFiles
+				return renewFiles(h)
 			}
-			return engine.NewStep("renew", "renew its certificates").Doing(engine.Perform(task))
+			return engine.NewStep("renew", "renew its certificates").Doing(engine.Perform(renewalOn(h, task)))
 		})
 		return plan
 	})
 }
 
-// SetAutoRenewal installs or removes each control plane's timer.
+func renewalOn(h *survey.Host, task agent.Renew) agent.Renew {
+	if h.Etcd() {
+		task.Paths = task.OnEtcdHost()
+	}
+	return task
+}
+
+// holdersOf are the hosts that have a certificate, or all for no name.
+func holdersOf(name string, hosts survey.Hosts) survey.Hosts {
+	if name == "" || !hosts.Any((*survey.Host).Etcd) {
+		return hosts
+	}
+	if certificate, _ := pki.CertificateNamed(name); certificate.OfMember() {
+		return hosts.Where(hasMember)
+	}
+	return hosts.Except((*survey.Host).Etcd)
+}
+
+func hasMember(h *survey.Host) bool { return len(h.Facts.PeerURLs) > 0 }
+
+// SetAutoRenewal installs or removes the timer of each control plane and etcd host.
 func SetAutoRenewal(ctx context.Context, file *config.File, options engine.Options, task agent.SetAutoRenewal) error {
 	summary := "remove the timer that renews its certificates"
 	if task.Enable {
 		summary = "install a timer that renews its certificates"
 	}
-	step := engine.NewStep("timer", "%s", summary).Doing(engine.Perform(task))
+	step := func(h *survey.Host) engine.Step {
+		own := task
+		if h.Etcd() {
+			own.Paths = task.OnEtcdHost()
+		}
+		return engine.NewStep("timer", "%s", summary).Doing(engine.Perform(own))
+	}
 	return onControlPlanes(ctx, file, options, task.Effects().Command, func(_ *survey.Snapshot, hosts survey.Hosts) engine.Plan {
 		var plan engine.Plan
-		plan.Add(hosts.Where((*survey.Host).Present), 1, func(*survey.Host) engine.Step { return step })
+		plan.Add(hosts.Where((*survey.Host).Present), 1, step)
 		return plan
 	})
 }
 
-// planner is given the control planes that have certificates.
+// planner is given the hosts that have certificates. The etcd hosts come first, since no API server works without them.
 type planner func(*survey.Snapshot, survey.Hosts) engine.Plan
 
 // onControlPlanes passes over a host that has yet to join. One that is to leave counts until it has left: the quorum may need it.
@@ -60,18 +90,31 @@ func onControlPlanes(ctx context.Context, file *config.File, options engine.Opti
 			return engine.Plan{}, survey.NoCluster(s.Fleet)
 		}
 		hosts := s.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Joined && (h.Present() || s.IsMember(h)) })
-		return plan(s, hosts), nil
+		return plan(s, append(etcdHosts(s), hosts...)), nil
 	}
 	_, err := verb.Run(ctx, file, options)
 	return err
 }
 
-// Defragment checks the room on each control plane that answers, and has one of them go through the members.
+// etcdHosts are those that run a member of this cluster's etcd.
+func etcdHosts(s *survey.Snapshot) survey.Hosts {
+	return s.EtcdHosts.Where(s.IsEtcdHost).Where(hasMember)
+}
+
+// withMembers are the hosts that run etcd. With none they are the control planes, which then say whose etcd it is.
+func withMembers(s *survey.Snapshot) survey.Hosts {
+	if hosts := append(etcdHosts(s), s.Serving().Where(hasMember)...); len(hosts) > 0 {
+		return hosts
+	}
+	return s.Serving()
+}
+
+// Defragment checks the room on each member's host that answers, and has one of them go through the members.
 func Defragment(ctx context.Context, file *config.File, options engine.Options) error {
 	verb := engine.Verb{Command: condition.Defragment, ControlPlanesOnly: true, SkipUnreachable: true, Rescues: true}
 	verb.Plan = func(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 		var plan engine.Plan
-		hosts := s.Serving()
+		hosts := withMembers(s)
 		if len(hosts) == 0 {
 			return plan, survey.NoCluster(s.Fleet)
 		}
@@ -116,7 +159,7 @@ func RemoveMember(ctx context.Context, file *config.File, options engine.Options
 		switch {
 		case len(s.Serving()) == 0:
 			return plan, survey.NoCluster(s.Fleet)
-		case len(s.Serving()[0].Facts.PeerURLs) == 0:
+		case !withMembers(s).Any(hasMember) && !s.HostedEtcd():
 			return plan, finding.Errorf("", "this cluster's etcd is external").Next("change it with the tools of whoever runs it")
 		case s.Cluster.Etcd == nil:
 			return plan, finding.Errorf("EtcdUnreachable", "no etcd member answers").Next("see `slipway doctor`")
@@ -128,7 +171,7 @@ func RemoveMember(ctx context.Context, file *config.File, options engine.Options
 		}
 		removal.Member = &member
 		// A member that removes itself stops before it answers.
-		hosts := s.Serving().MoveToFront(func(h *survey.Host) bool {
+		hosts := withMembers(s).MoveToFront(func(h *survey.Host) bool {
 			own, err := s.MemberOf(removal.Members, h)
 			return err == nil && own.ID != member.ID && own.Problem == ""
 		})

@@ -55,10 +55,10 @@ func (v *verification) checkUnits(ctx context.Context, r *engine.Run) []Check {
 	if len(hosts) == 0 {
 		return []Check{{Name: Units, Status: Failed, Detail: "not tried, since no control plane takes part"}}
 	}
-	wanted := timer.Wanted(*v.fleet.Cluster.Spec)
+	all := slices.Concat(hosts, v.etcdHosts)
 	var mu sync.Mutex
 	ran := map[string]bool{}
-	found := gathered(hosts, onEach(hosts, func(h *survey.Host) finding.List {
+	found := gathered(all, onEach(all, func(h *survey.Host) finding.List {
 		services, err := engine.Ask(ctx, r.Session, h, agent.ProveServices{}, r.Progress(h))
 		if err != nil {
 			return finding.From(err)
@@ -68,12 +68,15 @@ func (v *verification) checkUnits(ctx context.Context, r *engine.Run) []Check {
 		for _, proof := range services.Proofs {
 			ran[proof.Service] = true
 		}
-		return judgeServices(services, wanted)
+		return judgeServices(services, timer.Wanted(*v.fleet.Cluster.Spec, h.Etcd()))
 	}))
 	if len(ran) == 0 && len(found) == 0 {
 		return []Check{{Name: Units, Status: NothingToTry, Detail: "the cluster has none of slipway's services"}}
 	}
 	detail := fmt.Sprintf("%s, on %d control plane(s)", strings.Join(slices.Sorted(maps.Keys(ran)), ", "), len(hosts))
+	if len(v.etcdHosts) > 0 {
+		detail += fmt.Sprintf(" and %d etcd host(s)", len(v.etcdHosts))
+	}
 	if address := v.fleet.Cluster.Spec.Settings.Address(); address.IsValid() {
 		held, ofAddress := virtualip.Report(ctx, r.API(), address)
 		detail += "; the virtual IP is " + held.String()

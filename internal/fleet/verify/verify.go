@@ -42,9 +42,9 @@ type Goal struct {
 type verification struct {
 	Goal
 	fleet *survey.Snapshot
-	// hosts are those that can take part.
-	hosts  survey.Hosts
-	result Result
+	// hosts are the nodes that can take part, and etcdHosts those whose members work.
+	hosts, etcdHosts survey.Hosts
+	result           Result
 }
 
 // Run returns an error only if the checks could not be made. One that fails is in the result.
@@ -147,8 +147,29 @@ func (v *verification) checkHosts(ctx context.Context, r *engine.Run) []Check {
 			v.hosts = append(v.hosts, h)
 		}
 	}
-	detail := fmt.Sprintf("%d of %d answer, and are nodes", len(v.hosts), len(s.Present())+len(s.Skipped.Where((*survey.Host).Present)))
-	return []Check{judged(Hosts, detail, append(found, gathered(nodes, failures)...))}
+	silent := s.Skipped.Where((*survey.Host).Present)
+	detail := fmt.Sprintf("%d of %d answer, and are nodes", len(v.hosts), len(s.Present())+len(silent.Except((*survey.Host).Etcd)))
+	if listed := len(s.EtcdHosts.Where((*survey.Host).Present)) + len(silent.Where((*survey.Host).Etcd)); listed > 0 {
+		found = append(found, v.checkEtcdHosts()...)
+		detail += fmt.Sprintf("; %d of %d etcd hosts answer, and their members work", len(v.etcdHosts), listed)
+	}
+	return []Check{judged(Hosts, detail, slices.Concat(found, s.CheckEtcdPlace(), gathered(nodes, failures)))}
+}
+
+func (v *verification) checkEtcdHosts() (found finding.List) {
+	s := v.fleet
+	for _, h := range s.EtcdHosts.Where((*survey.Host).Present) {
+		member, _ := s.MemberOf(s.Cluster.Etcd, h) // only a voter's is looked at
+		switch {
+		case !s.EtcdVoters().Has(h):
+			found = append(found, survey.About(finding.Errorf(survey.HostFinding, "it has no voting member of the cluster's etcd").Next("run `slipway apply`"), h))
+		case member.Problem != "":
+			found = append(found, survey.About(finding.Errorf("EtcdMemberDown", "its etcd member is down").Quoting(member.Problem), h))
+		default:
+			v.etcdHosts = append(v.etcdHosts, h)
+		}
+	}
+	return found
 }
 
 func (v *verification) unlisted() []string {

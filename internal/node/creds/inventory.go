@@ -25,6 +25,15 @@ type Inventory struct {
 	Layout layout.Layout
 	// Cluster may have nothing set but CertificatesDir.
 	Cluster config.ClusterConfiguration
+	// HostedEtcd says that the external etcd is slipway's, so its CA and the API server's certificate for it are the node's to renew.
+	HostedEtcd bool
+	// EtcdHost is set on a host that runs only etcd.
+	EtcdHost bool
+}
+
+// InventoryOf is for a caller that has the whole Spec.
+func InventoryOf(spec *config.Spec) Inventory {
+	return Inventory{Layout: spec.Layout, Cluster: spec.Cluster, HostedEtcd: spec.HostedEtcd(), EtcdHost: spec.EtcdHost}
 }
 
 // NewInventory completes what is known of the cluster's config, which may be nil, from the node's files.
@@ -34,6 +43,10 @@ func NewInventory(cluster *config.ClusterConfiguration, certDir string) Inventor
 	if cluster != nil {
 		inventory.Cluster = *cluster
 	}
+	if inventory.EtcdHost = node.IsEtcdHost(inventory.Layout); inventory.EtcdHost {
+		inventory.Cluster.CertificatesDir = "" // that is the control planes' folder
+		inventory.Cluster.Etcd.External = nil
+	}
 	dir := cmp.Or(certDir, inventory.Cluster.CertificatesDir, node.CertificatesDir(inventory.Layout))
 	inventory.Cluster.CertificatesDir = dir
 	return inventory
@@ -42,18 +55,28 @@ func NewInventory(cluster *config.ClusterConfiguration, certDir string) Inventor
 // Dir is the folder of the certificates.
 func (i Inventory) Dir() string { return i.Cluster.CertificatesDir }
 
-// Renewables leaves out etcd's certificates where etcd is external.
-func (i Inventory) Renewables() []pki.Renewable {
-	return slices.DeleteFunc(pki.Renewables(i.Dir(), i.Layout.KubernetesDir()), func(r pki.Renewable) bool {
-		return r.Signer == pki.EtcdCA && i.Cluster.Etcd.External != nil
-	})
+// has reports whether a certificate or a kubeconfig of this name is the node's own.
+func (i Inventory) has(name string) bool {
+	c, _ := pki.CertificateNamed(name)
+	switch {
+	case i.EtcdHost:
+		return c.OfMember() || name == pki.EtcdCA
+	case !c.ForEtcd() || i.Cluster.Etcd.External == nil:
+		return true
+	case c.OfMember(): // a control plane keeps its member for a while as etcd moves
+		return i.HostedEtcd && host.Exists(i.Layout.Manifest(layout.Etcd))
+	}
+	return i.HostedEtcd
 }
 
-// Authorities leaves out etcd's CA where etcd is external.
+// Renewables leaves out the certificates of programs that run elsewhere, and those from someone else's etcd.
+func (i Inventory) Renewables() []pki.Renewable {
+	return slices.DeleteFunc(pki.Renewables(i.Dir(), i.Layout.KubernetesDir()), func(r pki.Renewable) bool { return !i.has(r.Name) })
+}
+
+// Authorities leaves out the CA of someone else's etcd. An etcd host has only etcd's.
 func (i Inventory) Authorities() []pki.Certificate {
-	all := slices.DeleteFunc(pki.Certificates(), func(c pki.Certificate) bool {
-		return !c.IsCA() || c.ForEtcd() && i.Cluster.Etcd.External != nil
-	})
+	all := slices.DeleteFunc(pki.Certificates(), func(c pki.Certificate) bool { return !c.IsCA() || !i.has(c.Name) })
 	slices.SortFunc(all, func(a, b pki.Certificate) int { return strings.Compare(a.Name, b.Name) })
 	return all
 }
@@ -133,9 +156,20 @@ func (i Inventory) ExpiryWarnings(program string, now time.Time) finding.List {
 	}
 	return slices.Concat(
 		expiryWarning(own, now, "run `"+program+" certs renew all --restart` on this node; `certs auto-renew enable` does that in time from now on"),
-		expiryWarning(ownAuthorities, now, "run `"+program+" certs renew all --restart --extend-cas` on each control plane, and copy the new "+
-			filepath.Join(i.Dir(), "ca.crt")+" to the workers"),
+		expiryWarning(ownAuthorities, now, i.HowToExtend(program)),
 		expiryWarning(external, now, "have them signed again where the CA's key is, and put them in place"))
+}
+
+// HowToExtend is the advice for a CA that is about to expire.
+func (i Inventory) HowToExtend(program string) string {
+	command := "run `" + program + " certs renew all --restart --extend-cas` on each control plane"
+	if i.EtcdHost || i.HostedEtcd {
+		command += " and etcd host"
+	}
+	if i.EtcdHost {
+		return command
+	}
+	return command + ", and copy the new " + filepath.Join(i.Dir(), "ca.crt") + " to the workers"
 }
 
 func expiryWarning(expiring []Expiry, now time.Time, remedy string) finding.List {

@@ -33,14 +33,24 @@ func (p Paths) Inventory(ctx context.Context, file *config.File, notef func(form
 		if err := file.Require(config.InitKind, config.ClusterKind); err != nil {
 			return Inventory{}, err
 		}
-		return NewInventory(file.Cluster, p.CertDir), nil
+		return p.inventoryOf(file), nil
 	}
-	cluster, err := node.StoredCluster(ctx, p.kubeconfig())
+	stored, err := node.StoredCluster(ctx, p.kubeconfig())
 	if err != nil {
 		notef("Going by this node's files, since the cluster's configuration cannot be read: %v", err)
+		stored = &config.File{}
 	}
-	return NewInventory(cluster, p.CertDir), nil
+	return p.inventoryOf(stored), nil
 }
+
+func (p Paths) inventoryOf(file *config.File) Inventory {
+	inventory := NewInventory(file.Cluster, p.CertDir)
+	inventory.HostedEtcd = file.Settings != nil && file.Settings.EtcdHosts != nil
+	return inventory
+}
+
+// OnEtcdHost drops the paths that only a control plane has.
+func (p Paths) OnEtcdHost() Paths { return Paths{Config: p.Config} }
 
 func (p Paths) kubeconfig() string {
 	return cmp.Or(p.Kubeconfig, host.Layout().Kubeconfig(layout.AdminConf))

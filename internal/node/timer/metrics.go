@@ -28,6 +28,7 @@ func metricsService(program string) service {
 		command:     []string{program, MetricsCommand},
 		timing:      "OnActiveSec=5s\nOnUnitActiveSec=1min\nAccuracySec=1s",
 		onWorkers:   true,
+		onEtcdHosts: true,
 	}
 }
 

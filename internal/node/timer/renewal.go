@@ -28,13 +28,14 @@ const (
 	settingsRenewalUnit = "slipway-auto-renew"
 )
 
-// renewal is the timer that renews a control plane's certificates. flags are added to its command.
+// renewal is the timer that renews the certificates of a control plane or an etcd host. flags are added to its command.
 func renewal(name, program, calendar string, flags ...string) service {
 	return service{
 		name:        name,
 		description: "Renew the control plane's certificates when they are due",
 		command:     append(renewalCommand(program), flags...),
 		timing:      "OnCalendar=" + calendar + "\nPersistent=true",
+		onEtcdHosts: true,
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"slipway/internal/host"
-	"slipway/internal/layout"
 )
 
 // Needs is what a service's command must have. The command checks it when it gets ProveFlag.
@@ -24,8 +23,8 @@ func (n Needs) Check(ctx context.Context, depth Depth) error {
 	if depth != Starts && depth != Works {
 		return fmt.Errorf("--%s takes %s or %s", ProveFlag, Starts, Works)
 	}
-	if !n.OnWorkers { // the service learns from this file which API server is the node's own
-		n.Reads = append(n.Reads, host.Layout().Manifest(layout.APIServer))
+	if !n.OnWorkers { // the service learns from this file which API server, or which etcd member, is the host's own
+		n.Reads = append(n.Reads, neededFile(host.Layout(), false))
 	}
 	for _, file := range n.Reads {
 		if _, err := os.ReadFile(file); err != nil {

@@ -37,7 +37,7 @@ const servicesHeader = "# Written by slipway for the cluster's Settings, and rem
 func servicesOf(spec *config.Spec) (wanted, unwanted []service) {
 	add := func(asked bool, s service) {
 		s.header = servicesHeader
-		if asked && (spec.ControlPlane || s.onWorkers && !spec.Layout.Windows()) {
+		if asked && s.isFor(spec) {
 			wanted = append(wanted, s)
 		} else {
 			unwanted = append(unwanted, s)
@@ -64,12 +64,19 @@ func servicesOf(spec *config.Spec) (wanted, unwanted []service) {
 	return wanted, unwanted
 }
 
+func (s service) isFor(spec *config.Spec) bool {
+	if spec.EtcdHost {
+		return s.onEtcdHosts
+	}
+	return spec.ControlPlane || s.onWorkers && !spec.Layout.Windows()
+}
+
 // FormerDir is where earlier releases kept what the units need. It goes with the last of them.
 func FormerDir(l layout.Layout) string { return filepath.Dir(servicesCopy.formerPath(l)) }
 
-// Wanted names the services that a cluster's Settings ask for on each control plane.
-func Wanted(cluster config.Spec) []string {
-	cluster.ControlPlane = true
+// Wanted names the services that a cluster's Settings ask for on each control plane, or else on each etcd host.
+func Wanted(cluster config.Spec, etcdHost bool) []string {
+	cluster.ControlPlane, cluster.EtcdHost = !etcdHost, etcdHost
 	wanted, _ := servicesOf(&cluster)
 	var names []string
 	for _, s := range wanted {

@@ -12,6 +12,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
+	"slipway/internal/node"
 	"slipway/internal/plan"
 )
 
@@ -31,6 +32,8 @@ type service struct {
 	urgent bool
 	// onWorkers marks a service that every Linux node has, and not only the control planes.
 	onWorkers bool
+	// onEtcdHosts marks a service that a host has too if it runs only etcd.
+	onEtcdHosts bool
 	// input may be nil. It gives a file that the command reads, which comes and goes with the unit.
 	input func(layout.Layout) plan.File
 }
@@ -58,6 +61,17 @@ func (s service) started() string {
 	return s.name + ".service"
 }
 
+// neededFile shows that the host is still what a service is for.
+func neededFile(l layout.Layout, onWorkers bool) string {
+	switch {
+	case node.IsEtcdHost(l):
+		return l.Manifest(layout.Etcd)
+	case onWorkers:
+		return l.Kubeconfig(layout.KubeletConf)
+	}
+	return l.Manifest(layout.APIServer)
+}
+
 func (s service) files(l layout.Layout) []plan.File {
 	unit := fmt.Sprintf("%s[Unit]\nDescription=%s\n", s.header, s.description)
 	restart := "Restart=always\nRestartSec=5\n"
@@ -65,12 +79,8 @@ func (s service) files(l layout.Layout) []plan.File {
 		unit += "StartLimitIntervalSec=0\n"
 		restart = "Restart=always\nRestartSec=500ms\nTimeoutStopSec=10\n"
 	}
-	needed := l.Manifest(layout.APIServer)
-	if s.onWorkers {
-		needed = l.Kubeconfig(layout.KubeletConf)
-	}
 	run := fmt.Sprintf("%sAfter=network-online.target kubelet.service\nConditionPathExists=%s\n\n[Service]\nExecStart=%s\n",
-		unit, needed, execLine(s.command))
+		unit, neededFile(l, s.onWorkers), execLine(s.command))
 	if s.environmentFile != "" {
 		run += "EnvironmentFile=-" + s.environmentFile + "\n"
 	}

@@ -69,6 +69,10 @@ func takeTurn(ctx context.Context, stateDir, holder string, lease lock.Lease, no
 }
 
 func (t *Turn) takeLease(ctx context.Context, lease lock.Lease, note func(string)) error {
+	// An etcd host has no API. Its member takes new certificates up while it runs, and any restart asks the quorum first.
+	if node.IsEtcdHost(host.Layout()) {
+		return nil
+	}
 	release, err := lease.Take(ctx, func(other string) { note("waiting for " + other + " to finish its turn") })
 	switch {
 	case err == nil:

@@ -1,17 +1,14 @@
 package apply
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"os"
 	"slices"
 
-	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/member"
 	"slipway/internal/plan"
 )
 
@@ -46,26 +43,12 @@ func (c *change) unlessFull(step plan.Step) plan.Step {
 }
 
 func (a *pass) planRoom(ctx context.Context, v plan.View) ([]plan.Change, error) {
-	if quota := func(spec *config.Spec) string {
-		value, _ := config.ArgValue(cmp.Or(spec.Cluster.Etcd.Local, new(config.LocalEtcd)).ExtraArgs, "quota-backend-bytes")
-		return value
-	}; quota(a.stored) == quota(a.shared) || a.awaitsMember {
+	if !member.QuotaDiffers(a.stored, a.shared) || a.awaitsMember {
 		return nil, nil
 	}
-	client, err := etcd.ForNode(ctx, os.ReadFile, a.wanted, nil)
-	if err != nil {
-		return nil, err
-	}
-	if health, _ := client.Health(ctx); !health.OutOfSpace() { // the rollout has proved that etcd answers
-		return nil, nil
-	}
-	return []plan.Change{plan.Action{Name: "lift etcd's alarm, once every member has room", Irreversible: true, Do: func(ctx context.Context) error {
-		err := client.Reopen(ctx)
-		if a.etcdFull = errors.Is(err, etcd.ErrFull); a.etcdFull {
-			v.Warn(finding.Warnf(etcd.SpaceFinding, "this member has its new quota, and etcd refuses writes for as long as any member is full").
-				Next("apply the same file on the other control planes, of which the last stores it; if there are none, raise the quota further"))
-			return nil
-		}
-		return err
-	}}}, nil
+	return member.PlanRoom(ctx, a.wanted, func() {
+		a.etcdFull = true
+		v.Warn(finding.Warnf(etcd.SpaceFinding, "this member has its new quota, and etcd refuses writes for as long as any member is full").
+			Next("apply the same file on the other control planes, of which the last stores it; if there are none, raise the quota further"))
+	})
 }

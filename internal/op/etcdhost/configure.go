@@ -163,6 +163,7 @@ func (c *configuration) steps(r run) (*staticpod.Rollout, []plan.Step) {
 		r.kubeletSteps(false),
 		rollout.Steps(),
 		[]plan.Step{rollout.Steady()},
+		c.upkeepSteps(r),
 		r.closingSteps(),
 	))
 }

@@ -12,12 +12,14 @@ import (
 	"slipway/internal/node"
 )
 
-// Cluster is the etcd of this control plane.
+// Cluster is the etcd of this control plane or etcd host.
 type Cluster struct {
 	Health etcd.Health
 
 	spec   *config.Spec
 	client *etcd.Client
+	// fromDisk says that the stored config could not be read, so nothing tells whose an external etcd is.
+	fromDisk bool
 }
 
 // Open asks each member about itself.
@@ -29,7 +31,7 @@ func Open(ctx context.Context, program string) (Cluster, error) {
 	if err != nil {
 		return Cluster{}, err
 	}
-	c := Cluster{spec: found.Spec}
+	c := Cluster{spec: found.Spec, fromDisk: found.FromDisk}
 	if !c.spec.ControlPlane && !c.spec.EtcdHost {
 		return c, finding.Errorf("", "this node is a worker, and has no certificates for etcd").Next("run this on a control plane")
 	}
@@ -45,7 +47,7 @@ func Open(ctx context.Context, program string) (Cluster, error) {
 // Removable finds a member by its name or ID, and refuses one that must stay.
 func (c Cluster) Removable(name string) (member etcd.Member, listed bool, err error) {
 	if c.spec.ForeignEtcd() {
-		return member, false, errExternal()
+		return member, false, c.errExternal()
 	}
 	if member, listed = c.Health.Members().Named(name); !listed {
 		return member, false, nil
@@ -66,6 +68,10 @@ func (c Cluster) Remove(ctx context.Context, member etcd.Member, confirm func(qu
 	return c.client.Remove(ctx, member)
 }
 
-func errExternal() error {
-	return finding.Errorf("", "this cluster's etcd is external").Next("change it with the tools of whoever runs it")
+func (c Cluster) errExternal() error {
+	remedy := "change it with the tools of whoever runs it"
+	if c.fromDisk {
+		remedy += "; if it is on a fleet's etcd hosts, run this on one of those"
+	}
+	return finding.Errorf("", "this cluster's etcd is external").Next("%s", remedy)
 }

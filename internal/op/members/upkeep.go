@@ -1,7 +1,6 @@
 package members
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/lock"
 	"slipway/internal/node"
-	"slipway/internal/plan"
 )
 
 // Status is etcd with its sizes.
@@ -31,13 +29,18 @@ func (c Cluster) Status(ctx context.Context) Status {
 	return Status{statusVersion, c.Health, append(finding.List{}, found.Ignoring([]string{"all"})...)}
 }
 
-func (c Cluster) prefix() string { return node.EtcdPrefix(plan.Disk(), c.spec.Layout) }
+func (c Cluster) prefix() string { return node.EtcdPrefixOf(c.spec) }
 
 // CanDefragment checks this node's own disk, which must hold a second copy of what is in use.
 func (c Cluster) CanDefragment() error {
 	local, err := etcd.ReadLocal(os.ReadFile, c.spec.Layout)
-	if err != nil || local == nil {
-		return cmp.Or(err, errExternal())
+	switch {
+	case err != nil:
+		return err
+	case local == nil && c.spec.HostedEtcd():
+		return finding.Errorf("", "etcd runs on hosts of its own, whose disks cannot be seen from here").Next("run this on one of them, or with the fleet's file")
+	case local == nil:
+		return c.errExternal()
 	}
 	for _, m := range c.Health {
 		if own, _ := c.Health.Members().WithPeerURL(local.PeerURLs...); m.ID == own.ID {
@@ -48,9 +51,12 @@ func (c Cluster) CanDefragment() error {
 }
 
 // Defragment ends with an etcd that takes writes, or says why it cannot. Its warnings are of the etcd as it then is.
+// It checks this host's disk if that has a member. A fleet has asked each member's host before.
 func (c Cluster) Defragment(ctx context.Context, note func(string)) (warnings finding.List, err error) {
-	if err := c.CanDefragment(); err != nil {
-		return nil, err
+	if !c.spec.HostedEtcd() {
+		if err := c.CanDefragment(); err != nil {
+			return nil, err
+		}
 	}
 	unlock, err := lock.Node(ctx, c.spec.Layout.StateDir())
 	if err != nil {
@@ -71,8 +77,8 @@ func (c Cluster) Defragment(ctx context.Context, note func(string)) (warnings fi
 	return c.client.Strain(ctx, health, c.prefix(), c.spec.Program), err
 }
 
-// WorthDefragmenting is false for an external etcd.
+// WorthDefragmenting is false for someone else's etcd.
 func (c Cluster) WorthDefragmenting(ctx context.Context) bool {
 	c.client.Measure(ctx, c.Health)
-	return !c.spec.ExternalEtcd() && c.Health.WorthDefragmenting()
+	return !c.spec.ForeignEtcd() && c.Health.WorthDefragmenting()
 }

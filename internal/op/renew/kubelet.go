@@ -52,6 +52,9 @@ func (r Renewal) kubeletSteps(spec *config.Spec, watcher diagnose.Watcher) []pla
 }
 
 func (r Renewal) planKubeletCredentials(v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	if spec.EtcdHost { // its kubelet knows no API server
+		return nil, nil
+	}
 	read, credential, now := pki.ReadFile(v.ReadFile), pki.KubeletCredential(r.Layout), time.Now()
 	ca, err := read.Authority(r.Dir(), pki.ClusterCA)
 	if err != nil {

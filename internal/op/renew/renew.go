@@ -67,7 +67,7 @@ func (r Renewal) Run(ctx context.Context) (renewed []string, err error) {
 	}}
 	if r.Restart {
 		spec := r.localSpec(n.Local)
-		if !spec.ControlPlane { // a worker has none of these files
+		if !spec.ControlPlane && !spec.EtcdHost { // a worker has none of these files
 			steps[0].Plan = nil
 		}
 		// The restarts would refuse these, but only after the files are written.

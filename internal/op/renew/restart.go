@@ -3,6 +3,7 @@ package renew
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,6 +37,9 @@ func (r Renewal) localSpec(local node.Local) *config.Spec {
 	spec.Node.Name, spec.Node.CRISocket = cmp.Or(spec.Node.Name, local.Facts.Hostname), cmp.Or(spec.Node.CRISocket, local.Facts.CRISocket)
 	if local.Endpoint != nil {
 		spec.ControlPlane, spec.Endpoint = true, *local.Endpoint
+	}
+	if local.EtcdHost != nil {
+		spec.EtcdHost, spec.Endpoint.AdvertiseAddress = true, local.EtcdHost.Address
 	}
 	return spec
 }
@@ -87,7 +91,7 @@ func (r Renewal) componentSteps(spec *config.Spec, watcher diagnose.Watcher, com
 	waitServing := func(ctx context.Context, v plan.View) error {
 		watcher.Warn = func(slow finding.Finding) {
 			if component == layout.Etcd {
-				slow = slow.Next("etcd needs most of its members: if other control planes' certificates have expired too, run the same command there now")
+				slow = slow.Next("etcd needs most of its members: if the other members' certificates have expired too, run the same command there now")
 			}
 			v.Warn(slow)
 		}
@@ -171,8 +175,28 @@ func localClient(spec *config.Spec, file string) (*kube.Client, error) {
 	return node.Connect(spec.Layout.Kubeconfig(file), spec.OwnEndpoint())
 }
 
+// checkEtcdAccepts proves an etcd host's client certificate, on its own member.
+func checkEtcdAccepts(ctx context.Context, v plan.View, spec *config.Spec) error {
+	err := wait.Until(ctx, acceptPatience, func(ctx context.Context) error {
+		health, err := etcd.HealthOf(ctx, v.ReadFile, spec, nil)
+		if own := staticpod.OwnMember(v, spec.Layout, health); err == nil && !health.Works(own.ID) {
+			return errors.New(cmp.Or(own.Problem, "etcd does not list this host's member"))
+		}
+		return err
+	})
+	if err != nil {
+		return finding.Errorf(pki.Finding, "etcd cannot be used with this host's certificates").Quoting(err.Error()).
+			Next("see `%s certs check-expiration` and `%[1]s doctor` on each etcd host", spec.Program)
+	}
+	v.Notef("etcd accepts this host's client certificate")
+	return nil
+}
+
 // checkAccepted proves each kubeconfig.
 func (r Renewal) checkAccepted(ctx context.Context, v plan.View, spec *config.Spec) error {
+	if spec.EtcdHost {
+		return checkEtcdAccepts(ctx, v, spec)
+	}
 	var accepted []string
 	for _, k := range pki.Kubeconfigs() {
 		if !host.Exists(r.Layout.Kubeconfig(k.File)) {

@@ -18,7 +18,7 @@ import (
 // planBridges comes before the API server's new certificate, which is written with them.
 func (r *run) planBridges(ctx context.Context, v plan.View) ([]plan.Change, error) {
 	pair, rotates := r.Rotation.Pairs[rotation.CA]
-	if !rotates || r.Stage != rotation.Switch {
+	if !rotates || r.Stage != rotation.Switch || r.spec.EtcdHost {
 		return nil, nil
 	}
 	old, err := pair.Old.Authority()

@@ -28,9 +28,9 @@ import (
 
 const signerFlag = "cluster-signing-cert-file"
 
-// planFiles changes a control plane's files. Each change owes a restart to its readers: few of them reload a CA.
+// planFiles changes the files of a control plane or an etcd host. Each change owes a restart to its readers: few of them reload a CA.
 func (r *run) planFiles(ctx context.Context, v plan.View) (changes []plan.Change, err error) {
-	for _, subject := range r.Rotation.Subjects() {
+	for _, subject := range r.subjects() {
 		var own []plan.Change
 		switch pair := r.Rotation.Pairs[subject]; subject {
 		case rotation.Encryption:
@@ -78,7 +78,7 @@ func (r *run) planAuthority(v plan.View, subject rotation.Subject, pair rotation
 		}
 		changes = slices.Insert(changes, 0, plan.Change(creds.CertFile(render.SignerFile(r.spec), pki.EncodeCerts(signing[0]), layout.ControllerManager)))
 	}
-	inventory := creds.Inventory{Layout: r.spec.Layout, Cluster: r.spec.Cluster}
+	inventory := creds.InventoryOf(r.spec)
 	for _, leaf := range inventory.Renewables() {
 		if leaf.Signer != ca.Name || !v.Exists(leaf.Path) {
 			continue
@@ -184,5 +184,5 @@ func (r *run) planEncryption(ctx context.Context, v plan.View, pair rotation.Pai
 }
 
 func (r *run) planRestartOthers(ctx context.Context, v plan.View) ([]plan.Change, error) {
-	return staticpod.PlanRestartOthers(ctx, v, r.spec, creds.NewInventory(&r.spec.Cluster, r.dir).Files())
+	return staticpod.PlanRestartOthers(ctx, v, r.spec, creds.InventoryOf(r.spec).Files())
 }

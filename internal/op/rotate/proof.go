@@ -40,11 +40,17 @@ func unproven(ctx context.Context, summary string, cause error) error {
 
 // prove tries this node's own servers with both keys: the new one must work, and the old one until the drop and no longer.
 func (r *run) prove(ctx context.Context, v plan.View) error {
-	for _, subject := range r.Rotation.Subjects() {
+	for _, subject := range r.subjects() {
 		if subject == rotation.Encryption { // etcd's values are its proof
 			continue
 		}
 		pair := r.Rotation.Pairs[subject]
+		if subject == rotation.EtcdCA && r.spec.HostedEtcd() {
+			if err := r.proveEtcdClient(ctx, v, pair); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := wait.Until(ctx, proofPatience, func(ctx context.Context) error {
 			if err := r.try(ctx, subject, pair.New); err != nil {
 				return fmt.Errorf("the new key is not accepted: %w", err)
@@ -57,7 +63,7 @@ func (r *run) prove(ctx context.Context, v plan.View) error {
 			}
 			return r.proveServed(ctx, v, subject, pair)
 		}); err != nil {
-			return unproven(ctx, "the control plane has not taken up the new "+string(subject), err)
+			return unproven(ctx, r.server()+" has not taken up the new "+string(subject), err)
 		}
 		if r.Stage < rotation.Drop {
 			v.Notef("%s: both keys are accepted", subject)
@@ -77,7 +83,7 @@ func (r *run) proveServed(ctx context.Context, v plan.View, subject rotation.Sub
 	if err != nil {
 		return err
 	}
-	for _, l := range (creds.Inventory{Layout: r.spec.Layout, Cluster: r.spec.Cluster}).Listeners(v, component) {
+	for _, l := range creds.InventoryOf(r.spec).Listeners(v, component) {
 		if cert, err := l.Served(ctx, ""); err != nil || !next.Signed([]*x509.Certificate{cert}) {
 			return cmp.Or(err, fmt.Errorf("%s serves a certificate from the old CA", l.Address))
 		}

@@ -58,7 +58,7 @@ func Run(ctx context.Context, task Task, options node.Options) (err error) {
 	}
 	r := &run{Task: task, node: n, spec: spec, dir: node.CertificatesDir(spec.Layout)}
 	if task.Stage == rotation.Finished {
-		return n.Complete(ctx, []plan.Step{r.record("done", rotation.Finished)})
+		return n.Complete(ctx, plan.InOrder([]plan.Step{{Name: phase + "/identity", Plan: r.planIdentity}, r.record("done", rotation.Finished)}))
 	}
 	if err := node.RememberConfig(v, found.Stored); err != nil {
 		return err

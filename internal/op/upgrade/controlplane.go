@@ -89,7 +89,7 @@ func (u *run) planCertificates(_ context.Context, v plan.View, component string)
 		return nil, nil
 	}
 	next, read := u.rollout.Spec, pki.ReadFile(v.ReadFile)
-	inventory := creds.Inventory{Layout: next.Layout, Cluster: next.Cluster}
+	inventory := creds.InventoryOf(next)
 	late := func(reader string) bool { return reader == layout.ControllerManager || reader == layout.Scheduler }
 	var changes []plan.Change
 	for _, renewable := range inventory.Renewables() {
