@@ -60,6 +60,9 @@ func (a *app) renew(cmd *cobra.Command, f *renewFlags) error {
 		task := agent.Renew{Paths: f.paths(cmd), Only: renewal.Only, Restart: renewal.Restart, ExtendCAs: renewal.ExtendCAs, IfDue: f.ifDue}
 		return a.onControlPlanes(f.target, func(file *config.File, options engine.Options) error { return upkeep.Renew(ctx, file, options, task) })
 	}
+	if f.ifDue && a.restsWhileDown() {
+		return nil
+	}
 	var err error
 	if renewal.Inventory, err = a.inventory(cmd, &f.inventoryFlags); err != nil {
 		return err

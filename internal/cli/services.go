@@ -81,7 +81,12 @@ func (a *app) scheduledBackupCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use: timer.BackupCommand, Short: "Take the backup that the Settings' schedule asks for, if it is due", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return backup().Run(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if a.restsWhileDown() {
+				return nil
+			}
+			return backup().Run(cmd.Context())
+		},
 	}
 	return provable(cmd, func() timer.Needs {
 		l := host.Layout()

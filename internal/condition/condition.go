@@ -28,7 +28,7 @@ const (
 
 // All lists the conditions, the gravest first.
 func All() []Condition {
-	return []Condition{Recovery, NoQuorum, NoAPI, Conversion, Rotation, HalfUpgraded, Trial, RebootRound}
+	return []Condition{Destroying, Stopped, WorkersStopped, Recovery, NoQuorum, NoAPI, Conversion, Rotation, HalfUpgraded, Trial, RebootRound}
 }
 
 // Present is a condition that was found.
@@ -85,7 +85,8 @@ func Check(command Command, present ...Present) finding.List {
 			if p.Condition != condition {
 				continue
 			}
-			switch table[command][condition] {
+			decision, _ := cellOf(command, condition) // a missing cell refuses
+			switch decision {
 			case goes:
 			case warns:
 				found = append(found, finding.Warnf(string(condition), "%s", p.Summary).Quoting(p.Evidence...).Next("%s", p.Advice))

@@ -7,9 +7,9 @@ import (
 )
 
 func TestEveryCellIsDecided(t *testing.T) {
-	for command, cells := range table {
+	for command := range table {
 		for _, condition := range All() {
-			if _, decided := cells[condition]; !decided {
+			if _, decided := cellOf(command, condition); !decided {
 				t.Errorf("nothing says what %s does under %s", command, condition)
 			}
 		}

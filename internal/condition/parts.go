@@ -74,6 +74,8 @@ const (
 	RemoveHost         Act = "the removal of its host"
 	RebootHost         Act = "a reboot of its host"
 	ReplaceCA          Act = "the rotation of a CA"
+	StopCluster        Act = "stopping the cluster"
+	DestroyCluster     Act = "destroying the cluster"
 	// InstallDNS writes kubeadm's CoreDNS, and RepointDNS sends pods to its address.
 	InstallDNS Act = "the installation of kubeadm's CoreDNS"
 	RepointDNS Act = "sending pods to kubeadm's DNS address"
@@ -99,6 +101,9 @@ var clashes = []clash{
 	{AddressPod, RemoveControlPlane, waits, "the address may be left with no host to hold it", listIt},
 	{EtcdService, RemoveHost, waits, "its member would stay in etcd, which may lose its quorum with the machine", "take the member out of etcd, and stop its service"},
 	{EtcdService, RebootHost, waits, "nothing would hold the reboots to etcd's quorum", "reboot one host at a time, and see that etcd is healthy before each"},
+	{EtcdService, StopCluster, waits, "it would go on running", "stop its service yourself afterwards"},
+	{EtcdService, DestroyCluster, waits, "its keys and data would stay on the host", "remove its service, keys and data yourself afterwards"},
+	{RenewalTimer, DestroyCluster, warns, "it stays on the host", "remove it afterwards"},
 	{RenewalTimer, ReplaceCA, waits, "it may reissue certificates and restart the control plane half way", "turn it off, and set renewCertificates in the Settings"},
 	{OtherDNS, InstallDNS, waits, "the two would overwrite each other", "set dns.disabled: true in the ClusterConfiguration"},
 	{OtherDNS, RepointDNS, waits, "pods would ask an address at which it does not answer", "set clusterDNS in the KubeletConfiguration"},

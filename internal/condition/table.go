@@ -56,13 +56,17 @@ type row map[Condition]cell
 // table has a cell for each command under each condition. A test holds it to that.
 //
 // Configure, Upgrade, Revert, RotateNode and TakeOver go without an API or a quorum, since the run that was cut off may be what took those away.
-// Renew and Restore never wait: they are the way out of expired certificates and of everything else.
+// Renew and Restore wait only for a start: they are the way out of expired certificates and of everything else.
+// The columns for a cluster that was taken down on purpose are in whileDown.
 var table = map[Command]row{
 	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns, Conversion: goes},
 	RotateFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns, Conversion: waits},
 	RebootFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
 	Verify:      {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: warns, HalfUpgraded: warns, Trial: goes, RebootRound: warns, Conversion: warns},
 	AskCluster:  {Recovery: goes, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Stop:        {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: warns, Conversion: waits},
+	Start:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	Destroy:     {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 
 	Look:          {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	Prepare:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},

@@ -110,6 +110,9 @@ type examination struct {
 
 // Examine looks at every area at once. It fails only when it cannot check the manifests that it was given.
 func Examine(ctx context.Context, n Node) (Result, error) {
+	if down := condition.Report(node.TakenDown(n.Spec.Layout)...); len(down) > 0 { // all else would only follow from that
+		return n.examine(ctx, []examination{{"operations", func(context.Context) (finding.List, error) { return down, nil }}}), nil
+	}
 	if err := n.refuseAPIAreas(); err != nil {
 		return Result{}, err
 	}

@@ -15,9 +15,9 @@ import (
 // ConversionPath is on each control plane while the cluster is moved over from Kubespray. It lies in the kubelet's folder, which a reset empties.
 func ConversionPath(l layout.Layout) string { return l.KubeletDir() + "/.slipway-conversion" }
 
-// Conditions are those that a control plane can tell from its own disk. A worker's work is safe under all of them.
+// Conditions are those that a control plane can tell from its own disk. A worker knows only that it was taken down.
 func Conditions(l layout.Layout) ([]condition.Present, error) {
-	var present []condition.Present
+	present := TakenDown(l)
 	if Recovering(l) || Rejoining(l) {
 		present = append(present, condition.Recovering())
 	}

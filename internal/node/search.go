@@ -13,6 +13,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
@@ -110,6 +111,9 @@ func (l Local) FindConfig(ctx context.Context, v plan.View, search Search) (Foun
 			return found, nil
 		}
 	}
+	if down := condition.Check(condition.AskCluster, TakenDown(l.Facts.Layout)...); len(down) > 0 {
+		return found, down
+	}
 	if search.Remedy == "" && found.Obstacles.Err() != nil {
 		return found, found.Obstacles
 	}
@@ -128,6 +132,9 @@ func (l Local) askAPI(ctx context.Context, search Search) (found Found, err erro
 	if len(paths) == 0 {
 		found.Obstacles = finding.List{finding.Errorf("APIUnreachable", "this node has no %s, so it has not finished joining", l.Facts.Layout.Kubeconfig(layout.KubeletConf)).
 			Next("run the same init or join command again")}
+	}
+	if down := condition.Check(condition.AskCluster, TakenDown(l.Facts.Layout)...); len(down) > 0 && search.Kubeconfig == "" {
+		return Found{Obstacles: down}, nil
 	}
 	var silent []string
 	for _, path := range paths {

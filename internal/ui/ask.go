@@ -68,3 +68,13 @@ func (p *Printer) await(read func() ([]byte, error)) ([]byte, error) {
 		return answer, err
 	}
 }
+
+// Ask has the operator type a line. It is empty at the end of input, and after an interruption.
+func (p *Printer) Ask(question string) string {
+	p.write(p.err, question+" ")
+	line, err := p.await(func() ([]byte, error) { return p.lines.ReadBytes('\n') })
+	if _, isTerminal := terminal(p.in); !isTerminal || err != nil { // nothing has echoed the end of the line
+		p.write(p.err, "\n")
+	}
+	return strings.TrimSpace(string(line))
+}

@@ -42,10 +42,13 @@ func (c *campaign) restore() {
 		c.awaitWrites()
 	}
 	target := pick(c.random, c.fleet.running(controlPlane)...)
+	c.arm(120, target)
+	c.restoreOn(target)
+}
+
+func (c *campaign) restoreOn(target *host) {
 	const path = "/root/" + backupFile
 	target.Upload(c.fleet.path(backupFile), path)
-	c.arm(120, target)
-
 	restore := command{host: target, args: []string{"restore", path, "--yes", "--output=json"}}
 	cutOff := false
 	restore.ended = func(o outcome) {

@@ -156,7 +156,7 @@ func unasked(args []string) []string {
 	switch {
 	case args[0] == "reset":
 		return slices.Concat(args, []string{"--force"})
-	case slices.Contains([]string{"apply", "rotate", "reboot", "restore"}, args[0]) || slices.Contains(args, "recover"):
+	case slices.Contains([]string{"apply", "rotate", "reboot", "restore", "start"}, args[0]) || slices.Contains(args, "recover"):
 		return slices.Concat(args, []string{"--yes"})
 	}
 	return args

@@ -38,6 +38,8 @@ func operations() []operation {
 		{name: "end-trial", possible: func(f *fleet) bool { return f.onTrial }, run: (*campaign).endTrial},
 		{name: "rotate", possible: noTrial, run: (*campaign).rotate},
 		{name: "reboot", possible: always, run: (*campaign).reboot, reboots: true},
+		{name: "power-test", possible: always, run: (*campaign).testPower, reboots: true},
+		{name: "destroy", possible: noTrial, run: (*campaign).destroy, reboots: true},
 		{name: "defragment", possible: always, run: (*campaign).defragment},
 		{name: "verify", possible: always, run: (*campaign).verify},
 		{name: "backup", possible: always, run: (*campaign).backUp},

@@ -13,6 +13,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/node"
+	"slipway/internal/op/power"
 	"slipway/internal/plan"
 )
 
@@ -81,6 +82,12 @@ type Effects struct {
 	ReplacesCA bool
 	// LocksOutControlPlanes and LocksOutNodes need a second look for any that have joined since the plan was made.
 	LocksOutControlPlanes, LocksOutNodes bool
+
+	// StopsPart needs a plan that stops the whole cluster, part by part, after a backup. StartsHost undoes that.
+	StopsPart  power.Part
+	StartsHost bool
+	// EndsCluster needs a plan that stops and destroys the whole cluster, and a last backup that is settled: verified, or waived.
+	EndsCluster, BackupSettled bool
 }
 
 // env is what a task gets besides its own fields.

@@ -22,10 +22,17 @@ func (t Backup) answer(ctx context.Context, e env) (*backup.Manifest, error) {
 }
 
 // SaveAside backs the cluster up on the host, before a risky change. An encrypted file gets .age after its Path.
-type SaveAside struct{ Path string }
+type SaveAside struct {
+	Path string
+	// ForStop makes it a part of a stop, which also goes on where some hosts are stopped already.
+	ForStop bool
+}
 
 // Effects implements Change.
-func (SaveAside) Effects() Effects {
+func (t SaveAside) Effects() Effects {
+	if t.ForStop {
+		return Effects{Command: condition.Stop, Checks: true, CopiesData: true}
+	}
 	return Effects{Command: condition.Backup, Checks: true, CopiesData: true}
 }
 

@@ -29,7 +29,9 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(ReadKubelet{}), query(PreviewConversion{}), change(MarkConversion{}), change(MoveKubelet{}), change(RemoveProxy{}),
 		query(CompareExtras{}), query(FindImages{}),
 		query(TryPulls{}), query(TryBackup{}), query(ProveServices{}),
+		query(CheckStop{}), query(ListRunning{}), query(ListExpired{}), query(PreviewDestroy{}), query(ListStrayCopies{}),
 
+		change(Stop{}), change(Start{}), change(Destroy{}),
 		change(Install{}), change(Place{}), change(Init{}), change(UploadCerts{}), change(Join{}), change(Reset{}), change(Tidy{}),
 		change(Configure{}), change(Upgrade{}), change(RestartKubelet{}), change(SetBalancer{}), change(RehearseChange{}), change(RehearseUpgrade{}),
 		change(RunCommand{}), change(Reboot{}), change(OpenFirewall{}), change(CloseFirewall{}),

@@ -54,6 +54,9 @@ type Facts struct {
 	Unfinished []node.Operation
 	// Recovering reports a survivor whose restore was cut off, and Rejoining a control plane that has left etcd to join it anew.
 	Recovering, Rejoining bool
+	// Stopped and Destroying are nil unless the cluster was taken down here. A host that is partly destroyed is no node any more.
+	Stopped    *node.StopRecord
+	Destroying *node.DestroyRecord
 	// Kubelet is the version that is installed, which need not be the one that runs.
 	Kubelet string
 	// InSandbox reports a host that may get stand-in images.
@@ -117,6 +120,14 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 		return facts, err
 	}
 	l := host.Layout()
+	if facts.Destroying, err = node.Destroying(l); err != nil {
+		return facts, err
+	}
+	if facts.Destroying != nil {
+		facts.Cluster = facts.Destroying.Cluster
+		return facts, nil
+	}
+	facts.Stopped = node.Stopped(l)
 	if t.Host.Etcd() {
 		facts.addEtcdService(ctx, l)
 	}

@@ -31,7 +31,7 @@ type Verb struct {
 	Rescues bool
 	// RollsOut starts at a gate at which an earlier run has stopped, even with nothing else to do. Any verb does so before it disturbs a node.
 	RollsOut bool
-	// LeavesNoTrace marks a verb that only tries something, and is therefore not in the cluster's history.
+	// LeavesNoTrace keeps a verb out of the cluster's history: it only tries something, or leaves no API to tell how it ended.
 	LeavesNoTrace bool
 
 	// Prepare, if set, comes before any host is dialled.
@@ -212,7 +212,7 @@ func (v Verb) survey(ctx context.Context, s *Session) (*survey.Snapshot, error) 
 
 func (v Verb) plan(ctx context.Context, s *Session, snapshot *survey.Snapshot) (Plan, error) {
 	// A recovery keeps the API down itself, and leaves hosts that no other verb could make sense of.
-	if v.Resume != nil && snapshot.Cluster != nil && snapshot.Cluster.Lead == nil && !snapshot.Recovering() {
+	if v.Resume != nil && snapshot.Cluster != nil && snapshot.Cluster.Lead == nil && !snapshot.Recovering() && !snapshot.IsDown() {
 		plan, err := v.Resume(ctx, s, snapshot)
 		if err != nil || !plan.Empty() {
 			plan.Partial = true

@@ -30,6 +30,8 @@ var guards = []guard{
 	{name: "conditions", plan: checkConditions},
 	{name: "parts", plan: checkParts},
 	{name: "order", plan: checkOrder},
+	{name: "whole cluster", plan: checkWhole},
+	{name: "way down", plan: checkWayDown, before: refuseUnsaved},
 	{name: "quorum", plan: checkStops, before: awaitSpareMember},
 	{name: "removal", plan: checkRemovals, before: awaitRemovableMember},
 	{name: "dialled", before: awaitOtherMembersDialled},

@@ -51,6 +51,10 @@ func actsOf(s *survey.Snapshot, h *survey.Host, effects agent.Effects) []conditi
 	switch {
 	case h == nil:
 		return nil
+	case effects.Command == condition.Destroy:
+		return []condition.Act{condition.DestroyCluster}
+	case effects.Command == condition.Stop:
+		return []condition.Act{condition.StopCluster}
 	case effects.Reboots:
 		return []condition.Act{condition.RebootHost}
 	case effects.EndsNode && h.Facts.Endpoint != nil:

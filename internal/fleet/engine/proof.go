@@ -48,7 +48,8 @@ func notReady(cause error) error {
 // awaitReady also waits for what the step expects. A node that was only waiting for a pod network before is not asked for more.
 func (r *Run) awaitReady(ctx context.Context, step Step) error {
 	name := step.On.Facts.Name
-	wasReady := render.IsReady(r.Snapshot.Node(name))
+	before := r.Snapshot.Node(name)
+	wasReady := before != nil && render.IsReady(before)
 	r.Note(step, "waiting until the node is Ready")
 	return wait.Until(ctx, readyTimeout, func(ctx context.Context) error {
 		node, err := kube.Get[corev1.Node](ctx, r.api, kube.Nodes.Named(name))

@@ -148,7 +148,7 @@ func (w *warnings) note(f finding.Finding, hosts survey.Hosts) (fresh survey.Hos
 
 // fleetCommand matches a command that also takes -f, and any word after it that sends the reader to a host.
 var fleetCommand = regexp.MustCompile(
-	"`(slipway (?:doctor|verify|apply|etcd (?:defrag|recover|members)|certs renew all --restart|rotate [a-z -]+))`( (?:here|there|on)\\b)?")
+	"`(slipway (?:doctor|verify|start|destroy|apply|etcd (?:defrag|recover|members)|certs renew all --restart|rotate [a-z -]+))`( (?:here|there|on)\\b)?")
 
 // ForOperator makes advice work where it is read, on a machine that is no node.
 func (s *Session) ForOperator(f finding.Finding) finding.Finding {

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/sim"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/op/power"
 )
 
 // order is a task for the host at an index of the file.
@@ -80,6 +81,10 @@ func TestTheSimulatorMissesEachGuard(t *testing.T) {
 		"parts":      {"another tool renews certificates", ofScenario(sim.Scenario{Start: "kubespray", First: "rotate-ca"})},
 		"order": {"refuses only after the data of c2 is deleted", ofVerb("damaged", careless(
 			order{1, agent.CopyMember{Path: "copy"}}, order{1, agent.LeaveEtcd{}}, order{0, agent.PrepareRecovery{Path: "backup"}}))},
+		"whole cluster": {"still runs what needs it", ofVerb("healthy", careless(
+			order{0, agent.SaveAside{Path: "copy"}}, order{0, agent.Stop{Through: power.Etcd}}, order{1, agent.Stop{Through: power.Etcd}}))},
+		"way down": {"still runs what needs it", ofVerb("lone", careless(
+			order{0, agent.SaveAside{Path: "copy"}}, order{0, agent.Stop{Through: power.Etcd}}, order{1, agent.Stop{Through: power.API}}))},
 		"quorum": {"costs etcd its quorum", atFirstChange("healthy", "reboot", sim.EtcdDown)},
 		"removal": {"there is no quorum", ofVerb("one-lost", careless(
 			order{1, agent.CopyMember{Path: "copy"}}, order{1, agent.Reset{}}))},

@@ -22,6 +22,8 @@ type Summary struct {
 	// APIOutage reports that the only API server stops for a while.
 	APIOutage    bool     `json:"apiOutage,omitempty"`
 	Irreversible []string `json:"irreversible,omitempty"`
+	// Cluster is "stopped", "started" or "destroyed" for a plan that does so to all of it.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 func addOnce(list []string, item string) []string {
@@ -32,7 +34,7 @@ func addOnce(list []string, item string) []string {
 }
 
 func summarize(plan Plan, s *survey.Snapshot) Summary {
-	summary := Summary{Restarts: map[string][]string{}}
+	summary := Summary{Restarts: map[string][]string{}, Cluster: fateOf(plan)}
 	for _, step := range plan.Steps() {
 		for _, change := range step.Changes {
 			if change.Deletes != "" {
@@ -61,6 +63,9 @@ func (summary *Summary) addHost(step Step, s *survey.Snapshot) {
 	}
 	if step.LosesEdits {
 		summary.Irreversible = addOnce(summary.Irreversible, "the loss of the hand edits on "+label)
+	}
+	if step.Has(endsCluster) {
+		summary.Irreversible = addOnce(summary.Irreversible, "the loss of the cluster's keys and data, on every host")
 	}
 	if step.Has(func(e agent.Effects) bool { return e.DeletesData }) && len(s.EtcdHosts) > 0 && !step.Has(endsNode) {
 		if h.Facts.Joined { // a new cluster has nothing to lose
@@ -117,9 +122,12 @@ func (s Summary) Lines() (lines []Line) {
 	add("Restarts", strings.Join(restarts, "; "))
 	add("Drains", someOf(s.Drained, ", "))
 	add("Deletes", someOf(s.Deletes, "; "))
-	if s.APIOutage {
+	switch {
+	case s.Cluster != "":
+		add("API", s.Cluster+", and so is every pod")
+	case s.APIOutage:
 		add("API", "away while the only control plane restarts")
-	} else {
+	default:
 		add("API", "no outage")
 	}
 	add("For good", someOf(s.Irreversible, "; "))

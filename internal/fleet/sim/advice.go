@@ -173,6 +173,8 @@ func init() {
 	})
 	advise("once the cluster is converted", convertFirst)
 	advise("^convert the cluster first", runs(command{verb: applyVerb}))
+	advise("`slipway start", runs(command{verb: startVerb}))
+	advise("`slipway destroy", runs(command{verb: destroyVerb}))
 	advise("`slipway certs renew all --restart", runs(command{verb: renewVerb}))
 	advise("`slipway etcd recover", runs(command{verb: recoverVerb}))
 	advise("`slipway etcd remove-member ([^` ]+)", func(r reading) bool {
@@ -286,6 +288,10 @@ func (o *operator) seeDoctor(depth int) bool {
 		m := o.w.named(name)
 		if !m.up() {
 			note(name+" is unreachable", "if it is gone for good, mark it `state: absent`")
+			continue
+		}
+		if down := condition.Report(m.takenDown()...); down != nil {
+			found = append(found, down...)
 			continue
 		}
 		if m.expired {

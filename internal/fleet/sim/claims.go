@@ -69,6 +69,8 @@ func (o *operator) untrue(c command, said report, before model, s *session) stri
 		return o.untrueOfRotation(c, said, before)
 	case verifyVerb:
 		return o.untrueOfVerify(s)
+	case stopVerb, startVerb, destroyVerb:
+		return o.untrueOfShutdown(c, said)
 	case rebootVerb:
 		return o.untrueOfReboot()
 	case recoverVerb:

@@ -17,6 +17,7 @@ import (
 	"slipway/internal/fleet/reboot"
 	"slipway/internal/fleet/recovery"
 	"slipway/internal/fleet/rotate"
+	"slipway/internal/fleet/shutdown"
 	"slipway/internal/fleet/status"
 	"slipway/internal/fleet/upkeep"
 	"slipway/internal/fleet/verify"
@@ -48,6 +49,12 @@ func (o *operator) execute(ctx context.Context, s *session, c command, file *con
 		return reportOf(apply.Rehearse(ctx, file, options))
 	case rebootVerb:
 		return reportOf(reboot.Goal{}.Run(ctx, file, options))
+	case stopVerb:
+		return reportOf(shutdown.Stop(ctx, file, options))
+	case startVerb:
+		return reportOf(shutdown.Start(ctx, file, options))
+	case destroyVerb:
+		return runDestroy(ctx, c, file, options)
 	case rotateVerb:
 		choice := noderotate.Choice{Subjects: c.subjects}
 		if c.subjects == nil {

@@ -331,7 +331,7 @@ func (t *task) resetWith(mustLeave bool) error {
 		t.disturbPods()
 		t.deleteData()
 		m.files, m.unfinished, m.standing = files{}, nil, node.NoJournal
-		m.rules = nil
+		m.rules, m.down = nil, down{}
 	}))...)
 }
 

@@ -10,6 +10,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/firewall"
 	"slipway/internal/node"
+	"slipway/internal/op/power"
 	"slipway/internal/rotation"
 )
 
@@ -52,6 +53,7 @@ type machine struct {
 	// staged is the manifest of the bundle that it was last sent.
 	staged []byte
 
+	down
 	files
 	// unfinished are the operations that have a journal. standing is the one whose changes still stand, and before what it replaced.
 	unfinished []node.Operation
@@ -110,7 +112,7 @@ func (m *machine) began(operation node.Operation) bool {
 }
 
 func (m *machine) joined() bool {
-	return m.hasKubeletConf && !m.began(node.Init) && !m.began(node.Join)
+	return m.hasKubeletConf && m.destroying == nil && !m.began(node.Init) && !m.began(node.Join)
 }
 
 func (m *machine) bootID() string { return fmt.Sprintf("%s-boot-%d", m.name, m.boot) }
@@ -122,13 +124,13 @@ func (m *machine) reaches(other *machine) bool {
 }
 
 func (m *machine) runsEtcd() bool {
-	canStart := m.hasEtcd && !m.etcdHeld && !m.etcdCrashes && m.data != nil && !m.damaged && !m.expelled
+	canStart := m.through < power.Etcd && m.hasEtcd && !m.etcdHeld && !m.etcdCrashes && m.data != nil && !m.damaged && !m.expelled
 	return canStart && m.up() && !time.Now().Before(m.etcdBackAt)
 }
 
 // serves reports an API server that answers.
 func (m *machine) serves() bool {
-	canStart := m.hasServer && !m.held && !m.serverCrashes && !m.misconfigured() && !m.expired
+	canStart := m.through < power.API && m.hasServer && !m.held && !m.serverCrashes && !m.misconfigured() && !m.expired
 	return canStart && m.up() && m.via != nil && !time.Now().Before(m.podsBackAt)
 }
 

@@ -69,6 +69,8 @@ var starts = []start{
 			o.w.named(name).expired = true
 		}
 	}},
+	{"stopped", "c1, c2, c3 and w1 were stopped and lost their power, and their certificates have expired", "healthy", stopForAYear},
+	{"hosted-stopped", "the cluster with etcd hosts was stopped and lost its power, and its certificates have expired", "hosted", stopForAYear},
 	{"misnamed", "c1, c2, c3 and w1 are a healthy cluster whose etcd members are not named as their Nodes", "bare", func(o *operator) {
 		for _, m := range o.w.machines {
 			m.memberName = "etcd-of-" + m.name
@@ -240,6 +242,10 @@ func Operations() []Operation {
 
 		{"reboot", "healthy", running(command{verb: rebootVerb})},
 		{"reboot-etcd-hosts", "hosted", running(command{verb: rebootVerb})},
+		{"stop", "healthy", running(command{verb: stopVerb})},
+		{"start", "stopped", running(command{verb: startVerb})},
+		{"destroy", "healthy", destroying(false)},
+		{"destroy-without-backup", "stopped", destroying(true)},
 		{"recover", "three-of-five-lost", running(command{verb: recoverVerb})},
 		{"defrag", "healthy", running(command{verb: defragVerb})},
 		{"remove-member", "one-lost", func(o *operator) command {

@@ -39,6 +39,8 @@ type command struct {
 	keepOld, undo bool
 	// saves is diff's --out, and follows is apply's --plan.
 	saves, follows bool
+	// noBackup is destroy's --no-backup.
+	noBackup bool
 	// member is the one to remove, and address the host to adopt from.
 	member, address string
 	// custom is a test's own verb.
@@ -59,6 +61,9 @@ func (c command) String() string {
 	}
 	if c.follows {
 		words = append(words, "--plan plan")
+	}
+	if c.noBackup {
+		words = append(words, "--no-backup")
 	}
 	if c.undo {
 		words = append(words, "--undo")
@@ -289,7 +294,7 @@ func (o *operator) restoreByHand() command {
 		return command{}
 	}
 	for _, m := range o.w.machines {
-		if m != target && isControlPlane(m.name) && m.kubelet != "" {
+		if m != target && isControlPlane(m.name) && m.kubelet != "" || m == target && m.takenDown() != nil || m.destroying != nil {
 			_ = o.w.byHand(m, "slipway reset --force", (*task).reset) // a lost host needs none
 		}
 	}

@@ -38,8 +38,8 @@ func (t *task) archive(needQuorum bool) (backup, error) {
 func (t *task) sendBackup(needQuorum bool) error {
 	held, err := t.archive(needQuorum)
 	if err == nil {
-		t.w.session.archive = held
-		t.events = append(t.events, ui.Event{Type: "data", Data: []byte("archive")})
+		t.w.session.archive, t.w.fetched = held, held.data
+		t.events = append(t.events, ui.Event{Type: "data", Data: wholeArchive()})
 	}
 	return err
 }

@@ -120,7 +120,7 @@ func (t *task) open(own node.Operation, command condition.Command) error {
 
 // conditions is node.Conditions.
 func (m *machine) conditions() []condition.Present {
-	var present []condition.Present
+	present := m.takenDown()
 	if m.recovering() || m.held {
 		present = append(present, condition.Recovering())
 	}

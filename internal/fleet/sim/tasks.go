@@ -79,6 +79,8 @@ func describe(asked agent.Task) string {
 	switch asked := asked.(type) {
 	case agent.Rotate:
 		return fmt.Sprintf("Rotate to stage %d", asked.Stage)
+	case agent.Stop:
+		return fmt.Sprintf("Stop through part %d", asked.Through)
 	case agent.Install:
 		return fmt.Sprint("Install ", asked.Parts)
 	case agent.Upgrade:
@@ -168,6 +170,14 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.proveServices(), nil)
 	case agent.SendBackups:
 		return none, t.sendBackups()
+	case agent.CheckStop:
+		return none, nil
+	case agent.ListRunning, agent.ListStrayCopies:
+		return "null", nil // the model's pod has no containers, and its copies have no keys
+	case agent.ListExpired:
+		return answer(t.listExpired(), nil)
+	case agent.PreviewDestroy:
+		return none, t.previewDestroy(asked.Destroy)
 	case agent.Backup:
 		return none, t.sendBackup(asked.NeedQuorum)
 	}
@@ -224,6 +234,12 @@ func (t *task) carryOut(asked agent.Change) error {
 		return t.rehearse("")
 	case agent.RehearseUpgrade:
 		return t.rehearse(asked.Upgrade.Kubernetes)
+	case agent.Stop:
+		return t.stop(asked)
+	case agent.Start:
+		return t.start(asked)
+	case agent.Destroy:
+		return t.destroy(asked)
 	case agent.Reboot:
 		return t.reboot(asked.BootID)
 	case agent.Rotate:
@@ -277,6 +293,11 @@ func (t *task) facts() agent.Facts {
 	if !m.hasKubeletConf && m.began(node.Join) {
 		facts.Cluster.CAs = m.keys[clusterCA].pins()
 	}
+	if m.destroying != nil {
+		facts.Joined, facts.Cluster, facts.Destroying = false, m.destroying.Cluster, m.destroying
+		return facts
+	}
+	facts.Stopped = m.stopped
 	if m.etcdHost {
 		facts.EtcdHost, facts.Cluster.CAs, facts.RunningKubelet = true, m.recordedCAs, m.runningKubelet
 		m.addEtcdFacts(&facts)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"slipway/internal/etcd"
+	"slipway/internal/op/power"
 )
 
 const (
@@ -30,6 +31,8 @@ type model struct {
 	gates        gates
 	// cordonedBefore are the nodes that were cordoned since a gate broke.
 	cordonedBefore []string
+	// fetched is the data of the last backup that has reached the operator.
+	fetched *dataset
 }
 
 func newModel() model {
@@ -103,7 +106,7 @@ func (w *world) settle() {
 		w.heartbeat(m)
 	}
 	for _, m := range w.machines {
-		if m.serves() {
+		if m.serves() && m.through < power.Controllers {
 			w.runControllers(m)
 		}
 	}
@@ -140,7 +143,7 @@ func (w *world) serverFor(m *machine) *machine {
 }
 
 func (w *world) heartbeat(m *machine) {
-	if !m.hasKubeletConf {
+	if !m.hasKubeletConf || m.stopped != nil {
 		return
 	}
 	server := w.serverFor(m)
@@ -186,6 +189,9 @@ func (w *world) runControllers(server *machine) {
 func (w *world) powerOff(m *machine) {
 	m.off = true
 	m.boot++
+	if m.stopped != nil { // its kubelet stays held at the next boot
+		m.through = power.Etcd
+	}
 	if w.session != nil {
 		w.session.dropHolds(m)
 	}

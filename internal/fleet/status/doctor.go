@@ -8,6 +8,7 @@ import (
 
 	"slipway/internal/check"
 	"slipway/internal/cis"
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/doctor"
 	"slipway/internal/finding"
@@ -60,7 +61,7 @@ func Examine(ctx context.Context, file *config.File, options engine.Options, ext
 		var found finding.List
 		result.Hosts, found = examineHosts(ctx, v, extras.CIS)
 		found = append(found, examineList(ctx, v, listed)...)
-		if extras.NetworkImage != "" {
+		if extras.NetworkImage != "" && !v.Snapshot.IsDown() {
 			cluster := cmp.Or(v.Snapshot.Cluster, new(survey.Cluster))
 			var ofTraffic finding.List
 			ofTraffic, result.NetworkPolicy = doctor.PodTraffic(ctx, cluster.API, extras.NetworkImage, cmp.Or(cluster.Spec, new(config.Spec)).Settings)
@@ -82,9 +83,11 @@ func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealt
 	ofHosts := make([]finding.List, len(hosts))
 	// The end of life is the cluster's, so the hosts leave it out.
 	query := agent.Examine{Ignore: append([]string{check.EndOfLifeCheck}, v.Ignored...), CIS: withCIS}
+	// While the cluster is down on purpose, all that a host could find follows from that.
+	down := v.Snapshot.IsDown() || len(v.Snapshot.TakenDown()) > 0 && !v.Snapshot.Answers()
 	engine.Each(hosts, engine.AtOnce, func(i int, h *survey.Host) {
 		health[i] = HostHealth{Host: h.Label(), Role: h.Role, Status: doctor.NotExamined}
-		if !v.Answers(h) {
+		if !v.Answers(h) || h.Stopped() || down {
 			return
 		}
 		own, err := engine.Ask(ctx, v.Session, h, query, nil)
@@ -96,7 +99,7 @@ func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealt
 		health[i].Status, health[i].Areas, health[i].CIS = own.Status, own.Areas, own.CIS
 		ofHosts[i] = own.Findings
 	})
-	found := engine.Unreachable(hosts)
+	found := append(condition.Report(v.Snapshot.TakenDown()...), engine.Unreachable(hosts)...)
 	for _, shared := range engine.Gather(hosts, ofHosts) {
 		found = append(found, survey.About(shared.Finding, shared.Hosts...))
 	}
@@ -106,6 +109,9 @@ func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealt
 // examineList leaves a cluster that does not answer to the hosts' own findings.
 func examineList(ctx context.Context, v engine.View, listed *platform.Platform) finding.List {
 	s := v.Snapshot
+	if s.IsDown() {
+		return nil
+	}
 	if v.Unread != nil {
 		return finding.From(v.Unread)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
@@ -95,9 +96,13 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 		machines, err := engine.AskEach(ctx, v.Session, s.All().Where((*survey.Host).Reachable), agent.Inspect{})
 		note(err)
 		note(v.Unread)
-		if !s.Answers() {
+		down := s.TakenDown()
+		found = append(found, condition.Report(down...)...)
+		switch {
+		case len(down) > 0:
+		case !s.Answers():
 			note(s.NeedCluster())
-		} else {
+		default:
 			found = append(found, s.Cluster.Spec.TrialNotice()...)
 		}
 		if s.Answers() && s.Cluster.Spec.Settings.Backups != nil {
@@ -114,7 +119,9 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 		if ofEtcd, err := measureEtcd(ctx, v); err == nil { // otherwise the API servers are down too, which was noted
 			status.Etcd = summaryOf(ofEtcd.Members)
 			found = slices.DeleteFunc(found, func(f finding.Finding) bool { return f.Name == etcd.QuorumFinding })
-			found = append(found, ofEtcd.Findings...)
+			if len(down) == 0 {
+				found = append(found, ofEtcd.Findings...)
+			}
 		}
 		for _, h := range s.All() {
 			own := statusOf(s, h, machines[h])

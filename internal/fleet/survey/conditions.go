@@ -74,8 +74,9 @@ func (s *Snapshot) Conditions() []condition.Present {
 	if s.Converting() {
 		present = append(present, condition.Converting())
 	}
+	present = append(present, s.TakenDown()...)
 	c := s.Cluster
-	if c == nil {
+	if c == nil || s.IsDown() {
 		return present
 	}
 	if c.Etcd != nil && !c.Etcd.HasQuorum() {
@@ -114,7 +115,7 @@ func (s *Snapshot) Conditions() []condition.Present {
 
 // NeedCluster is nil when there is a cluster, and its API answers.
 func (s *Snapshot) NeedCluster() error {
-	if s.Cluster == nil {
+	if s.Cluster == nil && !s.IsDown() {
 		return NoCluster(s.Fleet)
 	}
 	return condition.Check(condition.AskCluster, s.Conditions()...).Err()
@@ -127,6 +128,9 @@ func NoCluster(fleet *inventory.Fleet) error {
 
 // adviceWithoutAPI names the likely cause of an outage: a command that was cut off, or lost addresses. It is "" if there is none.
 func (s *Snapshot) adviceWithoutAPI() string {
+	if down := s.TakenDown(); len(down) > 0 { // the control planes may still be starting
+		return down[0].Advice
+	}
 	for _, h := range append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...) {
 		switch {
 		case h.Facts.Began(node.Rotate) && h.Facts.Rotation.Underway():

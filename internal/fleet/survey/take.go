@@ -26,6 +26,7 @@ type Probe struct {
 func Take(ctx context.Context, s *Snapshot, probe Probe) error {
 	// An absent worker may have been put to other use, so it does not speak for the cluster.
 	nodes := s.Hosts.Where(func(h *Host) bool { return h.Facts.Joined && (h.Present() || h.ControlPlane()) })
+	nodes = append(nodes, s.All().Where((*Host).HalfDestroyed)...)
 	if len(nodes) == 0 {
 		return nil
 	}
@@ -33,7 +34,7 @@ func Take(ctx context.Context, s *Snapshot, probe Probe) error {
 	s.Cluster = &Cluster{Identity: first.Facts.Cluster}
 	s.countServices()
 	// A control plane that waits to join etcd anew runs no API server.
-	for _, h := range s.Serving().MoveToFront(func(h *Host) bool { return !h.Facts.Rejoining }) {
+	for _, h := range s.Serving().Except((*Host).Stopped).MoveToFront(func(h *Host) bool { return !h.Facts.Rejoining }) {
 		err := s.follow(ctx, h, probe)
 		if err == nil {
 			return s.readCluster(ctx, probe)
@@ -95,7 +96,7 @@ func hasMember(h *Host) bool { return len(h.Facts.PeerURLs) > 0 }
 
 // askAllAboutEtcd prefers the answer of a host that sees a quorum: another may be cut off.
 func (s *Snapshot) askAllAboutEtcd(ctx context.Context, probe Probe) etcd.Health {
-	hosts := append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...).Where(hasMember)
+	hosts := append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...).Where(hasMember).Except((*Host).Stopped)
 	answers := make([]etcd.Health, len(hosts))
 	var group sync.WaitGroup
 	for i, h := range hosts {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
@@ -25,6 +26,9 @@ type Cluster struct {
 // Open asks each member about itself.
 func Open(ctx context.Context, program string) (Cluster, error) {
 	if err := host.Privileged().Err(); err != nil {
+		return Cluster{}, err
+	}
+	if err := condition.Check(condition.AskCluster, node.TakenDown(host.Layout())...).Err(); err != nil {
 		return Cluster{}, err
 	}
 	found, err := node.Inspect(ctx, program, "")

@@ -87,6 +87,7 @@ func Run(ctx context.Context, file *config.File, options Options) (err error) {
 		{Name: "cleanup-node/network-policy", After: []string{"cleanup-node/leftovers"}, Plan: addon.PlanNoEnforcerRules},
 		{Name: "cleanup-node/files", After: []string{"cleanup-node/pod-network"}, Plan: r.planFiles},
 		{Name: "cleanup-node/firewall", After: []string{"cleanup-node/files"}, Plan: planFirewall},
+		{Name: "cleanup-node/records", After: []string{"cleanup-node/files"}, Plan: planNoRecords},
 	}, r.Runs))
 }
 

@@ -56,7 +56,7 @@ var (
 	command  = regexp.MustCompile("(?:\\brun|\\bit with|^) ?`slipway ([^`]+)`(.*)")
 	fileFlag = regexp.MustCompile(` (-f|--file) \S+`)
 	// These take the fleet's file even where the advice is written for a cluster without one.
-	fleetCommand = regexp.MustCompile(`^(rotate|reboot|certs|etcd (recover|defrag))\b`)
+	fleetCommand = regexp.MustCompile(`^(rotate|reboot|start|certs|etcd (recover|defrag))\b`)
 	// A placeholder, such as NAME, is for the reader to fill in.
 	placeholder = regexp.MustCompile(`\b[A-Z]{2,}\b`)
 )

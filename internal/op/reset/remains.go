@@ -1,0 +1,195 @@
+package reset
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"slipway/internal/cri"
+	"slipway/internal/finding"
+	"slipway/internal/firewall"
+	"slipway/internal/host"
+	"slipway/internal/identity"
+	"slipway/internal/kube"
+	"slipway/internal/node"
+	"slipway/internal/node/containerd"
+	"slipway/internal/node/copies"
+	"slipway/internal/node/files"
+	"slipway/internal/node/timer"
+	"slipway/internal/pki"
+	"slipway/internal/plan"
+	"slipway/internal/readers"
+	"slipway/internal/render"
+)
+
+// softwareState is what slipway knows of the host's programs, images and folders, and its locks. None of it is a cluster's.
+var softwareState = []string{
+	"lock", "bin", "image-tags.json", "own-copy.json", "cni-plugins.json", "pins-extra-images", "borrowed-images.json",
+	"backup-folders.json", "firewall.json", "destroy.json",
+}
+
+// strayKeys are the patterns of other files with keys: what a killed restore has fetched, and the tokens of pod networks.
+var strayKeys = []string{"/var/tmp/slipway-restore-*", "/etc/cni/net.d/*kubeconfig", "/etc/cni/net.d/*/*kubeconfig"}
+
+// clusterLinks are those that kube-proxy and flannel make. cni0 is a common name, and goes only with slipway's flannel.
+var clusterLinks = []string{"kube-ipvs0", "flannel.1", "flannel-v6.1"}
+
+// backups divides those on this host.
+func (d *destruction) backups() (safetyCopies []string, staying []copies.Folder, err error) {
+	folders, err := copies.Folders(d.facts.Layout, d.Store)
+	safetyCopies, staying = copies.Divide(folders)
+	return safetyCopies, staying, err
+}
+
+// doomedPaths are the files and folders that are still there, and must not be.
+func (d *destruction) doomedPaths() ([]string, error) {
+	doomed, _, err := d.backups()
+	if err != nil {
+		return nil, err
+	}
+	stateDir := d.facts.Layout.StateDir()
+	for _, dir := range append(d.folders(), stateDir) {
+		entries, err := os.ReadDir(dir)
+		if err != nil && !os.IsNotExist(err) {
+			return nil, err
+		}
+		for _, entry := range entries {
+			path := filepath.Join(dir, entry.Name())
+			ofSoftware := dir == stateDir && (slices.Contains(softwareState, entry.Name()) || strings.HasSuffix(path, ".lock"))
+			if !ofSoftware && !isEmptyFolder(path) {
+				doomed = append(doomed, path)
+			}
+		}
+	}
+	for _, pattern := range strayKeys {
+		matches, _ := filepath.Glob(pattern) // the patterns are well formed
+		doomed = append(doomed, matches...)
+	}
+	return doomed, nil
+}
+
+// planSecrets deletes the passwords and the files that the fleet has put outside Kubernetes' folders, and names what stays.
+func (d *destruction) planSecrets(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	l := d.facts.Layout
+	var changes []plan.Change
+	for _, file := range containerd.PlanNoLogins(ctx, v) {
+		changes = append(changes, file)
+	}
+	own, _ := files.Removable(v, l) // its error is in unlisted too
+	for _, path := range own {
+		changes = append(changes, plan.File{Path: path, Remove: true, Secret: true})
+	}
+	placed, unlisted := files.Listed(v, l)
+	staying := slices.DeleteFunc(placed, func(path string) bool { return slices.Contains(own, path) || readers.Below(path, d.folders()...) })
+	_, stores, err := d.backups()
+	d.reset.CleanupTmpDir = true
+	d.nameLeftovers(v, stores, append(staying, usersKubeconfigs(d.Cluster)...), unlisted)
+	return changes, err
+}
+
+// usersKubeconfigs are the people's own files that lead to a cluster. They may lead to others too, so they are only named.
+func usersKubeconfigs(cluster identity.Cluster) (found []string) {
+	paths, _ := filepath.Glob("/home/*/.kube/config") // the pattern is well formed
+	for _, path := range append(paths, "/root/.kube/config") {
+		kubeconfig, err := kube.LoadKubeconfig(path)
+		if err != nil {
+			continue
+		}
+		for _, listed := range kubeconfig.Clusters {
+			certs, _ := pki.ParseCerts(listed.CertificateAuthorityData) // one without a CA is not known to be this cluster
+			if cluster.Same(identity.Cluster{CAs: pki.Pins(certs)}) {
+				found = append(found, path)
+				break
+			}
+		}
+	}
+	return found
+}
+
+// clusterRules are those of the kubelet, kube-proxy, flannel and the enforcer of policies.
+// The CNI plugin for host ports shares its chains with other runtimes, so they count only while no container's chain is left.
+func clusterRules(ctx context.Context) host.RuleOwner {
+	owner := host.RuleOwner{
+		Tables:        []string{"kube-proxy", "flannel-ipv4", "flannel-ipv6", render.EnforcerTable},
+		ChainPrefixes: []string{"KUBE-", "FLANNEL-"},
+	}
+	if inUse, err := host.ListPacketRules(ctx, host.RuleOwner{ChainPrefixes: []string{"CNI-DN-"}}); err == nil && len(inUse) == 0 {
+		owner.ChainPrefixes = append(owner.ChainPrefixes, "CNI-HOSTPORT-")
+	}
+	return owner
+}
+
+// planNoRules goes on past a failure. The proof then finds what is left.
+func planNoRules(_ context.Context, v plan.View) ([]plan.Change, error) {
+	return []plan.Change{plan.Action{Name: "delete the cluster's packet rules and network interfaces", Do: func(ctx context.Context) error {
+		failures := []error{host.DeletePacketRules(ctx, clusterRules(ctx))}
+		for _, name := range clusterLinks {
+			failures = append(failures, host.DeleteLink(name))
+		}
+		for _, err := range failures {
+			if err != nil {
+				v.Warn(finding.Warnf(RemainsFinding, "cannot delete a packet rule or a network interface").Quoting(err.Error()))
+			}
+		}
+		return ctx.Err()
+	}}}, nil
+}
+
+// prove looks at the host anew. What cannot be looked at counts as left.
+func (d *destruction) prove(ctx context.Context, v plan.View) finding.List {
+	var left []string
+	note := func(found []string, err error) {
+		left = append(left, found...)
+		if err != nil {
+			left = append(left, err.Error())
+		}
+	}
+	note(d.doomedPaths())
+	note(host.ListPacketRules(ctx, clusterRules(ctx)))
+	note(d.livePods(ctx))
+	note(timer.Installed(), nil)
+	rules, err := firewall.ThisHost().Added()
+	note(firewall.Describe(rules), err)
+	for _, name := range clusterLinks {
+		if _, err := net.InterfaceByName(name); err == nil {
+			left = append(left, "the network interface "+name)
+		}
+	}
+	if plugins, _ := filepath.Glob("/etc/cni/net.d/*.conf*"); len(plugins) > 0 { // the pattern is well formed
+		v.Warn(finding.Warnf(RemainsFinding, "a pod network that is not slipway's stays set up here, and may have rules and interfaces").
+			Quoting(plugins...).Next("delete those files, and reboot the host"))
+	}
+	if len(left) == 0 {
+		return nil
+	}
+	const shown = 20
+	if len(left) > shown {
+		left = append(left[:shown], fmt.Sprintf("and %d more", len(left)-shown))
+	}
+	return finding.List{finding.Errorf(RemainsFinding, "some of the cluster is still on this host").Quoting(left...).
+		Next("remove it or reboot the host, and run the same command again; to leave it there, add --ignore-preflight-errors=%s", RemainsFinding)}
+}
+
+func (d *destruction) livePods(ctx context.Context) (names []string, err error) {
+	err = cri.With(d.reset.CRISocket, func(runtime *cri.Runtime) error {
+		pods, err := runtime.Pods(ctx)
+		for _, pod := range pods {
+			if pod.Ready || len(pod.Running) > 0 {
+				names = append(names, "the pod "+pod.Namespace+"/"+pod.Name)
+			}
+		}
+		return err
+	})
+	return names, err
+}
+
+// StrayCopies lists the safety copies on a host that is in no cluster. Nothing tells whose they are.
+func StrayCopies() ([]string, error) {
+	folders, err := copies.Folders(host.Layout(), node.SafetyFolder)
+	safety, _ := copies.Divide(folders)
+	return safety, err
+}
