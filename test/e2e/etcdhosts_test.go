@@ -111,14 +111,11 @@ func TestEtcdMovesToHostsOfItsOwn(t *testing.T) {
 	}
 	stacked.apply(t)
 	stage := func(name string, work func(t *testing.T)) {
-		passed := t.Run(name, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			writer := startSteadyWriter(t, lab, controlPlanes...)
 			work(t)
 			writer.finish(t)
 		})
-		if !passed {
-			t.FailNow()
-		}
 	}
 	first := hosts[0].Kubectl("create", "configmap", "from-before", "-o", "jsonpath={.metadata.uid}")
 
@@ -155,6 +152,19 @@ func TestEtcdMovesToHostsOfItsOwn(t *testing.T) {
 			wantContains(t, h.For(t).Shell("/proc/$(systemctl show -p MainPID --value kubelet)/exe --version"), "v"+upgradeTo)
 		}
 		f.wantSettled(t, slices.Concat(controlPlanes, members)...)
+	})
+	stage("rotate", func(t *testing.T) {
+		const ca = "/etc/kubernetes/pki/etcd/ca.crt"
+		old := members[0].ReadFile(ca)
+		f := stacked.withEtcdHosts(members)
+		f.run(t, "rotate", "etcd-ca", "--yes")
+		now := members[0].ReadFile(ca)
+		for _, h := range slices.Concat(controlPlanes, members) {
+			if own := h.For(t).ReadFile(ca); own != now || strings.Contains(own, old) {
+				t.Errorf("%s trusts:\n%s", h.Name, own)
+			}
+		}
+		wantEtcdOn(t, members, controlPlanes)
 	})
 	stage("back, killed at each stage", func(t *testing.T) {
 		f := stacked.withEtcdHosts(members, "state: absent")
