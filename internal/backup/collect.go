@@ -153,7 +153,10 @@ func (c *collector) unreadable(name string, err error) {
 // Missing names what no restore could do without, while there is still time to mend it.
 func Missing(spec *config.Spec, files Files) (found finding.List) {
 	l := spec.Layout
-	needed := []string{l.KubeletConfig()}
+	var needed []string
+	if file := spec.KubeletConfigFile(); file != "" {
+		needed = append(needed, file)
+	}
 	for _, component := range spec.Components() {
 		needed = append(needed, l.Manifest(component))
 	}

@@ -36,8 +36,17 @@ type Node struct {
 	KubernetesVersion string `json:"kubernetesVersion"`
 	// AutoRenews is set if the node had the timer of `certs auto-renew`.
 	AutoRenews bool `json:"autoRenews,omitempty"`
+	// Kubelet is set if the kubelet read files of another tool's.
+	Kubelet *Kubelet `json:"kubelet,omitempty"`
 	// State is what slipway knows of the node and the cluster does not store. It has a version of its own.
 	State json.RawMessage `json:"state"`
+}
+
+// Kubelet says which of a backup's files such a kubelet read, and with which flags it ran.
+type Kubelet struct {
+	config.KubeletFiles
+	EnvironmentFiles []string     `json:"environmentFiles,omitempty"`
+	Flags            []config.Arg `json:"flags,omitempty"`
 }
 
 // Place is the name and the advertised address of a control plane.

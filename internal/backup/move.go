@@ -126,3 +126,16 @@ func (m Move) KubeletConfig(old config.Document) config.Document {
 	}
 	return doc
 }
+
+// Inherited is KubeletArgs and KubeletConfig for what a node has from its peers.
+func (m Move) Inherited(old *config.Inherited) *config.Inherited {
+	if old == nil {
+		return nil
+	}
+	moved := &config.Inherited{Flags: m.KubeletArgs(old.Flags)}
+	for _, field := range old.Fields {
+		field.Field = m.KubeletConfig(config.Document{}.WithField(field.Field)).Field(field.Path...)
+		moved.Fields = append(moved.Fields, field)
+	}
+	return moved
+}

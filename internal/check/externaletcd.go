@@ -42,7 +42,8 @@ func (m *machine) externalEtcd(spec *config.Spec) probe {
 }
 
 func (m *machine) etcdCredentials(spec *config.Spec) (*tls.Config, finding.List) {
-	etcd := spec.Cluster.Etcd.External
+	etcd := *spec.Cluster.Etcd.External
+	etcd.CertFile, etcd.KeyFile = spec.EtcdClient().Cert, spec.EtcdClient().Key
 	var found finding.List
 	fail := func(field, summary string, evidence ...string) {
 		found = append(found, finding.Errorf(etcdFilesCheck, "%s", summary).Quoting(evidence...).At(spec.Place(config.ClusterKind, "etcd.external."+field)).

@@ -16,6 +16,7 @@ import (
 	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
+	"slipway/internal/node"
 	"slipway/internal/node/tokens"
 	"slipway/internal/op/token"
 	"slipway/internal/pki"
@@ -129,6 +130,11 @@ func (a *app) createTokens(cmd *cobra.Command, f *tokenCreation) error {
 		join, err := tokens.NewJoinCommand(a.name, kubeconfig, result)
 		if err != nil {
 			return err
+		}
+		// No other host reaches this one at a loopback address. Callers of kubeadm get what they have always got.
+		own, _ := node.Endpoint(host.Layout()) // the command may run anywhere
+		if own != nil && config.LoopbackAddress(join.Endpoint).Port() == uint16(own.BindPort) && a.name != "kubeadm" {
+			join.Endpoint = strings.TrimPrefix(own.URL(), "https://")
 		}
 		join.CertificateKey = f.certificateKey
 		result = join.String()

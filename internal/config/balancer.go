@@ -2,7 +2,10 @@ package config
 
 import (
 	"cmp"
+	"net"
+	"net/netip"
 	"regexp"
+	"strings"
 )
 
 const (
@@ -36,6 +39,19 @@ func (s *Spec) OutsideURL() string {
 		return s.LocalAPIURL()
 	}
 	return s.ControlPlaneURL()
+}
+
+// LoopbackAddress is where a URL leads on the host that dials it. It is zero for a URL that leads elsewhere.
+func LoopbackAddress(server string) netip.AddrPort {
+	host, port := SplitEndpoint(strings.TrimSuffix(strings.TrimPrefix(server, "https://"), "/"))
+	if host == "localhost" {
+		host = "127.0.0.1"
+	}
+	address, err := netip.ParseAddrPort(net.JoinHostPort(strings.Trim(host, "[]"), cmp.Or(port, "443")))
+	if err != nil || !address.Addr().IsLoopback() {
+		return netip.AddrPort{}
+	}
+	return address
 }
 
 var imageName = regexp.MustCompile(`^[a-zA-Z0-9][\w.:-]*(/[a-z0-9][\w.-]*)*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?$`)

@@ -37,6 +37,10 @@ type Facts struct {
 	KubeletVersion string
 	// Kubelet is set only on a host that is a node already.
 	Kubelet KubeletFiles
+	// Inherited is nil unless the node has joined kubelets that another tool set up.
+	Inherited *Inherited
+	// EtcdClient is what the host's API server has now.
+	EtcdClient EtcdClientFiles
 	// KubeadmVersion is the value of KubeadmVersionEnv.
 	KubeadmVersion string
 	// BundledTags are those of the bundles that were installed here.

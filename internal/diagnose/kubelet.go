@@ -16,7 +16,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
-	"slipway/internal/render"
+	"slipway/internal/kubeletsetup"
 )
 
 // kubeletHealthURL reads the address from the files that the kubelet reads. It is "" when health is not served.
@@ -25,12 +25,11 @@ func (s *session) kubeletHealthURL() string {
 		HealthzPort        int
 		HealthzBindAddress string
 	}{10248, "127.0.0.1"}
-	if content, err := os.ReadFile(s.Spec.Layout.KubeletConfig()); err == nil {
+	if content, err := os.ReadFile(s.Spec.KubeletConfigFile()); err == nil {
 		_ = yaml.Unmarshal(content, &settings) // the kubelet itself will say what is wrong with the file
 	}
 	address, port := settings.HealthzBindAddress, strconv.Itoa(settings.HealthzPort)
-	flags, _ := os.ReadFile(s.Spec.Layout.KubeletFlags()) // without the file there are no flags
-	for _, flag := range render.ParseKubeletFlagsOn(s.Spec.Layout, flags) {
+	for _, flag := range kubeletsetup.FlagsOf(s.Spec, os.ReadFile) {
 		switch flag.Name {
 		case "healthz-port":
 			port = flag.Value

@@ -21,6 +21,9 @@ func (n Node) balancer(ctx context.Context) (finding.List, error) {
 	if _, err := diagnose.Balancer(ctx, n.Spec, own, time.Now()); err != nil {
 		return finding.From(err), nil
 	}
+	if own.Also.IsValid() && !n.Spec.Balanced() { // such a cluster stores no list
+		return nil, nil
+	}
 	if n.API == nil {
 		return nil, errNoAPI
 	}

@@ -60,7 +60,7 @@ func (n Node) readCertificates() (all []certificate, unreadable finding.List) {
 		keep(c, err)
 	}
 	if external := spec.Cluster.Etcd.External; spec.ForeignEtcd() && external.CertFile != "" {
-		addFile(certificate{path: external.CertFile, renewal: "get a new one from whoever runs etcd"})
+		addFile(certificate{path: spec.EtcdClient().Cert, renewal: "get a new one from whoever runs etcd"})
 	}
 	if spec.EtcdHost { // its kubelet uses none
 		return all, unreadable

@@ -209,6 +209,9 @@ func (n Node) examinations() []examination {
 		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config}, examination{"kubelets", n.kubelets})
 		all = append(all, examination{"slipway's services", timer.Failed})
 	}
+	if !n.Spec.Layout.Windows() { // there the host itself does not reach Services
+		all = append(all, examination{"Services", n.services})
+	}
 	if n.Spec.RunsFlannel() {
 		all = append(all, examination{"network policies", n.policies})
 	}

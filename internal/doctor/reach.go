@@ -14,6 +14,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/netprobe"
+	"slipway/internal/node/services"
 	"slipway/internal/render"
 )
 
@@ -80,4 +81,12 @@ func tryPodNetwork(ctx context.Context, api *kube.Client, test netprobe.Test) (n
 		return netprobe.Result{}, err
 	}
 	return test.Run(ctx, api)
+}
+
+// services tries the way that every pod of this node takes to a Service.
+func (n Node) services(ctx context.Context) (finding.List, error) {
+	if n.API == nil || n.SpecFromDisk { // only the stored config has the Services' range
+		return nil, errNoAPI
+	}
+	return services.Examine(ctx, n.Spec, n.API)
 }

@@ -79,7 +79,7 @@ func (r *report) addFiles(n Node) {
 		}
 		addYAML(r, "manifests/"+component+".yaml", pod, err)
 	}
-	for name, path := range map[string]string{"config.yaml": spec.Layout.KubeletConfig(), "instance-config.yaml": spec.Layout.KubeletInstanceConfig()} {
+	for name, path := range map[string]string{"config.yaml": spec.KubeletConfigFile(), "instance-config.yaml": spec.Layout.KubeletInstanceConfig()} {
 		// Parsed, so that comments stay behind.
 		var settings config.Document
 		content, err := os.ReadFile(path)

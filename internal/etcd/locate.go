@@ -115,7 +115,7 @@ func Announced(ctx context.Context, api *kube.Client) ([]string, error) {
 // It works while the API or the node's own member is down; api may be nil.
 func ForNode(ctx context.Context, read func(path string) ([]byte, error), spec *config.Spec, api *kube.Client) (*Client, error) {
 	if external := spec.Cluster.Etcd.External; external != nil {
-		credentials, err := Files{CA: external.CAFile, Cert: external.CertFile, Key: external.KeyFile}.Load(read)
+		credentials, err := Files{CA: external.CAFile, Cert: spec.EtcdClient().Cert, Key: spec.EtcdClient().Key}.Load(read)
 		return New(external.Endpoints, credentials), err
 	}
 	credentials, err := StackedFiles(spec.Cluster.CertificatesDir).Load(read)

@@ -151,3 +151,11 @@ func ReadConfig(d Disk, file string) (config.Document, error) {
 	}
 	return document, nil
 }
+
+// FlagsOf gives a node's flags as the files that slipway may write have them: kubeadm-flags.env, or else all of the service's.
+func FlagsOf(spec *config.Spec, read func(file string) ([]byte, error)) []config.Arg {
+	if spec.Facts.Kubelet.OtherFlags {
+		return ReadService(Through(read)).Args()
+	}
+	return render.ParseKubeletFlagsOn(spec.Layout, Through(read).content(spec.Layout.KubeletFlags()))
+}

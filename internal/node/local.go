@@ -16,6 +16,7 @@ import (
 	"slipway/internal/kubeletsetup"
 	"slipway/internal/layout"
 	"slipway/internal/pki"
+	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -53,7 +54,8 @@ func ReadLocal(ctx context.Context, program string) (Local, error) {
 		return Local{}, err
 	}
 	local.Facts.Patches, local.Facts.FormerAddresses = state.Patches, state.FormerAddresses
-	local.Facts.Kubelet = kubelet.KubeletFiles
+	local.Facts.Kubelet, local.Facts.Inherited = kubelet.KubeletFiles, state.Inherited
+	local.Facts.EtcdClient = EtcdClientOf(Manifest(plan.Disk(), l, layout.APIServer))
 	local.Endpoint, err = Endpoint(l)
 	return local, err
 }

@@ -82,3 +82,11 @@ func EtcdStrain(ctx context.Context, spec *config.Spec, health etcd.Health) find
 	}
 	return client.Strain(ctx, health, EtcdPrefixOf(spec), spec.Program)
 }
+
+// EtcdClientOf gives the files with which an API server dials etcd. server may be nil.
+func EtcdClientOf(server *corev1.Pod) config.EtcdClientFiles {
+	if server == nil {
+		return config.EtcdClientFiles{}
+	}
+	return config.EtcdClientFiles{Cert: render.FlagValue(server, "etcd-certfile"), Key: render.FlagValue(server, "etcd-keyfile")}
+}

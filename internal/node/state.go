@@ -31,6 +31,8 @@ type State struct {
 	// Rendered has the hash of each manifest and of the kubelet's config and flags as slipway last wrote them.
 	Rendered        map[string]string `json:"rendered,omitempty"`
 	FormerAddresses []string          `json:"formerAddresses,omitempty"`
+	// Inherited is set on a node that has joined kubelets which another tool set up.
+	Inherited *config.Inherited `json:"inherited,omitempty"`
 	// TokenID names the bootstrap token that init made. Its secret is only in the cluster.
 	TokenID string `json:"tokenID,omitempty"`
 }

@@ -193,8 +193,8 @@ func SharedFiles(spec *config.Spec) []SharedFile {
 	if etcd := spec.Cluster.Etcd.External; etcd != nil {
 		files = append(files,
 			SharedFile{Entry: "external-etcd-ca.crt", Path: etcd.CAFile},
-			SharedFile{Entry: "external-etcd.key", Path: etcd.KeyFile, Private: true},
-			SharedFile{Entry: "external-etcd.crt", Path: etcd.CertFile})
+			SharedFile{Entry: "external-etcd.key", Path: spec.EtcdClient().Key, Private: true},
+			SharedFile{Entry: "external-etcd.crt", Path: spec.EtcdClient().Cert})
 	}
 	return files
 }

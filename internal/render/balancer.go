@@ -24,6 +24,7 @@ const (
 	backendsVersion = 1
 
 	annotationBackends = "slipway/backends"
+	annotationAlso     = "slipway/also-listens"
 	annotationHAProxy  = "slipway/haproxy.cfg"
 )
 
@@ -86,6 +87,8 @@ func ParseStoredBackends(text string) (Backends, error) {
 type Balancer struct {
 	Image    string
 	Backends Backends
+	// Also is a second address to listen at, in a cluster whose kube-proxy dials the proxies of another tool. It is mostly zero.
+	Also netip.AddrPort
 	// Running is the name in the manifest that this was read from. An earlier slipway's is not PodName.
 	Running string
 }
@@ -97,7 +100,8 @@ func BalancerIn(manifest []byte) Balancer {
 		return Balancer{}
 	}
 	backends, _ := ParseBackends(pod.Annotations[annotationBackends])
-	return Balancer{Image: pod.Spec.Containers[0].Image, Backends: backends, Running: pod.Name}
+	also, _ := netip.ParseAddrPort(pod.Annotations[annotationAlso])
+	return Balancer{Image: pod.Spec.Containers[0].Image, Backends: backends, Also: also, Running: pod.Name}
 }
 
 // A server that is marked down loses its connections, since a host
@@ -138,7 +142,11 @@ backend %s
 `
 
 func (b Balancer) haproxyConfig() string {
-	text := fmt.Appendf(nil, haproxyConfig, config.BalancerEndpoint)
+	listens := config.BalancerEndpoint
+	if b.Also.IsValid() {
+		listens += fmt.Sprintf(",%s:%d", b.Also.Addr(), b.Also.Port())
+	}
+	text := fmt.Appendf(nil, haproxyConfig, listens)
 	for _, pool := range []struct{ name, statuses string }{{"ready", "200"}, {"answering", "200,401,403"}} {
 		text = fmt.Appendf(text, haproxyBackend, pool.name, pool.statuses)
 		for _, server := range b.Backends {
@@ -160,11 +168,15 @@ func (b Balancer) PodName() string {
 // It needs no API server to start.
 func (b Balancer) Pod() *corev1.Pod {
 	const dir, file, nobody = "/etc/slipway", "haproxy.cfg", 65534
+	annotations := map[string]string{annotationBackends: b.Backends.String(), annotationHAProxy: b.haproxyConfig()}
+	if b.Also.IsValid() {
+		annotations[annotationAlso] = b.Also.String()
+	}
 	return &corev1.Pod{
 		TypeMeta: coreKind("Pod"),
 		ObjectMeta: metav1.ObjectMeta{
 			Name: b.PodName(), Namespace: metav1.NamespaceSystem, Labels: map[string]string{"component": layout.Balancer},
-			Annotations: map[string]string{annotationBackends: b.Backends.String(), annotationHAProxy: b.haproxyConfig()},
+			Annotations: annotations,
 		},
 		Spec: corev1.PodSpec{
 			HostNetwork: true, Priority: new(int32(nodeCriticalPriority)), PriorityClassName: nodeCritical,

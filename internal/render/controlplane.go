@@ -88,9 +88,9 @@ func addEtcdClientArgs(spec *config.Spec, args map[string]string) {
 	if external.CAFile != "" {
 		args["etcd-cafile"] = external.CAFile
 	}
-	if external.CertFile != "" && external.KeyFile != "" {
-		args["etcd-certfile"] = external.CertFile
-		args["etcd-keyfile"] = external.KeyFile
+	if client := spec.EtcdClient(); client.Cert != "" && client.Key != "" {
+		args["etcd-certfile"] = client.Cert
+		args["etcd-keyfile"] = client.Key
 	}
 }
 

@@ -14,7 +14,7 @@ const ResolvedConf = "/run/systemd/resolve/resolv.conf"
 
 // KubeletConfig is this node's config.yaml: the cluster's document, adapted to the node, then patched.
 func KubeletConfig(spec *config.Spec) ([]byte, error) {
-	doc := spec.Kubelet.Clone()
+	doc := spec.Facts.Inherited.Under(spec.Kubelet).Clone()
 	if spec.Layout.Windows() {
 		adaptToWindows(spec.Layout, doc)
 	} else {

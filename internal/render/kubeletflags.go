@@ -33,30 +33,55 @@ func KubeletArgs(spec *config.Spec, registerTaints bool) []config.Arg {
 		}
 		defaults["register-with-taints"] = strings.Join(taints, ",")
 	}
-	clusterWide := slices.DeleteFunc(slices.Clone(spec.Settings.ClusterKubeletArgs), func(arg config.Arg) bool {
-		_, overridden := config.ArgValue(node.KubeletExtraArgs, arg.Name)
+	args := under(spec.Settings.ClusterKubeletArgs, node.KubeletExtraArgs)
+	if inherited := spec.Facts.Inherited; inherited != nil {
+		args = under(inherited.Flags, args)
+	}
+	return mergeArgs(spec, defaults, args)
+}
+
+// under puts before the stronger flags those of the weaker that they do not name.
+func under(weaker, stronger []config.Arg) []config.Arg {
+	kept := slices.DeleteFunc(slices.Clone(weaker), func(arg config.Arg) bool {
+		_, overridden := config.ArgValue(stronger, arg.Name)
 		return overridden
 	})
-	return mergeArgs(spec, defaults, append(clusterWide, node.KubeletExtraArgs...))
+	return append(kept, stronger...)
 }
 
 // KubeletFlags is kubeadm-flags.env. It is read twice: as a variable's value, which is then split into words.
 // Both levels are quoted, so that the kubelet receives each value as the user wrote it.
 func KubeletFlags(spec *config.Spec, registerTaints bool) []byte {
-	windows := spec.Layout.Windows()
+	args := KubeletArgs(spec, registerTaints)
+	if !spec.Layout.Windows() {
+		return flagsVariable(KubeletArgsVariable, args)
+	}
 	var words []string
-	for _, arg := range KubeletArgs(spec, registerTaints) {
-		if windows {
-			words = append(words, powerShellWord(arg))
-		} else {
-			words = append(words, systemdWord(arg))
+	for _, arg := range args {
+		words = append(words, powerShellWord(arg))
+	}
+	// The Windows start script only trims the outer quotes.
+	return []byte(KubeletArgsVariable + `="` + strings.Join(words, " ") + "\"\n")
+}
+
+// flagsVariable is a line of an environment file.
+func flagsVariable(name string, args []config.Arg) []byte {
+	var words []string
+	for _, arg := range args {
+		words = append(words, systemdWord(arg))
+	}
+	value := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`").Replace(strings.Join(words, " "))
+	return []byte(name + `="` + value + "\"\n")
+}
+
+// WithFlagsVariable gives a variable of an environment file these flags, where it is assigned last. All other lines stay.
+func WithFlagsVariable(file []byte, name string, args []config.Arg) []byte {
+	for _, variable := range slices.Backward(ParseEnvironment(file)) {
+		if variable.Name == name {
+			return slices.Concat(file[:variable.start], flagsVariable(name, args), file[variable.end:])
 		}
 	}
-	line := strings.Join(words, " ")
-	if !windows { // the Windows start script only trims the outer quotes
-		line = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "$", `\$`, "`", "\\`").Replace(line)
-	}
-	return []byte(KubeletArgsVariable + `="` + line + "\"\n")
+	return slices.Concat(flagsVariable(name, args), file)
 }
 
 // plain reports whether text means only itself to systemd, sh and PowerShell.

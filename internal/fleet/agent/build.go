@@ -24,6 +24,7 @@ import (
 	"slipway/internal/op/reset"
 	"slipway/internal/plan"
 	"slipway/internal/release"
+	"slipway/internal/render"
 )
 
 // TokenDescription marks the tokens that a fleet makes, and revokes.
@@ -40,6 +41,8 @@ type Newcomer struct {
 	// Kubernetes and BundledTags are those of the host's bundle.
 	Kubernetes  string
 	BundledTags release.BundledTags
+	// Inherited is as in FromPeers.
+	Inherited *config.Inherited
 }
 
 // spec is that of the node that the host is to become.
@@ -68,6 +71,7 @@ func (n Newcomer) spec(ctx context.Context, e env) (*config.Spec, files.Set, fin
 	if n.Host.Bundle != "" {
 		facts.KubeletVersion, facts.BundledTags = n.Kubernetes, n.BundledTags
 	}
+	facts.Inherited = n.Inherited.At(addressOf(n.Host))
 	spec, found := file.InitSpec(facts)
 	switch {
 	case spec == nil:
@@ -198,6 +202,7 @@ func (t UploadCerts) carryOut(ctx context.Context, e env) error {
 // Join makes the host a node.
 type Join struct {
 	Config
+	Peers     FromPeers
 	Discovery config.Discovery
 	// CertificateKey is for a control plane.
 	CertificateKey string
@@ -222,8 +227,11 @@ func (t Join) carryOut(ctx context.Context, e env) error {
 		asked.CACertPath = file.Join.CACertPath
 		e.SkipPhases = file.Join.SkipPhases
 	}
+	options := join.Options{Options: e.Options, FromFile: true, ProveServices: true, BalancerImage: t.Peers.BalancerImage}
+	options.Inherited = t.Peers.Inherited.At(addressOf(t.Host))
+	options.Backends, _ = render.ParseBackends(strings.Join(t.Peers.Backends, ",")) // without any, join finds one itself
 	// The other documents come from the cluster.
-	_, err = join.Run(ctx, &config.File{Name: file.Name, Join: asked}, join.Options{Options: e.Options, FromFile: true})
+	_, err = join.Run(ctx, &config.File{Name: file.Name, Join: asked}, options)
 	return err
 }
 

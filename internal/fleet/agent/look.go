@@ -72,6 +72,10 @@ type Facts struct {
 	Rotation rotation.Progress
 	// Backends are the API servers that the node's own balancer knows.
 	Backends []string
+	// AlsoListens reports a balancer that stands in for another tool's proxy.
+	AlsoListens bool
+	// ForPeers is what a new node needs to run as this one's kubelet does. It is nil unless that reads another tool's files.
+	ForPeers *config.Inherited
 
 	// EtcdHost reports a machine that has begun to join a cluster's etcd, and is no node.
 	EtcdHost bool
@@ -184,6 +188,8 @@ func (f *Facts) addNode(local node.Local) error {
 	for _, backend := range balancer.OnDisk(plan.Disk(), l).Backends {
 		f.Backends = append(f.Backends, backend.String())
 	}
+	f.AlsoListens = balancer.OnDisk(plan.Disk(), l).Also.IsValid()
+	f.ForPeers = kubeletForPeers(local)
 	return f.addRotation(l)
 }
 

@@ -165,7 +165,7 @@ func (own preview) step(documents steps.Documents, h *survey.Host) engine.Step {
 		step.Summary += ", which restarts " + strings.Join(own.result.Restarts, ", ")
 	}
 	step.Stores, step.Restarts = own.result.StoresConfig(), append([]string{}, own.result.Restarts...)
-	return step.Doing(engine.Perform(agent.Configure{Config: documents.WithFiles(h), Approved: own.result}))
+	return step.Doing(engine.Perform(agent.Configure{Config: documents.WithFiles(h), Approved: own.result}), engine.Call(own.proveKubelet))
 }
 
 func (p *planner) planGrowth(plan *engine.Plan) {
@@ -184,10 +184,13 @@ func (p *planner) planGrowth(plan *engine.Plan) {
 		p.etcd.PlanFounding(plan, founder)
 	}
 	invitation := steps.NewInvitation()
+	invitation.Peers = p.fromPeers
 	join := func(h *survey.Host) engine.Step { return invitation.Join(p.documents(), h) }
 	plan.Add(newcomers.ControlPlanes().Except(func(h *survey.Host) bool { return h == founder }), 1, join)
 	if p.balanced {
 		p.planBalancers(plan) // the workers that join next find the final list stored
+	} else {
+		plan.Add(p.Members().Workers(), engine.AtOnce, p.standInStep)
 	}
 	plan.Add(newcomers.Workers(), engine.AtOnce, join)
 }

@@ -158,6 +158,7 @@ func (p *planner) previewUpgrade(ctx context.Context, session *engine.Session) e
 // newcomer describes a host that cannot ask the cluster yet.
 func (p *planner) newcomer(h *survey.Host) agent.Newcomer {
 	described := agent.Newcomer{Config: p.documents().WithFiles(h), Kubernetes: p.versions.Version, BundledTags: p.versions.Supply(h).Tags}
+	described.Inherited = p.inheritedBy(h)
 	described.Cluster = &p.versions.Cluster
 	if p.Cluster != nil {
 		described.StoredKubelet, described.StoredKubeProxy = p.Cluster.Stored.Kubelet, p.Cluster.Stored.KubeProxy

@@ -31,6 +31,8 @@ type Invitation struct {
 	made  time.Time
 	// certificateKey is only for control planes, which join one at a time.
 	certificateKey string
+	// Peers may be set to give each newcomer what it takes from the other nodes.
+	Peers func(*survey.Host) agent.FromPeers
 }
 
 // NewInvitation makes nothing until the first join. Its plan must end with Withdraw.
@@ -42,8 +44,12 @@ func (in *Invitation) Join(documents Documents, h *survey.Host) engine.Step {
 	if h.ControlPlane() {
 		step = step.Doing(engine.PerformWith(agent.UploadCerts{}, in.completeUpload).OnLead().Quietly())
 	}
+	task := agent.Join{Config: documents.WithFiles(h)}
+	if in.Peers != nil {
+		task.Peers = in.Peers(h)
+	}
 	return step.Doing(
-		engine.PerformWith(agent.Join{Config: documents.WithFiles(h)}, in.completeJoin),
+		engine.PerformWith(task, in.completeJoin),
 		engine.Call(replaceLeavingLead),
 		engine.Call(mark),
 	)

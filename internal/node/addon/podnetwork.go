@@ -92,7 +92,7 @@ func WaitPodNetwork(ctx context.Context, v plan.View, spec *config.Spec) error {
 			return errors.New("its kubelet has not registered it")
 		}
 		for _, s := range suspects {
-			if last := crash(ctx, spec, s.container); last != nil {
+			if last := Crash(ctx, spec, s.container); last != nil {
 				failing = s.addon
 				return wait.Stop(last)
 			}
@@ -116,8 +116,8 @@ func WaitPodNetwork(ctx context.Context, v plan.View, spec *config.Spec) error {
 	return waitDNS(ctx, v, spec)
 }
 
-// crash quotes a container that keeps exiting. Its first exits may only mean that the API server was restarting.
-func crash(ctx context.Context, spec *config.Spec, name string) (last error) {
+// Crash quotes a container that keeps exiting. Its first exits may only mean that the API server was restarting.
+func Crash(ctx context.Context, spec *config.Spec, name string) (last error) {
 	const attempts = 3
 	_ = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error { // the Node's condition names a runtime that is down
 		containers, err := runtime.Containers(ctx, "")

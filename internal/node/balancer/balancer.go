@@ -2,6 +2,7 @@
 package balancer
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"strings"
@@ -42,9 +43,10 @@ func backendAt(url string) netip.AddrPort {
 // OwnBackend is this control plane's API server.
 func OwnBackend(spec *config.Spec) netip.AddrPort { return backendAt(spec.LocalAPIURL()) }
 
-// PlanPod has the image there before the old pod stops.
+// PlanPod has the image there before the old pod stops. A balancer that has a second address keeps it.
 func PlanPod(ctx context.Context, v plan.View, spec *config.Spec, wanted render.Balancer) ([]plan.Change, error) {
 	old := OnDisk(v, spec.Layout)
+	wanted.Also = cmp.Or(wanted.Also, old.Also)
 	if old.PodName() == wanted.PodName() {
 		return nil, nil
 	}

@@ -139,6 +139,10 @@ func (c *Capture) describe(ctx context.Context, v plan.View, local node.Local, s
 	for _, patch := range local.State.Patches {
 		placed = append(placed, patch.Name)
 	}
+	if spec.Facts.Kubelet != (config.KubeletFiles{}) {
+		manifest.Node.Kubelet = describeKubelet(ctx, spec)
+		placed = append(placed, kubeletFiles(spec, manifest.Node.Kubelet)...)
+	}
 	manifest.Files, findings = backup.Collect("/", spec.Layout, spec.Cluster.CertificatesDir, placed...)
 	if err := v.Judge(append(findings, backup.Missing(spec, manifest.Files)...)); err != nil {
 		return err

@@ -50,6 +50,8 @@ func Describe(v plan.View, state node.State, current, next *config.Spec) (map[st
 		content, err := v.ReadFile(path)
 		isKubelet := path == next.Layout.KubeletConfig()
 		switch {
+		case !next.ReadByKubelet(path):
+			continue
 		case !v.Exists(path) || !isKubelet && !slices.Contains(next.Components(), layout.StaticPods()[i]):
 			continue
 		case path == next.Layout.Manifest(layout.Etcd) && current.ExternalEtcd(): // no earlier config describes a member that has just come

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"slipway/internal/config"
+	"slipway/internal/kubeletsetup"
 	"slipway/internal/node"
 	"slipway/internal/node/containerd"
 	"slipway/internal/node/kubelet"
@@ -49,6 +50,12 @@ func readersOf(spec *config.Spec, read func(string) ([]byte, error)) (readerTabl
 		return nil, err
 	}
 	read = Set{{Path: spec.Layout.KubeletConfig(), Content: settings}}.Over(read)
+	flags := render.KubeletArgs(spec, false)
+	var environment []string
+	if spec.Facts.Kubelet.OtherFlags {
+		service := kubeletsetup.ReadService(kubeletsetup.Through(read))
+		flags, environment = append(service.Args(), flags...), service.EnvironmentFiles
+	}
 	reached := func(visit func(readers.Open)) func(string) bool {
 		files := readers.Collect(read, visit)
 		return func(file string) bool { return slices.Contains(files, file) }
@@ -61,11 +68,11 @@ func readersOf(spec *config.Spec, read func(string) ([]byte, error)) (readerTabl
 		}
 		table = append(table, reader{name: component, restarts: true, reads: reached(func(open readers.Open) { open.Pod(pod) })})
 	}
-	flags := render.KubeletArgs(spec, false)
 	table = append(table, readerTable{
-		{name: kubelet.Owed, restarts: true, reads: func(file string) bool { return isKubeletDropIn(file, flags) }},
+		{name: kubelet.Owed, restarts: true, reads: func(file string) bool { return isKubeletDropIn(file, flags) || slices.Contains(environment, file) }},
 		{name: kubelet.Owed, restarts: true, reads: reached(func(open readers.Open) {
 			open.File(spec.Layout.KubeletConfig())
+			open.File(spec.KubeletConfigFile())
 			open.Flags(flags)
 		})},
 		{name: containerd.Owed, restarts: true, reads: func(file string) bool { return file == containerd.ConfigFile }},

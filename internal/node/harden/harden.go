@@ -89,7 +89,7 @@ func PlanModes(ctx context.Context, v plan.View, spec *config.Spec) (changes []p
 	if !spec.Settings.Hardened() || spec.Layout.Windows() {
 		return nil, nil
 	}
-	for _, file := range append(host.KubeletUnitFiles(ctx), spec.Layout.KubeletConfig()) {
+	for _, file := range append(host.KubeletUnitFiles(ctx), spec.KubeletConfigFile()) {
 		if info, err := os.Stat(file); err == nil && info.Mode().Perm()&^0o600 != 0 && !host.ReadOnly(file) {
 			changes = append(changes, plan.Action{Name: "close " + file + " to all but root", Do: func(context.Context) error { return os.Chmod(file, 0o600) }})
 		}

@@ -9,9 +9,7 @@ import (
 	"strings"
 
 	"slipway/internal/config"
-	"slipway/internal/layout"
 	"slipway/internal/plan"
-	"slipway/internal/render"
 )
 
 // A kubelet that restarts leaves containers running, but it admits their pods again and rebuilds their cgroups.
@@ -36,31 +34,22 @@ const defaultMaxPods = 110
 
 // KeepsPods reports whether the node's pods will run on when the kubelet restarts with what this operation has written
 // to its config and flags.
-func KeepsPods(v plan.View, l layout.Layout) bool {
-	if v.Wrote(l.KubeletInstanceConfig()) { // it names the runtime
+func KeepsPods(v plan.View, spec *config.Spec) bool {
+	if v.Wrote(spec.Layout.KubeletInstanceConfig()) { // it names the runtime
 		return false
 	}
-	now := func(file string) []byte {
-		content, _ := v.ReadFile(file) // a file that is missing has no settings
-		return content
-	}
-	pods, err := os.ReadDir(path.Join(l.KubeletDir(), "pods"))
-	return err == nil && keepsPods(settingsIn(l, v.Original), settingsIn(l, now), len(pods))
+	pods, err := os.ReadDir(path.Join(spec.Layout.KubeletDir(), "pods"))
+	return err == nil && keepsPods(settingsIn(spec, original(v)), settingsIn(spec, v.ReadFile), len(pods))
 }
 
 // settingsIn maps the path of each setting to its value. A flag wins over the field of the same name, as it does in the kubelet.
-func settingsIn(l layout.Layout, read func(file string) []byte) map[string]string {
-	settings := map[string]string{}
-	for field, value := range config.ParseDocument(read(l.KubeletConfig())).Meaning() {
+func settingsIn(spec *config.Spec, read func(file string) ([]byte, error)) map[string]string {
+	given, settings := filesOf(spec, read), map[string]string{}
+	for field, value := range given.settings {
 		settings[strings.ToLower(field)] = value
 	}
-	flags := map[string][]string{}
-	for _, flag := range render.ParseKubeletFlagsOn(l, read(l.KubeletFlags())) {
-		name := strings.ReplaceAll(flag.Name, "-", "")
-		flags[name] = append(flags[name], flag.Value)
-	}
-	for name, values := range flags {
-		settings[name] = strings.Join(values, ",")
+	for name, values := range given.flags {
+		settings[strings.ReplaceAll(name, "-", "")] = strings.Join(values, ",")
 	}
 	return settings
 }

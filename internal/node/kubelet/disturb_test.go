@@ -3,6 +3,7 @@ package kubelet
 import (
 	"testing"
 
+	"slipway/internal/config"
 	"slipway/internal/layout"
 )
 
@@ -10,11 +11,11 @@ func TestWhichRestartsKeepPods(t *testing.T) {
 	type files struct{ config, flags string }
 	var l layout.Layout
 	settings := func(f files) map[string]string {
-		return settingsIn(l, func(file string) []byte {
+		return settingsIn(new(config.Spec), func(file string) ([]byte, error) {
 			if file == l.KubeletFlags() {
-				return []byte(`KUBELET_KUBEADM_ARGS="` + f.flags + `"`)
+				return []byte(`KUBELET_KUBEADM_ARGS="` + f.flags + `"`), nil
 			}
-			return []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n" + f.config)
+			return []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n" + f.config), nil
 		})
 	}
 	const pods = 20

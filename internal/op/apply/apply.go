@@ -62,7 +62,9 @@ type Result struct {
 	Restarts []string `json:"restarts"`
 	// KubeletKeepsPods says that the kubelet restarts with settings under which its pods run on.
 	KubeletKeepsPods bool `json:"kubeletKeepsPods,omitempty"`
-	Applied          bool `json:"applied"`
+	// KubeletSettings are the values that change in the kubelet's config, as JSON, by their paths.
+	KubeletSettings map[string]string `json:"kubeletSettings,omitempty"`
+	Applied         bool              `json:"applied"`
 	// HandEdits reports edits that the change would lose, and at which apply therefore stops.
 	HandEdits bool `json:"handEdits,omitempty"`
 	// RecordsEdits reports a change that does nothing but write down hand edits with which the node already runs.
@@ -168,7 +170,7 @@ func (c *change) preview(ctx context.Context, dry *node.Node) (Result, error) {
 	run := c.newPass(dry)
 	err := dry.Run(ctx, plan.Select(run.steps(), func(step string) bool { return step != stepHistory }))
 	result.Restarts, result.HandEdits = run.restarts, c.Edits == ShowEdits && len(c.edits) > 0
-	result.KubeletKeepsPods = run.kubeletKeepsPods
+	result.KubeletKeepsPods, result.KubeletSettings = run.kubeletKeepsPods, run.kubeletChange.Settings
 	result.RecordsEdits = c.onlyRecordsEdits(result)
 	settings, reached := c.shared.Settings, c.shared.Settings.Progress()
 	result.StagesAhead = result.ControlPlane && (settings.SignsKubelets() && !reached.KubeletsVerified ||

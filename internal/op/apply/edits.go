@@ -35,7 +35,7 @@ func (c *change) findEdits(v plan.View) (finding.List, error) {
 func (c *change) addedKubeletFlags(v plan.View) finding.List {
 	l := c.wanted.Layout
 	content, err := v.ReadFile(l.KubeletFlags())
-	if err != nil || v.Wrote(l.KubeletFlags()) || c.local.State.Rendered[l.KubeletFlags()] == node.Hash(content) {
+	if err != nil || c.wanted.Facts.Kubelet.OtherFlags || v.Wrote(l.KubeletFlags()) || c.local.State.Rendered[l.KubeletFlags()] == node.Hash(content) {
 		return nil
 	}
 	given := func(spec *config.Spec) []config.Arg {

@@ -165,7 +165,11 @@ func (c *change) checkAddresses(v plan.View) finding.List {
 	old, next := c.stored.Endpoint.AdvertiseAddress, c.shared.Endpoint.AdvertiseAddress
 	place := c.file.Place(c.document.Kind, c.document.EndpointPath()+".advertiseAddress")
 	shared, _ := config.SplitEndpoint(c.shared.Cluster.ControlPlaneEndpoint)
+	kubelet, _ := v.ReadFile(c.wanted.Facts.Kubelet.ConfigFile) // only another tool's kubelet has one
 	switch {
+	case c.readdresses() && config.ParseDocument(kubelet).String("address") == old:
+		return finding.List{finding.Errorf("AdvertiseAddress", "the kubelet would still listen only on %s", old).At(c.wanted.Facts.Kubelet.ConfigFile).
+			Next("take `address` out of that file, and run the same command again")}
 	case (c.readdresses() || c.addressGone) && !host.HasAddress(next):
 		return finding.List{finding.Errorf("AdvertiseAddress", "this host does not have the address %s", next).At(place).
 			Next("give it that address, or set localAPIEndpoint.advertiseAddress to one that it has and run `%s apply -f FILE`", c.Program)}

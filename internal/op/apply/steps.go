@@ -17,6 +17,7 @@ import (
 	"slipway/internal/node/creds"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/harden"
+	"slipway/internal/node/kubelet"
 	"slipway/internal/node/pull"
 	"slipway/internal/node/ready"
 	"slipway/internal/node/staticpod"
@@ -35,6 +36,8 @@ type pass struct {
 	restarts []string
 	// kubeletKeepsPods is set once the kubelet's restart is known to end no pod.
 	kubeletKeepsPods bool
+	// kubeletChange is set once its files are written.
+	kubeletChange kubelet.Change
 	// kubeProxyHere and coreDNSServed say that a restarted addon had a pod whose successor can be waited for.
 	kubeProxyHere, coreDNSServed bool
 }
@@ -70,7 +73,7 @@ func (a *pass) steps() []plan.Step {
 	if !a.wanted.ControlPlane {
 		return plan.InOrder(slices.Concat(host, []plan.Step{
 			balancer, {Name: "endpoint", Wait: a.waitEndpoint},
-		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))}, noBalancer, oldFiles, a.leftRulesStep()}))
+		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.proveKubelet}, noBalancer, oldFiles, a.leftRulesStep()}))
 	}
 	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}})
 	for _, name := range a.servingCertificates() {
@@ -93,7 +96,7 @@ func (a *pass) steps() []plan.Step {
 	steps = append(steps, a.rolloutSteps()...)
 	steps = append(steps, plan.Step{Name: "served", Wait: a.waitServed}, balancer, plan.Step{Name: "endpoint", Wait: a.waitEndpoint})
 	return plan.InOrder(a.withRoom(slices.Concat(steps, kubelet, settings, []plan.Step{
-		{Name: "kubelet/live", Wait: a.checkLiveKubelet(a.node.View(phaseKubelet))},
+		{Name: "kubelet/live", Wait: a.proveKubelet},
 		a.rollout.Steady(),
 		{Name: "node", Plan: a.planTaints, Wait: a.waitNodeAddress},
 		{Name: "addon/kube-proxy", Plan: a.planKubeProxy, Wait: a.waitKubeProxy},

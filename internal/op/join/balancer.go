@@ -16,7 +16,7 @@ import (
 func (j *run) planBalancer(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	spec := cluster.spec
 	if !spec.Balanced() {
-		return nil, nil
+		return j.planLocalProxy(ctx, v, cluster)
 	}
 	if !balancer.RunsOn(spec) {
 		v.Warn(finding.Warnf(diagnose.BalancerFinding, "a Windows node runs no load balancer, so its kubelet depends on %s alone", cluster.client.Server()).
@@ -39,7 +39,7 @@ func (j *run) planBalancer(ctx context.Context, v plan.View, cluster foundCluste
 
 func (j *run) waitBalancer(ctx context.Context, v plan.View) error {
 	cluster, err := j.cluster(ctx, v)
-	if err != nil || !cluster.spec.Balanced() {
+	if err != nil || !cluster.spec.Balanced() && !balancer.OnDisk(v, cluster.spec.Layout).Also.IsValid() {
 		return err
 	}
 	return balancer.Wait(ctx, v, cluster.spec)

@@ -23,6 +23,7 @@ import (
 	"slipway/internal/node/ready"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
+	"slipway/internal/render"
 )
 
 const (
@@ -42,6 +43,16 @@ type Options struct {
 	FromFile bool
 	// NoClusterKubeletArgs keeps the cluster-wide kubelet flags off this node.
 	NoClusterKubeletArgs bool
+
+	// The rest is what only a fleet knows.
+
+	// Inherited makes the kubelet run as those do that another tool has set up.
+	Inherited *config.Inherited
+	// Backends and BalancerImage are for a worker that needs a balancer in a cluster that has none of slipway's.
+	Backends      render.Backends
+	BalancerImage string
+	// ProveServices waits until kube-proxy serves the node.
+	ProveServices bool
 }
 
 // Result says what joined.
@@ -112,6 +123,7 @@ func (j *run) resolve(ctx context.Context) error {
 	if j.facts, err = node.Facts(ctx, need, asked.NodeRegistration.CRISocket, asked.Patches.Dir()); err != nil {
 		return err
 	}
+	j.facts.Inherited = j.Inherited
 	// The late phases take no token: by then the node has credentials of its own.
 	own := node.Kubeconfig(j.facts.Layout, asked.ControlPlane != nil)
 	if j.Phase != "" && asked.Discovery == (config.Discovery{}) && host.Exists(own) {
@@ -188,6 +200,7 @@ func (j *run) steps() []plan.Step {
 		}
 		return addon.WaitPodNetwork(ctx, v, cluster.spec)
 	}})
+	steps = plan.Last(steps, plan.Step{Name: stepServices, Wait: j.waitServices})
 	return plan.Last(plan.Last(steps, waits.Steady()), plan.Step{Name: node.Finish, Plan: j.withCluster(j.planFinish)})
 }
 
@@ -204,7 +217,7 @@ func (j *run) selected(step string) bool {
 		return j.controlPlane() && j.Runs(step)
 	case step == stepRegistries:
 		return j.Runs(node.Preflight) || j.Runs(node.KubeletStart)
-	case step == "pod-network" || plan.Under(step, harden.Phase):
+	case step == "pod-network" || step == stepServices || plan.Under(step, harden.Phase):
 		return j.Phase == "" && j.Runs(node.KubeletStart)
 	case step == "check-etcd":
 		return j.Runs(step) && j.selected(phaseEtcdJoin) && j.Phase == "" || j.Phase == step

@@ -1,6 +1,7 @@
 package join
 
 import (
+	"bytes"
 	"context"
 	"path"
 	"slices"
@@ -115,7 +116,7 @@ func bootstrapped(v plan.View, spec *config.Spec) bool {
 	return cert != nil && v.Wrote(spec.Layout.KubeletFlags())
 }
 
-func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
+func (j *run) planKubeletFiles(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	spec, bootstrap := cluster.spec, cluster.bootstrap.DeepCopy()
 	server, _, err := pki.Current(bootstrap)
 	if err != nil {
@@ -128,6 +129,10 @@ func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundClus
 		server.Server = balancer.URL
 	case spec.Balanced():
 		server.Server = cluster.client.Server()
+	case balancer.OnDisk(v, spec.Layout).Also.IsValid():
+		if server.Server, err = j.kubeProxyServer(ctx, cluster); err != nil {
+			return nil, err
+		}
 	}
 	kubeletConf := spec.Layout.Kubeconfig(layout.KubeletConf)
 	changes := kubelet.PlanForgetIdentity(v, spec, server.CertificateAuthorityData, kubeletConf)
@@ -143,7 +148,7 @@ func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundClus
 	if !v.Exists(j.join.CACertPath) || !spec.ControlPlane && v.Wrote(j.join.CACertPath) {
 		changes = append(changes, plan.File{Path: j.join.CACertPath, Content: server.CertificateAuthorityData, Mode: 0o644, Owes: []string{kubelet.Owed}})
 	}
-	changes = append(changes, kubelet.PlanManifestsDir(spec)...)
+	changes = slices.Concat(changes, j.planClientCA(v, spec, server.CertificateAuthorityData), kubelet.PlanManifestsDir(spec), planKubeletKernel(v, spec))
 	// Windows ignores the mode that the kubelet gives its keys: they get their folder's ACL.
 	if dir := path.Dir(spec.Layout.KubeletClientCert()); spec.Layout.Windows() && !v.Exists(kubeletConf) {
 		changes = append(changes, plan.Action{
@@ -154,6 +159,25 @@ func (j *run) planKubeletFiles(_ context.Context, v plan.View, cluster foundClus
 	return slices.Concat(changes, kubelet.PlanForgetServingPair(v, spec), own), err
 }
 
+// planClientCA gives a worker the CA in the cluster's certificatesDir too, which is where its kubelet looks for it.
+func (j *run) planClientCA(v plan.View, spec *config.Spec, ca []byte) []plan.Change {
+	file := spec.Layout.Path(path.Join(spec.Cluster.CertificatesDir, "ca.crt"))
+	present, _ := v.ReadFile(file) // a new host has none
+	if spec.ControlPlane || file == j.join.CACertPath || bytes.Contains(present, bytes.TrimSpace(ca)) ||
+		spec.Layout.Path(spec.Kubelet.String("authentication", "x509", "clientCAFile")) != file {
+		return nil
+	}
+	return []plan.Change{plan.File{Path: file, Content: ca, Mode: 0o644, Owes: []string{kubelet.Owed}}}
+}
+
+// planKubeletKernel does what the other tool has done for the kubelets from which this one inherits protectKernelDefaults.
+func planKubeletKernel(v plan.View, spec *config.Spec) []plan.Change {
+	if protects, _ := spec.Facts.Inherited.Under(config.Document{}).Bool("protectKernelDefaults"); !protects {
+		return nil
+	}
+	return kernel.Running().ForKubelet(v)
+}
+
 func (j *run) planKubeletRestart(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	return kubelet.PlanRestart(ctx, v, cluster.spec, kubelet.StartsAfresh(j.Phase, j.node.Resumed()))
 }
@@ -161,6 +185,6 @@ func (j *run) planKubeletRestart(ctx context.Context, v plan.View, cluster found
 func (j *run) planFinish(_ context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	return node.State{
 		Node: cluster.spec.Node, PatchesDir: cluster.spec.PatchesDir, Patches: j.facts.Patches,
-		NoClusterKubeletArgs: j.NoClusterKubeletArgs, Asked: j.asked(),
+		NoClusterKubeletArgs: j.NoClusterKubeletArgs, Asked: j.asked(), Inherited: j.Inherited,
 	}.Plan(v, j.facts.Layout)
 }

@@ -73,6 +73,7 @@ func (r *run) planChecks(ctx context.Context, v plan.View) ([]plan.Change, error
 	if err := v.Judge(append(refusals, findings.Ignoring(r.Ignoring(r.spec.Node.IgnorePreflightErrors))...)); err != nil {
 		return nil, err
 	}
+	r.warnOfOtherKubelet(v)
 	if others := r.otherManifests(); r.move.Moved() && len(others) > 0 {
 		v.Warn(finding.Warnf(restoreAddressCheck, "these static pods are restored as they were on %s at %s: %s", r.move.From.Name, r.move.From.Address, strings.Join(others, ", ")).
 			Next("correct them afterwards if they name that host, its address or its network interface"))

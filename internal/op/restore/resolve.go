@@ -18,6 +18,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
+	"slipway/internal/kubeletsetup"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/balancer"
@@ -47,7 +48,13 @@ func resolve(ctx context.Context, archive *backup.Archive, options Options) (*ru
 
 	own := &r.state.Node
 	own.Name, own.CRISocket, own.KubeletExtraArgs = r.move.To.Name, cmp.Or(socket, facts.CRISocket), r.move.KubeletArgs(own.KubeletExtraArgs)
-	facts.FormerAddresses = r.state.FormerAddresses
+	r.state.Inherited = r.move.Inherited(r.state.Inherited)
+	facts.FormerAddresses, facts.Inherited = r.state.FormerAddresses, r.state.Inherited
+	if held := archive.Node.Kubelet; held != nil {
+		facts.Kubelet = held.KubeletFiles
+	}
+	server, _ := render.ParseManifest(r.files[facts.Layout.Manifest(layout.APIServer)].Content) // fitPods reports it
+	facts.EtcdClient = node.EtcdClientOf(server)
 	local := node.Local{Facts: facts, State: r.state, Endpoint: &config.APIEndpoint{AdvertiseAddress: r.move.To.Address, BindPort: archive.Node.Port}}
 	if r.spec, err = local.Spec(archive.Config.Stored()); err != nil {
 		return nil, err
@@ -61,6 +68,11 @@ func resolve(ctx context.Context, archive *backup.Archive, options Options) (*ru
 	}
 	if err := r.fitBalancer(); err != nil {
 		return nil, err
+	}
+	r.keepEtcdClient(ctx)
+	r.hostKubelet = kubeletsetup.Read(ctx, facts.Layout).KubeletFiles
+	if archive.Node.Kubelet != nil {
+		return r, r.fitOtherKubelet(*archive.Node.Kubelet)
 	}
 	sameFlags := !r.move.Moved() && facts.Hostname == archive.Node.Hostname && r.spec.Node.CRISocket == oldSocket
 	return r, r.fitKubelet(sameFlags)

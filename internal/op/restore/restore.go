@@ -71,6 +71,8 @@ type run struct {
 	state   node.State
 	// files are the backup's, as this host is to have them.
 	files backup.Files
+	// hostKubelet says which files this host's kubelet reads.
+	hostKubelet config.KubeletFiles
 	// pods are the components' manifests among them.
 	pods map[string]*corev1.Pod
 }

@@ -43,7 +43,7 @@ func (r *run) kubeletSteps() []plan.Step {
 }
 
 func (r *run) kubeletConfig(v plan.View) config.Document {
-	content, _ := v.ReadFile(r.spec.Layout.KubeletConfig()) // without it the kubelet does not start, which the wait reports
+	content, _ := v.ReadFile(r.spec.KubeletConfigFile()) // without it the kubelet does not start, which the wait reports
 	return config.ParseDocument(content)
 }
 

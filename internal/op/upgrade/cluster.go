@@ -87,7 +87,7 @@ func planKubeProxyUpgrade(ctx context.Context, v plan.View, next *config.Spec) (
 	if spec.KubeProxyProvided, err = userWritten(ctx, v, render.KubeProxyName); err != nil {
 		return nil, err
 	}
-	return addon.PlanKubeProxy(ctx, v, &spec)
+	return addon.PlanKubeProxyUpgrade(ctx, v, &spec)
 }
 
 func (u *run) planPodNetwork(result *Result) plan.Planner {

@@ -36,7 +36,8 @@ func (u *run) planBackup(_ context.Context, v plan.View) ([]plan.Change, error) 
 	if err != nil {
 		return nil, err
 	}
-	if now, _ := v.ReadFile(next.Layout.KubeletConfig()); len(restarts) == 0 && slices.Equal(now, settings) {
+	now, _ := v.ReadFile(next.Layout.KubeletConfig()) // a missing file differs
+	if len(restarts) == 0 && (slices.Equal(now, settings) || next.Facts.Kubelet.OtherConfig) {
 		return nil, nil
 	}
 	if err := node.RememberConfig(v, u.stored); err != nil {

@@ -13,6 +13,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node/creds"
 	"slipway/internal/node/kubelet"
+	"slipway/internal/node/kubelet/inplace"
 	"slipway/internal/node/objects"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
@@ -23,12 +24,19 @@ import (
 const phaseKubeletConfig = "kubelet-config"
 
 // planKubeletSettings writes the kubelet's config for its next start. Its flags are the operator's, and are only migrated.
-func planKubeletSettings(_ context.Context, _ plan.View, spec *config.Spec) ([]plan.Change, error) {
+func planKubeletSettings(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+	// Whoever calls kubeadm writes the files of their own kubelet themselves.
+	inPlace := spec.Facts.Kubelet.OtherConfig && spec.Program != "kubeadm"
 	changes, err := kubelet.PlanFiles(spec)
-	return slices.DeleteFunc(changes, func(change plan.Change) bool {
+	changes = slices.DeleteFunc(changes, func(change plan.Change) bool {
 		file, isFile := change.(plan.File)
-		return isFile && file.Path == spec.Layout.KubeletFlags()
-	}), err
+		return isFile && (file.Path == spec.Layout.KubeletFlags() || inPlace && file.Path == spec.Layout.KubeletConfig())
+	})
+	if err != nil || !inPlace {
+		return changes, err
+	}
+	edits, err := inplace.PlanConfig(v, spec)
+	return append(changes, edits...), err
 }
 
 // planMigrations brings what a node keeps outside its config up to the release.
