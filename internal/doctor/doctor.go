@@ -21,6 +21,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/firewall"
+	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
@@ -259,6 +260,10 @@ func (n Node) operations(context.Context) (finding.List, error) {
 	if node.Recovering(n.Spec.Layout) || node.Rejoining(n.Spec.Layout) {
 		recovery := condition.Recovering()
 		found = append(found, finding.Errorf(string(recovery.Condition), "%s", recovery.Summary).Next("%s", recovery.Advice))
+	}
+	if host.Exists(node.ConversionPath(n.Spec.Layout)) {
+		conversion := condition.Converting()
+		found = append(found, finding.Warnf(string(conversion.Condition), "%s", conversion.Summary).Next("%s", conversion.Advice))
 	}
 	progress, err := rotation.Read(os.ReadFile, node.CertificatesDir(n.Spec.Layout))
 	if progress.Underway() {

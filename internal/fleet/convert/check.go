@@ -73,6 +73,22 @@ func (c Conversion) newcomers() survey.Hosts {
 	return append(c.Newcomers(), bare...)
 }
 
+// checkSettings finds what would stop the second plan, such as a hand edit, while Kubespray can still take the cluster back.
+// etcd is left where it is, since a node can judge the file's etcd only once it has a member.
+func (c Conversion) checkSettings(ctx context.Context, session *engine.Session) error {
+	if c.Converting() {
+		return nil
+	}
+	cluster, documents := c.Goal.Cluster, c.Goal.Documents
+	cluster.Etcd = c.Cluster.Spec.Cluster.Etcd
+	documents.Cluster = &cluster
+	return session.Everywhere(c.Members(), func(h *survey.Host, listen agent.Listener) error {
+		var later []engine.Change
+		_, err := engine.Ask(ctx, session, h, agent.PreviewConfigure{Config: documents.WithFiles(h)}, engine.Collect(&later, listen))
+		return err
+	})
+}
+
 func (c Conversion) balancerImage() string {
 	return podimages.FullName(cmp.Or(c.BalancerImage, config.DefaultBalancerImage))
 }

@@ -80,6 +80,9 @@ func (c Conversion) Plan(ctx context.Context, session *engine.Session) (engine.P
 	if err != nil {
 		return plan, err
 	}
+	if err := c.checkSettings(ctx, session); err != nil {
+		return plan, err
+	}
 	etcd, err := takeover.Plan(ctx, session, c.Snapshot, c.Goal)
 	if err != nil {
 		return plan, err
