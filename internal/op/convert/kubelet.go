@@ -14,6 +14,7 @@ import (
 	"slipway/internal/node/files"
 	"slipway/internal/node/foreign"
 	"slipway/internal/node/kubelet"
+	"slipway/internal/node/kubelet/inplace"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
 	"slipway/internal/render"
@@ -65,6 +66,7 @@ func MoveKubelet(ctx context.Context, file *config.File, options KubeletOptions)
 	steps := []plan.Step{{Name: "kubelet/old", Plan: plan.Always(
 		plan.File{Path: foreign.KubesprayFlags, Remove: true, Secret: true},
 		plan.File{Path: foreign.KubesprayConfig, Remove: true, Secret: true},
+		plan.File{Path: inplace.RecordPath(previous.Layout), Remove: true, Secret: true, Quiet: true},
 	)}}
 	if options.DryRun {
 		return n.Run(ctx, steps)
