@@ -150,6 +150,29 @@ func TestStopStartAndDestroyWithEtcdHosts(t *testing.T) {
 	d.wantNothingLeft(t)
 }
 
+// A lone control plane starts again without a boot. It is then destroyed, with what other tools and other modes would have left on it.
+func TestStopStartAndDestroyOnOneHost(t *testing.T) {
+	lab := harness.New(t)
+	cp := lab.Host("cp1", harness.SSH(), harness.Version(prebuiltTo))
+	d := lastDay{hosts: []*harness.Host{cp}}
+	d.fleetFile = &fleetFile{lab: lab, version: prebuiltTo, settings: "podNetwork: flannel\n", hosts: []string{fleetLine(cp, "control-plane")}}
+	d.apply(t)
+	id := cp.Kubectl("get", "namespace", "kube-system", "-o", "jsonpath={.metadata.uid}")
+	d.succeed(t, "stop", "--yes")
+	d.succeed(t, "start", "--yes")
+
+	cp.Shell(`install -D /etc/kubernetes/pki/etcd/ca.crt /etc/ssl/etcd/ssl/ca.pem
+		install /etc/kubernetes/pki/etcd/ca.key /etc/ssl/etcd/ssl/ca-key.pem
+		install -D /etc/kubernetes/admin.conf /root/.kube/config
+		nft 'add table ip kube-proxy; add chain ip kube-proxy services'
+		iptables-legacy -N KUBE-SERVICES
+		iptables-legacy -A INPUT -m comment --comment 'two words' -j KUBE-SERVICES
+		iptables-legacy -N MINE`)
+	wantContains(t, d.succeed(t, "destroy", "--yes", "--cluster-id", id), "delete /root/.kube/config", "/etc/ssl/etcd/ssl")
+	d.wantNothingLeft(t)
+	wantContains(t, cp.Run("iptables-legacy-save"), "MINE")
+}
+
 func authorityOn(t *testing.T, h *harness.Host, name string) pki.Authority {
 	t.Helper()
 	ca, err := pki.ReadFile(func(path string) ([]byte, error) { return []byte(h.ReadFile(path)), nil }).Authority(layout.Layout{}.PKIDir(), name)
@@ -366,7 +389,7 @@ const leftovers = `grep -rlsE 'BEGIN [A-Z ]*PRIVATE KEY|client-key-data|age-encr
   --exclude-dir=ssh --exclude-dir=containerd --exclude-dir=bin --exclude-dir=dpkg --devices=skip || true
 find /etc/kubernetes /var/lib/kubelet /var/lib/etcd /var/backups/slipway /etc/cni/net.d ! -type d 2>/dev/null || true
 find /etc/systemd/system -name '*slipway*' ! -path '*/containerd.service.d/*'
-{ iptables-save; ip6tables-save; nft list ruleset; } 2>/dev/null | grep -iE 'kube|flannel|cni' || true
+{ iptables-save; iptables-legacy-save; ip6tables-save; nft list ruleset; } 2>/dev/null | grep -iE 'kube|flannel|cni' || true
 ip -o link | grep -E 'cni|flannel|veth|kube' | grep -v ': eth0' || true
 ip route | grep 10.244 || true
 ip netns list

@@ -127,10 +127,10 @@ func (t Destroy) carryOut(ctx context.Context, e env) error {
 type PreviewDestroy struct{ Destroy Destroy }
 
 // Losses is what a Destroy would delete.
-type Losses struct{ Folders, SafetyCopies []string }
+type Losses struct{ Folders, Files []string }
 
 func (t PreviewDestroy) answer(ctx context.Context, e env) (losses Losses, err error) {
-	losses.Folders, losses.SafetyCopies, err = t.Destroy.Order.Preview(ctx, t.Destroy.file(), e.Options)
+	losses.Folders, losses.Files, err = t.Destroy.Order.Preview(ctx, t.Destroy.file(), e.Options)
 	return losses, err
 }
 

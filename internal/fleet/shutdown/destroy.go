@@ -137,8 +137,8 @@ func (d *destroy) addDeletions(ctx context.Context, session *engine.Session, s *
 		lost := losses[slices.Index(hosts, h)]
 		step := engine.NewStep("destroy", "delete its pods, keys, data, packet rules and links")
 		step.Changes = []engine.Change{{Text: "empty " + strings.Join(lost.Folders, ", ")}}
-		for _, path := range lost.SafetyCopies {
-			step.Changes = append(step.Changes, engine.Change{Text: "delete the safety copy " + path})
+		for _, path := range lost.Files {
+			step.Changes = append(step.Changes, engine.Change{Text: "delete " + path})
 		}
 		return step.Doing(engine.PerformWith(d.task(s, h), d.nameBackup))
 	}

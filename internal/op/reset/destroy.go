@@ -57,6 +57,9 @@ func (d Destruction) begin(ctx context.Context, file *config.File, options node.
 		if dir := etcdDataOnDisk(plan.Disk(), l); dir != "" {
 			record.Folders = append(record.Folders, dir)
 		}
+		if hasFormerEtcdKeys(l) {
+			record.Folders = append(record.Folders, formerEtcdKeys)
+		}
 	}
 	if !d.Cluster.Same(record.Cluster) {
 		return nil, finding.Errorf("FleetHost", "it is not a host of the cluster that is to be destroyed").Next("check its address in the file")
@@ -115,8 +118,8 @@ func resolved(path string) string {
 	return cmp.Or(target, path)
 }
 
-// Preview makes the checks of Run. It gives the folders that would be emptied, and the safety copies that would be deleted.
-func (d Destruction) Preview(ctx context.Context, file *config.File, options node.Options) (folders, safetyCopies []string, err error) {
+// Preview makes the checks of Run. It gives the folders that would be emptied, and the files elsewhere that would be deleted.
+func (d Destruction) Preview(ctx context.Context, file *config.File, options node.Options) (folders, files []string, err error) {
 	begun, err := d.begin(ctx, file, options)
 	if err != nil {
 		return nil, nil, err
@@ -127,8 +130,8 @@ func (d Destruction) Preview(ctx context.Context, file *config.File, options nod
 			folders = append(folders, dir)
 		}
 	}
-	safetyCopies, _, err = begun.backups()
-	return folders, safetyCopies, err
+	files, err = begun.keysElsewhere()
+	return folders, files, err
 }
 
 // Run can be repeated. Its record comes first and goes last, so that a host which has lost its keys still knows whose it was.

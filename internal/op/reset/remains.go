@@ -14,16 +14,19 @@ import (
 	"slipway/internal/firewall"
 	"slipway/internal/host"
 	"slipway/internal/identity"
-	"slipway/internal/kube"
+	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/containerd"
 	"slipway/internal/node/copies"
+	"slipway/internal/node/etcdservice"
 	"slipway/internal/node/files"
+	"slipway/internal/node/foreign"
 	"slipway/internal/node/timer"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/readers"
 	"slipway/internal/render"
+	"slipway/internal/userfile"
 )
 
 // softwareState is what slipway knows of the host's programs, images and folders, and its locks. None of it is a cluster's.
@@ -45,9 +48,32 @@ func (d *destruction) backups() (safetyCopies []string, staying []copies.Folder,
 	return safetyCopies, staying, err
 }
 
+// formerEtcdKeys is where Kubespray keeps the keys of its etcd. They stay there when slipway takes that over.
+var formerEtcdKeys = filepath.Dir(foreign.KubesprayEtcdCA)
+
+// hasFormerEtcdKeys is false for those of an etcd that slipway has not taken over, which may still run.
+func hasFormerEtcdKeys(l layout.Layout) bool {
+	read := pki.ReadFile(os.ReadFile)
+	ca, _ := pki.CertificateNamed(pki.EtcdCA)
+	former, _ := read.Certs(foreign.KubesprayEtcdCA)           // most hosts have none
+	own, _ := read.Certs(ca.CertPath(node.CertificatesDir(l))) // a worker has none
+	return len(former) > 0 && (etcdservice.Retired() || pki.Pinned(former, pki.Pins(own)))
+}
+
+// keysElsewhere are the files with the cluster's keys that lie outside its folders.
+func (d *destruction) keysElsewhere() ([]string, error) {
+	found, _, err := d.backups()
+	for _, pattern := range strayKeys {
+		matches, _ := filepath.Glob(pattern) // the patterns are well formed
+		found = append(found, matches...)
+	}
+	kubeconfigs, _ := usersKubeconfigs(d.Cluster)
+	return append(found, kubeconfigs...), err
+}
+
 // doomedPaths are the files and folders that are still there, and must not be.
 func (d *destruction) doomedPaths() ([]string, error) {
-	doomed, _, err := d.backups()
+	doomed, err := d.keysElsewhere()
 	if err != nil {
 		return nil, err
 	}
@@ -64,10 +90,6 @@ func (d *destruction) doomedPaths() ([]string, error) {
 				doomed = append(doomed, path)
 			}
 		}
-	}
-	for _, pattern := range strayKeys {
-		matches, _ := filepath.Glob(pattern) // the patterns are well formed
-		doomed = append(doomed, matches...)
 	}
 	return doomed, nil
 }
@@ -87,27 +109,38 @@ func (d *destruction) planSecrets(ctx context.Context, v plan.View) ([]plan.Chan
 	staying := slices.DeleteFunc(placed, func(path string) bool { return slices.Contains(own, path) || readers.Below(path, d.folders()...) })
 	_, stores, err := d.backups()
 	d.reset.CleanupTmpDir = true
-	d.nameLeftovers(v, stores, append(staying, usersKubeconfigs(d.Cluster)...), unlisted)
+	if !slices.Contains(d.record.Folders, formerEtcdKeys) {
+		staying = append(staying, formerEtcdKeys)
+	}
+	_, mixed := usersKubeconfigs(d.Cluster)
+	d.nameLeftovers(v, stores, append(staying, mixed...), unlisted)
 	return changes, err
 }
 
-// usersKubeconfigs are the people's own files that lead to a cluster. They may lead to others too, so they are only named.
-func usersKubeconfigs(cluster identity.Cluster) (found []string) {
+// usersKubeconfigs finds people's own that lead to a cluster: only to that, or to others too.
+func usersKubeconfigs(cluster identity.Cluster) (only, mixed []string) {
 	paths, _ := filepath.Glob("/home/*/.kube/config") // the pattern is well formed
-	for _, path := range append(paths, "/root/.kube/config") {
-		kubeconfig, err := kube.LoadKubeconfig(path)
-		if err != nil {
+	for _, file := range append(paths, "/root/.kube/config") {
+		kubeconfig, _ := pki.ReadFile(userfile.Read).Kubeconfig(file) // one that cannot be read is not known to be this cluster's
+		if kubeconfig == nil {
 			continue
 		}
+		matches := 0
 		for _, listed := range kubeconfig.Clusters {
-			certs, _ := pki.ParseCerts(listed.CertificateAuthorityData) // one without a CA is not known to be this cluster
+			certs, _ := pki.ParseCerts(listed.CertificateAuthorityData) // nor is one without a CA
 			if cluster.Same(identity.Cluster{CAs: pki.Pins(certs)}) {
-				found = append(found, path)
-				break
+				matches++
 			}
 		}
+		switch {
+		case matches == 0:
+		case matches == len(kubeconfig.Clusters):
+			only = append(only, file)
+		default:
+			mixed = append(mixed, file)
+		}
 	}
-	return found
+	return only, mixed
 }
 
 // clusterRules are those of the kubelet, kube-proxy, flannel and the enforcer of policies.
