@@ -122,6 +122,10 @@ func TestStopStartAndDestroyWithEtcdHosts(t *testing.T) {
 	}
 	d.wantNothingRunning(t)
 	d.expireCertificates(t)
+	for _, h := range members {
+		h.WriteFile("/root/short.yaml", h.ClusterConfig()+"certificateValidityPeriod: 1s\n")
+		h.Shell(renewBriefly)
+	}
 	expireCA(t, cp1, pki.ClusterCA, hosts[:2])
 	expireCA(t, cp1, pki.EtcdCA, append(hosts[:1:1], members...))
 	d.reboot(t)
@@ -132,6 +136,7 @@ func TestStopStartAndDestroyWithEtcdHosts(t *testing.T) {
 	first := d.start(t, "start", "--yes").Wait()
 	t.Log(first)
 	wantRefusal(t, first, "the cluster runs, but e3 did not answer")
+	wantContains(t, first.Stdout, "expired: etcd-healthcheck-client, etcd-peer, etcd-server, etcd-ca")
 	if strings.Index(first.Stdout, "[cp1] renew") < strings.Index(first.Stdout, "[cluster] done") {
 		t.Error("etcd did not start first")
 	}
@@ -143,34 +148,25 @@ func TestStopStartAndDestroyWithEtcdHosts(t *testing.T) {
 	announced := cp1.Kubectl("get", "configmap", "-n", "kube-public", "cluster-info", "-o", "jsonpath={.data.kubeconfig}")
 	wantContains(t, announced, base64.StdEncoding.EncodeToString([]byte(hosts[1].ReadFile(pkiDir+"ca.crt"))))
 
-	d.succeed(t, "stop", "--yes")
-	d.reboot(t)
-	d.killAt(t, "[e1] delete its pods", "destroy", "--yes", "--no-backup", "--cluster-id", id)
-	d.succeed(t, "destroy", "--yes", "--no-backup", "--cluster-id", id)
-	d.wantNothingLeft(t)
-}
-
-// A lone control plane starts again without a boot. It is then destroyed, with what other tools and other modes would have left on it.
-func TestStopStartAndDestroyOnOneHost(t *testing.T) {
-	lab := harness.New(t)
-	cp := lab.Host("cp1", harness.SSH(), harness.Version(prebuiltTo))
-	d := lastDay{hosts: []*harness.Host{cp}}
-	d.fleetFile = &fleetFile{lab: lab, version: prebuiltTo, settings: "podNetwork: flannel\n", hosts: []string{fleetLine(cp, "control-plane")}}
-	d.apply(t)
-	id := cp.Kubectl("get", "namespace", "kube-system", "-o", "jsonpath={.metadata.uid}")
+	// The same pods also start again without a boot.
 	d.succeed(t, "stop", "--yes")
 	d.succeed(t, "start", "--yes")
+	d.succeed(t, "stop", "--yes")
+	d.reboot(t)
 
-	cp.Shell(`install -D /etc/kubernetes/pki/etcd/ca.crt /etc/ssl/etcd/ssl/ca.pem
+	// These stand for Kubespray's keys after a takeover, a person's kubeconfig, and kube-proxy's other kinds of rules.
+	cp1.Shell(`install -D /etc/kubernetes/pki/etcd/ca.crt /etc/ssl/etcd/ssl/ca.pem
 		install /etc/kubernetes/pki/etcd/ca.key /etc/ssl/etcd/ssl/ca-key.pem
 		install -D /etc/kubernetes/admin.conf /root/.kube/config
 		nft 'add table ip kube-proxy; add chain ip kube-proxy services'
 		iptables-legacy -N KUBE-SERVICES
 		iptables-legacy -A INPUT -m comment --comment 'two words' -j KUBE-SERVICES
 		iptables-legacy -N MINE`)
-	wantContains(t, d.succeed(t, "destroy", "--yes", "--cluster-id", id), "delete /root/.kube/config", "/etc/ssl/etcd/ssl")
+	// Only the etcd hosts are left for the second run.
+	d.killAt(t, "[cp1] remove the pods", "destroy", "--yes", "--no-backup", "--cluster-id", id)
+	wantContains(t, d.succeed(t, "destroy", "--yes", "--no-backup", "--cluster-id", id), "[e1] delete its pods")
 	d.wantNothingLeft(t)
-	wantContains(t, cp.Run("iptables-legacy-save"), "MINE")
+	wantContains(t, cp1.Run("iptables-legacy-save"), "MINE")
 }
 
 func authorityOn(t *testing.T, h *harness.Host, name string) pki.Authority {
@@ -277,14 +273,15 @@ func (d lastDay) stop(t *testing.T) {
 	wantContains(t, d.hosts[0].Run("ls", node.SafetyFolder), "before-stop-")
 }
 
+// renewBriefly plays the passing of a year. A stopped host refuses a renewal, so its record stands aside meanwhile.
+var renewBriefly = fmt.Sprintf("mv %[1]s /root/record; slipway certs renew all --config /root/short.yaml; mv /root/record %[1]s", node.StopPath(layout.Layout{}))
+
 // expireCertificates gives the control planes' certificates and every kubelet's a life of one second.
 func (d lastDay) expireCertificates(t *testing.T) {
 	ca := authorityOn(t, d.servers[0], pki.ClusterCA)
-	record := node.StopPath(layout.Layout{})
 	for _, cp := range d.servers {
-		// A stopped host refuses a renewal, so the record stands aside while this one plays the passing of a year.
 		cp.WriteFile("/root/short.yaml", cp.ClusterConfig()+"certificateValidityPeriod: 1s\n")
-		cp.Shell(fmt.Sprintf("mv %[1]s /root/record; slipway certs renew all --config /root/short.yaml; mv /root/record %[1]s", record))
+		cp.Shell(renewBriefly)
 	}
 	for _, h := range slices.Concat(d.servers, d.workers) {
 		cert, key, err := ca.Credentials(pki.NodeClient(h.Name), config.ECDSAP256, time.Now(), time.Second)

@@ -249,7 +249,7 @@ func announceCA(ctx context.Context, r *engine.Run) error {
 		edited, extended := info.DeepCopy(), false
 		objects.EditClusterInfoCA(edited, func(announced []byte) []byte {
 			old, _ := pki.ParseCerts(announced) // what cannot be read is not this run's to mend
-			extended = len(old) > 0 && pki.Pin(old[0]) == pki.Pin(current[0]) && old[0].NotAfter.Before(time.Now().Add(time.Hour))
+			extended = len(old) > 0 && pki.Pin(old[0]) == pki.Pin(current[0]) && old[0].NotAfter.Before(current[0].NotAfter)
 			return pki.Authority{Bundle: current}.Refresh(announced)
 		})
 		if extended {

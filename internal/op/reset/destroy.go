@@ -12,6 +12,7 @@ import (
 
 	"slipway/internal/condition"
 	"slipway/internal/config"
+	"slipway/internal/cri"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
@@ -154,7 +155,9 @@ func (d Destruction) Run(ctx context.Context, file *config.File, options node.Op
 	}
 	return n.Complete(ctx, plan.InOrder([]plan.Step{
 		mark,
+		{Name: "destroy/stand-in", Plan: r.planStandInNetwork},
 		{Name: "destroy/stop", Plan: r.planStop},
+		{Name: "destroy/no-stand-in", Plan: plan.Always(plan.File{Path: standInNetwork, Remove: true, Quiet: true})},
 		{Name: "destroy/secrets", Plan: r.planSecrets},
 		{Name: "destroy/pod-network", Plan: planPodNetwork},
 		{Name: "destroy/network-policy", Plan: addon.PlanNoEnforcerRules},
@@ -166,6 +169,24 @@ func (d Destruction) Run(ctx context.Context, file *config.File, options node.Op
 		{Name: "destroy/proof", Wait: func(ctx context.Context, v plan.View) error { return v.Judge(r.prove(ctx, v).Ignoring(ignored)) }},
 		{Name: "destroy/end", Plan: planNoRecords},
 	}))
+}
+
+// standInNetwork sorts before any real config.
+const standInNetwork = "/etc/cni/net.d/00-slipway-destroy.conflist"
+
+// planStandInNetwork is for a host that has booted since its stop, and so has no pod network.
+// Without one the runtime keeps every sandbox, and with it the containers' environments, which may hold Secrets.
+func (d *destruction) planStandInNetwork(ctx context.Context, _ plan.View) ([]plan.Change, error) {
+	var status cri.Status
+	err := cri.With(d.reset.CRISocket, func(runtime *cri.Runtime) (err error) {
+		status, err = runtime.Status(ctx)
+		return err
+	})
+	if err != nil || status.Network.Ready { // the proof reports a runtime that does not answer
+		return nil, ctx.Err()
+	}
+	const content = `{"cniVersion": "1.0.0", "name": "slipway-destroy", "plugins": [{"type": "loopback"}]}`
+	return []plan.Change{plan.File{Path: standInNetwork, Content: []byte(content), Mode: 0o644, Quiet: true}}, nil
 }
 
 // planNoRecords ends what a stop or a destroy has left on a host that is no node any more.

@@ -183,7 +183,7 @@ func (d *destruction) prove(ctx context.Context, v plan.View) finding.List {
 	}
 	note(d.doomedPaths())
 	note(host.ListPacketRules(ctx, clusterRules(ctx)))
-	note(d.livePods(ctx))
+	note(d.pods(ctx))
 	note(timer.Installed(), nil)
 	rules, err := firewall.ThisHost().Added()
 	note(firewall.Describe(rules), err)
@@ -207,13 +207,11 @@ func (d *destruction) prove(ctx context.Context, v plan.View) finding.List {
 		Next("remove it or reboot the host, and run the same command again; to leave it there, add --ignore-preflight-errors=%s", RemainsFinding)}
 }
 
-func (d *destruction) livePods(ctx context.Context) (names []string, err error) {
+func (d *destruction) pods(ctx context.Context) (names []string, err error) {
 	err = cri.With(d.reset.CRISocket, func(runtime *cri.Runtime) error {
 		pods, err := runtime.Pods(ctx)
 		for _, pod := range pods {
-			if pod.Ready || len(pod.Running) > 0 {
-				names = append(names, "the pod "+pod.Namespace+"/"+pod.Name)
-			}
+			names = append(names, "the pod "+pod.Namespace+"/"+pod.Name)
 		}
 		return err
 	})
