@@ -67,7 +67,7 @@ func (d *destruction) keysElsewhere() ([]string, error) {
 		matches, _ := filepath.Glob(pattern) // the patterns are well formed
 		found = append(found, matches...)
 	}
-	kubeconfigs, _ := usersKubeconfigs(d.Cluster)
+	kubeconfigs, _ := leadingTo(d.Cluster, usersKubeconfigs())
 	return append(found, kubeconfigs...), err
 }
 
@@ -112,15 +112,19 @@ func (d *destruction) planSecrets(ctx context.Context, v plan.View) ([]plan.Chan
 	if !slices.Contains(d.record.Folders, formerEtcdKeys) {
 		staying = append(staying, formerEtcdKeys)
 	}
-	_, mixed := usersKubeconfigs(d.Cluster)
+	_, mixed := leadingTo(d.Cluster, usersKubeconfigs())
 	d.nameLeftovers(v, stores, append(staying, mixed...), unlisted)
 	return changes, err
 }
 
-// usersKubeconfigs finds people's own that lead to a cluster: only to that, or to others too.
-func usersKubeconfigs(cluster identity.Cluster) (only, mixed []string) {
+func usersKubeconfigs() []string {
 	paths, _ := filepath.Glob("/home/*/.kube/config") // the pattern is well formed
-	for _, file := range append(paths, "/root/.kube/config") {
+	return append(paths, "/root/.kube/config")
+}
+
+// leadingTo finds the kubeconfigs that lead to a cluster: only to that, or to others too.
+func leadingTo(cluster identity.Cluster, kubeconfigs []string) (only, mixed []string) {
+	for _, file := range kubeconfigs {
 		kubeconfig, _ := pki.ReadFile(userfile.Read).Kubeconfig(file) // one that cannot be read is not known to be this cluster's
 		if kubeconfig == nil {
 			continue
