@@ -77,7 +77,7 @@ func checkListed(r *Run) (found finding.List) {
 		}
 		found = append(found, unlisted)
 	}
-	if found.Err() != nil || !s.Own().Any(r.hasMember) { // an external etcd is not the fleet's to stop
+	if found.Err() != nil || !s.HostedEtcd() && !s.Own().Any(r.hasMember) { // an external etcd is not the fleet's to stop
 		return found
 	}
 	for _, member := range s.Cluster.Etcd {
