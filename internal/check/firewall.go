@@ -34,13 +34,14 @@ func firewallNeeds(spec *config.Spec, kubelet *kubeletSettings) firewall.Needs {
 	if spec.EtcdHost {
 		address := advertised(spec)
 		ports := append(ControlPlanePorts(spec), etcdMetrics(spec)...)
-		return firewall.Needs{Addresses: []netip.Addr{address}, Ports: ports, NoPods: true, IPv4: address.Is4(), IPv6: address.Is6()}
+		return firewall.Needs{Addresses: []netip.Addr{address}, Ports: ports, EtcdHost: true, IPv4: address.Is4(), IPv6: address.Is6()}
 	}
 	needs := firewall.Needs{Addresses: nodeAddresses(spec, kubelet), Pods: spec.PodRanges(), OtherNetwork: !spec.RunsFlannel()}
 	for _, address := range append(rangeAddresses(spec), needs.Addresses...) {
 		needs.IPv4, needs.IPv6 = needs.IPv4 || address.Is4(), needs.IPv6 || address.Is6()
 	}
 	if spec.ControlPlane {
+		needs.ControlPlane = true
 		needs.Ports = append(ControlPlanePorts(spec), controlPlaneMetrics(spec)...)
 	}
 	ranged, _ := config.ArgValue(spec.Cluster.APIServer.ExtraArgs, "service-node-port-range")

@@ -209,3 +209,16 @@ func TestEtcdHostsReachOnlyEtcd(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyThoseWhoDialEtcdHostsAreLetOutToThem(t *testing.T) {
+	peers := Peers{Nodes: prefixes("192.0.2.10", "192.0.2.20"), ControlPlanes: prefixes("192.0.2.10"), EtcdHosts: prefixes("192.0.2.31")}
+	for want, needs := range map[string]Needs{
+		"192.0.2.10 192.0.2.20":            {IPv4: true},
+		"192.0.2.10 192.0.2.20 192.0.2.31": {IPv4: true, ControlPlane: true},
+		"192.0.2.10 192.0.2.31":            {IPv4: true, EtcdHost: true},
+	} {
+		if got := strings.ReplaceAll(strings.Join(ufw{}.texts(needs, peers), " "), "allow out to ", ""); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

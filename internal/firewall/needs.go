@@ -41,8 +41,8 @@ type Needs struct {
 	Pods []netip.Prefix
 	// OtherNetwork means that the pod network's ports are unknown, so the nodes may send anything.
 	OtherNetwork bool
-	// NoPods marks a host that is no node.
-	NoPods bool
+	// ControlPlane and EtcdHost both dial the etcd hosts. An etcd host is no node, and has no pods.
+	ControlPlane, EtcdHost bool
 	// IPv4 and IPv6 are the families that the cluster uses.
 	IPv4, IPv6 bool
 }
@@ -52,7 +52,7 @@ func (n Needs) Unknowns() (notes []string) {
 	if n.OtherNetwork {
 		notes = append(notes, "slipway does not know the pod network's ports, so the nodes may send each other anything")
 	}
-	if len(n.Pods) == 0 && !n.NoPods {
+	if len(n.Pods) == 0 && !n.EtcdHost {
 		notes = append(notes, "no rule lets the pods through, since networking.podSubnet does not say which addresses they have")
 	}
 	return notes
@@ -73,6 +73,18 @@ func (n Needs) sources(from Audience, peers Peers) []netip.Prefix {
 	return slices.DeleteFunc(slices.Clone(all), func(source netip.Prefix) bool {
 		return source.Addr().Is4() && !n.IPv4 || source.Addr().Is6() && !n.IPv6
 	})
+}
+
+// destinations are what the host dials, for a firewall that also filters what goes out.
+func (n Needs) destinations(peers Peers) []netip.Prefix {
+	all := slices.Concat(peers.Nodes, n.Pods)
+	switch {
+	case n.EtcdHost:
+		all = slices.Concat(peers.ControlPlanes, peers.EtcdHosts)
+	case n.ControlPlane:
+		all = append(all, peers.EtcdHosts...)
+	}
+	return n.sources(Nodes, Peers{Nodes: all})
 }
 
 // portsFor are the ports of one audience that need a rule of their own.

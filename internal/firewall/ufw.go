@@ -119,7 +119,7 @@ func (u ufw) texts(needs Needs, peers Peers) []string {
 		texts = append(texts, "allow from "+text, "route allow from "+text, "route allow to "+text)
 	}
 	if !u.allowsOutput {
-		for _, destination := range slices.Concat(nodes, pods) {
+		for _, destination := range needs.destinations(peers) {
 			texts = append(texts, "allow out to "+sourceText(destination))
 		}
 	}

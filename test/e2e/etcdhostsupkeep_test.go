@@ -279,3 +279,56 @@ func (f *hostedFleet) testExpired(t *testing.T) {
 	f.succeed(t, "certs", "renew", "all", "--restart")
 	wantWrites(t, f.cp)
 }
+
+// recordingUFW keeps rules and filters nothing, since a real firewall needs a host with a kernel of its own.
+const recordingUFW = `#!/bin/sh
+rule=$(echo "$*" | sed 's/ comment slipway$//; s/delete //')
+case "$*" in
+"show added") sed 's/^/ufw /' /etc/ufw/rules ;;
+*"delete "*) sed -i "\|^$rule\$|d" /etc/ufw/rules; echo "- $rule" >>/etc/ufw/log ;;
+*) echo "$rule" >>/etc/ufw/rules; echo "+ $rule" >>/etc/ufw/log ;;
+esac
+`
+
+func TestFirewallRulesFollowEtcd(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp", "e1", "e2", "e3"}, harness.Bare())
+	cp, members := hosts[0], hosts[1:]
+	var etcdRules []string
+	for _, h := range hosts {
+		h.WriteFile("/usr/sbin/ufw", recordingUFW)
+		h.WriteFile("/etc/ufw/ufw.conf", "ENABLED=yes\n")
+		h.WriteFile("/etc/default/ufw", "DEFAULT_OUTPUT_POLICY=ACCEPT\n")
+		h.Shell("chmod +x /usr/sbin/ufw; touch /etc/ufw/rules")
+		etcdRules = append(etcdRules, "allow from "+h.IP+" to any port 2379,2380 proto tcp\n")
+	}
+	// wantPassing checks that the control plane let the etcd hosts in during a move, and no longer does.
+	wantPassing := func() {
+		t.Helper()
+		log, rules := cp.Shell("cat /etc/ufw/log; : >/etc/ufw/log"), cp.ReadFile("/etc/ufw/rules")
+		for i, rule := range etcdRules[1:] {
+			if wantContains(t, log, "+ "+rule); strings.Contains(rules, members[i].IP) {
+				t.Errorf("the control plane still has:\n%s", rules)
+			}
+		}
+	}
+	stacked := fleetFile{lab: lab, version: harness.DefaultVersion(), hosts: []string{fleetLine(cp, "control-plane")}}
+	f := stacked.withEtcdHosts(members)
+	f.apply(t)
+	wantPassing()
+	for _, h := range members {
+		if rules := h.ReadFile("/etc/ufw/rules"); rules != strings.Join(etcdRules, "") {
+			t.Errorf("%s has:\n%s", h.Name, rules)
+		}
+	}
+	f.wantSettled(t, hosts...)
+
+	f = stacked.withEtcdHosts(members, "state: absent")
+	wantStatus(t, f.start(t, "diff", "--out", "back.plan").Wait(), 1, "join etcd")
+	t.Log(lab.Slipway("apply", "--plan", "back.plan").Succeed())
+	wantPassing()
+	if rules := members[0].ReadFile("/etc/ufw/rules"); rules != "" {
+		t.Errorf("e1 still has:\n%s", rules)
+	}
+	f.wantSettled(t, cp)
+}
