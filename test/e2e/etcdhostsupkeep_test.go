@@ -144,10 +144,10 @@ func (f *hostedFleet) testRefusals(t *testing.T) {
 		"upgrade plan",
 		"apply --yes -f /root/cluster.yaml",
 		"diff -f /root/cluster.yaml",
-		"rotate etcd-ca --yes",
 	} {
 		wantRefusal(t, e1.Try(strings.Fields("slipway "+command)...), "an etcd host", "next:")
 	}
+	wantRefusal(t, e1.Try("slipway", "rotate", "etcd-ca", "--yes"), "name the fleet's file")
 	if after := kubeProcesses(e1); after != before {
 		t.Errorf("processes before:\n%safter:\n%s", before, after)
 	}

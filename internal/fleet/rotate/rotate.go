@@ -75,9 +75,6 @@ func warnOfOldCA(ctx context.Context, r *engine.Run) {
 // choose finds the keys: new ones, those of the rotation that is under way, or those on its way back.
 func (g Goal) choose(ctx context.Context, session *engine.Session, s *survey.Snapshot) (planner, error) {
 	p := planner{Snapshot: s, keepOld: g.KeepOld}
-	if s.Fleet.Local && s.Hosts.Any(func(h *survey.Host) bool { return h.Facts.EtcdHost }) {
-		return p, node.ErrEtcdHost().Next("run this with the fleet's file, as -f FILE")
-	}
 	if err := s.NeedCluster(); err != nil {
 		return p, err
 	}
