@@ -258,6 +258,9 @@ func (f *hostedFleet) testReboot(t *testing.T) {
 		t.Errorf("the command wrote %q", ran)
 	}
 	wantEtcdVoters(t, f.members[0].For(t), 3)
+	for _, h := range f.members { // a sandbox's host masks timers.target, and so starts no timer as it boots
+		h.For(t).Shell("for unit in slipway-auto-renew.timer slipway-metrics.timer; do systemctl is-enabled $unit; systemctl start $unit; done")
+	}
 }
 
 func (f *hostedFleet) testExpired(t *testing.T) {
