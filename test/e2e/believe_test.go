@@ -37,8 +37,8 @@ func testAdopted(t *testing.T, shape kubespray.Shape) {
 		{"etcd's new client files stay", c.testReissuedFiles},
 		{"a new worker is like its peers", c.testNewWorker},
 		{"a backup has the kubelet's real files", c.testBackup},
-		{"addresses stay through a renewal and an upgrade", c.testAddresses},
 		{"doctor finds a kube-proxy that is cut off", c.testDoctor},
+		{"addresses stay through a renewal and an upgrade", c.testAddresses},
 		{"the real settings are restored where the kubelet reads the usual files", c.testRestoreToUsualFiles},
 	} {
 		t.Run(stage.name, stage.run)

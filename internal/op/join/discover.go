@@ -18,6 +18,8 @@ type foundCluster struct {
 	bootstrap *clientcmdapi.Config
 	client    *kube.Client
 	spec      *config.Spec
+	// runsKubeProxy is false for a cluster that has no config for one.
+	runsKubeProxy bool
 }
 
 // cluster finds the cluster and reads its configuration, once.
@@ -51,6 +53,7 @@ func (j *run) discover(ctx context.Context, v plan.View) (found foundCluster, er
 	if err != nil {
 		return found, err
 	}
+	found.runsKubeProxy = stored.KubeProxy != ""
 	var findings finding.List
 	if found.spec, findings = j.file.JoinSpec(j.facts, stored); findings.Err() != nil {
 		return found, findings.Err()

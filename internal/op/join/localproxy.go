@@ -29,7 +29,7 @@ const stepServices = "services"
 // It is zero if kube-proxy dials no loopback address, or if the host may have a proxy of its own. Callers of kubeadm bring theirs.
 func (j *run) localProxy(ctx context.Context, v plan.View, cluster foundCluster) (netip.AddrPort, error) {
 	spec := cluster.spec
-	if spec.ControlPlane || spec.Layout.Windows() || !spec.KubeProxyProvided || j.Program == "kubeadm" {
+	if spec.ControlPlane || spec.Layout.Windows() || !cluster.runsKubeProxy || j.Program == "kubeadm" {
 		return netip.AddrPort{}, nil
 	}
 	if earlier := balancer.OnDisk(v, spec.Layout).Also; earlier.IsValid() {
@@ -95,7 +95,7 @@ func (j *run) waitServices(ctx context.Context, v plan.View) error {
 	}
 	spec := cluster.spec
 	madeWay := v.Wrote(spec.Layout.Manifest(layout.Balancer)) && !spec.Balanced()
-	if !spec.KubeProxyProvided || spec.Layout.Windows() || !registersItself(spec) || !j.ProveServices && !spec.RunsFlannel() && !madeWay {
+	if !cluster.runsKubeProxy || spec.Layout.Windows() || !registersItself(spec) || !j.ProveServices && !spec.RunsFlannel() && !madeWay {
 		return nil
 	}
 	api, err := j.api()

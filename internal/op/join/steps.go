@@ -57,8 +57,7 @@ func (j *run) planClusterChecks(ctx context.Context, v plan.View, cluster foundC
 
 func planKernel(ctx context.Context, v plan.View, cluster foundCluster) ([]plan.Change, error) {
 	needs := kernel.OfPodNetwork(cluster.spec)
-	// A cluster that has no config for kube-proxy runs none.
-	if cluster.spec.KubeProxyProvided {
+	if cluster.runsKubeProxy {
 		needs = append(kernel.OfKubeProxy(cluster.spec), needs...)
 	}
 	return kernel.Running().Prepare(ctx, v, needs, cluster.spec.Node.IgnorePreflightErrors)
