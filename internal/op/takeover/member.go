@@ -163,6 +163,19 @@ func (r *run) proveSpare(ctx context.Context, v plan.View) error {
 	return v.Judge(health.CanStop(before.Member, r.Program))
 }
 
+// planPause is for an API server that would be left without etcd: it dials no other member, or the others are no quorum.
+func (r *run) planPause(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	server := node.Manifest(v, r.spec.Layout, layout.APIServer)
+	if server == nil || r.hasPod(v) {
+		return nil, nil
+	}
+	before, err := recallMember(v)
+	if err != nil || len(before.Members) > 2 && len(before.Dialled) < len(etcd.ServersOf(server)) {
+		return nil, err
+	}
+	return r.pause().Begin()(ctx, v)
+}
+
 // planStop also ends a service that is between two tries.
 func (r *run) planStop(context.Context, plan.View) ([]plan.Change, error) {
 	service, err := host.ServiceNamed(etcdservice.Unit)

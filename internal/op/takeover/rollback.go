@@ -55,18 +55,19 @@ func (r *run) rollBack(ctx context.Context, v plan.View) error {
 	if r.hasPod(v) {
 		return errors.New("etcd's manifest is not as this takeover wrote it, so it stays, and keeps the service from starting")
 	}
-	if _, err := host.Systemctl(ctx, "daemon-reload"); err != nil || !v.Owed(serviceStopped) {
+	if _, err := host.Systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
-	return r.node.Run(ctx, []plan.Step{{
-		Name: plan.RollbackStep + "/service",
-		Plan: plan.Always(
+	service := plan.Step{Name: plan.RollbackStep + "/service"}
+	if v.Owed(serviceStopped) {
+		service.Plan, service.Wait = plan.Always(
 			plan.Action{Name: "stop etcd's pod", Do: r.endPod},
 			plan.Action{Do: func(context.Context) error { return r.giveDataBack() }},
 			plan.Action{Name: "start " + etcdservice.Unit + ".service", Do: startService},
-		),
-		Wait: r.proveService,
-	}})
+		), r.proveService
+	}
+	server := plan.Step{Name: plan.RollbackStep + "/" + layout.APIServer, Plan: plan.Then(nil, r.pause().Wait)}
+	return r.node.Run(ctx, plan.InOrder([]plan.Step{service, server}))
 }
 
 // endPod lets the kubelet end the pod, which would start a container again that was stopped behind its back. It steps in only if that does not happen.

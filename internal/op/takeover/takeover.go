@@ -1,5 +1,5 @@
 // Package takeover turns a host's etcd service into the usual static pod: the same member, on the same data, under the same CA.
-// It needs no API server, and changes neither the API server's manifest nor the stored config.
+// It needs no API server, and changes neither the API server's settings nor the stored config.
 package takeover
 
 import (
@@ -53,8 +53,11 @@ func Run(ctx context.Context, file *config.File, options Options) (result Result
 	}
 	defer n.Close(&err)
 	r := &run{Options: options, node: n, service: etcdservice.Read(ctx, host.Layout())}
-	if r.service == nil { // a run that was cut off has only its journal left
-		return result, r.complete(ctx, nil)
+	switch {
+	case r.service == nil && (r.DryRun || r.Phase != ""):
+		return result, nil
+	case r.service == nil: // a run that was cut off has only its journal left
+		return result, n.Complete(ctx, nil)
 	}
 	if err := r.resolve(file); err != nil {
 		return result, err
@@ -66,7 +69,7 @@ func Run(ctx context.Context, file *config.File, options Options) (result Result
 	if err := r.replace(ctx); err != nil {
 		return result, r.goBack(ctx, err)
 	}
-	return result, r.complete(ctx, []plan.Step{{Name: "service/retire", Plan: plan.Always(etcdservice.PlanRetire()...)}})
+	return result, n.Complete(ctx, []plan.Step{{Name: "service/retire", Plan: plan.Always(etcdservice.PlanRetire()...)}})
 }
 
 func open(ctx context.Context, options Options) (*node.Node, error) {
@@ -77,13 +80,6 @@ func open(ctx context.Context, options Options) (*node.Node, error) {
 		return node.OpenEtcdHost(ctx, options.Options, node.TakeOver)
 	}
 	return node.Open(ctx, options.Options, node.TakeOver, options.Ignored...)
-}
-
-func (r *run) complete(ctx context.Context, steps []plan.Step) error {
-	if r.Phase != "" {
-		return nil
-	}
-	return r.node.Complete(ctx, steps)
 }
 
 func (r *run) preflightSteps() []plan.Step {
@@ -100,6 +96,7 @@ func (r *run) replace(ctx context.Context) error {
 		{Name: "certs/accepted", Wait: r.proveCredentials},
 		{Name: "service/fence", Plan: plan.Always(etcdservice.PlanFence(r.spec.Layout)...)},
 		{Name: "service/spare", Wait: r.proveSpare},
+		{Name: node.PodPhase(layout.APIServer) + "/pause", Plan: r.planPause},
 	})
 	if err := r.node.Run(ctx, plan.InOrder(steps)); err != nil {
 		return err
@@ -112,11 +109,14 @@ func (r *run) replace(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.node.Run(ctx, plan.InOrder([]plan.Step{
-		{Name: node.PodPhase(layout.Etcd) + "/health", Plan: plan.Then(nil, r.waitHealthy)},
-		{Name: node.PodPhase(layout.Etcd) + "/member", Wait: r.provePod},
-	}))
+	return r.node.Run(ctx, plan.InOrder(append(r.pause().EndSteps(),
+		plan.Step{Name: node.PodPhase(layout.Etcd) + "/health", Plan: plan.Then(nil, r.waitHealthy)},
+		plan.Step{Name: node.PodPhase(layout.Etcd) + "/member", Wait: r.provePod},
+		plan.Step{Name: node.PodPhase(layout.APIServer) + "/health", Plan: plan.Then(nil, r.pause().Wait)},
+	)))
 }
+
+func (r *run) pause() staticpod.Pause { return staticpod.Pause{Node: r.node, Spec: r.spec} }
 
 // resolve gives the member its name. Without an imageTag in the file, it keeps the version that it runs too.
 func (r *run) resolve(file *config.File) (err error) {
