@@ -79,6 +79,8 @@ type Install struct {
 	install.Want
 	// KeepsRuntime says that the preview showed no restart of containerd. The host refuses if there would be one.
 	KeepsRuntime bool
+	// NoPods is for an etcd host whose member is still a service, which runs on. The host refuses if it has a pod of etcd.
+	NoPods bool
 }
 
 func (t Install) has(part string) bool { return len(t.Parts) == 0 || slices.Contains(t.Parts, part) }
@@ -86,7 +88,7 @@ func (t Install) has(part string) bool { return len(t.Parts) == 0 || slices.Cont
 // Effects implements Change. Containers outlive a restart of the kubelet or the runtime, but not one that fails,
 // and a new kubelet may make every static pod anew.
 func (t Install) Effects() Effects {
-	restarts := t.has(install.Kubelet) || t.has(install.Runtime) && !t.KeepsRuntime
+	restarts := !t.NoPods && (t.has(install.Kubelet) || t.has(install.Runtime) && !t.KeepsRuntime)
 	return Effects{Command: condition.Prepare, StopsMember: restarts, StopsAPIServer: restarts, DisturbsPods: restarts, ReplacesPods: restarts}
 }
 
@@ -94,6 +96,9 @@ func (t Install) carryOut(ctx context.Context, e env) error {
 	from, err := bundle.Load(StagingDir())
 	if err != nil {
 		return err
+	}
+	if l := host.Layout(); t.NoPods && (host.Exists(l.Manifest(layout.Etcd)) || host.Exists(l.Kubeconfig(layout.KubeletConf))) {
+		return planOutdated("a new kubelet under pods that run")
 	}
 	if t.KeepsRuntime {
 		planned, err := install.Run(ctx, from, install.Options{Want: t.Want, DryRun: true, Ignored: e.ignored})

@@ -55,7 +55,8 @@ func Choose(s *survey.Snapshot, versions *upgrade.Planner, onlySettings bool) (*
 	case !s.Answers():
 		p.Place = placeOfResume(s, present)
 		return p, nil
-	case s.Cluster.Spec.ForeignEtcd() && present.Any((*survey.Host).RunsEtcdService): // a conversion takes them over first
+	case s.Cluster.Spec.ForeignEtcd() && s.Fleet.ConvertFrom != "" && (s.All().Any((*survey.Host).RunsEtcdService) || present.Except(s.IsEtcdHost) != nil):
+		// The conversion takes the services over first, and refuses any other new host.
 		return p, nil
 	case s.Cluster.Spec.ForeignEtcd() && present.Except(s.IsEtcdHost) != nil:
 		foreign := finding.Errorf(Finding, "the cluster's etcd is run by someone else, so it cannot move to this host").

@@ -74,6 +74,9 @@ func (s *Snapshot) CheckNodes() (found finding.List) {
 	for _, h := range append(s.EtcdHosts.Except((*Host).Present), s.Hosts...) {
 		add := func(f finding.Finding) { found = append(found, About(f.At(h.Place), h)) }
 		switch {
+		case h.Absent() && h.Etcd() && h.RunsEtcdService():
+			add(finding.Errorf(HostFinding, "it cannot leave while its member of etcd is a service").
+				Next("take its `state: absent` away, and mark it once the cluster is converted"))
 		case h.Absent():
 			if sign := s.signOfLife(h); sign != "" {
 				cause := "the machine at that address is not that node"

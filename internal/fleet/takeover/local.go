@@ -14,7 +14,9 @@ import (
 
 const keepExternal = "or keep etcd.external in the file, which leaves etcd as it is"
 
-func runsService(h *survey.Host) bool { return h.RunsEtcdService() && h.Present() }
+func runsService(h *survey.Host) bool { return h.RunsEtcdService() }
+
+func hasMember(h *survey.Host) bool { return runsService(h) || len(h.Facts.PeerURLs) > 0 }
 
 // Local is the etcd.local under which the hosts' services run on as pods. It is nil if no host has one, or if the findings have an error.
 // The warnings name what does not come along.
@@ -23,7 +25,7 @@ func Local(hosts survey.Hosts, stored config.ClusterConfiguration) (*config.Loca
 	if len(services) == 0 {
 		return nil, nil
 	}
-	if refused := check(hosts, stored); len(refused) > 0 {
+	if refused := slices.Concat(check(hosts), checkEndpoints(hosts, stored), checkCount(hosts)); len(refused) > 0 {
 		return nil, refused
 	}
 	version := services[0].Facts.EtcdService.Version
@@ -75,7 +77,7 @@ func sharedTuning(services survey.Hosts) (shared []config.Arg, found finding.Lis
 }
 
 // check refuses an etcd that could be taken over only in part.
-func check(hosts survey.Hosts, stored config.ClusterConfiguration) (refused finding.List) {
+func check(hosts survey.Hosts) (refused finding.List) {
 	services := hosts.Where(runsService)
 	for _, h := range services {
 		for _, obstacle := range h.Facts.EtcdService.Obstacles(h.Facts.Address) {
@@ -97,12 +99,17 @@ func check(hosts survey.Hosts, stored config.ClusterConfiguration) (refused find
 			refused = append(refused, survey.About(differs.Next("finish etcd's upgrade first"), h))
 		}
 	}
-	return append(refused, checkPlaces(hosts, stored)...)
+	bare := hosts.ControlPlanes().Where(func(h *survey.Host) bool { return h.Facts.Joined && h.Present() }).Except(hasMember)
+	if len(bare) > 0 && hosts.ControlPlanes().Any(hasMember) {
+		without := finding.Errorf(etcdservice.Finding, "it runs no member of etcd, and other control planes do").
+			Next("give each control plane a member first; %s", keepExternal)
+		refused = append(refused, survey.About(without, bare...))
+	}
+	return refused
 }
 
-// checkPlaces holds the members to the places where slipway runs any: one on each control plane, or on three or five hosts of their own.
-func checkPlaces(hosts survey.Hosts, stored config.ClusterConfiguration) (refused finding.List) {
-	hasMember := func(h *survey.Host) bool { return runsService(h) || len(h.Facts.PeerURLs) > 0 }
+// checkEndpoints finds the members that the API servers dial, and that none of the hosts runs.
+func checkEndpoints(hosts survey.Hosts, stored config.ClusterConfiguration) finding.List {
 	members := hosts.Where(hasMember)
 	var elsewhere []string
 	for _, endpoint := range cmp.Or(stored.Etcd.External, &config.ExternalEtcd{}).Endpoints {
@@ -113,24 +120,25 @@ func checkPlaces(hosts survey.Hosts, stored config.ClusterConfiguration) (refuse
 			elsewhere = append(elsewhere, endpoint)
 		}
 	}
-	if len(elsewhere) > 0 {
-		refused = append(refused, notListed(elsewhere))
-	}
-	bare := hosts.ControlPlanes().Where(func(h *survey.Host) bool { return h.Facts.Joined && h.Present() }).Except(hasMember)
-	if len(bare) > 0 && len(members.ControlPlanes()) > 0 {
-		without := finding.Errorf(etcdservice.Finding, "it runs no member of etcd, and other control planes do").
-			Next("give each control plane a member first; %s", keepExternal)
-		refused = append(refused, survey.About(without, bare...))
-	}
-	apart := members.Where((*survey.Host).Etcd)
-	if len(apart) > 0 && (len(apart) != len(members) || len(apart) != 3 && len(apart) != 5) {
-		uneven := finding.Errorf(etcdservice.Finding, "%d of etcd's %d members are on hosts of their own", len(apart), len(members))
-		refused = append(refused, uneven.Next("first have them all on three or five such hosts; %s", keepExternal))
-	}
-	return refused
+	return notListed(elsewhere)
 }
 
-func notListed(addresses []string) finding.Finding {
-	return finding.Errorf(etcdservice.Finding, "etcd also has a member at %s, which no control plane or etcd host of the file runs as a service", strings.Join(addresses, ", ")).
-		Next("list that host, with role: etcd if it is no node; take a member off a worker first; %s", keepExternal)
+// checkCount holds members that are apart from the control planes to what a fleet's file can say.
+func checkCount(hosts survey.Hosts) finding.List {
+	members := hosts.Where(hasMember)
+	apart := len(members.Where((*survey.Host).Etcd))
+	if apart == 0 || apart == len(members) && (apart == 3 || apart == 5) {
+		return nil
+	}
+	uneven := finding.Errorf(etcdservice.Finding, "%d of etcd's %d members are on hosts of their own", apart, len(members))
+	return finding.List{uneven.Next("first have them all on three or five such hosts; %s", keepExternal)}
+}
+
+func notListed(addresses []string) finding.List {
+	if len(addresses) == 0 {
+		return nil
+	}
+	summary := "etcd has a member at %s, which no control plane or etcd host of the file runs as a service"
+	return finding.List{finding.Errorf(etcdservice.Finding, summary, strings.Join(addresses, ", ")).
+		Next("list that host, with role: etcd if it is no node; take a member off a worker first; %s", keepExternal)}
 }

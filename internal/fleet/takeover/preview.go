@@ -80,10 +80,9 @@ func (p planner) checkNewEtcdHost(ctx context.Context, session *engine.Session, 
 	}
 	query.Install = &trial
 	step := engine.NewStep("install", "install a kubelet and a runtime from %s", h.Bundle)
-	step.Restarts = []string{} // the service runs on
 	fitness, err := engine.Ask(ctx, session, h, query, engine.Collect(&step.Changes, listen))
 	want.KeepCgroupDriver = fitness.KeepCgroupDriver
-	return step.Doing(engine.Install(from, agent.Install{Want: want})), err
+	return step.Doing(engine.Install(from, agent.Install{Want: want, NoPods: true})), err
 }
 
 // findImage refuses a host that neither has the image nor reaches its registry.

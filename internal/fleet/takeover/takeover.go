@@ -22,6 +22,8 @@ const Action engine.Action = "take-over-etcd"
 
 func begun(h *survey.Host) bool { return h.Facts.Began(node.TakeOver) }
 
+func mayHaveMember(h *survey.Host) bool { return h.ControlPlane() || h.Etcd() }
+
 // Needed reports a service that the file asks to take over, or a takeover that was cut off.
 func Needed(s *survey.Snapshot, asked config.ClusterConfiguration) bool {
 	return s.All().Any(begun) || asked.Etcd.External == nil && s.All().Any(runsService)
@@ -33,23 +35,28 @@ type planner struct {
 }
 
 // Plan takes the members over one at a time, once every host has passed its checks and has the image. It is empty unless Needed.
+// It refuses a file that asks for etcd.local, and lacks a member's host.
 func Plan(ctx context.Context, session *engine.Session, s *survey.Snapshot, goal *upgrade.Planner) (engine.Plan, error) {
 	plan := engine.Plan{Partial: true}
 	// A member that was left half way may be down, and no other can be spared until it is back.
 	if s.All().Any(begun) {
 		return Resume(s, goal.Documents), nil
 	}
-	if !Needed(s, goal.Cluster) || !s.Answers() {
+	if !s.Answers() || !s.Cluster.Spec.ForeignEtcd() || goal.Cluster.Etcd.External != nil {
 		return plan, nil
 	}
-	if err := session.Judge(append(check(s.All(), s.Cluster.Spec.Cluster), checkMembers(s)...)); err != nil {
+	p, hosts := planner{s, goal}, s.All().Where(runsService)
+	if err := session.Judge(append(check(s.All()), checkMembers(s)...)); err != nil || len(hosts) == 0 {
 		return plan, err
 	}
-	p, hosts := planner{s, goal}, s.All().Where(runsService)
 	previews, err := p.previewAll(ctx, session, hosts)
 	if err != nil {
 		return plan, err
 	}
+	// While a dead member is listed, the quorum may not be able to spare another.
+	plan.Add(s.Dead().Where(mayHaveMember), 1, func(h *survey.Host) engine.Step {
+		return steps.Forget(s, h)
+	})
 	plan.Add(hosts, engine.AtOnce, func(h *survey.Host) engine.Step { return previews[h].install })
 	plan.Add(hosts, engine.AtOnce, func(h *survey.Host) engine.Step {
 		step := engine.NewStep(steps.ActionImages, "get %s", previews[h].image)
@@ -105,19 +112,21 @@ func (p planner) shareCAStep(from *survey.Host) engine.Step {
 	return step.Doing(engine.PerformWith(agent.ShareEtcdCA{Stored: p.Cluster.Stored}, withCA))
 }
 
-// checkMembers finds those that the API servers do not dial, and that no host of the file runs.
+// checkMembers finds those that no host of the file runs. That of a host which is dead, and marked absent, is removed.
 func checkMembers(s *survey.Snapshot) finding.List {
+	if s.Cluster.Etcd == nil { // no host runs any, so nobody was asked
+		return checkEndpoints(s.All(), s.Cluster.Spec.Cluster)
+	}
 	var elsewhere []string
 	for _, member := range s.Cluster.Etcd {
-		runsIt := func(h *survey.Host) bool {
-			return slices.Equal(h.Facts.PeerURLs, member.PeerURLs) || runsService(h) && slices.Equal(h.Facts.EtcdService.PeerURLs, member.PeerURLs)
+		runsIt := func(h *survey.Host) bool { return slices.Equal(h.Facts.PeerURLs, member.PeerURLs) }
+		ranIt := func(h *survey.Host) bool {
+			_, own := s.Remains(h)
+			return own != nil && own.ID == member.ID
 		}
-		if !s.All().Any(runsIt) {
+		if !s.All().Any(runsIt) && !s.Dead().Any(ranIt) {
 			elsewhere = append(elsewhere, survey.PeerHosts(member.Member)...)
 		}
 	}
-	if len(elsewhere) == 0 {
-		return nil
-	}
-	return finding.List{notListed(elsewhere)}
+	return notListed(elsewhere)
 }

@@ -35,7 +35,6 @@ func kubesprays() surveytest.Fleet {
 			"ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL": "5s", "ETCD_UNSUPPORTED_ARCH": "arm64", "ETCD_CIPHER_SUITES": "",
 			"ETCDCTL_KEY": "/etc/ssl/etcd/ssl/admin-key.pem",
 		}
-		h.Facts.PeerURLs = nil
 		h.Facts.EtcdService = etcdservice.Describe(host.Unit{Running: true, Env: env})
 		h.Facts.EtcdService.Version = "3.5.26"
 		external.Endpoints = append(external.Endpoints, clients)
@@ -115,17 +114,21 @@ func TestAnEtcdThatNoPodCanReplaceIsRefused(t *testing.T) {
 
 func TestEveryMemberMustBeOnAListedHost(t *testing.T) {
 	f := kubesprays()
-	f.Host("c3").Facts.EtcdService = nil
+	f.Host("c3").Facts.EtcdService, f.Host("c3").Facts.PeerURLs = nil, nil
 	_, found := Local(f.Hosts, f.Cluster.Spec.Cluster)
-	for _, says := range []string{"also has a member at https://192.0.2.13:2379", "c3: it runs no member of etcd"} {
+	for _, says := range []string{"has a member at https://192.0.2.13:2379", "c3: it runs no member of etcd"} {
 		if !strings.Contains(found.Error(), says) {
 			t.Errorf("%q is not in %v", says, found)
 		}
 	}
 
 	f.Host("c3").Facts.PeerURLs = f.Member("c3").PeerURLs // it was taken over
-	if found := append(check(f.Hosts, f.Cluster.Spec.Cluster), checkMembers(f.Snapshot)...); len(found) > 0 {
+	if found := append(check(f.Hosts), checkMembers(f.Snapshot)...); len(found) > 0 {
 		t.Errorf("a takeover that is half done is refused: %v", found)
+	}
+	f.CutOff("c2")
+	if found := checkMembers(f.Snapshot); len(found) > 0 {
+		t.Errorf("the member of a dead host is refused: %v", found)
 	}
 	f.Cluster.Etcd = append(f.Cluster.Etcd, etcd.MemberHealth{Member: etcd.Member{PeerURLs: []string{"https://192.0.2.21:2380"}}})
 	if found := checkMembers(f.Snapshot); !strings.Contains(found.Error(), "a member at 192.0.2.21") {

@@ -50,7 +50,8 @@ func Open(ctx context.Context, program string) (Cluster, error) {
 
 // Removable finds a member by its name or ID, and refuses one that must stay.
 func (c Cluster) Removable(name string) (member etcd.Member, listed bool, err error) {
-	if c.spec.ForeignEtcd() {
+	// A conversion has taken the cluster from whoever ran its etcd, and cannot go on beside a dead member.
+	if c.spec.ForeignEtcd() && !host.Exists(node.ConversionPath(c.spec.Layout)) {
 		return member, false, c.errExternal()
 	}
 	if member, listed = c.Health.Members().Named(name); !listed {
