@@ -70,7 +70,8 @@ func (o *operator) needless(c command, err error) bool {
 	case adoptVerb:
 		return says("is not a control plane") && !o.pickControlPlane().joined()
 	case recoverVerb:
-		return says("etcd has its quorum") && o.w.leader() != nil
+		leader := o.w.leader()
+		return leader != nil && (says("etcd has its quorum") || says("etcd is external") && read(leader.data.stored).foreignEtcd)
 	case rotateVerb:
 		return says("there is none to take back") && !o.w.rotating() ||
 			says("does not encrypt") && !o.pickControlPlane().encrypts()
@@ -176,6 +177,7 @@ func init() {
 	advise("`slipway start", runs(command{verb: startVerb}))
 	advise("`slipway destroy", runs(command{verb: destroyVerb}))
 	advise("`slipway certs renew all --restart", runs(command{verb: renewVerb}))
+	advise("recover it with its own tools", recoverByHand)
 	advise("`slipway etcd recover", runs(command{verb: recoverVerb}))
 	advise("`slipway etcd remove-member ([^` ]+)", func(r reading) bool {
 		return r.detour(command{verb: removeMemberVerb, member: r.match[1]})

@@ -32,6 +32,8 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 		return apply.Result{}, err
 	}
 
+	t.judgeEtcdPlace(wanted)
+
 	result := apply.Result{Node: m.name, ControlPlane: m.hasServer}
 	differs := func(step, restarts string) {
 		result.Differences = append(result.Differences, apply.Difference{Step: step, Change: "write " + step})

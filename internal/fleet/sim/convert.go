@@ -20,15 +20,18 @@ type kubespray struct {
 	dialsProxy bool
 	// converting is a control plane's mark.
 	converting bool
+	service    serviceStage
+	// lacksEtcdCA is a control plane that has only its client files of an etcd on other hosts.
+	lacksEtcdCA bool
 }
 
 // builtByKubespray makes a healthy cluster into one that Kubespray has built, and that the operator has written a conversion's file for.
 func builtByKubespray(o *operator) {
 	w, first := o.w, o.w.named("c1")
-	cluster, _ := specOf(first.data.stored).OwnDocuments()
+	cluster, _ := specOf(first.view().stored).OwnDocuments()
 	cluster.ControlPlaneEndpoint = first.endpoint()
-	unbalanced := changed(first.data.stored, wish{text: o.file.text(w, o.bundles), cluster: &cluster})
-	w.write(first, func(d *dataset) { d.stored = unbalanced.stored })
+	unbalanced := changed(first.view().stored, wish{text: o.file.text(w, o.bundles), cluster: &cluster})
+	w.write(w.leader(), func(d *dataset) { d.stored = unbalanced.stored })
 	for _, name := range o.file.nodes() {
 		m := w.named(name)
 		m.otherKubelet, m.renewalTimer = true, m.hasServer
@@ -71,7 +74,7 @@ func (m *machine) parts() (parts []condition.Part) {
 
 // unconverted says what a conversion has left on a node, or is "".
 func (m *machine) unconverted(f file) string {
-	if f.converts && (m.parts() != nil || m.converting) {
+	if f.converts && (m.parts() != nil || m.converting || m.service != 0) {
 		return m.name + " is not converted"
 	}
 	return ""
@@ -145,10 +148,13 @@ func convertFirst(r reading) bool {
 	data := r.w.newest().data
 	return r.applyFirst(func(f *file) {
 		f.version, f.reversible = r.stored().version, false
-		f.absent = without(f.absent, func(name string) bool { return r.w.named(name).joined() && !r.w.named(name).lost })
+		f.absent = without(f.absent, func(name string) bool {
+			m := r.w.named(name)
+			return (m.joined() || m.service != 0) && !m.lost
+		})
 		for _, name := range f.present() {
 			switch m := r.w.named(name); {
-			case m.joined() || m.etcdHost:
+			case m.joined() || m.etcdHost || m.service != 0:
 			case data.hasNode(name):
 				f.absent = with(f.absent, name)
 			default:

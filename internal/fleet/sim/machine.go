@@ -124,7 +124,7 @@ func (m *machine) reaches(other *machine) bool {
 }
 
 func (m *machine) runsEtcd() bool {
-	canStart := m.through < power.Etcd && m.hasEtcd && !m.etcdHeld && !m.etcdCrashes && m.data != nil && !m.damaged && !m.expelled
+	canStart := m.through < power.Etcd && m.hasEtcd && m.service != serviceStopped && !m.etcdHeld && !m.etcdCrashes && m.data != nil && !m.damaged && !m.expelled
 	return canStart && m.up() && !time.Now().Before(m.etcdBackAt)
 }
 

@@ -53,6 +53,9 @@ var starts = []start{
 	{"on-trial", "c1, c2, c3 and w1 are a cluster that has the next minor on trial", "healthy", after("trial")},
 	{"old-keys-kept", "c1, c2, c3 and w1 are a cluster after `rotate all --keep-old`", "encrypted", after("rotate-keep-old")},
 	{"kubespray", "c1, c2, c3 and w1 have Kubespray's kubelets, proxy and timers, and the file is to convert them", "healthy", builtByKubespray},
+	{"kubespray-etcd", "as kubespray, and etcd is a service on c1, c2 and c3", "kubespray", runAsServices},
+	{"kubespray-lone", "c1 and w1 are Kubespray's, etcd is a service on c1, and the file is to convert them", "lone", withServices},
+	{"kubespray-hosted", "as kubespray, and etcd is a service on e1, e2 and e3, which have no kubelet", "hosted", withServices},
 	{"one-lost", "c3 of c1, c2, c3 and w1 is gone for good", "healthy", losing("c3")},
 	{"two-lost", "c2 and c3 of c1, c2, c3 and w1 are gone for good", "healthy", losing("c2", "c3")},
 	{"five", "c1 to c5 and w1 are a healthy cluster", "healthy", after("add-control-plane", "add-control-plane", "backup")},
@@ -155,6 +158,9 @@ func (f *file) addControlPlane() { f.addSpare("c2", "c3", "c4", "c5", "c6") }
 func Operations() []Operation {
 	return []Operation{
 		{"apply", "bare", applying(func(*file) {})},
+		{"convert-etcd", "kubespray-etcd", applying(func(f *file) { f.converts = true })},
+		{"convert-lone-etcd", "kubespray-lone", applying(func(f *file) { f.converts = true })},
+		{"convert-etcd-hosts", "kubespray-hosted", applying(func(f *file) { f.converts = true })},
 		{"convert", "kubespray", applying(func(f *file) { f.converts = true })},
 		{"change-etcd", "healthy", applying(func(f *file) { f.etcdValue++ })},
 		{"change-kubelet", "healthy", applying(func(f *file) {

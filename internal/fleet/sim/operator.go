@@ -285,7 +285,7 @@ func (o *operator) restoreSurvivor() bool {
 
 // restoreByHand follows the manual: it resets the other control planes, restores the last backup on one, and applies the file.
 func (o *operator) restoreByHand() command {
-	if o.archive.data == nil {
+	if o.archive.data == nil || read(o.archive.data.stored).foreignEtcd { // that data is restored with etcd's own tools
 		return command{}
 	}
 	o.heal()

@@ -29,7 +29,9 @@ type settings struct {
 	encrypted, wantsEncryption bool
 	// enforces is the setting networkPolicy.
 	enforces bool
-	err      error
+	// foreignEtcd is one that someone else runs.
+	foreignEtcd bool
+	err         error
 }
 
 // wish is the fleet's file as a host is sent it. cluster and own, if set, stand in for the file's documents.
@@ -79,7 +81,7 @@ func settingsOf(spec *config.Spec) settings {
 			Settings: string(must(config.Marshal(&spec.Settings))),
 		},
 		flags: flags{
-			etcd:         argument(own.Etcd.Local.ExtraArgs, etcdFlag),
+			etcd:         argument(cmp.Or(own.Etcd.Local, &config.LocalEtcd{}).ExtraArgs, etcdFlag),
 			dials:        strings.Join(endpoints, ","),
 			server:       argument(spec.Cluster.APIServer.ExtraArgs, serverFlag),
 			kubelet:      fmt.Sprint(maxPods),
@@ -90,6 +92,7 @@ func settingsOf(spec *config.Spec) settings {
 		trial:           *cmp.Or(spec.Settings.Trial, &config.Trial{}),
 		encrypted:       spec.Settings.Progress().SecretsEncrypted,
 		enforces:        spec.Settings.EnforcesPolicies(),
+		foreignEtcd:     spec.ForeignEtcd(),
 		wantsEncryption: spec.Settings.EncryptsSecrets(),
 	}
 }

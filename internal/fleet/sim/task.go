@@ -141,7 +141,7 @@ func (t *task) openHost(own node.Operation, command condition.Command) error {
 	if err := condition.Check(command, t.m.conditions()...).Err(); err != nil && !t.dryRun {
 		return t.foreseeable(err)
 	}
-	excluded := []node.Operation{node.Init, node.Join, node.Apply, node.Convert, node.Upgrade, node.Rotate}
+	excluded := []node.Operation{node.Init, node.Join, node.Apply, node.Convert, node.TakeOver, node.Upgrade, node.Rotate}
 	other := t.m.standing
 	if t.dryRun || other == node.NoJournal || other == own || !slices.Contains(excluded, own) {
 		return nil

@@ -105,7 +105,9 @@ func (t *task) serve(asked agent.Task) (string, error) {
 	t.dryRun = true
 	switch asked := asked.(type) {
 	case agent.Look:
-		return answer(t.facts(), nil)
+		facts := t.facts()
+		t.m.addServiceFacts(&facts)
+		return answer(facts, nil)
 	case agent.Inspect:
 		return answer(agent.Machine{BootID: t.m.bootID()}, nil)
 	case agent.Describe:
@@ -135,6 +137,10 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.readEtcdCA(), nil)
 	case agent.PreviewConversion:
 		return none, t.moveKubelet(wishOf(asked.Move.Config), asked.Move.Stored)
+	case agent.PreviewTakeOver:
+		return answer(t.checkTakeOver())
+	case agent.ReadServiceCA:
+		return none, nil
 	case agent.PreviewUpgrade:
 		return none, t.upgrade(moveOf(asked.Upgrade))
 	case agent.PreviewBalancer:
@@ -222,6 +228,12 @@ func (t *task) carryOut(asked agent.Change) error {
 		return t.moveKubelet(wishOf(asked.Config), asked.Stored)
 	case agent.RemoveProxy:
 		return t.removeProxy()
+	case agent.PrepareTakeOver:
+		return t.prepareTakeOver(asked.Task)
+	case agent.ShareEtcdCA:
+		return t.shareEtcdCA()
+	case agent.TakeOverEtcd:
+		return t.takeOver(asked)
 	case agent.RestartKubelet:
 		return t.run(t.does(t.startKubelet))
 	case agent.SetBalancer:

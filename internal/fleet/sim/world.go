@@ -200,5 +200,8 @@ func (w *world) powerOff(m *machine) {
 
 func (w *world) powerOn(m *machine, after time.Duration) {
 	m.off, m.bootedAt = false, time.Now().Add(after)
+	if m.service == serviceStopped {
+		m.service = serviceRuns
+	}
 	m.restartKubelet()
 }
