@@ -121,6 +121,7 @@ func testConversion(t *testing.T, shape kubespray.Shape) {
 	c.turnRenewalTimerOn()
 	first.Apply(resolvers)
 	first.Kubectl("rollout", "status", "daemonset/resolver", "--timeout=2m")
+	members := memberList(t, c)
 	writer := startSteadyWriter(t, c.Lab, c.ControlPlanes...)
 
 	stages := []struct {
@@ -143,6 +144,7 @@ func testConversion(t *testing.T, shape kubespray.Shape) {
 			return
 		}
 	}
+	wantMembers(t, c, members)
 	if len(c.ControlPlanes) > 1 {
 		writer.finishWithNoneRefused(t)
 	} else {
