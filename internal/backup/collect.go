@@ -165,7 +165,7 @@ func Missing(spec *config.Spec, files Files) (found finding.List) {
 			needed = append(needed, l.Kubeconfig(k.File))
 		}
 	}
-	for _, file := range pki.SharedFiles(spec) {
+	for _, file := range pki.SharedFiles(withOwnEtcdClient(spec, files)) {
 		if !file.Optional && file.Path != "" {
 			needed = append(needed, file.Path)
 		}
@@ -177,4 +177,17 @@ func Missing(spec *config.Spec, files Files) (found finding.List) {
 		}
 	}
 	return found
+}
+
+// withOwnEtcdClient names the files with which the backup's API server dials an external etcd. They may be named after its node.
+func withOwnEtcdClient(spec *config.Spec, files Files) *config.Spec {
+	server, err := render.ParseManifest(files[spec.Layout.Manifest(layout.APIServer)].Content)
+	if err != nil || !spec.ExternalEtcd() {
+		return spec
+	}
+	own, external := *spec, *spec.Cluster.Etcd.External
+	external.CertFile = render.HostPath(server, render.MainContainer(server), render.FlagValue(server, "etcd-certfile"))
+	external.KeyFile = render.HostPath(server, render.MainContainer(server), render.FlagValue(server, "etcd-keyfile"))
+	own.Cluster.Etcd.External = &external
+	return &own
 }

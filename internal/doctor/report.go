@@ -26,6 +26,7 @@ import (
 	"slipway/internal/etcd"
 	"slipway/internal/host"
 	"slipway/internal/kube"
+	"slipway/internal/kubeletsetup"
 	"slipway/internal/layout"
 	"slipway/internal/redact"
 	"slipway/internal/render"
@@ -89,9 +90,12 @@ func (r *report) addFiles(n Node) {
 		r.StripKubeletConfig(settings)
 		addYAML(r, "kubelet/"+name, settings, err)
 	}
-	content, err := os.ReadFile(spec.Layout.KubeletFlags())
+	var err error
+	if !spec.Facts.Kubelet.OtherFlags {
+		_, err = os.Stat(spec.Layout.KubeletFlags())
+	}
 	var flags strings.Builder
-	for _, flag := range render.ParseKubeletFlagsOn(spec.Layout, content) {
+	for _, flag := range kubeletsetup.FlagsOf(spec, os.ReadFile) {
 		flag = r.StripKubeletFlag(flag)
 		fmt.Fprintf(&flags, "--%s=%s\n", flag.Name, flag.Value)
 	}

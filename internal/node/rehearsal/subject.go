@@ -50,6 +50,9 @@ func OfBackup(ctx context.Context, archive *backup.Archive, program, criSocket s
 	if err != nil {
 		return Subject{}, err
 	}
+	if held := archive.Node.Kubelet; held != nil {
+		facts.Kubelet = held.KubeletFiles
+	}
 	local := node.Local{Facts: facts, Endpoint: &config.APIEndpoint{AdvertiseAddress: archive.Node.Address, BindPort: archive.Node.Port}}
 	local.State.Node = config.NodeRegistrationOptions{Name: archive.Node.Name, CRISocket: cmp.Or(criSocket, node.Registration(facts.Layout).CRISocket)}
 	s := Subject{
