@@ -170,6 +170,10 @@ func Missing(spec *config.Spec, files Files) (found finding.List) {
 			needed = append(needed, file.Path)
 		}
 	}
+	if spec.HostedEtcd() { // a restored control plane signs its own member's certificates
+		ca, _ := pki.CertificateNamed(pki.EtcdCA)
+		needed = append(needed, ca.KeyPath(spec.Cluster.CertificatesDir))
+	}
 	for _, path := range needed {
 		if _, held := files[path]; !held {
 			found = append(found, finding.Errorf("BackupIncomplete", "there is no %s, which a restore would need", path).

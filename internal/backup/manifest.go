@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"slipway/internal/config"
+	"slipway/internal/finding"
 )
 
 const (
@@ -71,17 +72,28 @@ type Etcd struct {
 	// External lists the endpoints of an etcd that someone else runs.
 	External []string `json:"external,omitempty"`
 	Members  []Member `json:"members,omitempty"`
+	// Hosted marks an etcd that slipway runs on hosts of its own. APIServers has the addresses of the control planes that used it.
+	Hosted     bool     `json:"hosted,omitempty"`
+	APIServers []string `json:"apiServers,omitempty"`
+	// DataOnly marks the backup that a recovery makes of one such member. It has no files and no config.
+	DataOnly bool `json:"dataOnly,omitempty"`
 	// NoQuorum marks the data of a member that had no quorum. It may lack writes that the cluster has acknowledged.
 	NoQuorum bool `json:"noQuorum,omitempty"`
 	// Snapshot is nil when an external etcd's data was left out.
 	Snapshot *Snapshot `json:"snapshot,omitempty"`
 }
 
-// Member is one member of a stacked etcd.
+// Member is one member of the cluster's own etcd.
 type Member struct {
 	Name string `json:"name"`
 	// URLs are its peer URLs, then its client URLs.
 	URLs []string `json:"urls"`
+}
+
+// ErrDataOnly refuses to take a member's data for a control plane.
+func ErrDataOnly(path string) error {
+	return finding.Errorf(incompleteFinding, "%s holds only the data of one etcd member, and no control plane", path).
+		Next("use a backup that `slipway backup` wrote; this one serves only on its own host, during `slipway etcd recover`")
 }
 
 // Snapshot describes the archive's copy of etcd's database.

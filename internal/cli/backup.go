@@ -125,10 +125,17 @@ func (s backupSummary) String() string {
 	if s.Etcd.NoQuorum {
 		field("quorum:", "no; it has what this one member had committed, and may lack later writes")
 	}
+	if s.Etcd.Hosted {
+		field("members:", "on hosts of their own; it holds their settings, and their CA with its key")
+	}
 	if s.Etcd.External != nil {
 		field("external:", "it holds the client files for %s, and not that etcd's own keys or settings; restore never writes to that etcd", strings.Join(s.Etcd.External, ", "))
 	}
-	field("files:", "%d: keys, kubeconfigs, manifests, the kubelet's settings and what their flags name", len(s.Files))
+	if s.Etcd.DataOnly {
+		field("files:", "none; it is one member's data, for a recovery on that host")
+	} else {
+		field("files:", "%d: keys, kubeconfigs, manifests, the kubelet's settings and what their flags name", len(s.Files))
+	}
 	if s.Encrypted {
 		field("encrypted:", "yes")
 	} else {

@@ -112,7 +112,7 @@ func (a *app) etcdRecoverCommand() *cobra.Command {
 		Use:   "recover",
 		Short: "Make a surviving member the cluster again, after a lost quorum",
 		Long: "Back this member's data up, and make it an etcd of one member with every write that it had committed. It is refused while other members answer.\n" +
-			"With -f, the survivor that is furthest ahead is chosen, and the other control planes that answer join again.",
+			"With -f, the survivor that is furthest ahead is chosen, and the other control planes or etcd hosts that answer join again.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			file, err := a.fleetOrThisMachine(&f)
@@ -139,7 +139,11 @@ func (a *app) printRecovery(result recovery.Result) error {
 	if !result.Applied {
 		return nil
 	}
-	a.ui.Printf("\nThe cluster works again. A lost control plane must be reset before it comes back: its old etcd is a stranger now.\n")
+	if result.KeepEtcd != "" {
+		a.ui.Printf("\netcd works again, but no control plane of its cluster answers. On a blank one, run `%s restore --keep-etcd %s BACKUP`.\n", a.name, result.KeepEtcd)
+	} else {
+		a.ui.Printf("\nThe cluster works again. A lost host must be reset before it comes back: its old etcd is a stranger now.\n")
+	}
 	if len(result.Lost) > 0 {
 		a.ui.Printf("Left out, since they do not answer: %s. Mark them `state: absent`, or replace them.\n", strings.Join(result.Lost, ", "))
 	}

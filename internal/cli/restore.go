@@ -10,7 +10,9 @@ import (
 
 	"slipway/internal/backup"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/node"
+	"slipway/internal/op/rejoin"
 	"slipway/internal/op/restore"
 )
 
@@ -18,7 +20,7 @@ type restoreFlags struct {
 	nodeFlags
 	shelfFlags
 	keys                    backup.Keys
-	address                 string
+	address, keepEtcd       string
 	ignored                 []string
 	yes, dryRun, verifyOnly bool
 }
@@ -37,6 +39,7 @@ func (a *app) restoreCommand() *cobra.Command {
 	f.nodeFlags.declare(flags)
 	f.shelfFlags.declare(cmd)
 	flags.StringVar(&f.address, "apiserver-advertise-address", "", "The address of this node's API server; by default the backup's if this host has it, else that of the default route")
+	flags.StringVar(&f.keepEtcd, "keep-etcd", "", "The address of an etcd host; its etcd keeps its data, and only the control plane is restored")
 	declareDecryption(flags, &f.keys)
 	declareIgnored(flags, &f.ignored)
 	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask before changing anything")
@@ -62,14 +65,15 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 			return err
 		}
 	}
+	options := withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(f.dryRun)})
+	if archive.Etcd.DataOnly {
+		return a.restoreMember(ctx, f, archive, options)
+	}
 	result, err := restore.Run(ctx, archive, restore.Options{
-		Options:  withCrashPoint(node.Options{Program: a.name, DryRun: f.dryRun, Report: a.reporter(f.dryRun)}),
-		NodeName: f.name, Address: f.address, CRISocket: f.criSocket, Ignored: f.ignored,
+		Options:  options,
+		NodeName: f.name, Address: f.address, CRISocket: f.criSocket, Ignored: f.ignored, KeepEtcd: f.keepEtcd,
 		Confirm: func(planned restore.Result) error {
-			if f.yes || a.ui.Confirm(restoreQuestion(planned, time.Since(archive.Created))) {
-				return nil
-			}
-			return finding.Errorf("", "nothing was changed").Next("answer yes, or pass --yes")
+			return a.confirmRestore(f, restoreQuestion(planned, time.Since(archive.Created)))
 		},
 	})
 	switch {
@@ -82,11 +86,46 @@ func (a *app) runRestore(ctx context.Context, f *restoreFlags, path string) erro
 	return a.printRestored(result)
 }
 
+func (a *app) confirmRestore(f *restoreFlags, question string) error {
+	if f.yes || a.ui.Confirm(question) {
+		return nil
+	}
+	return finding.Errorf("", "nothing was changed").Next("answer yes, or pass --yes")
+}
+
+// restoreMember goes on with a recovery of etcd hosts whose chosen survivor was lost.
+func (a *app) restoreMember(ctx context.Context, f *restoreFlags, archive *backup.Archive, options node.Options) error {
+	if !rejoin.Waiting(host.Layout()) || f.keepEtcd != "" {
+		return backup.ErrDataOnly(archive.Path)
+	}
+	if f.name != "" || f.address != "" || f.criSocket != "" {
+		return finding.Errorf("", "an etcd member is restored as it was").Next("leave out --node-name, --apiserver-advertise-address and --cri-socket")
+	}
+	result := restore.Result{Node: archive.Node.Name, Address: archive.Node.Address}
+	if f.dryRun {
+		if err := rejoin.CheckFounding(ctx, archive, nil, options); err != nil {
+			return err
+		}
+		return a.finishDryRun(result)
+	}
+	confirm := func() error {
+		return a.confirmRestore(f, "This host's member becomes the whole of etcd, with this backup's data. Go on?")
+	}
+	if err := rejoin.Found(ctx, archive, options, confirm); err != nil {
+		return err
+	}
+	if a.ui.JSON {
+		return a.ui.Result(result)
+	}
+	a.ui.Printf("\netcd runs on %s, as its only member. `%s etcd recover -f FILE` now brings the others back.\n", result.Node, a.name)
+	return nil
+}
+
 func restoreQuestion(planned restore.Result, age time.Duration) string {
 	question := "This host becomes the control plane " + planned.Node + " at " + planned.Address + ". "
 	switch {
 	case planned.DataDir == "":
-		question += "The external etcd's data stays as it is."
+		question += "The data in etcd stays as it is."
 	case planned.DataRestored:
 		question += "An unfinished restore has put this backup's data in " + planned.DataDir + " already; that stays, with all changes since."
 	default:
@@ -110,6 +149,9 @@ func (a *app) printRestored(result restore.Result) error {
 		a.ui.Printf("\nScheduled backups are paused. If this is the real cluster and not a drill, run:\n  %s backup resume\n", a.name)
 	}
 	switch others := strings.Join(result.Others, " "); {
+	case result.EtcdMoved:
+		a.ui.Printf("\netcd runs on this control plane now. Run `%s reset` on the other control planes, if you have not.\n"+
+			"`%[1]s apply -f FILE` then moves etcd to its own hosts, and joins the others again.\n", a.name)
 	case others == "":
 	case result.DataDir == "":
 		a.ui.Printf("\nThe cluster also knows these control planes: %s\n"+

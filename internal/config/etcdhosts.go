@@ -70,6 +70,14 @@ func (s *Spec) placeEtcd(running *Spec, asked *EtcdPlace) {
 	s.Cluster.Etcd = Etcd{External: external}
 }
 
+// WithEtcdAt is a copy of a Spec whose own etcd is at these endpoints. With none, it is on the control planes.
+func (s *Spec) WithEtcdAt(endpoints []string) *Spec {
+	moved := *s
+	moved.Cluster.Etcd = s.ownEtcd()
+	moved.placeEtcd(s, &EtcdPlace{Endpoints: endpoints})
+	return &moved
+}
+
 // machineSettings are the kubelet's that describe the machine. The others are about pods, or need the API.
 var machineSettings = []string{
 	"apiVersion", "kind", "staticPodPath", "healthzBindAddress", "healthzPort",

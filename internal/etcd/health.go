@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -106,6 +107,24 @@ func (c *Client) MemberAt(ctx context.Context, endpoint string) (ID, error) {
 		return pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
 	})
 	return ID(status.GetHeader().GetMemberId()), err
+}
+
+// Furthest is a client of the voter that answers and has applied the most. It is for a cluster that has no quorum.
+func (c *Client) Furthest(ctx context.Context) (*Client, error) {
+	health, err := c.Health(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var furthest MemberHealth
+	for _, member := range health.voters(nobody) {
+		if member.endpoint != "" && member.applied >= furthest.applied {
+			furthest = member
+		}
+	}
+	if furthest.endpoint == "" {
+		return nil, errors.New("no voting member serves clients")
+	}
+	return c.Alone([]string{furthest.endpoint}), nil
 }
 
 // Serves reports whether a member answers clients before ctx ends.

@@ -116,7 +116,14 @@ func Announced(ctx context.Context, api *kube.Client) ([]string, error) {
 func ForNode(ctx context.Context, read func(path string) ([]byte, error), spec *config.Spec, api *kube.Client) (*Client, error) {
 	if external := spec.Cluster.Etcd.External; external != nil {
 		credentials, err := Files{CA: external.CAFile, Cert: spec.EtcdClient().Cert, Key: spec.EtcdClient().Key}.Load(read)
-		return New(external.Endpoints, credentials), err
+		client := New(external.Endpoints, credentials)
+		if spec.HostedEtcd() { // a recovery that was cut off may have left only lost members in the stored config
+			content, _ := read(spec.Layout.Manifest(layout.APIServer))
+			if server, err := render.ParseManifest(content); err == nil {
+				client.Learn(ServersOf(server))
+			}
+		}
+		return client, err
 	}
 	credentials, err := StackedFiles(spec.Cluster.CertificatesDir).Load(read)
 	if err != nil {
@@ -154,11 +161,17 @@ func ServersOf(server *corev1.Pod) []string {
 
 // DialsElsewhere reports an API server that knows a member on another host. own is this host's, and may be nil.
 func DialsElsewhere(server *corev1.Pod, own *Local) bool {
-	return slices.ContainsFunc(ServersOf(server), func(address string) bool {
-		host := config.HostOf(address)
-		onLoopback := host == "localhost" || net.ParseIP(host).IsLoopback()
-		return !onLoopback && (own == nil || !slices.Contains(own.ClientURLs, address))
-	})
+	return slices.ContainsFunc(ServersOf(server), func(address string) bool { return !isOwn(address, own) })
+}
+
+// DialsOwn reports an API server that knows this host's member.
+func DialsOwn(server *corev1.Pod, own Local) bool {
+	return slices.ContainsFunc(ServersOf(server), func(address string) bool { return isOwn(address, &own) })
+}
+
+func isOwn(address string, own *Local) bool {
+	host := config.HostOf(address)
+	return host == "localhost" || net.ParseIP(host).IsLoopback() || own != nil && slices.Contains(own.ClientURLs, address)
 }
 
 // ForAPIServer returns a client that reaches etcd as the API server in a manifest does.

@@ -17,13 +17,29 @@ type Log struct {
 	Committed uint64 `json:"committed"`
 }
 
+// Lineage orders the clusters that restores and recoveries have made of one another: each begins at a later revision.
+// It is zero where either part is unknown.
+type Lineage struct {
+	Cluster  ID    `json:"cluster"`
+	Revision int64 `json:"revision"`
+}
+
+// Precedes reports a cluster that another has replaced.
+func (l Lineage) Precedes(other Lineage) bool {
+	return l.Cluster != 0 && l.Cluster != other.Cluster && l.Revision < other.Revision
+}
+
 // State is what a host can tell about its own member, with or without a quorum.
 type State struct {
 	Log Log `json:"log"`
+	// Lineage is that of its data. A member that has Left has the one from before.
+	Lineage Lineage `json:"lineage"`
 	// LogProblem says why the log cannot be read.
 	LogProblem string `json:"logProblem,omitempty"`
 	// Running reports that something answers at the member's peer address.
 	Running bool `json:"running"`
+	// Left reports a member that a recovery keeps stopped, or has begun to stop.
+	Left bool `json:"left,omitempty"`
 	// HasLeader is the member's own word. It is nil when the member cannot be asked.
 	HasLeader *bool `json:"hasLeader"`
 	// Health is empty when no member answers clients. Silence then says why.
@@ -51,8 +67,16 @@ func (l Local) ReadState(ctx context.Context) State {
 
 	// A member that has restarted without a quorum serves no client, but it serves its metrics.
 	const gauge = "etcd_server_has_leader"
-	if page := readMetrics(ctx, l.MetricsURL, nil); page[gauge] != nil {
+	page := readMetrics(ctx, l.MetricsURL, nil)
+	if page[gauge] != nil {
 		state.HasLeader = new(page.Value(gauge) > 0)
+	}
+	revision := int64(page.Value("etcd_debugging_mvcc_current_revision"))
+	if revision == 0 && !state.Running {
+		revision = revisionStopped(l.DataDir)
+	}
+	if revision > 0 && state.Log.Cluster != 0 {
+		state.Lineage = Lineage{Cluster: state.Log.Cluster, Revision: revision}
 	}
 	return state
 }

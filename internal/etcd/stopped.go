@@ -64,6 +64,17 @@ func viewStopped(dataDir string, read func(*bbolt.Tx) error) error {
 	return db.View(read)
 }
 
+// revisionStopped is 0 for a database that cannot be read.
+func revisionStopped(dataDir string) (revision int64) {
+	if CheckStopped(dataDir) == nil {
+		_ = viewStopped(dataDir, func(tx *bbolt.Tx) error { // it has just been read
+			revision = revisionIn(tx)
+			return nil
+		})
+	}
+	return revision
+}
+
 // revisionIn is 0 for a database with no keys.
 func revisionIn(tx *bbolt.Tx) int64 {
 	revisions := tx.Bucket([]byte("key"))
@@ -144,9 +155,10 @@ func MembersStopped(dataDir string) (members Members, err error) {
 			var stored struct {
 				Name                 string
 				PeerURLs, ClientURLs []string
+				IsLearner            bool
 			}
 			err := json.Unmarshal(content, &stored)
-			members = append(members, Member{Name: stored.Name, PeerURLs: stored.PeerURLs, ClientURLs: stored.ClientURLs})
+			members = append(members, Member{Name: stored.Name, PeerURLs: stored.PeerURLs, ClientURLs: stored.ClientURLs, Learner: stored.IsLearner})
 			return err
 		})
 	})

@@ -15,7 +15,7 @@ const (
 	runningFinding = "EtcdMembersRun"
 )
 
-// Survivor is a control plane that can be reached after a loss.
+// Survivor is a host with a member that can be reached after a loss.
 type Survivor struct {
 	Host string
 	State
@@ -25,6 +25,12 @@ type Survivor struct {
 func ErrHasQuorum() error {
 	return finding.Errorf(QuorumFinding, "etcd has its quorum, so there is nothing to recover").
 		Next("see `slipway doctor`; a dead member goes with `slipway etcd remove-member`")
+}
+
+// ErrDifferentClusters refuses to choose between two hosts.
+func ErrDifferentClusters(one, other string) finding.Finding {
+	return finding.Errorf(QuorumFinding, "%s and %s have the data of different clusters", one, other).
+		Next("one of them was left out of an earlier recovery or restore; switch that one off, and run the same command again")
 }
 
 // ChooseSurvivor gives the index of the member that has the most writes. It refuses unless the quorum is seen to be lost.
@@ -46,15 +52,14 @@ func ChooseSurvivor(survivors []Survivor, expected int, ignored []string) (int, 
 			running = append(running, survivor.Host)
 		}
 		if best >= 0 && survivor.Log.Cluster != survivors[best].Log.Cluster {
-			return 0, finding.List{finding.Errorf(QuorumFinding, "%s and %s have the data of different clusters", survivors[best].Host, survivor.Host).
-				Next("one of them was left out of an earlier recovery or restore; switch that one off, and run the same command again")}
+			return 0, finding.List{ErrDifferentClusters(survivors[best].Host, survivor.Host)}
 		}
 		if best < 0 || survivor.isAheadOf(survivors[best]) {
 			best = i
 		}
 	}
 	if best < 0 {
-		return 0, finding.List{finding.Errorf(QuorumFinding, "no control plane that answers has data of etcd that can be read").
+		return 0, finding.List{finding.Errorf(QuorumFinding, "no host that answers has data of etcd that can be read").
 			Quoting(logProblems(survivors)...).Next("restore a backup")}
 	}
 	if len(running) > max(1, expected/2) {

@@ -21,7 +21,7 @@ func TestASurvivorIsChosenOnlyAfterAProvenLoss(t *testing.T) {
 		"the furthest":                {[]State{leaderless(5), stopped}, "b"},
 		"among equals, one that runs": {[]State{stopped, leaderless(9)}, "b"},
 		"beside a damaged log":        {[]State{damaged, leaderless(5)}, "b"},
-		"only damaged logs":           {[]State{damaged}, "no control plane that answers has data of etcd that can be read: a: crc mismatch"},
+		"only damaged logs":           {[]State{damaged}, "no host that answers has data of etcd that can be read: a: crc mismatch"},
 		"a quorum":                    {[]State{stopped, healthy}, "etcd has its quorum"},
 		"a leader that only it knows": {[]State{{Running: true, HasLeader: new(true)}}, "etcd has its quorum"},
 		"expired certificates":        {[]State{leaderless(9), expired}, "b: etcd's certificates have expired: etcd-peer"},

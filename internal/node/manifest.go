@@ -58,10 +58,17 @@ func CertificatesDir(l layout.Layout) string {
 	return cmp.Or(MountedFolder(plan.Disk(), l, layout.APIServer, "k8s-certs"), l.PKIDir())
 }
 
-// EtcdPrefix is where this control plane's API server keeps its keys.
+// EtcdPrefix is where the API server keeps its keys. An etcd host goes by the config in its record.
 func EtcdPrefix(v plan.View, l layout.Layout) string {
 	if server := Manifest(v, l, layout.APIServer); server != nil {
 		return etcd.PrefixOf(server)
+	}
+	if record, _ := ReadEtcdHost(l); record != nil { // whoever opens the host reports a damaged record
+		file, _ := config.Load(render.KubeadmConfigName, []byte(record.Stored.Cluster))
+		if file != nil && file.Cluster != nil {
+			prefix, _ := config.ArgValue(file.Cluster.APIServer.ExtraArgs, "etcd-prefix")
+			return cmp.Or(prefix, etcd.DefaultPrefix)
+		}
 	}
 	return etcd.DefaultPrefix
 }

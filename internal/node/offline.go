@@ -19,7 +19,8 @@ import (
 	"slipway/internal/render"
 )
 
-// etcdReader asks the etcd that the API server used before any unfinished operation, then the local member, and then opens that member's data.
+// etcdReader asks the etcd that the API server used before any unfinished operation, then the local member, then opens that member's data,
+// and then asks a member that has no quorum.
 func etcdReader(ctx context.Context, v plan.View, l layout.Layout) (*kube.Client, error) {
 	server, err := render.ParseManifest(v.Original(l.Manifest(layout.APIServer)))
 	if err != nil {
@@ -34,18 +35,50 @@ func etcdReader(ctx context.Context, v plan.View, l layout.Layout) (*kube.Client
 		}
 		values, err := read(etcd.ForAPIServer(os.ReadFile, server))
 		local, _ := etcd.ReadLocal(os.ReadFile, l)
-		if err == nil || local == nil {
-			return values, err
+		if err == nil {
+			return values, nil
+		}
+		if local == nil {
+			return readWithoutQuorum(ctx, server, prefixes, err)
 		}
 		credentials, localErr := etcd.StackedFiles(CertificatesDir(l)).Load(os.ReadFile)
 		if values, localErr = read(etcd.New(local.ClientURLs, credentials), localErr); localErr != nil {
 			values, localErr = etcd.RangeStopped(local.DataDir, prefixes)
 		}
 		if localErr != nil {
-			return nil, errors.Join(err, localErr)
+			return readWithoutQuorum(ctx, server, prefixes, errors.Join(err, localErr))
 		}
 		return values, nil
 	})
+}
+
+// readWithoutQuorum is the last way, since that member may lack later writes. failure is that of the ways before it.
+func readWithoutQuorum(ctx context.Context, server *corev1.Pod, prefixes []string, failure error) (etcd.Values, error) {
+	client, err := etcd.ForAPIServer(os.ReadFile, server)
+	if err == nil {
+		client, err = client.Furthest(ctx)
+	}
+	if err != nil {
+		return nil, failure
+	}
+	return client.Range(ctx, prefixes)
+}
+
+// StoredInEtcd finds the stored config among etcd's values. prefix is the API server's --etcd-prefix.
+func StoredInEtcd(ctx context.Context, prefix string, read func(context.Context, []string) (etcd.Values, error)) (config.Stored, error) {
+	reader, err := etcd.ConfigReader(prefix, func(prefixes []string) (etcd.Values, error) { return read(ctx, prefixes) })
+	if err != nil {
+		return config.Stored{}, err
+	}
+	return Stored(ctx, reader)
+}
+
+// SpecOnDisk asks nobody. An etcd host has its record, and a node has what its files show.
+func (l Local) SpecOnDisk() (*config.Spec, error) {
+	if l.EtcdHost != nil {
+		return l.Spec(l.EtcdHost.Stored)
+	}
+	return l.Spec(StoredOnDisk(l.Facts))
 }
 
 // StoredOnDisk reads back, from the API server's manifest, where the certificates and etcd are.

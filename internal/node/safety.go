@@ -25,6 +25,9 @@ func SafetyPath(occasion string, taken time.Time) string {
 // Recovering reports a recovery that has taken the old member's manifest away, and so can only be finished.
 // Before that point the member may go on, which makes the recovery's backup stale.
 func Recovering(l layout.Layout) bool {
+	if founding(l) {
+		return true
+	}
 	journal, err := Restore.journal(l, "")
 	if err != nil || !journal.Resumed() || !host.Exists(RecoveryFile) { // restore reports a damaged journal
 		return false

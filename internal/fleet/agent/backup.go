@@ -21,6 +21,21 @@ func (t Backup) answer(ctx context.Context, e env) (*backup.Manifest, error) {
 	return save.Run(ctx, toOperator, save.Options{Options: e.Options, Choice: t.Choice})
 }
 
+// ReadControlPlane asks for a control plane's part of a backup, which has its keys.
+type ReadControlPlane struct{}
+
+func (ReadControlPlane) answer(ctx context.Context, e env) (capture.ControlPlane, error) {
+	return save.ReadControlPlane(ctx, e.Options)
+}
+
+// BackupFor is Backup on an etcd host whose member has no quorum, and serves no control plane.
+type BackupFor struct{ ControlPlane capture.ControlPlane }
+
+func (t BackupFor) answer(ctx context.Context, e env) (*backup.Manifest, error) {
+	toOperator := func(fill func(io.Writer) error) error { return fill(e.data) }
+	return save.RunFor(ctx, toOperator, t.ControlPlane, e.Options)
+}
+
 // SaveAside backs the cluster up on the host, before a risky change. An encrypted file gets .age after its Path.
 type SaveAside struct {
 	Path string

@@ -6,12 +6,14 @@ import (
 	"os"
 	"time"
 
+	"slipway/internal/backup"
 	"slipway/internal/check"
 	"slipway/internal/condition"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/node"
+	"slipway/internal/node/capture"
 	"slipway/internal/node/creds"
 	"slipway/internal/node/member"
 	"slipway/internal/op/rejoin"
@@ -32,7 +34,7 @@ func ownMember() (etcd.Local, error) {
 	return *local, nil
 }
 
-// ReadMember asks what a control plane can tell of its own member, with or without a quorum.
+// ReadMember asks what a host can tell of its own member, with or without a quorum.
 type ReadMember struct{}
 
 func (ReadMember) answer(ctx context.Context, e env) (etcd.State, error) {
@@ -41,6 +43,9 @@ func (ReadMember) answer(ctx context.Context, e env) (etcd.State, error) {
 		return etcd.State{}, err
 	}
 	state := local.ReadState(ctx)
+	if state.Left = rejoin.Left(host.Layout()); state.Left && state.Lineage.Cluster == 0 {
+		state.Lineage = rejoin.LineageBefore(host.Layout())
+	}
 	state.Health, err = ReadEtcd{}.answer(ctx, e)
 	if err != nil {
 		state.Silence = err.Error()
@@ -57,7 +62,11 @@ func (ReadMember) answer(ctx context.Context, e env) (etcd.State, error) {
 
 // CopyMember copies the member's folder byte by byte, and compares the copy. That works for damaged data too.
 // It then makes a backup of the copy, which a restore takes if the chosen survivor is lost.
-type CopyMember struct{ Path, Backup string }
+type CopyMember struct {
+	Path, Backup string
+	// DataOnly is as for PrepareRecovery.
+	DataOnly bool
+}
 
 // Effects implements Change.
 func (CopyMember) Effects() Effects {
@@ -80,17 +89,19 @@ func (t CopyMember) carryOut(ctx context.Context, e env) error {
 		return err
 	}
 	// A host that has begun to leave has its backup. A new one would hold the manifests that keep its pods stopped.
-	if rejoin.Waiting(host.Layout()) {
+	if l := host.Layout(); rejoin.Left(l) || rejoin.Waiting(l) && !t.DataOnly {
 		return nil
 	}
-	return save.Leaver(ctx, t.Path, t.Backup, e.Options)
+	return save.Leaver(ctx, t.Backup, save.Options{Options: e.Options, Choice: capture.Choice{DataCopy: t.Path, DataOnly: t.DataOnly}})
 }
 
 // PrepareRecovery backs a survivor up, makes every check of the restore, and gets its images.
 type PrepareRecovery struct {
 	Path string
-	// Leaving has the peer URLs of the other survivors, which are stopped before the restore.
+	// Leaving has the URLs of the other survivors, which are stopped before the restore.
 	Leaving []string
+	// DataOnly is for a cluster with etcd hosts. Only the member is restored then, and the API servers are stopped and started apart from it.
+	DataOnly bool
 }
 
 // Effects implements Change.
@@ -102,10 +113,17 @@ func (t PrepareRecovery) carryOut(ctx context.Context, e env) error {
 	if err := startMember(ctx); err != nil {
 		return err
 	}
-	if err := save.Survivor(ctx, t.Path, e.Options); err != nil {
+	if err := save.Survivor(ctx, t.Path, save.Options{Options: e.Options, Choice: capture.Choice{DataOnly: t.DataOnly}}); err != nil {
 		return err
 	}
-	return restore.CheckRecovery(ctx, t.Path, t.Leaving, e.restoreOptions())
+	archive, err := backup.Open(ctx, t.Path, nil)
+	if err != nil {
+		return err
+	}
+	if t.DataOnly {
+		return rejoin.CheckFounding(ctx, archive, t.Leaving, e.Options)
+	}
+	return restore.CheckRecovery(ctx, archive, t.Leaving, e.restoreOptions())
 }
 
 // startMember starts a kubelet that is stopped, as an earlier recovery may have left it. Only a member that runs can be backed up.
@@ -137,7 +155,8 @@ func startMember(ctx context.Context) error {
 }
 
 func (e env) restoreOptions() restore.Options {
-	return restore.Options{Options: e.Options, Ignored: e.ignored}
+	agreed := func(restore.Result) error { return nil } // the operator has agreed to the fleet's plan
+	return restore.Options{Options: e.Options, Ignored: e.ignored, Confirm: agreed}
 }
 
 // Recover restores the backup of PrepareRecovery, which makes the survivor etcd's only member.
@@ -153,7 +172,14 @@ func (t Recover) carryOut(ctx context.Context, e env) error {
 }
 
 func (e env) recoverFrom(ctx context.Context, recovery restore.Recovery) error {
-	if err := restore.Recover(ctx, recovery, host.Layout(), e.restoreOptions()); err != nil {
+	err := restore.Recover(ctx, recovery, host.Layout(), func(archive *backup.Archive) error {
+		if archive.Etcd.DataOnly {
+			return rejoin.Found(ctx, archive, e.Options, func() error { return nil })
+		}
+		_, err := restore.Run(ctx, archive, e.restoreOptions())
+		return err
+	})
+	if err != nil || rejoin.Waiting(host.Layout()) { // a control plane that waits has RejoinEtcd to come
 		return err
 	}
 	save.SecureCopies(ctx, e.Options)
@@ -173,7 +199,7 @@ func (t FinishRecovery) carryOut(ctx context.Context, e env) error {
 	return e.recoverFrom(ctx, restore.Recovery{Path: t.Path})
 }
 
-// LeaveEtcd stops a control plane, and deletes its member's data. Its keys and manifests stay, for RejoinEtcd.
+// LeaveEtcd stops a control plane or an etcd host, and deletes any member's data. Its keys and manifests stay, for RejoinEtcd.
 type LeaveEtcd struct{}
 
 // Effects implements Change.
@@ -183,17 +209,19 @@ func (LeaveEtcd) Effects() Effects {
 
 func (LeaveEtcd) carryOut(ctx context.Context, e env) error { return rejoin.Leave(ctx, e.Options) }
 
-// RejoinEtcd makes a control plane that has left a member again.
+// RejoinEtcd starts a host that has left again, with a new member if it had one.
 type RejoinEtcd struct {
 	// ClientURLs lead to the recovered etcd.
 	ClientURLs []string
+	// Servers are for a cluster with etcd hosts. See rejoin.Options.
+	Servers []string
 }
 
 // Effects implements Change.
 func (RejoinEtcd) Effects() Effects { return Effects{Command: condition.Recover, AddsMember: true} }
 
 func (t RejoinEtcd) carryOut(ctx context.Context, e env) error {
-	if err := rejoin.Run(ctx, rejoin.Options{Options: e.Options, ClientURLs: t.ClientURLs}); err != nil {
+	if err := rejoin.Run(ctx, rejoin.Options{Options: e.Options, ClientURLs: t.ClientURLs, Servers: t.Servers}); err != nil {
 		return err
 	}
 	save.SecureCopies(ctx, e.Options)

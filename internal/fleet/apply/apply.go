@@ -165,6 +165,9 @@ func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.S
 
 func (p *planner) planResume() engine.Plan {
 	plan := engine.Plan{Partial: true}
+	if len(p.Serving()) == 0 { // no work on the etcd hosts brings an API server back
+		return plan
+	}
 	p.planOpening(&plan, append(p.Serving(), p.runningEtcdHosts()...))
 	plan.Add(p.Serving(), 1, func(h *survey.Host) engine.Step {
 		if step := p.versions.ResumeStep(h); !step.Empty() || !h.Facts.Began(node.Apply) {

@@ -1,4 +1,4 @@
-// Package recovery makes the survivor of a lost quorum the cluster, and joins the other control planes to it again.
+// Package recovery makes the survivor of a lost quorum the cluster, and joins the other control planes and etcd hosts to it again.
 package recovery
 
 import (
@@ -21,12 +21,14 @@ import (
 	"slipway/internal/remote"
 )
 
-// Result also names the control planes that are not in the cluster.
+// Result also names the control planes and etcd hosts that are not in the cluster.
 type Result struct {
 	engine.Result
 	// Lost did not answer. Waiting are blank, and can join only once a rotation, an upgrade or a trial is over.
 	Lost    []string `json:"lost,omitempty"`
 	Waiting []string `json:"waiting,omitempty"`
+	// KeepEtcd is a recovered etcd host's address, if no control plane of its cluster answers.
+	KeepEtcd string `json:"keepEtcd,omitempty"`
 }
 
 type recovery struct {
@@ -39,21 +41,28 @@ type recovery struct {
 // Run is for this machine when there is no file.
 func Run(ctx context.Context, file *config.File, options engine.Options) (Result, error) {
 	r := recovery{apply: apply.Apply{LeavesCharts: true}}
-	verb := engine.Verb{Command: condition.Recover, SkipUnreachable: true, Plan: r.plan, Finish: steps.RenewKubeconfig}
+	verb := engine.Verb{Command: condition.Recover, SkipUnreachable: true, Plan: r.plan, Finish: finish}
 	var err error
 	r.result.Result, err = verb.Run(ctx, file, options)
 	return r.result, err
 }
 
+func finish(ctx context.Context, r *engine.Run, result *engine.Result) error {
+	if !r.Snapshot.Answers() { // etcd hosts have been recovered without a control plane
+		return nil
+	}
+	return steps.RenewKubeconfig(ctx, r, result)
+}
+
 // plan gives the first of the recovery's parts that has work left.
 func (r *recovery) plan(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
-	lost := s.Skipped.ControlPlanes().Where((*survey.Host).Present)
+	lost := s.Skipped.Except(s.Skipped.Workers().Has).Where((*survey.Host).Present)
 	if err := refuseFailedLogins(lost); err != nil {
 		return engine.Plan{}, err
 	}
 	r.result.Lost = labels(lost)
 
-	plan, err := planRecovery(ctx, session, s)
+	plan, err := r.planRecovery(ctx, session, s)
 	if err != nil {
 		return plan, err
 	}
@@ -64,9 +73,9 @@ func (r *recovery) plan(ctx context.Context, session *engine.Session, s *survey.
 		plan.Stages, plan.Partial = append(opening.Stages, plan.Stages...), true
 		return plan, err
 	}
-	blank := s.Newcomers().ControlPlanes()
+	blank := append(s.Newcomers().ControlPlanes(), awaitedEtcdHosts(s)...)
 	switch {
-	case len(blank) > 0:
+	case len(blank) > 0 && s.Answers():
 		return r.planJoins(ctx, session, s, blank)
 	case !r.begun:
 		return plan, etcd.ErrHasQuorum()
@@ -74,15 +83,20 @@ func (r *recovery) plan(ctx context.Context, session *engine.Session, s *survey.
 	return plan, nil
 }
 
-func planRecovery(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+func (r *recovery) planRecovery(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 	if plan := planUnfinishedRestore(s); !plan.Empty() {
 		return plan, nil
 	}
 	switch {
+	case usesEtcdHosts(s):
+		return r.planWithEtcdHosts(ctx, session, s)
+	case s.Hosts.Any(func(h *survey.Host) bool { return h.Facts.EtcdHost }):
+		return engine.Plan{}, node.ErrEtcdHost().Next("run this with -f and the fleet's file, where it has `role: etcd`, since the API servers must follow")
 	case s.Cluster == nil:
 		return engine.Plan{}, survey.NoCluster(s.Fleet)
-	case len(s.Serving()) > 0 && len(s.Serving()[0].Facts.PeerURLs) == 0:
-		return engine.Plan{}, finding.Errorf(etcd.QuorumFinding, "this cluster's etcd is external").Next("recover it with its own tools")
+	case len(s.Serving()) > 0 && !s.Serving().Any(hasMember):
+		return engine.Plan{}, finding.Errorf(etcd.QuorumFinding, "this cluster's etcd is external").
+			Next("recover it with its own tools; if slipway runs it, pass -f with a file that lists its hosts with `role: etcd`")
 	case s.Cluster.Lead == nil:
 		return planSurvivor(ctx, session, s)
 	}
@@ -103,7 +117,7 @@ func refuseFailedLogins(lost survey.Hosts) error {
 
 func planUnfinishedRestore(s *survey.Snapshot) engine.Plan {
 	var plan engine.Plan
-	plan.Add(s.Hosts.Where(func(h *survey.Host) bool { return h.Facts.Recovering }), 1, func(*survey.Host) engine.Step {
+	plan.Add(s.All().Where(func(h *survey.Host) bool { return h.Facts.Recovering }), 1, func(*survey.Host) engine.Step {
 		return engine.NewStep("recover", "finish making it etcd's only member").Doing(engine.Perform(agent.FinishRecovery{Path: survivorFile()}))
 	})
 	return plan
@@ -111,38 +125,61 @@ func planUnfinishedRestore(s *survey.Snapshot) engine.Plan {
 
 func survivorFile() string { return node.SafetyPath("survivor", time.Now()) + ".tar.gz" }
 
-// planSurvivor checks everything, then copies, and only then changes a host.
+// planSurvivor is for an etcd that runs on the control planes alone.
 func planSurvivor(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
-	var plan engine.Plan
-	hosts := s.Serving().Except(func(h *survey.Host) bool { return h.Facts.Rejoining })
-	if len(hosts) == 0 && len(s.Serving()) > 0 {
-		return plan, errSurvivorLost(s.Serving())
+	members := s.Serving().Where(hasMember)
+	candidates := members.Except(isWaiting)
+	if len(candidates) == 0 && len(members) > 0 {
+		return engine.Plan{}, errSurvivorLost(members)
 	}
-	states, err := engine.AskEach(ctx, session, hosts, agent.ReadMember{})
+	states, err := engine.AskEach(ctx, session, candidates, agent.ReadMember{})
 	if err != nil {
-		return plan, err
-	}
-	var survivors []etcd.Survivor
-	for _, h := range hosts {
-		survivors = append(survivors, etcd.Survivor{Host: h.Label(), State: states[h]})
+		return engine.Plan{}, err
 	}
 	expected := len(slices.Concat(s.Hosts, s.Skipped).ControlPlanes())
-	chosen, found := etcd.ChooseSurvivor(survivors, expected, session.Ignored)
+	return loss{members: members, candidates: candidates, states: states, expected: expected}.plan(session)
+}
+
+func hasMember(h *survey.Host) bool { return len(h.Facts.PeerURLs) > 0 }
+
+func isWaiting(h *survey.Host) bool { return h.Facts.Rejoining }
+
+// loss is what is left of an etcd that has no quorum.
+type loss struct {
+	// members are the hosts that have one. candidates are those that have not left etcd, and states are theirs.
+	members, candidates survey.Hosts
+	states              map[*survey.Host]etcd.State
+	// expected is the number of members to assume when none can list them.
+	expected int
+	// withEtcdHosts has only the member restored. servers are then the control planes that have none.
+	withEtcdHosts bool
+	servers       survey.Hosts
+}
+
+// plan checks everything, then copies, and only then changes a host.
+func (l loss) plan(session *engine.Session) (engine.Plan, error) {
+	var plan engine.Plan
+	var survivors []etcd.Survivor
+	for _, h := range l.candidates {
+		survivors = append(survivors, etcd.Survivor{Host: h.Label(), State: l.states[h]})
+	}
+	chosen, found := etcd.ChooseSurvivor(survivors, l.expected, session.Ignored)
 	if err := session.Judge(found); err != nil {
 		return plan, err
 	}
 
-	best := hosts[chosen]
+	best := l.candidates[chosen]
 	// A host that has begun to leave does so again: if it was cut off, its old member may still run.
-	others := s.Serving().Except(best.Is)
-	prepare := agent.PrepareRecovery{Path: survivorFile()}
+	others := l.members.Except(best.Is)
+	prepare := agent.PrepareRecovery{Path: survivorFile(), DataOnly: l.withEtcdHosts}
 	for _, h := range others {
-		prepare.Leaving = append(prepare.Leaving, h.Facts.PeerURLs...)
+		prepare.Leaving = slices.Concat(prepare.Leaving, h.Facts.PeerURLs, h.Facts.ClientURLs)
 	}
-	task := agent.Recover{Recovery: restore.Recovery{Path: prepare.Path, Log: states[best].Log}}
+	task := agent.Recover{Recovery: restore.Recovery{Path: prepare.Path, Log: l.states[best].Log}}
 	plan.AddOn(best, engine.NewStep("backup", "back its data up to %s, and check that this can be restored", prepare.Path).Doing(engine.Perform(prepare)))
-	plan.Add(others, 1, copyStep)
+	plan.Add(others, 1, copying(l.withEtcdHosts))
 	plan.Add(others, 1, leaveStep)
+	plan.Add(l.servers, 1, leaveStep)
 	plan.AddOn(best, engine.NewStep("recover", "make it etcd's only member").Doing(engine.Perform(task)))
 	return plan, nil
 }
@@ -157,22 +194,31 @@ func errSurvivorLost(waiting survey.Hosts) error {
 			node.SafetyFolder)
 }
 
-func copyStep(*survey.Host) engine.Step {
-	task := agent.CopyMember{Path: node.SafetyPath("etcd", time.Now()), Backup: survivorFile()}
-	return engine.NewStep("backup", "copy its etcd data to %s, and back that up to %s", task.Path, task.Backup).Doing(engine.Perform(task))
+func copying(dataOnly bool) func(*survey.Host) engine.Step {
+	return func(*survey.Host) engine.Step {
+		task := agent.CopyMember{Path: node.SafetyPath("etcd", time.Now()), Backup: survivorFile(), DataOnly: dataOnly}
+		return engine.NewStep("backup", "copy its etcd data to %s, and back that up to %s", task.Path, task.Backup).Doing(engine.Perform(task))
+	}
 }
 
-func leaveStep(*survey.Host) engine.Step {
-	return engine.NewStep("remove", "stop its control plane and delete its etcd data, so that it can join again").
-		Doing(engine.Perform(agent.LeaveEtcd{}))
+func leaveStep(h *survey.Host) engine.Step {
+	step := engine.NewStep("remove", "stop its control plane and delete its etcd data, so that it can join again")
+	switch {
+	case h.Facts.EtcdHost:
+		step.Summary = "stop its member and delete its etcd data, so that it can join again"
+	case !hasMember(h):
+		step = engine.NewStep("stop", "stop its control plane, so that it serves nothing from before the recovery")
+	}
+	return step.Doing(engine.Perform(agent.LeaveEtcd{}))
 }
 
-// planJoins does what apply would, for control planes that are blank. Under some conditions they have to wait.
+// planJoins does what apply would, for hosts that are blank. Under some conditions they have to wait.
 func (r *recovery) planJoins(ctx context.Context, session *engine.Session, s *survey.Snapshot, blank survey.Hosts) (engine.Plan, error) {
 	obstacles := condition.Check(condition.Join, s.Conditions()...)
 	if s.Trial() != "" && blank.Any(func(h *survey.Host) bool { return h.Bundle != "" }) {
 		obstacles = append(obstacles, s.Cluster.Spec.TrialNotice()...)
 	}
+	obstacles = append(obstacles, obstaclesToMove(s)...)
 	if len(obstacles) == 0 {
 		if err := r.apply.Prepare(session); err != nil {
 			return engine.Plan{}, err

@@ -16,30 +16,49 @@ func planRejoining(session *engine.Session, s *survey.Snapshot) engine.Plan {
 	var plan engine.Plan
 	health := s.Cluster.Etcd
 	staying := s.Serving().Where((*survey.Host).Present)
-	waiting := staying.Where(func(h *survey.Host) bool { return h.Facts.Rejoining })
+	waiting := staying.Where(isWaiting)
 
 	// A stranger was down during the recovery, and has come back with the old cluster's data.
-	strangers := staying.Where(func(h *survey.Host) bool { return !h.Facts.Rejoining && s.IsOutsideEtcd(health, h) })
-	outdated := strangers.Where(func(h *survey.Host) bool { return isOutdated(h, s.Cluster.Lead) })
-	plan.Add(strangers, 1, copyStep)
-	plan.Add(strangers.Except(outdated.Has), 1, leaveStep)
-	documents := steps.Documents{Fleet: s.Fleet, Edits: session.Edits}
-	plan.Add(outdated, 1, func(h *survey.Host) engine.Step { return steps.Remove(s, documents, h, false) })
+	strangers := staying.Where(func(h *survey.Host) bool { return !h.Facts.Rejoining && hasMember(h) && s.IsOutsideEtcd(health, h) })
+	returning := planLeaving(&plan, session, s, strangers, false)
 
 	for _, name := range lostNodes(s) {
 		plan.AddForCluster(engine.NewStep(steps.ActionForget, "delete the Node %s, which has no etcd member any more", name).Doing(steps.DeleteNode(name)))
 	}
 
-	// etcd allows one learner, so a host that is listed already goes first.
-	waiting = waiting.MoveToFront(func(h *survey.Host) bool {
+	plan.Add(append(listedFirst(s, health, waiting), returning...), 1, func(h *survey.Host) engine.Step {
+		return rejoinStep(h).Doing(engine.PerformWith(agent.RejoinEtcd{}, withClientURLs))
+	})
+	return plan
+}
+
+// planLeaving stops control planes that have missed the recovery, and gives those that can join again as they are. The others are reset.
+func planLeaving(plan *engine.Plan, session *engine.Session, s *survey.Snapshot, strangers survey.Hosts, dataOnly bool) survey.Hosts {
+	outdated := strangers.Where(func(h *survey.Host) bool { return isOutdated(h, s.Cluster.Lead) })
+	returning := strangers.Except(outdated.Has)
+	plan.Add(strangers.Where(hasMember), 1, copying(dataOnly))
+	plan.Add(returning, 1, leaveStep)
+	documents := steps.Documents{Fleet: s.Fleet, Edits: session.Edits}
+	plan.Add(outdated, 1, func(h *survey.Host) engine.Step { return steps.Remove(s, documents, h, false) })
+	return returning
+}
+
+// listedFirst puts a host that etcd lists already before the others, since etcd allows one learner.
+func listedFirst(s *survey.Snapshot, health etcd.Health, hosts survey.Hosts) survey.Hosts {
+	return hosts.MoveToFront(func(h *survey.Host) bool {
 		_, err := s.MemberOf(health, h)
 		return err == nil
 	})
-	plan.Add(append(waiting, strangers.Except(outdated.Has)...), 1, func(*survey.Host) engine.Step {
-		return engine.NewStep(steps.ActionJoin, "join etcd again, and start its control plane").
-			Doing(engine.PerformWith(agent.RejoinEtcd{}, withClientURLs))
-	})
-	return plan
+}
+
+func rejoinStep(h *survey.Host) engine.Step {
+	switch {
+	case h.Facts.EtcdHost:
+		return engine.NewStep(steps.ActionJoin, "join etcd again")
+	case !hasMember(h):
+		return engine.NewStep("start", "start its control plane on the recovered etcd")
+	}
+	return engine.NewStep(steps.ActionJoin, "join etcd again, and start its control plane")
 }
 
 // isOutdated reports a control plane that has missed a rotation or an upgrade, and so must be made anew.
@@ -79,10 +98,16 @@ func lostNodes(s *survey.Snapshot) []string {
 
 func withClientURLs(ctx context.Context, r *engine.Run, task *agent.RejoinEtcd) (needed bool, err error) {
 	health, err := r.ReadEtcd(ctx, r.Lead())
+	task.ClientURLs = votersOf(health)
+	return true, err
+}
+
+// votersOf gives client URLs.
+func votersOf(health etcd.Health) (urls []string) {
 	for _, member := range health {
 		if !member.Learner {
-			task.ClientURLs = append(task.ClientURLs, member.ClientURLs...)
+			urls = append(urls, member.ClientURLs...)
 		}
 	}
-	return true, err
+	return urls
 }

@@ -56,6 +56,9 @@ func (d *destroy) planBackup(s *survey.Snapshot, plan *engine.Plan) error {
 	case s.IsDown():
 		return finding.Errorf(BackupFinding, "the cluster is stopped, so it can give no last backup").
 			Next("run `slipway start` first; or do without one, with --no-backup")
+	case len(s.Serving()) == 0:
+		return finding.Errorf(BackupFinding, "the cluster has no control plane, so it can give no last backup").
+			Next("%s; or do without one, with --no-backup", finding.From(s.NeedCluster())[0].Remedy)
 	}
 	return finding.Errorf(BackupFinding, "the cluster does not answer, so it can give no last backup").Quoting(s.Cluster.Silence...).
 		Next("see `slipway doctor`; or fetch what one member has with `slipway backup FILE -f %s`, and add --no-backup", s.Fleet.File.Name)

@@ -158,6 +158,9 @@ func awaitMember(ctx context.Context, r *engine.Run, step engine.Step) error {
 
 func (st *start) awaitAPI(ctx context.Context, r *engine.Run, step engine.Step) error {
 	s := r.Snapshot
+	if len(s.Serving()) == 0 { // every control plane is lost
+		return s.NeedCluster()
+	}
 	err := wait.Until(ctx, apiTimeout, func(ctx context.Context) error {
 		var silence []error
 		for _, h := range s.Serving() {

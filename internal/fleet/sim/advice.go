@@ -239,6 +239,9 @@ func init() {
 	})
 	advise("list at least one host with role: control-plane", func(r reading) bool {
 		r.file.absent = without(r.file.absent, func(name string) bool { return isControlPlane(name) && !r.w.named(name).lost })
+		if len(r.file.controlPlanes()) == 0 {
+			r.file.addControlPlane()
+		}
 		return true
 	})
 	advise("`slipway abandon` there", func(r reading) bool {
@@ -260,6 +263,11 @@ func init() {
 	advise("restart its kubelet", func(r reading) bool {
 		return r.w.byHand(r.host(), "systemctl restart kubelet", func(t *task) error { return t.run(t.does(t.m.restartKubelet)) }) == nil
 	})
+	advise("^list three or five$", func(r reading) bool {
+		r.replaceEtcdHost()
+		return r.detour(command{verb: applyVerb})
+	})
+	advise("`slipway restore --keep-etcd (\\S+)", func(r reading) bool { return r.restoreKeepingEtcd(r.match[1]) })
 	advise("run `slipway reset` (there|on)", func(r reading) bool {
 		return r.w.byHand(r.host(), "slipway reset --force", (*task).reset) == nil
 	})

@@ -96,7 +96,7 @@ func (o *operator) untrue(c command, said report, before model, s *session) stri
 		if better := s.archive.passedOver; better != nil && !s.asked(better, agent.Backup{}) && slices.Contains(o.file.present(), better.name) {
 			return "it took a member's data, and did not ask " + better.name + " for the quorum's"
 		}
-		o.archive = s.archive
+		o.archive, o.w.backedUp = s.archive, s.archive.files
 	case resumeVerb:
 		if o.w.newest().data.backupsPaused {
 			return "backups are still paused"
@@ -228,11 +228,22 @@ func (o *operator) untrueOfRecovery(said report, before model) string {
 	}
 	for _, was := range before.machines {
 		m := o.w.named(was.name)
-		if !slices.Contains(o.file.controlPlanes(), m.name) || was.off || m.off || m.isolated || !was.joined() {
+		if !slices.Contains(o.file.present(), m.name) || was.off || m.off || m.isolated || !was.hasServer && !was.etcdHost || was.hasServer && !was.joined() {
 			continue
 		}
-		if _, listed := now.members.WithPeerURL(m.peerURLs()...); !listed && !slices.Contains(said.leftOut, m.name) {
+		_, listed := now.members.WithPeerURL(m.peerURLs()...)
+		needsMember := m.hasServer && m.flags.dials == "" || m.etcdHost && read(now.stored).flags.dials != ""
+		if needsMember && !listed && !slices.Contains(said.leftOut, m.name) {
 			return m.name + " is no member of etcd"
+		}
+		if stray := o.w.strayDialled(m, now); stray != nil && !before.hasCluster(now.cluster) {
+			return fmt.Sprintf("the API server of %s dials %s, which is no member", m.name, stray.name)
+		}
+		if m.held {
+			return m.name + " is still stopped"
+		}
+		if m.view() != nil && m.view().cluster != now.cluster {
+			return "the API server of " + m.name + " serves an earlier cluster"
 		}
 		wasAhead := was.data != nil && !was.damaged && was.data.cluster == now.restoredFrom && was.data.index > now.restoredAt
 		if wasAhead && !before.hasCluster(now.cluster) {

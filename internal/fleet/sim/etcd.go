@@ -135,7 +135,7 @@ func (w *world) write(through *machine, change func(*dataset)) {
 // leader is any member that has a quorum, or nil.
 func (w *world) leader() *machine {
 	for _, m := range w.machines {
-		if m.inQuorum {
+		if m.inQuorum && !w.isReplaced(m) {
 			return m
 		}
 	}

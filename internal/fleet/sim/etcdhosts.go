@@ -16,6 +16,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/op/etcdhost"
 	"slipway/internal/release"
+	"slipway/internal/rotation"
 	"slipway/internal/ui"
 )
 
@@ -131,7 +132,7 @@ func (t *task) joinMember(asked agent.JoinEtcd) error {
 		m.retiring = false
 		if !m.hasServer {
 			m.etcdHost, m.uid, m.recordedCAs = true, asked.ClusterID.UID, asked.ClusterID.CAs
-			m.keys[etcdCA], m.expired = keyringOf(asked.Invitation.CA), false
+			m.keys[etcdCA], m.expired, m.rotation = keyringOf(asked.Invitation.CA), false, rotation.Progress{}
 			m.restartKubelet()
 		}
 	})

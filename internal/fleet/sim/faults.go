@@ -146,10 +146,10 @@ func (f Fault) strikeAfter(t *task) bool {
 // kill never takes the last readable data for good: no advice could bring that back.
 func (w *world) kill(m *machine, forGood bool) {
 	othersHaveData := slices.ContainsFunc(w.machines, func(other *machine) bool {
-		hasData := other.data != nil && !other.damaged && !other.expelled
+		hasData := other.data != nil && !other.damaged && !other.expelled && !w.isReplaced(other)
 		return other != m && !other.lost && (other.joined() || other.etcdHost) && other.hasEtcd && (hasData || other.survivorBackup() != nil)
 	})
-	m.lost = forGood && othersHaveData
+	m.lost = forGood && othersHaveData && !w.hasOnlyKeys(m)
 	if m.lost {
 		w.tell("    %s is gone for good", m.name)
 	}

@@ -30,7 +30,7 @@ func (w *world) vitals() vitals {
 	var v vitals
 	for _, m := range w.machines {
 		v.held = append(v.held, m.data)
-		if m.inQuorum && (v.quorum == nil || v.quorum.cluster != m.data.cluster) {
+		if m.inQuorum && !w.isReplaced(m) && (v.quorum == nil || v.quorum.cluster != m.data.cluster) {
 			v.quorum = m.data
 			v.clusters++
 		}

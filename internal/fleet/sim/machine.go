@@ -76,6 +76,10 @@ type files struct {
 	hasKubeletConf, hasServer, hasEtcd bool
 	// held keeps the control plane stopped until it has joined a recovered etcd. etcdHeld ends sooner, for etcd alone.
 	held, etcdHeld bool
+	// founding is a held host whose member a recovery makes the whole of etcd.
+	founding bool
+	// lineageBefore is that of the data which a held host had.
+	lineageBefore etcd.Lineage
 	// etcdHost is the record of a host that runs only etcd, and recordedCAs are the cluster's in it.
 	etcdHost    bool
 	recordedCAs []string
@@ -101,6 +105,8 @@ type backup struct {
 	path  string
 	data  *dataset
 	files files
+	// dataOnly is an archive of a member's data alone.
+	dataOnly bool
 	// passedOver is a host that could have given the quorum's data, while this has only one member's.
 	passedOver *machine
 }

@@ -88,6 +88,10 @@ var starts = []start{
 	{"hosted", "c1, c2, c3 and w1 are a healthy cluster with etcd on e1, e2 and e3", "healthy", after("move-etcd-out", "backup")},
 	{"half-moved", "e1, e2 and e3 have joined the etcd of c1, c2, c3 and w1, and no API server dials them yet", "healthy", (*operator).moveHalfWay},
 	{"hosted-one-lost", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, of which e3 is gone for good", "hosted", losing("e3")},
+	{"hosted-two-lost", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, of which e2 and e3 are gone for good", "hosted", losing("e2", "e3")},
+	{"hosted-damaged", "c1, c2, c3 and w1 have etcd on e1, e2 and e3; e3 is gone for good, and e2 has a damaged log", "hosted-one-lost", func(o *operator) {
+		o.w.named("e2").damaged = true
+	}},
 	{"hosted-encrypted", "c1, c2, c3 and w1 have encrypted Secrets, and etcd on e1, e2 and e3", "hosted", after("encrypt")},
 	{"hosted-old-keys-kept", "c1, c2, c3 and w1 have etcd on e1, e2 and e3, after `rotate all --keep-old`", "hosted-encrypted", after("rotate-keep-old")},
 	{"hosted-expired", "the certificates of c1, c2, c3 and of the etcd hosts e1, e2 and e3 have expired", "hosted", func(o *operator) {
@@ -253,6 +257,7 @@ func Operations() []Operation {
 		{"destroy", "healthy", destroying(false)},
 		{"destroy-without-backup", "stopped", destroying(true)},
 		{"recover", "three-of-five-lost", running(command{verb: recoverVerb})},
+		{"recover-etcd-hosts", "hosted-damaged", running(command{verb: recoverVerb})},
 		{"defrag", "healthy", running(command{verb: defragVerb})},
 		{"remove-member", "one-lost", func(o *operator) command {
 			return command{verb: removeMemberVerb, member: o.w.named("c3").memberName}
@@ -270,5 +275,7 @@ func Operations() []Operation {
 			return command{}
 		}},
 		{"restore", "encrypted", (*operator).restoreByHand},
+		{"restore-etcd-hosts", "hosted-encrypted", (*operator).restoreByHand},
+		{"lose-control-planes", "hosted", (*operator).loseControlPlanes},
 	}
 }

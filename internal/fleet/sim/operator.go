@@ -298,10 +298,12 @@ func (o *operator) restoreByHand() command {
 			_ = o.w.byHand(m, "slipway reset --force", (*task).reset) // a lost host needs none
 		}
 	}
+	switchOn := o.switchOffEtcdHosts()
 	target.images = with(target.images, o.archive.files.programs)
 	if err := o.w.byHand(target, "slipway restore", func(t *task) error { return t.restore(o.archive) }); err != nil {
 		o.w.fail("the restore fails: %v", err)
 	}
+	switchOn()
 	// A restore from before a rotation of the CA tells the operator to reset the other nodes.
 	for _, m := range o.w.machines {
 		if m.hasKubeletConf && !m.kubeletKeys.trusts(target.keys[clusterCA]) {

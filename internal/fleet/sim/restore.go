@@ -29,6 +29,9 @@ func (t *task) archive(needQuorum bool) (backup, error) {
 	if err != nil {
 		return backup{}, err
 	}
+	if furthest := t.furthestDialled(); !health.HasQuorum() && !needQuorum && furthest != nil {
+		return backup{data: furthest.data, files: m.files, passedOver: t.w.leader()}, nil
+	}
 	if !health.HasQuorum() {
 		return backup{}, health.Findings(program)
 	}
@@ -62,15 +65,22 @@ func (t *task) checkRestore(from backup, leaving []string) error {
 				Next("run `slipway reset` on %s, which deletes its etcd data, or shut it down", other.name)
 		}
 	}
+	if from.dataOnly {
+		return nil
+	}
 	return t.needImages(from.files.programs)
 }
 
 // restore is `slipway restore`.
 func (t *task) restore(from backup) error {
 	m := t.m
-	if err := t.checkRestore(from, nil); err != nil {
+	if err := t.checkRestore(from, nil); err != nil && !t.hasFounded(from) {
 		return err
 	}
+	if from.dataOnly {
+		return t.foundMember(from)
+	}
+	from = onControlPlane(from)
 	stop := t.does(func() {
 		// The journals of other operations describe the node that is being replaced.
 		m.unfinished, m.standing = []node.Operation{node.Restore}, node.Restore

@@ -184,6 +184,10 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.listExpired(), nil)
 	case agent.PreviewDestroy:
 		return none, t.previewDestroy(asked.Destroy)
+	case agent.ReadControlPlane:
+		return none, t.readControlPlane()
+	case agent.BackupFor:
+		return none, t.sendBackupFor()
 	case agent.Backup:
 		return none, t.sendBackup(asked.NeedQuorum)
 	}
@@ -278,9 +282,9 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.KeepBackups:
 		return t.keepBackups(asked.Copies)
 	case agent.CopyMember:
-		return t.copyMember(asked.Path, asked.Backup)
+		return t.copyMember(asked)
 	case agent.PrepareRecovery:
-		return t.prepareRecovery(asked.Path, asked.Leaving)
+		return t.prepareRecovery(asked)
 	case agent.Recover:
 		return t.recoverEtcd(asked.Recovery)
 	case agent.FinishRecovery:
@@ -288,7 +292,7 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.LeaveEtcd:
 		return t.leaveEtcd()
 	case agent.RejoinEtcd:
-		return t.rejoinEtcd(asked.ClientURLs)
+		return t.rejoinEtcd(asked.ClientURLs, asked.Servers)
 	}
 	panic(fmt.Sprintf("the simulator does not model the task %T", asked))
 }

@@ -29,6 +29,10 @@ type model struct {
 	settledKeys  keyrings
 	defragmented int
 	gates        gates
+	// backedUp are the files in the operator's last backup.
+	backedUp files
+	// replacedBefore is the cluster that the last restore made. Etcd hosts may still run an earlier one, which no API server dials.
+	replacedBefore int
 	// cordonedBefore are the nodes that were cordoned since a gate broke.
 	cordonedBefore []string
 	// fetched is the data of the last backup that has reached the operator.

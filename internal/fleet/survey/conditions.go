@@ -62,7 +62,7 @@ func (s *Snapshot) HalfUpgraded() Hosts {
 
 // Recovering reports a recovery that was cut off.
 func (s *Snapshot) Recovering() bool {
-	return s.Hosts.Any(func(h *Host) bool { return h.Facts.Recovering || h.Facts.Rejoining && h.Present() })
+	return s.All().Any(func(h *Host) bool { return h.Facts.Recovering || h.Facts.Rejoining && h.Present() })
 }
 
 // Conditions lists what is unusual about the cluster, for the table of conditions.
@@ -138,6 +138,9 @@ func (s *Snapshot) adviceWithoutAPI() string {
 		case h.Facts.Began(node.Upgrade, node.Apply):
 			return "a change was cut off on " + h.Label() + "; finish it with `slipway apply`"
 		}
+	}
+	if hosts := s.EtcdHosts.Where(s.IsEtcdHost).Where(hasMember); len(hosts) > 0 && len(s.Serving()) == 0 {
+		return keepEtcdAdvice(hosts.MoveToFront((*Host).Present)[0])
 	}
 	var lost []string
 	for _, h := range s.Serving().Where(func(h *Host) bool { return h.Facts.AddressGone }) {

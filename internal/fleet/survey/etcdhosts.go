@@ -52,7 +52,7 @@ func (s *Snapshot) checkEtcdHosts() (found finding.List) {
 			refuse("correct the line; or give it back its role, mark it `state: absent`, apply, and then list it as you want it",
 				"it is a node already, and a role cannot change in place")
 		case facts.EtcdHost && s.Cluster == nil:
-			refuse("list that cluster's control planes; if all are lost, restore a backup on one; to start anew, run `slipway reset` here, which deletes the data",
+			refuse(keepEtcdAdvice(h)+"; to start anew, run `slipway reset` here, which deletes the data",
 				"it has a cluster's etcd data, and no host of the file is a node of that cluster")
 		case facts.EtcdHost && !s.Trusts(h):
 			refuse("check the address; if that cluster can spare it, run `slipway reset` there", "it runs the etcd of another cluster")

@@ -123,7 +123,7 @@ func (s *Snapshot) IsOutsideEtcd(health etcd.Health, h *Host) bool {
 // HasLostItsMember reports a control plane whose API server cannot work until it has joined etcd again.
 func (s *Snapshot) HasLostItsMember(h *Host) bool {
 	needsIt := hasMember(h) && h.Facts.Endpoint != nil && !h.Facts.DialsElsewhere
-	return h.Facts.Rejoining || s.Answers() && needsIt && s.IsOutsideEtcd(s.Cluster.Etcd, h)
+	return h.Facts.Rejoining || s.Answers() && needsIt && s.IsOutsideEtcd(s.Cluster.Etcd, h) || s.DialsNoMember(h)
 }
 
 // Remains are what the cluster still has of a host. Either may be nil.

@@ -41,6 +41,10 @@ func (s *Snapshot) CheckHosts() (found finding.List) {
 			refuse(joinAgain, "its kubelet has switched to a CA that the cluster does not have, as after a restore from before a rotation")
 		case abandoned != nil && !s.Stranded().Has(h):
 			refuse("run `slipway apply` for the whole fleet", "it trusts a CA that the cluster does not have, as after a restore from before a rotation")
+		case s.MissedRestore(h):
+			refuse("run `slipway reset` there; `slipway apply` then joins it again", "its API server looks for the etcd that a restore has replaced")
+		case s.DialsNoMember(h):
+			refuse("`slipway etcd recover` sends it to the members", "its API server knows none of etcd's members")
 		case s.HasLostItsMember(h):
 			refuse("`slipway etcd recover` joins it again", "it is a control plane, but etcd no longer has its member")
 		case facts.Joined && h.ControlPlane() != (facts.Endpoint != nil):

@@ -10,6 +10,7 @@ import (
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/identity"
 )
 
 // UserKubeconfig has a control plane sign for a user.
@@ -43,11 +44,48 @@ func Backup(ctx context.Context, file *config.File, options engine.Options, to b
 		if err != nil && !task.NeedQuorum && ctx.Err() == nil {
 			err = fromFirst(task)
 		}
+		if err != nil && !task.NeedQuorum && !task.WithoutSnapshot && ctx.Err() == nil {
+			if h, query := findSilentMember(ctx, v); h != nil {
+				d = download{}
+				ofThisMachine = to(func(out io.Writer) error { return d.fetch(ctx, v.Session, h, query, out) })
+				err = d.ofHost
+			}
+		}
 		if err != nil {
 			return nil, err
 		}
 		return d.manifest, ofThisMachine
 	})
+}
+
+// findSilentMember gives the etcd host that is furthest ahead, or nil. A member that has restarted without a quorum serves no client,
+// so only its own host can read it.
+func findSilentMember(ctx context.Context, v engine.View) (*survey.Host, agent.BackupFor) {
+	var (
+		query   agent.BackupFor
+		cluster identity.Cluster
+	)
+	hosts := v.Snapshot.EtcdHosts.Where(func(h *survey.Host) bool { return h.Reachable() && len(h.Facts.PeerURLs) > 0 })
+	if len(hosts) == 0 {
+		return nil, query
+	}
+	err := v.FirstToAnswer(func(h *survey.Host) (err error) {
+		cluster = h.Facts.Cluster
+		query.ControlPlane, err = engine.Ask(ctx, v.Session, h, agent.ReadControlPlane{}, v.Progress(h))
+		return err
+	})
+	if err != nil { // the backups that failed have said why
+		return nil, query
+	}
+	hosts = hosts.Where(func(h *survey.Host) bool { return cluster.Same(h.Facts.Cluster) })
+	states, _ := engine.AskEach(ctx, v.Session, hosts, agent.ReadMember{}) // one that fails does not run
+	var best *survey.Host
+	for _, h := range hosts {
+		if states[h].Running && states[h].Log.Committed > states[best].Log.Committed {
+			best = h
+		}
+	}
+	return best, query
 }
 
 // download is one host's try.
@@ -56,7 +94,7 @@ type download struct {
 	ofHost   error
 }
 
-func (d *download) fetch(ctx context.Context, session *engine.Session, h *survey.Host, task agent.Backup, out io.Writer) error {
+func (d *download) fetch(ctx context.Context, session *engine.Session, h *survey.Host, task agent.Query[*backup.Manifest], out io.Writer) error {
 	manifest, err := engine.Download(ctx, session, h, task, out)
 	if _, ofThisMachine := errors.AsType[engine.Unwritten](err); !ofThisMachine {
 		d.manifest, d.ofHost = manifest, err

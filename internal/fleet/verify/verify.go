@@ -15,7 +15,6 @@ import (
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
-	"slipway/internal/layout"
 	"slipway/internal/netprobe"
 	"slipway/internal/podimages"
 	"slipway/internal/redact"
@@ -133,9 +132,7 @@ func (v *verification) checkHosts(ctx context.Context, r *engine.Run) []Check {
 	}
 
 	task := agent.BorrowImages{Names: append([]string{v.Image}, v.Pull...)}
-	if s.Cluster.Spec.ExternalEtcd() { // the rehearsal runs an etcd of its own
-		task.Names = append(task.Names, s.Cluster.Spec.Image(layout.Etcd))
-	}
+	task.Names = append(task.Names, rehearsalImages(s)...)
 	failures := onEach(nodes, func(h *survey.Host) finding.List {
 		if err := r.Tidy(ctx, survey.Hosts{h}, task); err != nil {
 			return finding.List{finding.Errorf(survey.HostFinding, "it cannot take part").Quoting(err.Error()).Next("see `slipway doctor`")}

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
+	"path"
 	"slices"
+	"strings"
 
 	"slipway/internal/backup"
 	"slipway/internal/check"
@@ -30,6 +33,8 @@ type Choice struct {
 	NeedQuorum bool
 	// DataCopy is a folder with a copy of the member's data, which has passed etcd.CheckStopped. No etcd is then asked.
 	DataCopy string
+	// DataOnly leaves out all but the data of this host's member, which has no quorum.
+	DataOnly bool
 }
 
 // Capture has read the node's files, and knows the way to etcd's data.
@@ -39,12 +44,17 @@ type Capture struct {
 
 	choice   Choice
 	snapshot backup.Source
+	// read gives values of the same data as snapshot.
+	read func(context.Context, []string) (etcd.Values, error)
 	// survivor is nil while etcd has its quorum.
 	survivor *member.Survivor
 }
 
 // Open needs no API server. The caller holds the node's lock, so that the files are not from the middle of a change.
 func Open(ctx context.Context, v plan.View, local node.Local, choice Choice) (*Capture, error) {
+	if choice.DataOnly {
+		return openMember(ctx, v, local, choice)
+	}
 	c := &Capture{choice: choice}
 	stored, err := c.findConfig(ctx, v, local)
 	if err == nil {
@@ -59,7 +69,7 @@ func Open(ctx context.Context, v plan.View, local node.Local, choice Choice) (*C
 
 // OpenWith is Open for a caller that has read the stored config. It needs etcd's quorum.
 func OpenWith(ctx context.Context, v plan.View, local node.Local, stored config.Stored) (*Capture, error) {
-	c := new(Capture)
+	c := &Capture{choice: Choice{NeedQuorum: true}}
 	return c, c.describe(ctx, v, local, stored)
 }
 
@@ -112,29 +122,32 @@ func withRoom(source backup.Source, folder string) backup.Source {
 	}
 }
 
-func (c *Capture) describe(ctx context.Context, v plan.View, local node.Local, stored config.Stored) error {
-	spec, err := local.Spec(stored)
-	if err != nil {
+func (c *Capture) describe(ctx context.Context, v plan.View, local node.Local, stored config.Stored) (err error) {
+	if c.Spec, err = local.Spec(stored); err != nil {
 		return err
 	}
-	if c.choice.WithoutSnapshot && !spec.ExternalEtcd() {
+	if c.choice.WithoutSnapshot && !c.Spec.ForeignEtcd() {
 		return finding.Errorf("", "--without-snapshot is for external etcd; without its data, this cluster could not be restored").Next("leave it out")
 	}
-
-	local.State.Version = node.StateVersion
-	manifest := &backup.Manifest{Config: backup.Config(stored), Node: backup.Node{
-		Place:    backup.Place{Name: spec.Node.Name, Address: spec.Endpoint.AdvertiseAddress},
-		Hostname: local.Facts.Hostname, Port: spec.Endpoint.BindPort, KubernetesVersion: spec.Release.Kubernetes(),
-		AutoRenews: timer.AutoRenews(v),
-	}}
-	c.Spec, c.Manifest = spec, manifest
-	if manifest.Node.State, err = json.Marshal(local.State); err != nil {
+	if c.Manifest, err = describeNode(ctx, v, local, c.Spec); err != nil {
 		return err
 	}
-	var findings finding.List
+	return c.complete(ctx, v, stored, node.EtcdPrefix(v, c.Spec.Layout))
+}
+
+// describeNode reads a control plane's files.
+func describeNode(ctx context.Context, v plan.View, local node.Local, spec *config.Spec) (manifest *backup.Manifest, err error) {
+	local.State.Version = node.StateVersion
+	manifest = &backup.Manifest{Node: backup.Node{
+		Place:    backup.Place{Name: spec.Node.Name, Address: spec.Endpoint.AdvertiseAddress},
+		Hostname: local.Facts.Hostname, Port: spec.Endpoint.BindPort, AutoRenews: timer.AutoRenews(v),
+	}}
+	if manifest.Node.State, err = json.Marshal(local.State); err != nil {
+		return nil, err
+	}
 	placed, err := files.Placed(v, spec.Layout)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, patch := range local.State.Patches {
 		placed = append(placed, patch.Name)
@@ -143,61 +156,108 @@ func (c *Capture) describe(ctx context.Context, v plan.View, local node.Local, s
 		manifest.Node.Kubelet = describeKubelet(ctx, spec)
 		placed = append(placed, kubeletFiles(spec, manifest.Node.Kubelet)...)
 	}
+	var findings finding.List
 	manifest.Files, findings = backup.Collect("/", spec.Layout, spec.Cluster.CertificatesDir, placed...)
-	if err := v.Judge(append(findings, backup.Missing(spec, manifest.Files)...)); err != nil {
+	delete(manifest.Files, spec.Layout.Manifest(member.SalvagePod))
+	return manifest, v.Judge(findings)
+}
+
+// complete adds the cluster's part to the node's. prefix is the API server's --etcd-prefix.
+func (c *Capture) complete(ctx context.Context, v plan.View, stored config.Stored, prefix string) error {
+	c.Manifest.Config, c.Manifest.Node.KubernetesVersion = backup.Config(stored), c.Spec.Release.Kubernetes()
+	if err := backup.Missing(c.Spec, c.Manifest.Files).Err(); err != nil {
 		return err
 	}
-	delete(manifest.Files, spec.Layout.Manifest(member.SalvagePod))
-	manifest.Etcd, err = c.findData(ctx)
-	return err
+	if err := c.findData(ctx, v); err != nil || !c.Spec.HostedEtcd() {
+		return err
+	}
+	// Each API server keeps a lease there, under its address.
+	leases := path.Join("/", prefix, "masterleases") + "/"
+	values, err := c.read(ctx, []string{leases})
+	if err != nil {
+		return etcd.Unreachable(err)
+	}
+	c.Manifest.Etcd.Hosted = true
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		c.Manifest.Etcd.APIServers = append(c.Manifest.Etcd.APIServers, strings.TrimPrefix(key, leases))
+	}
+	return nil
 }
 
 // findData chooses where the snapshot comes from, and describes that etcd.
-func (c *Capture) findData(ctx context.Context) (backup.Etcd, error) {
-	if dir := c.choice.DataCopy; dir != "" {
-		c.snapshot = func(_ context.Context, begin func(etcd.Snapshot) (io.Writer, error)) (etcd.Snapshot, error) {
-			return etcd.SnapshotStopped(dir, begin)
-		}
-		members, err := etcd.MembersStopped(dir)
-		return backup.Etcd{Members: listOf(members), NoQuorum: true}, err
-	}
+func (c *Capture) findData(ctx context.Context, v plan.View) error {
 	if c.survivor != nil {
-		c.snapshot = c.survivor.Client.Snapshot
-		return backup.Etcd{Members: listOf(c.survivor.Members), NoQuorum: true}, nil
+		c.useSurvivor()
+		return nil
 	}
 	client, err := etcd.ForNode(ctx, os.ReadFile, c.Spec, nil)
 	if err != nil {
-		return backup.Etcd{}, err
+		return err
 	}
-	c.snapshot = client.Snapshot
-	return describeEtcd(ctx, c.Spec, client)
+	c.snapshot, c.read = client.Snapshot, client.Range
+	if c.Spec.ForeignEtcd() {
+		c.Manifest.Etcd.External = c.Spec.Cluster.Etcd.External.Endpoints
+		return nil
+	}
+	health, err := client.Health(ctx)
+	switch {
+	case err != nil:
+		return etcd.Unreachable(err)
+	case health.HasQuorum():
+		c.Manifest.Etcd.Members = listOf(health.Members())
+		return nil
+	case c.choice.NeedQuorum || !c.Spec.HostedEtcd():
+		return health.Findings(c.Spec.Program)
+	}
+	furthest, err := client.Furthest(ctx)
+	if err != nil {
+		return etcd.Unreachable(err)
+	}
+	warnOfNoQuorum(v)
+	c.survivor = member.Served(furthest, health.Members())
+	c.useSurvivor()
+	return nil
+}
+
+func (c *Capture) useSurvivor() {
+	c.snapshot, c.read = c.survivor.Snapshot, c.survivor.Range
+	c.Manifest.Etcd.Members, c.Manifest.Etcd.NoQuorum = listOf(c.survivor.Members), true
+}
+
+func warnOfNoQuorum(v plan.View) {
+	v.Warn(finding.Warnf("EtcdQuorum", "etcd has no quorum, so the backup has what this member had committed; another member may have had more"))
 }
 
 func (c *Capture) findConfig(ctx context.Context, v plan.View, local node.Local) (stored config.Stored, err error) {
-	if dir := c.choice.DataCopy; dir != "" {
-		return readConfig(ctx, v, local, func(prefixes []string) (etcd.Values, error) { return etcd.RangeStopped(dir, prefixes) })
-	}
-	onDisk, undescribed := local.Spec(node.StoredOnDisk(local.Facts)) // the search below reports a node that cannot be described
-	if undescribed == nil && !c.choice.NeedQuorum {
-		if c.survivor, err = member.OpenSurvivor(ctx, onDisk, func(text string) { v.Notef("%s", text) }); err != nil {
-			return stored, err
-		}
+	if err := c.openSurvivor(ctx, v, local); err != nil {
+		return stored, err
 	}
 	if c.survivor == nil {
 		found, err := local.FindConfig(ctx, v, node.Search{Everywhere: true, Fallbacks: []node.Source{node.FromEtcd}})
 		return found.Stored, err
 	}
-	v.Warn(finding.Warnf("EtcdQuorum", "etcd has no quorum, so the backup has what this member had committed; another member may have had more"))
-	return readConfig(ctx, v, local, func(prefixes []string) (etcd.Values, error) { return c.survivor.Client.Range(ctx, prefixes) })
+	return c.readConfig(ctx, node.EtcdPrefix(v, local.Facts.Layout))
 }
 
-// readConfig finds the stored config among etcd's values.
-func readConfig(ctx context.Context, v plan.View, local node.Local, read func([]string) (etcd.Values, error)) (config.Stored, error) {
-	reader, err := etcd.ConfigReader(node.EtcdPrefix(v, local.Facts.Layout), read)
-	if err != nil {
-		return config.Stored{}, err
+// openSurvivor finds none while etcd has its quorum.
+func (c *Capture) openSurvivor(ctx context.Context, v plan.View, local node.Local) (err error) {
+	if dir := c.choice.DataCopy; dir != "" {
+		c.survivor, err = member.Stopped(dir)
+		return err
 	}
-	return node.StoredPatiently(ctx, reader, node.ReadPatience)
+	onDisk, undescribed := local.SpecOnDisk()
+	if undescribed != nil || c.choice.NeedQuorum { // the search for the config reports a node that cannot be described
+		return nil
+	}
+	if c.survivor, err = member.OpenSurvivor(ctx, onDisk, func(text string) { v.Notef("%s", text) }); c.survivor != nil {
+		warnOfNoQuorum(v)
+	}
+	return err
+}
+
+// readConfig finds the stored config in the survivor's data.
+func (c *Capture) readConfig(ctx context.Context, prefix string) (config.Stored, error) {
+	return node.StoredInEtcd(ctx, prefix, c.survivor.Range)
 }
 
 func listOf(members etcd.Members) (listed []backup.Member) {
@@ -205,18 +265,4 @@ func listOf(members etcd.Members) (listed []backup.Member) {
 		listed = append(listed, backup.Member{Name: m.Label(), URLs: slices.Concat(m.PeerURLs, m.ClientURLs)})
 	}
 	return listed
-}
-
-func describeEtcd(ctx context.Context, spec *config.Spec, client *etcd.Client) (described backup.Etcd, err error) {
-	if external := spec.Cluster.Etcd.External; external != nil {
-		return backup.Etcd{External: external.Endpoints}, nil
-	}
-	health, err := client.Health(ctx)
-	if err != nil {
-		return described, etcd.Unreachable(err)
-	}
-	if !health.HasQuorum() {
-		return described, health.Findings(spec.Program)
-	}
-	return backup.Etcd{Members: listOf(health.Members())}, nil
 }

@@ -81,7 +81,7 @@ func PlanRestart(ctx context.Context, v plan.View, spec *config.Spec, always boo
 // does not know those pods, and removes unknown pods only once it has reached the API. Until then they hold their ports.
 func stopSuperseded(ctx context.Context, v plan.View, spec *config.Spec) {
 	const grace = 5 * time.Second
-	if !spec.ControlPlane {
+	if !spec.ControlPlane && !spec.EtcdHost {
 		return
 	}
 	_ = cri.With(spec.Node.CRISocket, func(runtime *cri.Runtime) error { // the waits report a runtime that is down

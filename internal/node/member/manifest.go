@@ -72,6 +72,13 @@ func Joining(pod *corev1.Pod, cluster []render.EtcdMember) *corev1.Pod {
 	return joining
 }
 
+// Dialling is a copy of an API server's pod that finds etcd at these client URLs.
+func Dialling(server *corev1.Pod, urls []string) *corev1.Pod {
+	dialling := server.DeepCopy()
+	setFlag(dialling, "etcd-servers", strings.Join(urls, ","))
+	return dialling
+}
+
 // setFlag replaces each --name=value of the pod's own container, or adds one.
 func setFlag(pod *corev1.Pod, name, value string) {
 	own := render.MainContainer(pod).Name

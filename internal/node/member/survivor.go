@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway/internal/atomicfile"
+	"slipway/internal/backup"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/etcd"
@@ -26,10 +28,32 @@ import (
 
 // Survivor reads the data of a member that has lost its quorum.
 type Survivor struct {
-	Client  *etcd.Client
 	Members etcd.Members
+	// Snapshot and Range are as etcd.Client's.
+	Snapshot backup.Source
+	Range    func(context.Context, []string) (etcd.Values, error)
 	// Close ends what was started for it.
 	Close func()
+}
+
+// Served is the Survivor behind a client that asks for no quorum.
+func Served(client *etcd.Client, members etcd.Members) *Survivor {
+	return &Survivor{Members: members, Snapshot: client.Snapshot, Range: client.Range, Close: func() {}}
+}
+
+// Stopped is the Survivor in a data folder that no member uses. It lacks what is only in the log.
+func Stopped(dir string) (*Survivor, error) {
+	members, err := etcd.MembersStopped(dir)
+	return &Survivor{
+		Members: members,
+		Snapshot: func(_ context.Context, begin func(etcd.Snapshot) (io.Writer, error)) (etcd.Snapshot, error) {
+			return etcd.SnapshotStopped(dir, begin)
+		},
+		Range: func(_ context.Context, prefixes []string) (etcd.Values, error) {
+			return etcd.RangeStopped(dir, prefixes)
+		},
+		Close: func() {},
+	}, err
 }
 
 const (
@@ -57,41 +81,49 @@ func OpenSurvivor(ctx context.Context, spec *config.Spec, note func(string)) (*S
 	switch {
 	case err == nil && health.HasQuorum():
 		return nil, nil
-	case err == nil && client.Serves(ctx, own):
-		return &Survivor{Client: client.Alone(local.ClientURLs), Members: health.Members(), Close: func() {}}, nil
+	case err == nil && !own.Learner && client.Serves(ctx, own):
+		return Served(client.Alone(local.ClientURLs), health.Members()), nil
 	case len(local.PeerURLs) == 0 || etcd.Presents(ctx, local.PeerURLs[0]) == nil:
 		return nil, nil
 	}
 	// A member that has restarted since the loss talks to its peers, and serves no client until it has a quorum.
 	note("this member serves no client, so a second etcd reads a copy of its data")
-	s := &Survivor{Client: client.Alone([]string{salvageURL}), Close: func() { endSalvage(context.WithoutCancel(ctx), spec, local) }}
-	if err = s.salvage(ctx, spec, pod); err != nil {
-		s.Close()
+	end := func() { endSalvage(context.WithoutCancel(ctx), spec, local) }
+	s, err := salvage(ctx, spec, pod, client.Alone([]string{salvageURL}))
+	if err != nil {
+		end()
 		return nil, cmp.Or[error](ctx.Err(), finding.Errorf("EtcdData", "this member's data cannot be read").Quoting(err.Error()).
 			Next("it needs as much free room as %s takes, and a kubelet that runs; the data itself is untouched", local.DataDir))
 	}
+	s.Close = end
 	return s, nil
 }
 
 func salvageDir(local etcd.Local) string { return filepath.Join(local.DataDir, "salvage") }
 
-func (s *Survivor) salvage(ctx context.Context, spec *config.Spec, pod *corev1.Pod) (err error) {
+// salvage reads a copy of the member's data. client dials the second etcd.
+func salvage(ctx context.Context, spec *config.Spec, pod *corev1.Pod, client *etcd.Client) (*Survivor, error) {
 	local := etcd.LocalOf(pod)
 	if err := CopyData(ctx, local, salvageDir(local)); err != nil {
-		return err
+		return nil, err
 	}
-	if s.Members, err = etcd.MembersStopped(salvageDir(local)); err != nil {
-		return err
+	copied, err := Stopped(salvageDir(local))
+	if err != nil {
+		return nil, err
+	}
+	// A learner cannot be a cluster of one. It has been running idle, so its database has all that it had committed.
+	if own, _ := copied.Members.WithPeerURL(local.PeerURLs...); own.Learner {
+		return copied, etcd.CheckStopped(salvageDir(local))
 	}
 	content, err := render.Manifest(salvageOf(pod))
 	if err == nil {
 		err = atomicfile.Write(spec.Layout.Manifest(SalvagePod), content, 0o600)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return wait.Until(ctx, salvagePatience, func(ctx context.Context) error {
-		_, err := s.Client.Alone([]string{salvageURL}).Members(ctx) // with a leader it has replayed its log
+	return Served(client, copied.Members), wait.Until(ctx, salvagePatience, func(ctx context.Context) error {
+		_, err := client.Members(ctx) // with a leader it has replayed its log
 		return err
 	})
 }

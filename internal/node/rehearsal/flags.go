@@ -118,7 +118,7 @@ func (t *attempt) noteLimits(component string, pod *corev1.Pod) {
 			t.skip("%s", part)
 		}
 	}
-	if component == layout.Etcd && t.spec.ExternalEtcd() {
+	if component == layout.Etcd && t.spec.ForeignEtcd() {
 		t.skip("the external etcd itself; its data was read with %s", render.MainContainer(pod).Image)
 	}
 	if component == layout.APIServer && t.usesKMS() {

@@ -3,6 +3,7 @@ package rehearsal
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -24,6 +25,7 @@ import (
 	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
 	"slipway/internal/readers"
+	"slipway/internal/release"
 	"slipway/internal/render"
 )
 
@@ -43,6 +45,9 @@ type Subject struct {
 
 // OfBackup is the control plane in an archive, on any host with containerd. criSocket may be empty.
 func OfBackup(ctx context.Context, archive *backup.Archive, program, criSocket string) (Subject, error) {
+	if archive.Etcd.DataOnly {
+		return Subject{}, backup.ErrDataOnly(archive.Path)
+	}
 	if archive.Etcd.Snapshot == nil {
 		return Subject{}, finding.Errorf("BackupIncomplete", "the backup holds no snapshot of etcd").Next("use another backup")
 	}
@@ -76,8 +81,10 @@ func OfBackup(ctx context.Context, archive *backup.Archive, program, criSocket s
 			return s, fmt.Errorf("the backup's %s: %w", path, err)
 		}
 	}
-	s.standInForExternalEtcd()
-	return s, nil
+	var state node.State
+	_ = json.Unmarshal(archive.Node.State, &state) // a newer slipway's only costs the stand-in its patches
+	s.spec.Facts.Patches = state.Patches
+	return s, s.standInForEtcd(archive.Etcd.Snapshot.Version)
 }
 
 // OfRollout is this node as a rollout would leave it, with the files that the view shows, on a snapshot of its etcd. live may be nil.
@@ -96,7 +103,6 @@ func OfRollout(ctx context.Context, v plan.View, rollout *staticpod.Rollout, liv
 			}
 		}
 	}
-	s.standInForExternalEtcd()
 	client, err := etcd.ForNode(ctx, os.ReadFile, rollout.Previous, nil)
 	if err != nil {
 		return s, err
@@ -105,8 +111,18 @@ func OfRollout(ctx context.Context, v plan.View, rollout *staticpod.Rollout, liv
 	if err != nil {
 		return s, etcd.Unreachable(err)
 	}
+	var version string
 	for _, member := range health {
 		s.bytes = max(s.bytes, member.DBBytes)
+		if version == "" || release.Older(version, member.Version) {
+			version = member.Version
+		}
+	}
+	if movesEtcdHosts(rollout, version) {
+		version = ""
+	}
+	if err := s.standInForEtcd(version); err != nil {
+		return s, err
 	}
 	s.snapshot = func(ctx context.Context, w io.Writer) (int64, error) {
 		taken, err := client.Snapshot(ctx, func(etcd.Snapshot) (io.Writer, error) { return w, nil })
@@ -118,10 +134,25 @@ func OfRollout(ctx context.Context, v plan.View, rollout *staticpod.Rollout, liv
 	return s, nil
 }
 
-func (s *Subject) standInForExternalEtcd() {
-	if s.spec.ExternalEtcd() {
+// movesEtcdHosts reports an upgrade, or a new image tag, that takes members at a version to the config's.
+func movesEtcdHosts(rollout *staticpod.Rollout, version string) bool {
+	if rollout.SkipEtcd || !rollout.Spec.HostedEtcd() || rollout.Previous.ForeignEtcd() {
+		return false
+	}
+	before := rollout.Previous.WithEtcdAt(nil).Image(layout.Etcd)
+	after := rollout.Spec.WithEtcdAt(nil).Image(layout.Etcd)
+	return before != after && release.Older(version, release.TagOf(after))
+}
+
+// standInForEtcd gives the copy a member where the control plane has none. version is the etcd hosts', or "" for the config's.
+func (s *Subject) standInForEtcd(version string) (err error) {
+	switch {
+	case s.spec.HostedEtcd():
+		s.pods[layout.Etcd], err = render.EtcdPod(staticpod.WithOwnMember(s.spec, version), nil)
+	case s.spec.ForeignEtcd():
 		s.pods[layout.Etcd] = &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: layout.Etcd, Image: s.spec.Image(layout.Etcd), Command: []string{layout.Etcd}}}}}
 	}
+	return err
 }
 
 // filesOnDisk leaves out what is too large or too deep to be a setting. A socket is no file, so none leads out of the copy.

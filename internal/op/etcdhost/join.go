@@ -16,6 +16,7 @@ import (
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/release"
+	"slipway/internal/rotation"
 )
 
 // CA is etcd's, in PEM form. Each member's host has the key, so that it can renew its own certificates.
@@ -92,6 +93,8 @@ func (j joining) steps() []plan.Step {
 	return slices.Concat(
 		j.recordSteps("begin"),
 		j.hostSteps(),
+		// No host joins during a rotation, so a record of one is from before a restore.
+		[]plan.Step{{Name: "rotation", Plan: plan.Always(plan.File{Path: rotation.Path(j.Spec.Cluster.CertificatesDir), Remove: true, Secret: true})}},
 		credentials,
 		j.kubeletSteps(true),
 		joins,

@@ -22,7 +22,8 @@ import (
 
 const phaseLeave = "leave"
 
-// Leave stops this control plane until Run, through a reboot too, and deletes its member's data. The caller must have a copy of that.
+// Leave stops this control plane or etcd host until Run, through a reboot too, and deletes any member's data.
+// The caller must have a copy of that.
 // It needs no API, and refuses a member that is part of a quorum.
 func Leave(ctx context.Context, options node.Options) (err error) {
 	n, err := open(ctx, options)
@@ -34,12 +35,14 @@ func Leave(ctx context.Context, options node.Options) (err error) {
 }
 
 func leave(ctx context.Context, n *node.Node) error {
-	spec, err := n.Spec(node.StoredOnDisk(n.Facts))
+	spec, err := n.SpecOnDisk()
 	if err != nil {
 		return err
 	}
 	err = n.Run(ctx, plan.InOrder([]plan.Step{
 		{Name: node.Preflight, Plan: plan.With(spec, planLeaveChecks)},
+		{Name: phaseLeave + "/begin", Plan: planNoFounding},
+		{Name: phaseLeave + "/lineage", Plan: plan.With(spec, planLineage)},
 		{Name: phaseLeave + "/hold", Plan: plan.With(spec, planHold)},
 		{Name: phaseLeave + "/stop", Plan: plan.With(spec, planStop)},
 		{Name: phaseLeave + "/data", Plan: plan.With(spec, planDeleteData)},
@@ -49,6 +52,14 @@ func leave(ctx context.Context, n *node.Node) error {
 		return node.Interrupted()
 	}
 	return err
+}
+
+// planNoFounding forgets that an earlier recovery chose this member, and was given up before it stopped it.
+func planNoFounding(_ context.Context, v plan.View) ([]plan.Change, error) {
+	if !v.Owed(node.OwesFounding) {
+		return nil, nil
+	}
+	return []plan.Change{plan.Action{Settles: node.OwesFounding}}, nil
 }
 
 func planLeaveChecks(ctx context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
@@ -67,7 +78,7 @@ func planLeaveChecks(ctx context.Context, v plan.View, spec *config.Spec) ([]pla
 	if err != nil {
 		return nil, err
 	}
-	if inQuorum(ctx, v, spec, *local) {
+	if local != nil && inQuorum(ctx, v, spec, *local) {
 		return nil, finding.Errorf("EtcdQuorum", "this node's etcd member is part of a working quorum, so its data stays").
 			Next("see `%s etcd members` here; a member leaves a working cluster with `%[1]s reset`", spec.Program)
 	}
@@ -88,11 +99,13 @@ func inQuorum(ctx context.Context, v plan.View, spec *config.Spec, local etcd.Lo
 }
 
 // planHold plans every manifest before it writes one, so that a damaged one stops the run with nothing changed.
-func planHold(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change, error) {
+func planHold(_ context.Context, v plan.View, spec *config.Spec) (_ []plan.Change, err error) {
 	l := spec.Layout
-	etcdManifest, err := staticpod.Unheld(v, l, layout.Etcd)
-	if err != nil {
-		return nil, err
+	var etcdManifest []byte
+	if !spec.ExternalEtcd() {
+		if etcdManifest, err = staticpod.Unheld(v, l, layout.Etcd); err != nil {
+			return nil, err
+		}
 	}
 	begin := plan.Action{Owes: []string{leaving}, Do: func(context.Context) error {
 		_, err := v.Remember(etcdManifestBefore, func() (string, error) { return string(etcdManifest), nil })
@@ -100,7 +113,7 @@ func planHold(_ context.Context, v plan.View, spec *config.Spec) ([]plan.Change,
 	}}
 	marker := fmt.Appendf(nil, "this node waits to join a recovered etcd; slipway keeps the details in %s\n", node.Rejoin.JournalPath(l))
 	changes := []plan.Change{begin, plan.File{Path: node.RejoinMarker(l), Content: marker, Mode: 0o644, Quiet: true}}
-	for _, component := range slices.Backward(layout.StaticPods()) {
+	for _, component := range slices.Backward(spec.Components()) {
 		hold, err := staticpod.PlanHold(v, l, component)
 		if err != nil {
 			return nil, err
@@ -130,15 +143,24 @@ func planDeleteData(_ context.Context, v plan.View, spec *config.Spec) ([]plan.C
 	if err != nil {
 		return nil, err
 	}
-	deleteData := func(context.Context) error {
-		for _, journal := range otherJournals(spec.Layout) {
+	changes := []plan.Change{forgetEtcdData(spec.Layout)}
+	if local == nil {
+		return changes, nil
+	}
+	deleteData := func(context.Context) error { return member.DeleteData(*local) }
+	return append(changes, plan.Action{Name: "delete the etcd member's data in " + local.DataDir, Irreversible: true, Do: deleteData}), nil
+}
+
+// forgetEtcdData keeps the unfinished operations from taking the recovered data for a loss.
+func forgetEtcdData(l layout.Layout) plan.Action {
+	return plan.Action{Do: func(context.Context) error {
+		for _, journal := range otherJournals(l) {
 			if err := staticpod.ForgetEtcdData(journal); err != nil {
 				return err
 			}
 		}
-		return member.DeleteData(*local)
-	}
-	return []plan.Change{plan.Action{Name: "delete the etcd member's data in " + local.DataDir, Irreversible: true, Do: deleteData}}, nil
+		return nil
+	}}
 }
 
 // planStartKubelet ends Leave. The node's other pods need their kubelet meanwhile.

@@ -43,14 +43,19 @@ func (r *run) advance(step member.LearnerStep) func(context.Context, plan.View) 
 // It follows the promotion. From then on an unfinished operation may roll back to the old manifest,
 // since etcd ignores the flags that name the cluster once it has data.
 func (r *run) planRecord(_ context.Context, v plan.View) ([]plan.Change, error) {
-	l, state := r.spec.Layout, r.node.State
-	path := l.Manifest(layout.Etcd)
+	path := r.spec.Layout.Manifest(layout.Etcd)
 	remembered, _ := v.Recall(etcdManifestBefore)
 	before := []byte(remembered)
 	now, err := v.ReadFile(path)
 	if err != nil || !onlyClusterDiffers(before, now) {
 		return nil, err
 	}
+	return r.planAsOwn(path, before, now)
+}
+
+// planAsOwn has a manifest's new content count as slipway's own work, wherever the old content did.
+func (r *run) planAsOwn(path string, before, now []byte) ([]plan.Change, error) {
+	l, state := r.spec.Layout, &r.node.State
 	changes := []plan.Change{plan.Action{Do: func(context.Context) error {
 		for _, journal := range otherJournals(l) {
 			if err := plan.CountAsWritten(journal, path, before, now); err != nil {
@@ -65,6 +70,10 @@ func (r *run) planRecord(_ context.Context, v plan.View) ([]plan.Change, error) 
 	state.Rendered = maps.Clone(state.Rendered)
 	state.Rendered[path] = node.Hash(now)
 	// A view that has written nothing, or the other manifests would be recorded as rendered too.
+	if record := r.node.EtcdHost; record != nil {
+		files, err := node.PlanEtcdHost(plan.Disk(), r.spec, record.Cluster, *state)
+		return append(changes, files...), err
+	}
 	files, err := state.Plan(plan.Disk(), l)
 	return append(changes, files...), err
 }

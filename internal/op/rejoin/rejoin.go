@@ -1,10 +1,10 @@
-// Package rejoin replaces a control plane's etcd member after the cluster was recovered from another one.
-// The node keeps its keys, its manifests, its stage of a rotation, its trial and its Node.
+// Package rejoin is the part of a control plane or an etcd host in a recovery. It stops the host's programs, and replaces its member
+// or makes that the whole of etcd. The host keeps its keys, its manifests, its stage of a rotation, its trial and its Node.
 package rejoin
 
 import (
 	"context"
-	"os"
+	"slices"
 	"time"
 
 	"slipway/internal/config"
@@ -28,12 +28,19 @@ type Options struct {
 	Options node.Options
 	// ClientURLs are those of the recovered cluster's members.
 	ClientURLs []string
+	// Servers are what an API server that dials other hosts is to dial, and what the cluster stores for etcd hosts. With none, both stay.
+	Servers []string
 }
 
 type run struct {
 	node *node.Node
 	spec *config.Spec
 	etcd *etcd.Client
+	// stored is the recovered cluster's config, and servers are Options.Servers.
+	stored  config.Stored
+	servers []string
+	// storesEtcdHosts reports that the stored config has etcd on hosts of its own.
+	storesEtcdHosts bool
 }
 
 // Run joins a node that has left to the recovered etcd, and starts its control plane. It also follows a Leave that was cut off.
@@ -51,6 +58,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
+	r.servers = options.Servers
 	if err := r.settleLeave(ctx); err != nil {
 		return err
 	}
@@ -68,6 +76,9 @@ func (r *run) settleLeave(ctx context.Context) error {
 	if !v.Owed(leaving) {
 		return nil
 	}
+	if !hasMember(v, r.spec.Layout) {
+		return leave(ctx, r.node)
+	}
 	joiner, err := member.Returning(v, r.spec, r.etcd)
 	if err != nil {
 		return err
@@ -80,41 +91,53 @@ func (r *run) settleLeave(ctx context.Context) error {
 		return leave(ctx, r.node)
 	}
 	return r.node.Run(ctx, plan.InOrder([]plan.Step{
-		{Name: phaseLeave + "/release", Plan: r.planRelease(layout.StaticPods()...)},
+		{Name: phaseLeave + "/release", Plan: r.planRelease(r.spec.Components()...)},
 		{Name: phaseLeave + "/end", Plan: plan.Always(plan.Action{Settles: leaving})},
 	}))
 }
 
 // connect reads the stored config from the recovered etcd, since this node has no API server to ask.
-func connect(ctx context.Context, n *node.Node, clientURLs []string) (*run, error) {
-	l := n.Facts.Layout
-	credentials, err := etcd.StackedFiles(node.CertificatesDir(l)).Load(os.ReadFile)
-	if err != nil {
+func connect(ctx context.Context, n *node.Node, clientURLs []string) (r *run, err error) {
+	v, l := plan.Disk(), n.Facts.Layout
+	r = &run{node: n}
+	if r.etcd, err = dial(v, l, clientURLs); err != nil {
 		return nil, etcd.Unreachable(err)
 	}
-	r := &run{node: n, etcd: etcd.New(clientURLs, credentials)}
-	var reader *kube.Client
+	if n.EtcdHost != nil {
+		r.spec, err = n.SpecOnDisk()
+		return r, err
+	}
 	err = wait.Until(ctx, answerTimeout, func(ctx context.Context) (err error) {
-		reader, err = etcd.ConfigReader(node.EtcdPrefix(plan.Disk(), l), func(prefixes []string) (etcd.Values, error) {
-			return r.etcd.Range(ctx, prefixes)
-		})
+		r.stored, err = node.StoredInEtcd(ctx, node.EtcdPrefix(v, l), r.etcd.Range)
 		return err
 	})
 	if err != nil {
 		return nil, etcd.Unreachable(err)
 	}
-	stored, err := node.Stored(ctx, reader)
-	if err != nil {
+	if r.spec, err = n.Spec(r.stored); err != nil {
 		return nil, err
 	}
-	r.spec, err = n.Spec(stored)
-	if err != nil {
-		return nil, err
+	r.storesEtcdHosts = r.spec.HostedEtcd()
+	switch {
+	case hasMember(v, l): // in the middle of a move, the stored config may call etcd external
+		r.spec = r.spec.WithEtcdAt(nil)
+	case !r.spec.ExternalEtcd():
+		return nil, finding.Errorf(etcd.QuorumFinding, "it has no etcd member, and since a restore each control plane needs one").
+			Next("run `%s reset` there, and then the same command again", r.spec.Program)
 	}
 	if !n.DryRun {
 		n.Store = kube.Store{Connect: r.api, Timeout: r.spec.APITimeout()}
 	}
 	return r, nil
+}
+
+// dial uses the certificate that goes with the host's member, or else its API server's.
+func dial(v plan.View, l layout.Layout, clientURLs []string) (*etcd.Client, error) {
+	if server := node.Manifest(v, l, layout.APIServer); server != nil && !hasMember(v, l) {
+		return etcd.ForAPIServer(v.ReadFile, member.Dialling(server, clientURLs))
+	}
+	credentials, err := etcd.StackedFiles(node.CertificatesDir(l)).Load(v.ReadFile)
+	return etcd.New(clientURLs, credentials), err
 }
 
 const (
@@ -127,31 +150,46 @@ const (
 // steps is the whole of Run. Each component starts only once those that it needs are healthy, since it would exit without them.
 func (r *run) steps() []plan.Step {
 	waits := ready.For(r.node, r.spec)
-	healthy := func(component string) plan.Step {
-		return plan.Step{Name: ready.Phase(component), Wait: func(ctx context.Context, v plan.View) error {
-			return r.waitHealthy(ctx, v, component)
-		}}
+	kubeletRuns := []plan.Step{{Name: node.KubeletStart, Plan: r.planKubeletRunning}, waits.Step(diagnose.Kubelet, node.KubeletStart)}
+	steady := []plan.Step{waits.Steady()}
+	switch {
+	case r.spec.EtcdHost:
+		return plan.InOrder(slices.Concat(r.memberSteps(kubeletRuns), steady))
+	case r.spec.ExternalEtcd():
+		return plan.InOrder(slices.Concat(kubeletRuns, r.serverSteps(), steady))
 	}
-	return plan.InOrder([]plan.Step{
-		{Name: node.Preflight, Plan: r.joining(planCheck)},
-		{Name: node.KubeletStart, Plan: r.planKubeletRunning},
-		waits.Step(diagnose.Kubelet, node.KubeletStart),
+	return plan.InOrder(slices.Concat(r.memberSteps(kubeletRuns), r.serverSteps(), steady))
+}
+
+func (r *run) memberSteps(kubeletRuns []plan.Step) []plan.Step {
+	return slices.Concat([]plan.Step{{Name: node.Preflight, Plan: r.joining(planCheck)}}, kubeletRuns, []plan.Step{
 		{Name: "etcd-join/add", Plan: r.joining((*member.Joiner).Plan), Wait: r.advance((*etcd.Client).AwaitStarted)},
 		{Name: "etcd-join/promote", Plan: plan.Then(r.joining((*member.Joiner).PlanStalled), r.advance((*etcd.Client).Promote))},
 		{Name: "etcd-join/record", Plan: r.planRecord},
-		healthy(layout.Etcd),
-		{Name: node.PodPhase(layout.APIServer), Plan: r.planRelease(layout.APIServer)},
-		healthy(layout.APIServer),
+		r.healthy(layout.Etcd),
+	})
+}
+
+func (r *run) serverSteps() []plan.Step {
+	return []plan.Step{
+		{Name: node.PodPhase(layout.APIServer), Plan: r.planServer},
+		r.healthy(layout.APIServer),
+		{Name: "upload-config", Plan: r.planStoredServers},
 		{Name: "control-plane/clients", Plan: r.planRelease(layout.APIClients()...)},
 		{Name: "kubelet-restart/service", Plan: r.planKubeletRestart},
 		{Name: "kubelet-restart/wait", Wait: r.waitRegistered},
-		healthy(layout.ControllerManager),
-		healthy(layout.Scheduler),
+		r.healthy(layout.ControllerManager),
+		r.healthy(layout.Scheduler),
 		{Name: "mark-control-plane/socket", Plan: r.planSocket},
 		{Name: "mark-control-plane/mark", Plan: r.planMark},
 		{Name: "mark-control-plane/balancer", Plan: plan.With(r.spec, balancer.PlanEnlist)},
-		waits.Steady(),
-	})
+	}
+}
+
+func (r *run) healthy(component string) plan.Step {
+	return plan.Step{Name: ready.Phase(component), Wait: func(ctx context.Context, v plan.View) error {
+		return r.waitHealthy(ctx, v, component)
+	}}
 }
 
 func (r *run) api() (*kube.Client, error) {
@@ -197,6 +235,9 @@ func (r *run) planKubeletRunning(ctx context.Context, v plan.View) ([]plan.Chang
 // leaveNoLearner runs after a failure: etcd allows one learner, so ours would block the other control planes.
 func (r *run) leaveNoLearner(ctx context.Context) {
 	const step = "etcd-join/drop"
+	if r.spec.ExternalEtcd() {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	if err := r.node.Run(ctx, []plan.Step{{Name: step, Plan: r.joining((*member.Joiner).PlanDrop)}}); err != nil {

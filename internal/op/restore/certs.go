@@ -22,7 +22,7 @@ import (
 // fitCredentials replaces, in memory, each certificate of the backup that has expired or is for the old place.
 // One that this host already has will do, if it fits: that is how an external CA's get here.
 func (r *run) fitCredentials(v plan.View) error {
-	inventory := creds.Inventory{Layout: r.spec.Layout, Cluster: r.spec.Cluster}
+	inventory := creds.InventoryOf(r.spec)
 	held := pki.ReadFile(r.files.Read)
 	for _, credential := range append(inventory.Renewables(), pki.KubeletCredential(inventory.Layout)) {
 		if _, there := r.files[credential.Path]; !there {

@@ -2,21 +2,17 @@ package restore
 
 import (
 	"context"
-	"fmt"
 	"path"
-	"slices"
 	"strings"
-	"sync"
 
 	"slipway/internal/backup"
 	"slipway/internal/check"
-	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
-	"slipway/internal/host"
 	"slipway/internal/identity"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/member"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
 	"slipway/internal/render"
@@ -103,68 +99,32 @@ func (r *run) ofAnotherCluster(v plan.View) finding.List {
 		Next("check the host and the file; to replace that cluster here, with its files and data moved aside, pass --ignore-preflight-errors=%s", name)}
 }
 
-// membersThatAnswer keeps a restore from making two clusters that both claim to be the one. It cannot be ignored.
-func (r *run) membersThatAnswer(ctx context.Context, v plan.View) finding.List {
-	ca, err := pki.ReadFile(r.files.Read).Authority(r.spec.Cluster.CertificatesDir, pki.EtcdCA)
-	if err != nil {
-		return finding.From(err)
-	}
-	present, _ := pki.ReadFile(v.ReadFile).Authority(r.spec.Cluster.CertificatesDir, pki.EtcdCA) // the members may have had theirs rotated since
+// authority is a CA of the backup, with this host's own: the cluster may have had it rotated since.
+func (r *run) authority(v plan.View, name string) (pki.Authority, error) {
+	ca, err := pki.ReadFile(r.files.Read).Authority(r.spec.Cluster.CertificatesDir, name)
+	present, _ := pki.ReadFile(v.ReadFile).Authority(r.spec.Cluster.CertificatesDir, name)
 	if len(r.ofAnotherCluster(v).With(finding.Error)) == 0 {
 		ca.Bundle = append(ca.Bundle, present.Bundle...)
 	}
-	var (
-		probes    sync.WaitGroup
-		mu        sync.Mutex
-		answering = map[string]string{}
-	)
-	for _, member := range r.otherMembers(ctx, v) {
-		for _, url := range member.URLs {
-			probes.Go(func() {
-				// Whatever has taken over a dead member's address has a certificate from elsewhere.
-				if ca.Signed(etcd.Presents(ctx, url)) {
-					mu.Lock()
-					defer mu.Unlock()
-					answering[config.HostOf(url)] = member.Name
-				}
-			})
-		}
-	}
-	probes.Wait()
-	var hosts []string
-	for address, name := range answering {
-		hosts = append(hosts, fmt.Sprintf("%s (%s)", name, address))
-	}
-	if hosts == nil {
-		return nil
-	}
-	slices.Sort(hosts)
-	return finding.List{finding.Errorf("RestoreMembers", "the old etcd still runs on %s, and a restore beside it would split the cluster in two", strings.Join(hosts, ", ")).
-		Next("run `%s reset` on each of those hosts, which deletes its etcd data, or shut them down; they can join again after the restore", r.Program)}
+	return ca, err
 }
 
-// otherMembers are those in the backup, and those that this host's member has come to know since.
-func (r *run) otherMembers(ctx context.Context, v plan.View) (others []backup.Member) {
-	members := slices.Clone(r.archive.Etcd.Members)
-	var own []string
-	if local, _ := etcd.ReadLocal(v.ReadFile, r.spec.Layout); local != nil { // a broken manifest is a reason to restore
-		own = slices.Concat(local.PeerURLs, local.ClientURLs)
-		for _, member := range local.Joined {
-			members = append(members, backup.Member{Name: member.Name, URLs: []string{member.PeerURL}})
-		}
-		health, _ := etcd.HealthOf(ctx, v.ReadFile, r.spec, nil)
-		for _, member := range health {
-			members = append(members, backup.Member{Name: member.Label(), URLs: member.PeerURLs})
-		}
+// membersThatAnswer refuses while any of the old etcd runs.
+func (r *run) membersThatAnswer(ctx context.Context, v plan.View) finding.List {
+	ca, err := r.authority(v, pki.EtcdCA)
+	if err != nil {
+		return finding.From(err)
 	}
-	for _, member := range members {
-		if !slices.ContainsFunc(member.URLs, func(url string) bool {
-			return slices.Contains(own, url) || slices.Contains(r.leaving, url) || host.HasAddress(config.HostOf(url))
-		}) {
-			others = append(others, member)
-		}
+	others := member.Others(ctx, v, r.spec, r.archive.Etcd.Members, r.leaving)
+	refusals := member.RefuseBeside(ctx, r.Program, ca, others)
+	if !r.archive.Etcd.Hosted || r.archive.Path == node.RecoveryFile || r.onlyCheck {
+		return refusals
 	}
-	return others
+	if len(refusals) > 0 {
+		refusals[0].Remedy = "to keep its data and bring back only this control plane, pass --keep-etcd with the address of one of them\n" +
+			"to go back to the backup's data, " + refusals[0].Remedy
+	}
+	return append(refusals, r.serversThatAnswer(ctx, v)...)
 }
 
 // externalEtcdLacksCluster keeps the API server from starting an empty cluster in an etcd that has not been restored yet.

@@ -2,9 +2,7 @@ package restore
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,10 +19,8 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/kubelet"
-	"slipway/internal/node/staticpod"
 	"slipway/internal/node/timer"
 	"slipway/internal/plan"
-	"slipway/internal/render"
 )
 
 // componentManifests includes etcd's even where etcd is external, since the backup's is never restored then.
@@ -209,26 +205,4 @@ func (r *run) planManifests(components ...string) plan.Planner {
 		}
 		return changes, nil
 	}
-}
-
-// planDataOwner gives the data to an etcd that does not run as root.
-func planDataOwner(pod *corev1.Pod, member etcd.Local) []plan.Change {
-	var uid, gid *int64
-	if shared := pod.Spec.SecurityContext; shared != nil {
-		uid, gid = shared.RunAsUser, shared.RunAsGroup
-	}
-	if own := render.MainContainer(pod).SecurityContext; own != nil {
-		uid, gid = cmp.Or(own.RunAsUser, uid), cmp.Or(own.RunAsGroup, gid)
-	}
-	if uid == nil {
-		return nil
-	}
-	return []plan.Change{plan.Action{Do: func(context.Context) (err error) {
-		for _, dir := range []string{member.DataDir, member.WALDir} {
-			if dir != "" {
-				err = errors.Join(err, staticpod.HandOver(render.Owner{Path: dir, Account: render.Account{UID: *uid, GID: *cmp.Or(gid, new(int64))}, Recursive: true}))
-			}
-		}
-		return err
-	}}}
 }

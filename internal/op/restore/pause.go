@@ -10,9 +10,9 @@ import (
 	"slipway/internal/shelf"
 )
 
-// pause is nil for a recovery, whose data is the real cluster's own.
+// pause is nil for a recovery and for an etcd that is kept, whose data is the real cluster's own.
 func (r *run) pause() *shelf.Pause {
-	if r.archive.Path == node.RecoveryFile {
+	if r.archive.Path == node.RecoveryFile || r.KeepEtcd != "" {
 		return nil
 	}
 	return &shelf.Pause{RestoredFrom: r.archive.Created}
@@ -32,6 +32,9 @@ func (r *run) planPause(ctx context.Context, v plan.View) ([]plan.Change, error)
 }
 
 // planEndOfTurn deletes the timers' Lease. A scheduled backup holds it while it is taken, so the restored timers would wait for that turn to end.
-func planEndOfTurn(ctx context.Context, v plan.View) ([]plan.Change, error) {
+func (r *run) planEndOfTurn(ctx context.Context, v plan.View) ([]plan.Change, error) {
+	if r.KeepEtcd != "" { // another control plane may have its turn
+		return nil, nil
+	}
 	return kube.Remove(ctx, v, kube.Leases.System().Named(timer.TurnLease))
 }

@@ -25,20 +25,16 @@ type Recovery struct {
 	Log etcd.Log
 }
 
-// CheckRecovery makes every check of the restore, and gets its images. leaving are the peer URLs of the members that will be stopped first.
-func CheckRecovery(ctx context.Context, path string, leaving []string, options Options) error {
-	archive, err := backup.Open(ctx, path, nil)
-	if err != nil {
-		return err
-	}
+// CheckRecovery makes every check of the restore, and gets its images. leaving are the URLs of the members that will be stopped first.
+func CheckRecovery(ctx context.Context, archive *backup.Archive, leaving []string, options Options) error {
 	options.onlyCheck, options.leaving = true, leaving
 	options.Phase = node.Preflight // a single phase keeps no journal
-	_, err = Run(ctx, archive, options)
+	_, err := Run(ctx, archive, options)
 	return err
 }
 
-// Recover restores the survivor's backup, or carries on with the one whose restore has stopped the member.
-func Recover(ctx context.Context, recovery Recovery, l layout.Layout, options Options) error {
+// Recover has the survivor's backup restored, or carries on with the one whose restore has stopped the member.
+func Recover(ctx context.Context, recovery Recovery, l layout.Layout, restore func(*backup.Archive) error) error {
 	if !node.Recovering(l) {
 		if err := recovery.begin(l); err != nil {
 			return err
@@ -48,8 +44,7 @@ func Recover(ctx context.Context, recovery Recovery, l layout.Layout, options Op
 	if err != nil {
 		return err
 	}
-	options.Confirm = func(Result) error { return nil } // the operator has agreed to the fleet's plan
-	if _, err := Run(ctx, archive, options); err != nil {
+	if err := restore(archive); err != nil {
 		return err
 	}
 	return atomicfile.Rename(node.RecoveryFile, recovery.Path)

@@ -66,6 +66,9 @@ func resolve(ctx context.Context, archive *backup.Archive, options Options) (*ru
 	if err := r.fitPods(); err != nil {
 		return nil, err
 	}
+	if err := r.fitEtcd(); err != nil {
+		return nil, err
+	}
 	if err := r.fitBalancer(); err != nil {
 		return nil, err
 	}

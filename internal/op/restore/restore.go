@@ -22,6 +22,7 @@ import (
 	"slipway/internal/node/balancer"
 	"slipway/internal/node/harden"
 	"slipway/internal/node/kubelet"
+	"slipway/internal/node/member"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/pull"
 	"slipway/internal/node/ready"
@@ -35,10 +36,12 @@ type Options struct {
 	node.Options
 	NodeName, Address, CRISocket string
 	Ignored                      []string
+	// KeepEtcd is the address of an etcd host. With it the cluster's etcd stays as it is, and only the control plane is restored.
+	KeepEtcd string
 	// Confirm is called before the first change.
 	Confirm func(Result) error
 
-	// onlyCheck stops after the checks and the images. leaving are the peer URLs of members that will be stopped before the restore.
+	// onlyCheck stops after the checks and the images. leaving are the URLs of members that will be stopped before the restore.
 	onlyCheck bool
 	leaving   []string
 }
@@ -49,6 +52,8 @@ type Result struct {
 	Address string `json:"address"`
 	// DataDir is empty with external etcd.
 	DataDir string `json:"dataDir,omitempty"`
+	// EtcdMoved reports that etcd was on hosts of its own, and is on this control plane now.
+	EtcdMoved bool `json:"etcdMoved,omitempty"`
 	// DataRestored reports that an unfinished run has put the backup's data there already.
 	DataRestored bool `json:"-"`
 	// Saved are the folders that hold what was replaced.
@@ -75,6 +80,10 @@ type run struct {
 	hostKubelet config.KubeletFiles
 	// pods are the components' manifests among them.
 	pods map[string]*corev1.Pod
+	// standsIn reports that this control plane gets a member in the place of the etcd hosts'.
+	standsIn bool
+	// kept is nil without KeepEtcd.
+	kept *liveEtcd
 }
 
 // Run makes this host the control plane in a backup, with an etcd of one member.
@@ -84,6 +93,12 @@ func Run(ctx context.Context, archive *backup.Archive, options Options) (result 
 	}
 	if err := options.RequirePrivilege(options.Ignored); err != nil {
 		return Result{}, err
+	}
+	if archive.Etcd.DataOnly {
+		return Result{}, backup.ErrDataOnly(archive.Path)
+	}
+	if node.IsEtcdHost(host.Layout()) {
+		return Result{}, node.ErrEtcdHost().Next("restore on a control plane, or on a blank host")
 	}
 	r, err := resolve(ctx, archive, options)
 	if err != nil {
@@ -95,6 +110,11 @@ func Run(ctx context.Context, archive *backup.Archive, options Options) (result 
 	defer r.node.Close(&err)
 	if err := r.fitCredentials(r.node.View(node.Preflight)); err != nil {
 		return Result{}, err
+	}
+	if r.KeepEtcd != "" {
+		if err := r.followLiveEtcd(ctx, r.node.View(node.Preflight)); err != nil {
+			return Result{}, err
+		}
 	}
 	r.api = kube.Lazy(func() (*kube.Client, error) {
 		return node.Connect(r.spec.Layout.Kubeconfig(layout.AdminConf), &r.spec.Endpoint)
@@ -127,7 +147,8 @@ func (r *run) steps(result *Result) []plan.Step {
 		{Name: "etcd/stage", After: []string{stepConfirm}, Plan: r.planStage},
 		{Name: "stop", After: []string{node.Preflight, "etcd/stage"}, Plan: r.planStop},
 		{Name: "files", After: []string{"stop"}, Plan: r.planFiles},
-		{Name: "etcd/swap", After: []string{"files"}, Plan: r.planSwap},
+		{Name: "etcd/certs", After: []string{"files"}, Plan: r.planMemberCertificates},
+		{Name: "etcd/swap", After: []string{"etcd/certs"}, Plan: r.planSwap},
 		{Name: "control-plane/first", After: []string{"etcd"}, Plan: r.planManifests(layout.Etcd, layout.APIServer)},
 		{Name: node.KubeletStart, After: []string{"control-plane"}, Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 			return kubelet.PlanRestart(ctx, v, spec, false)
@@ -136,7 +157,8 @@ func (r *run) steps(result *Result) []plan.Step {
 		waits.Step(layout.Etcd, ready.Phase(diagnose.Kubelet)),
 		waits.Step(layout.APIServer, ready.Phase(layout.Etcd)),
 		{Name: "pause-backups", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planPause},
-		{Name: "end-turn", After: []string{ready.Phase(layout.APIServer)}, Plan: planEndOfTurn},
+		{Name: "upload-config", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planStoredEtcd},
+		{Name: "end-turn", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planEndOfTurn},
 		{Name: "control-plane/leases", After: []string{ready.Phase(layout.APIServer)}, Plan: r.planLeases},
 		{Name: "control-plane/clients", After: []string{"control-plane/leases"}, Plan: r.planManifests(layout.APIClients()...)},
 		waits.Step(layout.ControllerManager, "control-plane/clients"),
@@ -162,7 +184,7 @@ func (r *run) steps(result *Result) []plan.Step {
 }
 
 func (r *run) describe() Result {
-	result := Result{Node: r.move.To.Name, Address: r.move.To.Address}
+	result := Result{Node: r.move.To.Name, Address: r.move.To.Address, EtcdMoved: r.standsIn}
 	result.BackupsPaused = r.pause() != nil && r.spec.Settings.Backups != nil
 	if !r.spec.ExternalEtcd() {
 		result.DataDir = r.spec.Cluster.Etcd.Local.DataDir
@@ -195,18 +217,10 @@ func (r *run) planImages(ctx context.Context, v plan.View) ([]plan.Change, error
 
 func (r *run) planStage(_ context.Context, v plan.View) ([]plan.Change, error) {
 	data, err := r.data(v)
-	if err != nil || data == nil || data.InPlace() || data.Staged() {
+	if err != nil || data == nil {
 		return nil, err
 	}
-	return []plan.Change{plan.Action{
-		Name: "unpack the snapshot in " + data.Member.DataDir + ", with its revision raised",
-		Do:   func(ctx context.Context) error { return data.Stage(ctx, r.archive) },
-	}}, nil
-}
-
-// asideSuffix ends the name of replaced etcd data. Each run has its own, so that none overwrites another's.
-func (r *run) asideSuffix() string {
-	return ".before-" + r.node.Started.UTC().Format("20060102T150405")
+	return member.PlanStage(*data, r.archive), nil
 }
 
 func (r *run) planSwap(_ context.Context, v plan.View) ([]plan.Change, error) {
@@ -214,15 +228,7 @@ func (r *run) planSwap(_ context.Context, v plan.View) ([]plan.Change, error) {
 	if err != nil || data == nil {
 		return nil, err
 	}
-	var changes []plan.Change
-	if !data.InPlace() {
-		name := "put the backup's data in " + data.Member.DataDir
-		if aside := data.Aside(r.asideSuffix()); aside != "" {
-			name += ", and move the old data to " + aside
-		}
-		changes = append(changes, plan.Action{Name: name, Irreversible: true, Do: func(context.Context) error { return data.Swap(r.asideSuffix()) }})
-	}
-	return append(changes, planDataOwner(r.pods[layout.Etcd], data.Member)...), nil
+	return member.PlanSwap(*data, r.pods[layout.Etcd], r.node.Started), nil
 }
 
 // planLeases spares the controller manager and the scheduler the wait for leaders that are gone.

@@ -2,7 +2,9 @@ package save
 
 import (
 	"context"
+	"os"
 
+	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/node"
@@ -22,8 +24,8 @@ func Aside(ctx context.Context, path string, options node.Options) error {
 }
 
 // Survivor backs up a member that has lost its quorum, for the recovery that follows.
-func Survivor(ctx context.Context, path string, options node.Options) error {
-	c, err := open(ctx, Options{Options: options})
+func Survivor(ctx context.Context, path string, options Options) error {
+	c, err := open(ctx, options)
 	if err != nil {
 		return err
 	}
@@ -33,10 +35,10 @@ func Survivor(ctx context.Context, path string, options node.Options) error {
 
 // Leaver backs up a member that is about to leave etcd in a recovery, from a copy of its data.
 // It only warns of data or files that no restore could use: a recovery is how such a host is mended, and the copy stays.
-func Leaver(ctx context.Context, dataCopy, path string, options node.Options) error {
-	c, err := openCopy(ctx, dataCopy, options)
+func Leaver(ctx context.Context, path string, options Options) error {
+	c, err := openCopy(ctx, options)
 	if err != nil {
-		view(options).Warn(finding.Warnf("BackupIncomplete", "no backup can be made of this member, so its data is kept only as the folder %s", dataCopy).
+		view(options.Options).Warn(finding.Warnf("BackupIncomplete", "no backup can be made of this member, so its data is kept only as the folder %s", options.DataCopy).
 			Quoting(err.Error()))
 		return ctx.Err()
 	}
@@ -44,23 +46,40 @@ func Leaver(ctx context.Context, dataCopy, path string, options node.Options) er
 	return copies.TakeUnencrypted(ctx, c, path)
 }
 
-func openCopy(ctx context.Context, dataCopy string, options node.Options) (*capture.Capture, error) {
-	if err := etcd.CheckStopped(dataCopy); err != nil {
+func openCopy(ctx context.Context, options Options) (*capture.Capture, error) {
+	if err := etcd.CheckStopped(options.DataCopy); err != nil {
 		return nil, err
 	}
-	return open(ctx, Options{Options: options, Choice: capture.Choice{DataCopy: dataCopy}})
+	return open(ctx, options)
 }
 
 // SecureCopies encrypts and thins what a recovery has left on this host, once its control plane runs again. It can only warn.
 func SecureCopies(ctx context.Context, options node.Options) {
 	v := view(options)
-	spec, _, _, err := findSpec(ctx, v, options.Program)
+	spec, err := clusterSpec(ctx, v, options.Program)
 	if err != nil {
 		v.Warn(finding.Warnf(copies.Finding, "the copies in %s were not thinned or encrypted", node.SafetyFolder).
 			Quoting(err.Error()).Next("see `%s doctor`; the next backup on this host tries again", options.Program))
 		return
 	}
 	copies.Secure(ctx, v, spec.Settings)
+}
+
+// clusterSpec has the cluster's Settings. An etcd host's record lacks those for backups, so it asks its member.
+func clusterSpec(ctx context.Context, v plan.View, program string) (*config.Spec, error) {
+	spec, local, _, err := findSpec(ctx, v, program)
+	if err != nil || !spec.EtcdHost {
+		return spec, err
+	}
+	client, err := etcd.ForNode(ctx, os.ReadFile, spec, nil)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := node.StoredInEtcd(ctx, node.EtcdPrefix(v, spec.Layout), client.Range)
+	if err != nil {
+		return nil, err
+	}
+	return node.Local{Facts: local.Facts}.Spec(stored)
 }
 
 func view(options node.Options) plan.View {

@@ -34,6 +34,9 @@ func Run(ctx context.Context, to backup.Sink, options Options) (*backup.Manifest
 
 // open holds the node's lock only while the files are read.
 func open(ctx context.Context, options Options) (_ *capture.Capture, err error) {
+	if options.DataOnly {
+		return openData(ctx, options)
+	}
 	if err := needControlPlane(options.Options); err != nil {
 		return nil, err
 	}

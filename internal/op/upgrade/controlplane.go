@@ -67,7 +67,7 @@ func (u *run) planSafetyCopy(_ context.Context, v plan.View) ([]plan.Change, err
 		found := finding.Errorf(snapshotCheck, "cannot back the cluster up before the upgrade").Quoting(failure.Error()).
 			Next("mend that; or take a backup yourself, and pass --ignore-preflight-errors=%s", snapshotCheck)
 		// The upgrade does not touch an external etcd, whose owner may not allow snapshots.
-		if u.current.ExternalEtcd() {
+		if u.current.ForeignEtcd() {
 			found.Severity = finding.Warning
 		}
 		return v.Judge(finding.List{found}.Ignoring(u.IgnorePreflightErrors))
