@@ -191,6 +191,12 @@ func TestRareWaysOut(t *testing.T) {
 		"the chosen survivor is lost": {
 			Scenario{Start: "three-of-five-lost", First: "recover"}, HostLost, "c2$ slipway restore",
 		},
+		"the chosen etcd host is lost": {
+			Scenario{Start: "hosted-damaged", First: "recover"}, HostLost, "e2$ slipway restore",
+		},
+		"a move loses its quorum beside the etcd that a restore has replaced": {
+			Scenario{Start: "hosted", First: "restore"}, MemberLost, "c1: Recover",
+		},
 		"a restore ends a rotation": {
 			Scenario{Start: "healthy", First: "rotate-ca", Second: "restore"}, KilledAfter, "slipway-history\n    w1: Rotate",
 		},

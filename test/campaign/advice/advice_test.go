@@ -27,6 +27,10 @@ func TestParse(t *testing.T) {
 		"run `slipway reset` on each of those hosts, which deletes its etcd data, or shut them down": {
 			{Action: RunOnHosts, Args: []string{"reset"}},
 		},
+		"to keep its data and bring back only this control plane, pass --keep-etcd with the address of one of them\n" +
+			"to go back to the backup's data, run `slipway reset` on each of those hosts, which deletes its etcd data, or shut them down": {
+			{Action: RunOnHosts, Args: []string{"reset"}},
+		},
 		"run `slipway apply -f fleet.yaml` first, or leave it out with --hosts or --pool": {
 			{Action: RunOnFleet, Args: []string{"apply"}},
 		},
