@@ -85,7 +85,7 @@ func (a *app) printParts(adoption adopt.Adoption, converts bool) {
 	if len(adoption.Parts) == 0 {
 		return
 	}
-	a.ui.Printf("\nslipway now manages %s.\n", strings.Join(adoption.Managed, ", "))
+	a.ui.Printf("\nslipway now manages: %s.\n", strings.Join(adoption.Managed, ", "))
 	list := func(tool, heading string) (listed bool) {
 		for _, part := range adoption.Parts {
 			if part.Tool != tool {
@@ -101,7 +101,7 @@ func (a *app) printParts(adoption adopt.Adoption, converts bool) {
 				a.ui.Printf("  - %s, on %s\n", part.Part, part.Hosts)
 			}
 			if refused := condition.RefusedBy(part.Kind); len(refused) > 0 {
-				a.ui.Printf("    It rules out %s.\n", strings.Join(refused, ", and "))
+				a.ui.Printf("    It rules out: %s.\n", strings.Join(refused, "; "))
 			}
 		}
 		return listed

@@ -167,7 +167,7 @@ func (c conversion) testAdoption(t *testing.T) {
 	first, before := c.ControlPlanes[0], kubeProcesses(c.Hosts()...)
 	said := c.Lab.Slipway("adopt", "root@"+first.IP, "-o", "plain.yaml").Succeed()
 	t.Log(said)
-	wantContains(t, said, "slipway now manages the control plane", "still Kubespray's", kubespray.KubeletConfig, "haproxy.yml), on w1",
+	wantContains(t, said, "slipway now manages: the control plane", "still Kubespray's", kubespray.KubeletConfig, "haproxy.yml), on w1",
 		"etcd as a service", "k8s-certs-renew.timer", "the Service coredns at "+kubespray.DNSAddress, "Left "+kubespray.EtcdCertificates+"/ca.pem out")
 	if plain := readText(t, c.file.path("plain.yaml")); strings.Contains(plain, "convertFrom") || strings.Contains(plain, "source:") {
 		t.Errorf("the plain file converts, or lists Kubespray's files:\n%s", plain)

@@ -3,6 +3,7 @@ package takeover
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"slipway/internal/config"
@@ -47,6 +48,11 @@ func (p planner) preview(ctx context.Context, session *engine.Session, h *survey
 	result, err := engine.Ask(ctx, session, h, agent.PreviewTakeOver{Task: p.task(h)}, engine.Collect(&own.changes, listen))
 	if err != nil {
 		return own, err
+	}
+	for i, change := range own.changes {
+		if strings.HasSuffix(change.Text, ".crt") { // PEM tells a reader nothing
+			own.changes[i].Diff = ""
+		}
 	}
 	own.image = podimages.FullName(result.Image)
 	supply := p.goal.Supply(h)
