@@ -185,3 +185,20 @@ func TestLocalOfFollowsTheDataMount(t *testing.T) {
 		t.Fatal(diff)
 	}
 }
+
+func TestOnlyALeaderStepsDown(t *testing.T) {
+	_, client := start(t, "a", "b", "c")
+	leader := func() string {
+		health := healthOf(t, client)
+		return health[slices.IndexFunc(health, func(m MemberHealth) bool { return m.Leader })].Name
+	}
+	first := leader()
+	must(t, client.StepDown(t.Context(), []string{peer(first)}))
+	second := leader()
+	for _, other := range []string{first, "stranger"} {
+		must(t, client.StepDown(t.Context(), []string{peer(other)}))
+	}
+	if second == first || leader() != second {
+		t.Errorf("the leaders were %s, %s and %s", first, second, leader())
+	}
+}

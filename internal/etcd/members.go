@@ -224,10 +224,7 @@ func (c *Client) remove(ctx context.Context, id ID) error {
 		// A member that removes itself stops before it answers.
 		staying := health.workingVoters(id)[0]
 		if leaving.Leader {
-			// Only spares the others an election, so a failure does not matter.
-			_, _ = ask(ctx, c, leaving.endpoint, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MoveLeaderResponse, error) {
-				return pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(staying.ID)})
-			})
+			_ = c.moveLeader(ctx, leaving, staying) // it only spares the others an election
 		}
 		_, err = ask(ctx, c, staying.endpoint, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberRemoveResponse, error) {
 			return pb.NewClusterClient(conn).MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(id)})
@@ -237,4 +234,26 @@ func (c *Client) remove(ctx context.Context, id ID) error {
 		}
 		return err
 	})
+}
+
+// StepDown hands the leadership to another voter that works, if the member at these peer URLs has it.
+func (c *Client) StepDown(ctx context.Context, peerURLs []string) error {
+	health, err := c.Health(ctx)
+	if err != nil {
+		return err
+	}
+	listed, _ := health.Members().WithPeerURL(peerURLs...)
+	own, _ := health.member(listed.ID)
+	others := health.workingVoters(own.ID)
+	if !own.Leader || len(others) == 0 {
+		return nil
+	}
+	return c.moveLeader(ctx, own, others[0])
+}
+
+func (c *Client) moveLeader(ctx context.Context, from, to MemberHealth) error {
+	_, err := ask(ctx, c, from.endpoint, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MoveLeaderResponse, error) {
+		return pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(to.ID)})
+	})
+	return err
 }

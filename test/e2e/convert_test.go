@@ -294,7 +294,11 @@ func TestThePageOnLeavingKubespray(t *testing.T) {
 		t.Error("taking over has restarted something")
 	}
 
+	worker := c.Workers[0]
+	worker.Shell(`sed -i 's/^Restart=always$/&\nTimeoutStopSec=77/' /etc/systemd/system/kubelet.service; systemctl daemon-reload`)
+	t.Run("a kubelet that does not run as its new files say is put back", func(t *testing.T) { testKubeletRollback(t, c.Lab, first.For(t)) })
 	user.follow(t, "taking-over.md", "4.", nil)
+	wantContains(t, worker.Shell("systemctl cat kubelet"), "20-from-kubespray.conf", "TimeoutStopSec=77")
 	converted := readText(t, user.path("converted.yaml"))
 	user.write(t, "converted.yaml", regexp.MustCompile(`(?m)^    imageTag: 3\..*\n`).ReplaceAllString(converted, ""))
 	before = kubeProcesses(c.Hosts()...)
@@ -307,4 +311,16 @@ func TestThePageOnLeavingKubespray(t *testing.T) {
 		t.Error("the proxy is still there")
 	}
 	wantContains(t, user.enter(t, "slipway diff -f again.yaml"), "Nothing differs")
+}
+
+// Kubespray's unit does not read the drop-in's variable, and the usual one does.
+func testKubeletRollback(t *testing.T, lab *harness.Lab, cp *harness.Host) {
+	const dropIn = "/etc/systemd/system/kubelet.service.d/extra.conf"
+	cp.Shell(`mkdir -p /etc/systemd/system/kubelet.service.d; printf '[Service]\nEnvironment=KUBELET_EXTRA_ARGS=--max-pods=50\n' >` + dropIn)
+	defer cp.Shell("rm " + dropIn + "; systemctl daemon-reload")
+	wantStatus(t, lab.Slipway("adopt", "root@"+cp.IP, "--convert", "-o", "first.yaml").Wait(), 0)
+	failed := lab.Slipway("apply", "--yes", "-f", "first.yaml").Wait()
+	t.Log(failed)
+	wantRefusal(t, failed, "[ForeignKubelet]", "--max-pods from unset to 50", "rolled back")
+	wantContains(t, cp.Shell(`tr '\0' ' ' </proc/$(pgrep -x kubelet)/cmdline`), "--config="+kubespray.KubeletConfig)
 }

@@ -2,9 +2,13 @@ package agent
 
 import (
 	"context"
+	"os"
+	"time"
 
 	"slipway/internal/condition"
 	"slipway/internal/etcd"
+	"slipway/internal/host"
+	"slipway/internal/node"
 	"slipway/internal/op/members"
 )
 
@@ -83,4 +87,22 @@ func (Defragment) carryOut(ctx context.Context, e env) error {
 		v.Warn(warning)
 	}
 	return err
+}
+
+// stepDown comes before a kubelet or a shutdown ends the host's member. Either may kill a leader before it has handed over,
+// and all writes then wait for an election: five seconds or more with Kubespray's settings. A failure costs only that.
+func stepDown(ctx context.Context) {
+	const timeout = 5 * time.Second
+	l := host.Layout()
+	own, err := etcd.ReadLocal(os.ReadFile, l)
+	if err != nil || own == nil {
+		return
+	}
+	credentials, err := etcd.StackedFiles(node.CertificatesDir(l)).Load(os.ReadFile)
+	if err != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	_ = etcd.New(own.ClientURLs, credentials).StepDown(ctx, own.PeerURLs)
 }

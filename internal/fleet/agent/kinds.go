@@ -75,7 +75,11 @@ func change[C Change](example C) kind {
 			return nil, err
 		}
 		defer unlock()
-		if effects := task.(C).Effects(); effects.StopsAPIServer || effects.StopsMember {
+		effects := task.(C).Effects()
+		if effects.StopsMember && effects.ReplacesPods {
+			stepDown(ctx)
+		}
+		if effects.StopsAPIServer || effects.StopsMember {
 			if err := virtualip.StepAside(ctx); err != nil {
 				return nil, err
 			}
