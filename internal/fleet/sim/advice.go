@@ -66,18 +66,21 @@ func (o *operator) pursue(c command, depth int) {
 // needless reports a refusal that ends the matter, and is true.
 func (o *operator) needless(c command, err error) bool {
 	says := func(text string) bool { return strings.Contains(err.Error(), text) }
+	foreign := func() bool {
+		leader := o.w.leader()
+		return says("etcd is external") && leader != nil && read(leader.data.stored).foreignEtcd
+	}
 	switch c.verb {
 	case adoptVerb:
 		return says("is not a control plane") && !o.pickControlPlane().joined()
 	case recoverVerb:
-		leader := o.w.leader()
-		return leader != nil && (says("etcd has its quorum") || says("etcd is external") && read(leader.data.stored).foreignEtcd)
+		return o.w.leader() != nil && says("etcd has its quorum") || foreign()
 	case rotateVerb:
 		return says("there is none to take back") && !o.w.rotating() ||
 			says("does not encrypt") && !o.pickControlPlane().encrypts()
 	case removeMemberVerb:
 		works := slices.ContainsFunc(o.w.machines, func(m *machine) bool { return m.memberName == c.member && m.inQuorum })
-		return works && (says("is working, and was not removed") || says("cannot be removed"))
+		return works && (says("is working, and was not removed") || says("cannot be removed")) || foreign()
 	}
 	return false
 }

@@ -171,7 +171,7 @@ func (t *task) judgeEtcdPlace(wanted settings) {
 		return
 	}
 	for _, m := range t.w.machines {
-		if m.service != 0 && !m.lost && m.votes() || m == t.m && m.lacksEtcdCA {
+		if m.service != 0 && !m.lost && !m.expelled && m.votes() || m == t.m && m.lacksEtcdCA {
 			t.w.fail("%q on %s calls etcd slipway's, while %s has not been taken over", t.what, t.m.name, m.name)
 		}
 	}

@@ -23,3 +23,12 @@ func (s *Snapshot) countServices() {
 		}
 	}
 }
+
+// dropRemovedServices overlooks the service of an absent host whose member was removed while the host was away.
+func (s *Snapshot) dropRemovedServices() {
+	for _, h := range s.All().Where((*Host).Absent).Where((*Host).RunsEtcdService) {
+		if s.IsOutsideEtcd(s.Cluster.Etcd, h) {
+			h.Facts.EtcdService, h.Facts.PeerURLs, h.Facts.ClientURLs = nil, nil, nil
+		}
+	}
+}

@@ -89,6 +89,7 @@ func (s *Snapshot) readCluster(ctx context.Context, probe Probe) error {
 	if c.Etcd, err = probe.Etcd(ctx, c.Lead); err != nil {
 		return About(finding.From(err)[0], c.Lead)
 	}
+	s.dropRemovedServices()
 	return nil
 }
 

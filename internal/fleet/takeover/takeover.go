@@ -15,6 +15,7 @@ import (
 	"slipway/internal/fleet/upgrade"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/etcdservice"
 )
 
 // Action names the step that takes one member over.
@@ -128,5 +129,16 @@ func checkMembers(s *survey.Snapshot) finding.List {
 			elsewhere = append(elsewhere, survey.PeerHosts(member.Member)...)
 		}
 	}
-	return notListed(elsewhere)
+	return append(notListed(elsewhere), checkRemoved(s)...)
+}
+
+// checkRemoved finds the hosts that have come back after their members were removed.
+func checkRemoved(s *survey.Snapshot) finding.List {
+	removed := s.All().Where(runsService).Where(func(h *survey.Host) bool { return s.IsOutsideEtcd(s.Cluster.Etcd, h) })
+	if len(removed) == 0 {
+		return nil
+	}
+	gone := finding.Errorf(etcdservice.Finding, "its etcd.service is no member of the cluster's etcd").
+		Next("mark it `state: absent`, apply, and take the mark away once the host is installed afresh")
+	return finding.List{survey.About(gone, removed...)}
 }
