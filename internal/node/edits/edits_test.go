@@ -1,12 +1,16 @@
 package edits
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
+	"slipway/internal/layout"
 	"slipway/internal/node/nodetest"
+	"slipway/internal/node/staticpod"
+	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -41,5 +45,24 @@ func TestAKubeletConfigFromAnEarlierReleaseIsNoEdit(t *testing.T) {
 	}
 	if edits, err := kubeletEdits(append(file, "maxPods: 7"...), stored, stored); err != nil || len(edits.Changes) != 1 {
 		t.Errorf("found %v (%v), want maxPods", edits.Changes, err)
+	}
+}
+
+func TestTheNameOfAMemberThatWasTakenOverIsNoEdit(t *testing.T) {
+	files := nodetest.NewFiles(t)
+	spec := files.Spec
+	spec.Facts.EtcdName = "etcd1"
+	host, err := staticpod.Host(plan.Disk(), spec)
+	files.Must(err)
+	pod, err := host.StaticPod(spec, layout.Etcd)
+	files.Must(err)
+	file, err := render.Manifest(pod)
+	files.Must(err)
+	if edits, err := manifestEdits(plan.Disk(), layout.Etcd, file, spec, spec); err != nil || len(edits.Changes) > 0 {
+		t.Errorf("found %v (%v)", edits.Changes, err)
+	}
+	renamed := bytes.Replace(file, []byte("--name=etcd1"), []byte("--name=other"), 1)
+	if edits, err := manifestEdits(plan.Disk(), layout.Etcd, renamed, spec, spec); err != nil || len(edits.Changes) != 1 {
+		t.Errorf("found %v (%v), want the name", edits.Changes, err)
 	}
 }
