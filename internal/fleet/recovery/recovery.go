@@ -88,6 +88,9 @@ func (r *recovery) planRecovery(ctx context.Context, session *engine.Session, s 
 		return plan, nil
 	}
 	switch {
+	case s.All().Any((*survey.Host).RunsEtcdService):
+		return engine.Plan{}, finding.Errorf(etcd.QuorumFinding, "this cluster's etcd is external as long as a member is a service").
+			Next("recover it with its own tools")
 	case usesEtcdHosts(s):
 		return r.planWithEtcdHosts(ctx, session, s)
 	case s.Hosts.Any(func(h *survey.Host) bool { return h.Facts.EtcdHost }):

@@ -207,6 +207,12 @@ func init() {
 		r.accepted = with(r.accepted, r.match[1])
 		return fresh
 	})
+	advise("take the mark away once the host is installed afresh", func(r reading) bool {
+		m := r.host()
+		applied := r.applyFirst(func(f *file) { f.absent = with(f.absent, m.name) })
+		m.service, m.hasEtcd, m.data, m.memberID, m.expelled = 0, false, nil, 0, false
+		return applied
+	})
 	advise("mark it `state: absent`, apply, and take the mark away", func(r reading) bool {
 		name := r.host().name
 		return r.applyFirst(func(f *file) { f.absent = with(f.absent, name) })
