@@ -326,6 +326,10 @@ func TestFirewallRulesFollowEtcd(t *testing.T) {
 	}
 	f.wantSettled(t, hosts...)
 
+	// A control plane that is joined by hand must be able to renew its certificate for etcd too.
+	cp.Run("slipway", "init", "phase", "upload-certs", "--upload-certs")
+	wantContains(t, cp.Kubectl("-n", "kube-system", "get", "secret", "kubeadm-certs", "-o", "yaml"), "etcd-ca.key:")
+
 	f = stacked.withEtcdHosts(members, "state: absent")
 	wantStatus(t, f.start(t, "diff", "--out", "back.plan").Wait(), 1, "join etcd")
 	t.Log(lab.Slipway("apply", "--plan", "back.plan").Succeed())

@@ -191,7 +191,7 @@ func Managed(spec *config.Spec, file string) bool {
 		own = append(own, l.Kubeconfig(k.File))
 	}
 	for _, c := range pki.Certificates() {
-		if !c.ForEtcd() || !spec.ExternalEtcd() {
+		if !c.ForEtcd() || !spec.ForeignEtcd() {
 			own = append(own, c.CertPath(dir), c.KeyPath(dir))
 		}
 	}

@@ -52,7 +52,23 @@ func asJoinersSeeIt(ctx context.Context, v plan.View, given *config.Spec) (*conf
 	if file.Cluster.CertificatesDir != "" {
 		spec.Cluster.CertificatesDir = file.Cluster.CertificatesDir
 	}
-	return &spec, nil
+	if spec.ExternalEtcd() {
+		spec.Settings.EtcdHosts, err = storedEtcdHosts(ctx, v)
+	}
+	return &spec, err
+}
+
+// storedEtcdHosts is nil for someone else's etcd. With slipway's own, a control plane needs the key of its CA too.
+func storedEtcdHosts(ctx context.Context, v plan.View) (*config.EtcdHosts, error) {
+	stored, err := kube.Read[corev1.ConfigMap](ctx, v, kube.ConfigMaps.System().Named(render.SlipwayConfigName))
+	if err != nil || stored == nil || stored.Data[render.SlipwayConfigKey] == "" {
+		return nil, err
+	}
+	file, findings := config.Load(render.SlipwayConfigName, []byte(stored.Data[render.SlipwayConfigKey]))
+	if err := findings.Ignoring([]string{config.UnknownKey}).Err(); err != nil || file.Settings == nil {
+		return nil, err
+	}
+	return file.Settings.EtcdHosts, nil
 }
 
 func (i *run) certificateKey(v plan.View) (string, error) {
