@@ -101,14 +101,6 @@ func (c *Client) examine(ctx context.Context, member Member) MemberHealth {
 	return result
 }
 
-// MemberAt asks which member answers at a client URL.
-func (c *Client) MemberAt(ctx context.Context, endpoint string) (ID, error) {
-	status, err := ask(ctx, c, endpoint, func(ctx context.Context, conn *grpc.ClientConn) (*pb.StatusResponse, error) {
-		return pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
-	})
-	return ID(status.GetHeader().GetMemberId()), err
-}
-
 // Furthest is a client of the voter that answers and has applied the most. It is for a cluster that has no quorum.
 func (c *Client) Furthest(ctx context.Context) (*Client, error) {
 	health, err := c.Health(ctx)

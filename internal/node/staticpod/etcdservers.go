@@ -49,15 +49,11 @@ func sameEtcd(ctx context.Context, v plan.View, old, next *corev1.Pod) error {
 	}
 	var problems []error
 	for _, server := range etcd.ServersOf(next) {
-		id, err := coming.MemberAt(ctx, server)
-		member, listed := health.Members().Named(id.String())
-		switch {
-		case err != nil:
+		there, err := coming.Identify(ctx, server) // a learner refuses this read
+		if err != nil {
 			problems = append(problems, err)
-		case !listed:
+		} else if _, listed := health.Members().Named(there.Member.String()); !listed {
 			return fmt.Errorf("%s: another etcd answers there", server)
-		case member.Learner || !health.Works(id):
-			problems = append(problems, fmt.Errorf("%s: the member does not vote yet", server))
 		}
 	}
 	if len(problems) == len(etcd.ServersOf(next)) {
