@@ -133,6 +133,7 @@ func (t *task) joinMember(asked agent.JoinEtcd) error {
 		if !m.hasServer {
 			m.etcdHost, m.uid, m.recordedCAs = true, asked.ClusterID.UID, asked.ClusterID.CAs
 			m.keys[etcdCA], m.expired, m.rotation = keyringOf(asked.Invitation.CA), false, rotation.Progress{}
+			m.forget(node.Rotate)
 			m.restartKubelet()
 		}
 	})
@@ -262,7 +263,7 @@ func (w *world) misplacedEtcd(f file) string {
 			return fmt.Sprintf("the etcd of %s is at %s", name, m.etcdVersion)
 		case release.Older(m.runningKubelet, read(data.stored).version):
 			return fmt.Sprintf("the kubelet of %s is at %s", name, m.runningKubelet)
-		case len(m.unfinished) > 0:
+		case len(m.unfinished) > 0 && (m.unfinished[0] != node.Rotate || !w.rotating()): // that is for `rotate` to finish
 			return fmt.Sprintf("%s has an unfinished %s", name, m.unfinished[0])
 		}
 	}

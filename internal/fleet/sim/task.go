@@ -160,12 +160,15 @@ func (t *task) begin(operation node.Operation) {
 }
 
 func (t *task) finish(operation node.Operation) step {
-	return t.does(func() {
-		t.m.unfinished = without(t.m.unfinished, func(other node.Operation) bool { return other == operation })
-		if t.m.standing == operation {
-			t.m.standing = node.NoJournal
-		}
-	})
+	return t.does(func() { t.m.forget(operation) })
+}
+
+// forget deletes an operation's journal.
+func (m *machine) forget(operation node.Operation) {
+	m.unfinished = without(m.unfinished, func(other node.Operation) bool { return other == operation })
+	if m.standing == operation {
+		m.standing = node.NoJournal
+	}
 }
 
 // attempt rolls the node's files back when a step fails.

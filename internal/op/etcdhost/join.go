@@ -93,8 +93,7 @@ func (j joining) steps() []plan.Step {
 	return slices.Concat(
 		j.recordSteps("begin"),
 		j.hostSteps(),
-		// No host joins during a rotation, so a record of one is from before a restore.
-		[]plan.Step{{Name: "rotation", Plan: plan.Always(plan.File{Path: rotation.Path(j.Spec.Cluster.CertificatesDir), Remove: true, Secret: true})}},
+		[]plan.Step{{Name: "rotation", Plan: j.planNoRotation}},
 		credentials,
 		j.kubeletSteps(true),
 		joins,
@@ -104,6 +103,14 @@ func (j joining) steps() []plan.Step {
 }
 
 // planCA gives a control plane at most the key, which one that kubeadm joined lacks. Its API server reads the certificate.
+// planNoRotation removes what is left of one from before a restore. No host joins during a rotation.
+func (j joining) planNoRotation(context.Context, plan.View) ([]plan.Change, error) {
+	return []plan.Change{
+		plan.File{Path: node.Rotate.JournalPath(j.Spec.Layout), Remove: true, Secret: true},
+		plan.File{Path: rotation.Path(j.Spec.Cluster.CertificatesDir), Remove: true, Secret: true},
+	}, nil
+}
+
 func (j joining) planCA(_ context.Context, v plan.View) ([]plan.Change, error) {
 	authority, _ := pki.CertificateNamed(pki.EtcdCA)
 	dir := j.Spec.Cluster.CertificatesDir
