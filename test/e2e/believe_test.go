@@ -267,8 +267,8 @@ func (c adopted) testDoctor(t *testing.T) {
 	wantServices("errors", "kube-proxy dials 127.0.0.1:6443, where nothing listens")
 	worker.Shell("cd /etc/kubernetes; mv /root/kubelet.conf .; mv /root/haproxy.yml manifests")
 	wantServices("healthy", "")
-	worker.Run("iptables", "--table=raw", "--insert", "OUTPUT", "--destination=10.233.0.1", "--jump=DROP")
-	defer worker.Run("iptables", "--table=raw", "--delete", "OUTPUT", "--destination=10.233.0.1", "--jump=DROP")
+	worker.Run("iptables", "-t", "raw", "--insert", "OUTPUT", "-d", "10.233.0.1", "-j", "DROP")
+	defer worker.Run("iptables", "-t", "raw", "--delete", "OUTPUT", "-d", "10.233.0.1", "-j", "DROP")
 	wantServices("errors", "the Service kubernetes does not answer")
 }
 
