@@ -44,7 +44,7 @@ func (c Conversion) check() (found finding.List) {
 		found = append(found, survey.About(refuse(later, "it cannot join during the conversion"), newcomers...))
 	}
 	if c.Goal.StoresVersion() {
-		found = append(found, refuse(afterwards, "the cluster cannot go from %s to %s during the conversion", c.Version(), c.Goal.Version))
+		found = append(found, refuse(afterwards, "the cluster cannot go from %s to %s during the conversion", c.Version(), cmp.Or(c.Goal.Trial, c.Goal.Version)))
 	}
 	for _, h := range c.Members().Where(needsKubelet) {
 		at := slices.IndexFunc(h.Facts.Unfinished, func(o node.Operation) bool { return o != node.Convert && o != node.Renew })
