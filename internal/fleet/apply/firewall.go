@@ -38,7 +38,7 @@ func OpenFirewalls(ctx context.Context, session *engine.Session, s *survey.Snaps
 func (p *planner) firewalled() survey.Hosts {
 	// An etcd host that is to leave first works with the members that take its place.
 	hosts := append(p.presentOrUnused(), p.runningEtcdHosts().Where((*survey.Host).Absent)...)
-	if len(p.Newcomers()) > 0 { // a node that is to leave still works with its replacement
+	if len(p.Newcomers()) > 0 || p.etcd.Moves() { // a node that is to leave still works with its replacement, and with new members
 		hosts = append(hosts, p.stillWorking().Where(p.IsMember)...)
 	}
 	return hosts

@@ -157,10 +157,10 @@ func (p *Planner) warnOfUnlisted(strangers etcd.Health) (found finding.List) {
 
 // findAbandoned finds the learners of hosts that are not to join. etcd allows one learner, so they go first.
 func (p *Planner) findAbandoned() {
-	for _, h := range slices.Concat(p.retiring, p.leaving, p.fleet.Serving().Except(p.joining.Has)) {
+	for _, h := range slices.Concat(p.leaving, p.fleet.Hosts.ControlPlanes().Where(p.fleet.Trusts).Except(p.joining.Has)) {
 		member, found := p.memberAt(h)
 		known := slices.ContainsFunc(p.abandoned, func(other etcd.MemberHealth) bool { return other.ID == member.ID })
-		if found && member.Learner && !known && p.Place != nil {
+		if found && member.Learner && !known && p.Moves() {
 			p.abandoned = append(p.abandoned, member)
 		}
 	}

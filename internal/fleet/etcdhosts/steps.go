@@ -30,7 +30,10 @@ func (p *Planner) InstallStep(h *survey.Host) engine.Step {
 		return engine.Step{}
 	}
 	step := engine.NewStep("install", "install etcd's image, a kubelet and a runtime from %s", h.Bundle)
-	if h.Facts.EtcdHost { // it may run a learner already, which etcd can spare
+	switch { // a host that has begun to join may run a learner, so its runtime stays as it is
+	case h.Facts.EtcdHost && release.Differ(h.Facts.Kubelet, p.versions.Version):
+		return step.Doing(p.versions.Install(h, install.Images, install.Kubelet))
+	case h.Facts.EtcdHost:
 		return step.Doing(p.versions.Install(h, install.Images))
 	}
 	want := p.versions.Want(h)

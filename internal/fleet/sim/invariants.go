@@ -177,8 +177,11 @@ func (w *world) illness(f file) string {
 		members++
 	}
 	for _, name := range f.etcdHosts() {
-		if m := w.named(name); !m.inQuorum || m.keys[etcdCA] != leader.keys[etcdCA] || m.held || m.rotation.Underway() {
+		switch m := w.named(name); {
+		case !m.inQuorum || m.keys[etcdCA] != leader.keys[etcdCA] || m.held || m.rotation.Underway():
 			return "the member of " + name + " does not work, or has other keys"
+		case len(m.unfinished) > 0:
+			return fmt.Sprintf("%s has an unfinished %s", name, m.unfinished[0])
 		}
 	}
 	if members = cmp.Or(len(f.etcdHosts()), members); len(data.members) != members {
