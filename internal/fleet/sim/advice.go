@@ -333,6 +333,8 @@ func (o *operator) seeDoctor(depth int) bool {
 		m := o.w.named(name)
 		switch {
 		case found != nil: // the graver findings come first
+		case m.joined() && o.w.firstServer() != nil && o.w.serverFor(m) == nil && !slices.Contains(m.backends, o.w.firstServer().endpoint()):
+			note(name+": its balancer lists no control plane that runs", "run `slipway apply`")
 		case m.began(node.Renew):
 			note(name+" has an unfinished renewal", "run `slipway certs renew all --restart`")
 		case m.began(node.Rotate):

@@ -123,5 +123,5 @@ func examineList(ctx context.Context, v engine.View, listed *platform.Platform) 
 	if len(s.All().Where((*survey.Host).Present).Except((*survey.Host).Reachable)) > 0 {
 		return found
 	}
-	return slices.Concat(s.CheckHosts(), s.CheckNodes(), s.CheckEtcdPlace(), found)
+	return slices.Concat(s.CheckHosts(), s.CheckNodes(), s.CheckEtcdPlace(), s.CheckStranded(), found)
 }

@@ -135,7 +135,7 @@ func (s *Snapshot) adviceWithoutAPI() string {
 		switch {
 		case h.Facts.Began(node.Rotate) && h.Facts.Rotation.Underway():
 			return "a rotation was cut off on " + h.Label() + "; " + h.Facts.Rotation.Advice()
-		case h.Facts.Began(node.Upgrade, node.Apply):
+		case h.Facts.Began(node.Upgrade, node.Apply) && !h.Etcd(): // a change on one etcd host costs no quorum
 			return "a change was cut off on " + h.Label() + "; finish it with `slipway apply`"
 		}
 	}

@@ -104,6 +104,16 @@ func (s *Snapshot) CheckNodes() (found finding.List) {
 	return found
 }
 
+// CheckStranded names the nodes that know none of the control planes which run.
+func (s *Snapshot) CheckStranded() finding.List {
+	stranded := s.Stranded()
+	if len(stranded) == 0 {
+		return nil
+	}
+	cutOff := finding.Errorf(HostFinding, "its balancer lists no control plane that runs").Next("run `slipway apply`")
+	return finding.List{About(cutOff, stranded...)}
+}
+
 const nodeIsReady = "its Node is Ready"
 
 // signOfLife says why an absent host that cannot be reset must not be taken for dead.
