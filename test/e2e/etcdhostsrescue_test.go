@@ -1,4 +1,4 @@
-//go:build e2e && long
+//go:build e2e && long && linux
 
 package e2e
 
