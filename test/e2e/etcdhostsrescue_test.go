@@ -182,7 +182,12 @@ func (r *rescue) testRecoveryDuringMove(t *testing.T) {
 	recoverKilledAt(t, f)
 	lost.Boot()
 	f.apply(t)
-	wantEtcdOn(t, r.members, r.controlPlanes)
+	wantEtcdOn(t, r.members, r.controlPlanes[1:])
+	// The data from before the recovery stays until a reset.
+	if left := strings.Fields(cp.Run("ls", "/var/lib/etcd")); len(left) != 1 || !strings.HasPrefix(left[0], "member.before-") {
+		t.Errorf("%s has %v", cp.Name, left)
+	}
+	wantContains(t, cp.ReadFile("/etc/kubernetes/manifests/kube-apiserver.yaml"), config.EtcdClientURL(lost.IP))
 	r.wantData(t, "before-backup after-restore", r.controlPlanes...)
 	cp.Kubectl("create", "configmap", "after-move")
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"slipway/internal/config"
 	"slipway/internal/cri"
@@ -165,7 +166,27 @@ func (r *run) planEtcdData(_ context.Context, v plan.View) ([]plan.Change, error
 		v.Warn(finding.Warnf("EtcdData", "%s holds etcd data that no manifest on this node claims, so it stays", usual).
 			Next("if nothing else uses it, delete it before the next init or control-plane join"))
 	}
-	return nil, nil
+	return r.planDataAside()
+}
+
+// planDataAside deletes what a restore or a recovery has set aside on a control plane whose member has since moved to the etcd hosts.
+func (r *run) planDataAside() (changes []plan.Change, err error) {
+	dir := r.facts.Layout.Path("/var/lib/etcd")
+	if r.spec != nil && r.spec.HostedEtcd() {
+		dir = r.spec.Settings.EtcdHosts.Members.DataDir
+	}
+	entries, _ := os.ReadDir(dir) // most nodes have no such folder
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), "member.before-") && !strings.HasPrefix(entry.Name(), "member.removed-") {
+			continue
+		}
+		emptied, err := r.planEmpty(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, emptied...)
+	}
+	return changes, nil
 }
 
 // planStop goes on past a service manager or a runtime that is broken, which may be why reset is run.
