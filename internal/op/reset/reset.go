@@ -166,13 +166,16 @@ func (r *run) planEtcdData(_ context.Context, v plan.View) ([]plan.Change, error
 		v.Warn(finding.Warnf("EtcdData", "%s holds etcd data that no manifest on this node claims, so it stays", usual).
 			Next("if nothing else uses it, delete it before the next init or control-plane join"))
 	}
-	return r.planDataAside()
+	return r.planDataAside(), nil
 }
 
 // planDataAside deletes what a restore or a recovery has set aside on a control plane whose member has since moved to the etcd hosts.
-func (r *run) planDataAside() (changes []plan.Change, err error) {
+func (r *run) planDataAside() (changes []plan.Change) {
+	if r.spec == nil || !r.spec.ExternalEtcd() { // elsewhere, nothing shows whose data that is
+		return nil
+	}
 	dir := r.facts.Layout.Path("/var/lib/etcd")
-	if r.spec != nil && r.spec.HostedEtcd() {
+	if r.spec.HostedEtcd() {
 		dir = r.spec.Settings.EtcdHosts.Members.DataDir
 	}
 	entries, _ := os.ReadDir(dir) // most nodes have no such folder
@@ -180,13 +183,10 @@ func (r *run) planDataAside() (changes []plan.Change, err error) {
 		if !strings.HasPrefix(entry.Name(), "member.before-") && !strings.HasPrefix(entry.Name(), "member.removed-") {
 			continue
 		}
-		emptied, err := r.planEmpty(filepath.Join(dir, entry.Name()))
-		if err != nil {
-			return nil, err
-		}
-		changes = append(changes, emptied...)
+		aside := filepath.Join(dir, entry.Name())
+		changes = append(changes, plan.Action{Name: "delete " + aside, Irreversible: true, Do: func(context.Context) error { return os.RemoveAll(aside) }})
 	}
-	return changes, nil
+	return changes
 }
 
 // planStop goes on past a service manager or a runtime that is broken, which may be why reset is run.
