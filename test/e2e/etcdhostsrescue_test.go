@@ -205,3 +205,25 @@ func (r *rescue) testKeepingEtcd(t *testing.T) {
 	r.wantData(t, "before-backup after-restore after-move", r.controlPlanes...)
 	f.wantSettled(t, slices.Concat(r.controlPlanes, r.members)...)
 }
+
+func TestKeepingEtcdNeedsTheKeysOfItsSecrets(t *testing.T) {
+	lab := harness.New(t)
+	hosts := lab.Hosts([]string{"cp1", "e1", "e2", "e3"}, harness.Bare())
+	cp := hosts[0]
+	stacked := fleetFile{lab: lab, version: harness.DefaultVersion(), hosts: []string{fleetLine(cp, "control-plane")}}
+	stacked.settings = "secretsEncryption: true\n"
+	f := stacked.withEtcdHosts(hosts[1:])
+	f.apply(t)
+	cp.Kubectl("create", "secret", "generic", "kept", "--from-literal=word=text")
+	cp.Run("slipway", "backup", "/root/before.backup")
+	wantContains(t, f.run(t, "rotate", "encryption-key", "--yes"), "Rotated: encryption-key.")
+	cp.Run("slipway", "backup", "/root/after.backup")
+	cp.Run("slipway", "reset", "--force")
+
+	restore := func(file string) harness.Result {
+		return cp.Try("slipway", "restore", "--yes", "--keep-etcd", hosts[1].IP, file)
+	}
+	wantRefusal(t, restore("/root/before.backup"), "the encryption of Secrets has changed since this backup", "its keys cannot read")
+	wantStatus(t, restore("/root/after.backup"), 0)
+	wantContains(t, cp.Kubectl("get", "secret", "kept", "-o", "jsonpath={.data.word}"), "dGV4dA==")
+}

@@ -63,19 +63,25 @@ func (c *keyCheck) checkEncryption(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var tally secretTally
-	err = wait.Until(ctx, etcdPatience, func(context.Context) error {
-		tally = secretTally{providers: settings.Providers()}
-		// The outer context, so that a long read is not cut off.
-		return client.Walk(ctx, path.Join("/", etcd.PrefixOf(c.pod), "secrets")+"/", tally.add)
-	})
-	if err != nil {
-		return etcd.Unreachable(err)
-	}
-	if cause := tally.mismatch(); cause != "" {
+	cause, err := Mismatch(ctx, client, etcd.PrefixOf(c.pod), settings)
+	if cause != "" {
 		return c.stale(file, cause)
 	}
-	return nil
+	return err
+}
+
+// Mismatch says why an encryption config does not fit the Secrets under an etcd's prefix. It is "" for one that fits.
+func Mismatch(ctx context.Context, client *etcd.Client, prefix string, settings encryption.Config) (string, error) {
+	var tally secretTally
+	err := wait.Until(ctx, etcdPatience, func(context.Context) error {
+		tally = secretTally{providers: settings.Providers()}
+		// The outer context, so that a long read is not cut off.
+		return client.Walk(ctx, path.Join("/", prefix, "secrets")+"/", tally.add)
+	})
+	if err != nil {
+		return "", etcd.Unreachable(err)
+	}
+	return tally.mismatch(), nil
 }
 
 // etcdClient signs a certificate in memory, since the node has none of its own yet. An external CA's is on the host.

@@ -8,12 +8,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/config"
+	"slipway/internal/encryption"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/member"
+	"slipway/internal/node/sharedkeys"
+	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
 	"slipway/internal/release"
 )
@@ -54,20 +57,46 @@ func (r *run) followLiveEtcd(ctx context.Context, v plan.View) (err error) {
 			return err
 		}
 	}
+	if err := r.checkEncryption(ctx); err != nil {
+		return err
+	}
 	live = live.WithEtcdAt(r.kept.endpoints) // a move to the etcd hosts may have been cut off
 	r.spec.Cluster.Etcd, r.spec.Settings.EtcdHosts = live.Cluster.Etcd, live.Settings.EtcdHosts
 	delete(r.pods, layout.Etcd)
 	return r.replacePod(member.Dialling(r.pods[layout.APIServer], r.kept.endpoints))
 }
 
+// checkEncryption cannot be ignored. An API server with old keys would hand them on to every control plane that joins.
+func (r *run) checkEncryption(ctx context.Context) error {
+	server := r.pods[layout.APIServer]
+	settings, err := encryption.Parse(r.files[staticpod.EncryptionFileOf(server)].Content)
+	if err != nil {
+		return finding.Errorf(keepCheck, "the backup's encryption config is damaged: %v", err).Next("use another backup")
+	}
+	client, err := r.dialLiveEtcd()
+	if err != nil {
+		return err
+	}
+	cause, err := sharedkeys.Mismatch(ctx, client, etcd.PrefixOf(server), settings)
+	if cause == "" {
+		return err
+	}
+	return finding.Errorf(keepCheck, "the encryption of Secrets has changed since this backup: %s", cause).
+		Next("use a backup from after that change; with none, restore without --keep-etcd, which goes back to the backup's data")
+}
+
+func (r *run) dialLiveEtcd() (*etcd.Client, error) {
+	server := member.Dialling(r.pods[layout.APIServer], []string{config.EtcdClientURL(r.KeepEtcd)})
+	return etcd.ForAPIServer(r.files.Read, server)
+}
+
 // readLiveEtcd needs its quorum.
 func (r *run) readLiveEtcd(ctx context.Context) (*liveEtcd, error) {
-	server := member.Dialling(r.pods[layout.APIServer], []string{config.EtcdClientURL(r.KeepEtcd)})
-	client, err := etcd.ForAPIServer(r.files.Read, server)
+	client, err := r.dialLiveEtcd()
 	if err != nil {
 		return nil, err
 	}
-	reader, err := etcd.ConfigReader(etcd.PrefixOf(server), func(prefixes []string) (etcd.Values, error) { return client.Range(ctx, prefixes) })
+	reader, err := etcd.ConfigReader(etcd.PrefixOf(r.pods[layout.APIServer]), func(prefixes []string) (etcd.Values, error) { return client.Range(ctx, prefixes) })
 	if err != nil {
 		return nil, err
 	}
