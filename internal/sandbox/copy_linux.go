@@ -80,6 +80,24 @@ func copyDisk(ctx context.Context, from, to string) error {
 	return cloneImageStore(ctx, filepath.Join(from, containerdDir), filepath.Join(to, containerdDir))
 }
 
+// ReplacePrograms puts a file of the machine in place of those of the paths that a stopped host was made with.
+func (h *Host) ReplacePrograms(source string, paths ...string) error {
+	for _, path := range paths {
+		at := filepath.Join(h.path(layerDir), path)
+		if !exists(at) {
+			continue
+		}
+		// Other disks share the old file, so it must not be written to.
+		if err := os.Remove(at); err != nil {
+			return err
+		}
+		if err := linkOrCopy(source, at); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // CachedCopy returns the folder in the cache that belongs to a build and a name. If there is none, fill makes it.
 // It removes the folders of every other build, so the caller must keep other users of the cache's copies out.
 func (s *Sandbox) CachedCopy(ctx context.Context, build, name string, fill func(dir string) error) (string, error) {

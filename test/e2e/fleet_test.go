@@ -25,6 +25,8 @@ type fleetFile struct {
 	// version picks the bundle; none means no bundle. fleet and cluster are more fields of those documents.
 	version, fleet, cluster string
 	hosts                   []string
+	// networking is the fields of the ClusterConfiguration's networking, on one line. By default it has flannel's usual pod range.
+	networking string
 	// settings are the fields of a Settings document, if there is to be one.
 	settings string
 	// archive is the bundle as a tar file beside fleet.yaml. Without it the bundle's folder is used.
@@ -56,7 +58,9 @@ func (f fleetFile) start(t testing.TB, args ...string) *harness.Process {
 	if f.settings != "" {
 		text += settingsHead + f.settings
 	}
-	f.write(t, "fleet.yaml", text+"---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nnetworking: {podSubnet: 10.244.0.0/16}\n"+f.cluster+harness.ComponentConfigs)
+	text += "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n"
+	text += "networking: {" + cmp.Or(f.networking, "podSubnet: 10.244.0.0/16") + "}\n"
+	f.write(t, "fleet.yaml", text+f.cluster+harness.ComponentConfigs)
 	return f.lab.Slipway(append(args, "-f", "fleet.yaml")...)
 }
 

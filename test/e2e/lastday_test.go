@@ -3,10 +3,8 @@
 package e2e
 
 import (
-	"context"
 	"encoding/base64"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -78,7 +76,7 @@ func TestStopStartAndDestroy(t *testing.T) {
 	cp1.Run("systemctl", "start", "slipway-backup")
 	pods := cp1.Kubectl("get", "pods", "-o", "jsonpath={.items[*].metadata.uid}")
 
-	writer, longestGap := startSteadyWriter(t, lab, d.servers...), watchGaps(t, lab, d.workers)
+	writer, caller := startSteadyWriter(t, lab, d.servers...), startCaller(t, lab, d.workers)
 	d.stop(t)
 	d.expireCertificates(t)
 	d.cutPower(t)
@@ -90,7 +88,7 @@ func TestStopStartAndDestroy(t *testing.T) {
 	if now := cp1.Kubectl("get", "pods", "-o", "jsonpath={.items[*].metadata.uid}"); now != pods {
 		t.Errorf("the pods were %s, and are %s", pods, now)
 	}
-	t.Logf("the longest gap in the Service's answers: %s", longestGap())
+	caller.finish(t)
 	writer.finish(t)
 	wantEtcdVoters(t, cp1, 3)
 	wantNoJoinSecrets(t, cp1)
@@ -187,41 +185,6 @@ func expireCA(t *testing.T, from *harness.Host, name string, hosts []*harness.Ho
 	ca, _ := pki.CertificateNamed(name)
 	for _, h := range hosts {
 		h.WriteFile(ca.CertPath(layout.Layout{}.PKIDir()), string(pki.EncodeCerts(expiring.Cert())))
-	}
-}
-
-// watchGaps calls fleetWeb's Service five times a second. finish waits for one more answer, and gives the longest time between two.
-func watchGaps(t *testing.T, lab *harness.Lab, through []*harness.Host) (finish func() time.Duration) {
-	client := http.Client{Timeout: time.Second, Transport: &http.Transport{DialContext: lab.Dial, DisableKeepAlives: true}}
-	ask := func(turn int) error {
-		response, err := client.Get("http://" + through[turn%len(through)].IP + ":30080/")
-		if err != nil {
-			return err
-		}
-		return response.Body.Close()
-	}
-	harness.Eventually(t, time.Minute, func() error { return ask(0) })
-	watching, cancel := context.WithCancel(t.Context())
-	longest := make(chan time.Duration, 1)
-	go func() {
-		var gap time.Duration
-		last := time.Now()
-		for turn := 0; watching.Err() == nil; turn++ {
-			err := ask(turn)
-			gap = max(gap, time.Since(last))
-			if err == nil {
-				last = time.Now()
-			}
-			time.Sleep(200 * time.Millisecond)
-		}
-		longest <- gap
-	}()
-	return func() time.Duration {
-		for turn := range through {
-			harness.Eventually(t, 10*time.Second, func() error { return ask(turn) })
-		}
-		cancel()
-		return (<-longest).Round(100 * time.Millisecond)
 	}
 }
 

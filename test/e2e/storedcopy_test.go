@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	"slipway/test/harness"
@@ -32,6 +33,16 @@ func TestEachCopyOfAStoredClusterStartsAlike(t *testing.T) {
 			cp.Kubectl("delete", "configmap", "stored")
 			cp.Run("ctr", "--namespace=k8s.io", "namespaces", "create", "used")
 			cp.Run("mkdir", "/root/used")
+		})
+	}
+}
+
+func TestAStoredFleetIsSettled(t *testing.T) {
+	for _, size := range []struct{ servers, workers int }{{1, 1}, {3, 2}} {
+		t.Run(fmt.Sprint(size.servers, "+", size.workers), func(t *testing.T) {
+			f := storedFleet(t, size.servers, size.workers)
+			startCaller(t, f.lab, f.workers).finish(t)
+			f.wantSettled(t, f.all...)
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"testing"
 	"time"
@@ -24,7 +25,9 @@ import (
 type steadyWriter struct {
 	// connect reads the first control plane's admin.conf anew, which a rotation changes.
 	connect func() (*kube.Client, error)
-	servers []*kube.Client
+	client  *kube.Client
+	// servers may get other addresses while it writes.
+	servers []*harness.Host
 	cancel  func()
 	done    chan struct{}
 
@@ -54,12 +57,13 @@ func startSteadyWriter(t *testing.T, lab *harness.Lab, controlPlanes ...*harness
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	w := &steadyWriter{connect: connect, cancel: cancel, done: make(chan struct{})}
-	for _, cp := range controlPlanes {
-		w.servers = append(w.servers, client.At("https://"+cp.IP+":6443"))
-	}
+	w := &steadyWriter{connect: connect, client: client, servers: controlPlanes, cancel: cancel, done: make(chan struct{})}
 	go w.write(ctx)
 	return w
+}
+
+func (w *steadyWriter) at(server *harness.Host) *kube.Client {
+	return w.client.At("https://" + net.JoinHostPort(server.IP, "6443"))
 }
 
 func (w *steadyWriter) write(ctx context.Context) {
@@ -90,7 +94,7 @@ func (w *steadyWriter) write(ctx context.Context) {
 func (w *steadyWriter) writeOne(ctx context.Context) (failures []error) {
 	for i, server := range w.servers {
 		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("write-", time.Now().UnixNano())}}
-		_, err := kube.Create(context.WithoutCancel(ctx), server, kube.ConfigMaps.In("default"), object)
+		_, err := kube.Create(context.WithoutCancel(ctx), w.at(server), kube.ConfigMaps.In("default"), object)
 		if err == nil {
 			w.acknowledged = append(w.acknowledged, object.Name)
 			w.servers = slices.Concat(w.servers[i:], w.servers[:i])
@@ -108,9 +112,7 @@ func hasOldCredentials(err error) bool {
 
 func (w *steadyWriter) followCredentials() {
 	if client, err := w.connect(); err == nil {
-		for i, server := range w.servers {
-			w.servers[i] = client.At(server.Server())
-		}
+		w.client = client
 	}
 }
 
@@ -130,14 +132,14 @@ func (w *steadyWriter) finish(t *testing.T) {
 	for _, server := range w.servers {
 		var stored []corev1.ConfigMap
 		harness.Eventually(t, 30*time.Second, func() (err error) {
-			stored, err = kube.List[corev1.ConfigMap](t.Context(), server, kube.ConfigMaps.In("default"))
+			stored, err = kube.List[corev1.ConfigMap](t.Context(), w.at(server), kube.ConfigMaps.In("default"))
 			return err
 		})
 		lost := slices.DeleteFunc(slices.Clone(w.acknowledged), func(name string) bool {
 			return slices.ContainsFunc(stored, func(object corev1.ConfigMap) bool { return object.Name == name })
 		})
 		if len(lost) > 0 {
-			t.Errorf("%s lacks %d acknowledged writes, the first being %s", server.Server(), len(lost), lost[0])
+			t.Errorf("%s lacks %d acknowledged writes, the first being %s", server.Name, len(lost), lost[0])
 		}
 	}
 }

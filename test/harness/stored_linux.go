@@ -33,7 +33,11 @@ func Stored(t testing.TB, name string, build func(*Lab)) (*Lab, []*Host) {
 	binary, err := os.ReadFile(lab.slipway)
 	must(t, err)
 	sum := sha256.Sum256(binary)
-	dir, err := lab.sandbox.CachedCopy(t.Context(), fmt.Sprintf("%x", sum[:8]), DefaultVersion()+" "+name, func(dir string) error {
+	builder := fmt.Sprintf("%x", sum[:8])
+	if os.Getenv("SLIPWAY_ANY_STORED") != "" {
+		builder = "any"
+	}
+	dir, err := lab.sandbox.CachedCopy(t.Context(), builder, DefaultVersion()+" "+name, func(dir string) error {
 		lab.buildAndStore(name, build, dir)
 		return nil
 	})
@@ -101,6 +105,9 @@ func (l *Lab) bootCopy(name, dir string) []*Host {
 	must(t, l.sandbox.CopyFrom(t.Context(), dir))
 	copies, err := l.sandbox.Hosts()
 	must(t, err)
+	for _, host := range copies {
+		must(t, host.ReplacePrograms(l.slipway, "/usr/bin/slipway", SlipwayAsKubeadm))
+	}
 	// The API's times are in whole seconds. This is past all that the stored hosts reported.
 	booted := time.Now().Truncate(time.Second)
 	must(t, l.sandbox.Boot(t.Context(), copies))
