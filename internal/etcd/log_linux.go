@@ -40,5 +40,5 @@ func (l Local) ReadLog() (Log, error) {
 	if err := proto.Unmarshal(header, &owner); err != nil {
 		return Log{}, err
 	}
-	return Log{Cluster: ID(owner.GetClusterID()), Committed: state.GetCommit()}, nil
+	return Log{Cluster: ID(owner.GetClusterID()), Member: ID(owner.GetNodeID()), Committed: state.GetCommit()}, nil
 }

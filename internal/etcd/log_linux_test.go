@@ -47,7 +47,7 @@ func TestALogNamesItsClusterAndWhatIsCommitted(t *testing.T) {
 	if err := log.Save(&raftpb.HardState{Term: new(uint64(1)), Commit: new(uint64(1))}, entries); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := local.ReadLog(); got != (Log{Cluster: 77, Committed: 1}) || err != nil {
+	if got, err := local.ReadLog(); got != (Log{Cluster: 77, Member: 1, Committed: 1}) || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -13,6 +13,8 @@ import (
 type Log struct {
 	// Cluster changes with each restore. Indexes of different clusters cannot be compared.
 	Cluster ID `json:"cluster"`
+	// Member is the one that wrote the log.
+	Member ID `json:"member"`
 	// Committed is the last entry that the member knows a majority to have.
 	Committed uint64 `json:"committed"`
 }

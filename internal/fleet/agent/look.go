@@ -43,6 +43,10 @@ type Look struct {
 type Facts struct {
 	// Name and Address are those that the node has, or would get.
 	Name, Address string
+	// Wanted is the address that the file gives a node or an etcd host. It is empty on any other host.
+	Wanted string
+	// AddressGone reports that the machine no longer has Address, and LacksWanted that it does not have a new one yet.
+	AddressGone, LacksWanted bool
 	// Sources are the addresses from which its traffic may come, and Firewall reports that firewalld or ufw is on.
 	Sources  []netip.Addr
 	Firewall bool
@@ -84,6 +88,8 @@ type Facts struct {
 	// PeerURLs, ClientURLs and EtcdTag are those of the host's etcd member, which need not be named as the node is.
 	PeerURLs, ClientURLs []string
 	EtcdTag              string
+	// MemberID is read only where a move may have parted the member's manifest from etcd's own list.
+	MemberID etcd.ID
 	// EtcdService is set on a host that runs a member of the cluster's etcd as a service of its own.
 	EtcdService *etcdservice.Service
 
@@ -98,8 +104,6 @@ type Facts struct {
 	DialsElsewhere bool
 	// Retiring reports a member that has left etcd for the etcd hosts, and whose data may still be there.
 	Retiring bool
-	// AddressGone reports an etcd member on a machine that no longer has the control plane's address.
-	AddressGone bool
 	// NamedFiles has a hash of each file of the operator's that the components read.
 	NamedFiles map[string]string
 	// Encrypts reports a key for Secrets in slipway's encryption config.
@@ -136,7 +140,9 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 		facts.addEtcdService(ctx, l)
 	}
 	if node.IsEtcdHost(l) {
-		return facts, facts.addEtcdHost(ctx, l)
+		err := facts.addEtcdHost(ctx, l)
+		facts.addWanted(l, t.Host)
+		return facts, err
 	}
 	if !host.Exists(l.Kubeconfig(layout.KubeletConf)) || facts.Began(node.Init, node.Join) {
 		return facts, nil
@@ -148,11 +154,16 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 	if facts.Parts, err = foreign.Find(local); err != nil {
 		return facts, err
 	}
-	if err := facts.addNode(local); err != nil || local.Endpoint == nil {
+	if err := facts.addNode(local); err != nil {
 		return facts, err
 	}
-	err = facts.addControlPlane(local)
-	facts.addEtcdService(ctx, l)
+	if local.Endpoint == nil {
+		facts.Address = kubeletAddress()
+	} else {
+		err = facts.addControlPlane(local)
+		facts.addEtcdService(ctx, l)
+	}
+	facts.addWanted(l, t.Host)
 	return facts, err
 }
 
@@ -253,7 +264,6 @@ func (f *Facts) addMember(l layout.Layout) (*etcd.Local, error) {
 	if member != nil {
 		f.PeerURLs, f.ClientURLs = member.PeerURLs, member.ClientURLs
 		f.EtcdTag = render.ImageTag(node.Manifest(plan.Disk(), l, layout.Etcd))
-		f.AddressGone = !host.HasAddress(f.Address)
 	}
 	return member, err
 }

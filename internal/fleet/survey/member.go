@@ -63,12 +63,12 @@ func PeerHosts(member etcd.Member) []string {
 
 // MemberOf is the one way to find a host's etcd member. It refuses when it finds none.
 //
-// A node names its member's peer URLs. Any other host is known by its addresses, and last by its Node's name:
+// A node names its member's ID or peer URLs. Any other host is known by its addresses, and last by its Node's name:
 // a member is called whatever --name says.
 func (s *Snapshot) MemberOf(health etcd.Health, h *Host) (etcd.MemberHealth, error) {
 	var at int
 	if s.IsMember(h) || s.IsEtcdHost(h) && hasMember(h) {
-		at = slices.IndexFunc(health, func(m etcd.MemberHealth) bool { return overlap(m.PeerURLs, h.Facts.PeerURLs) })
+		at = slices.IndexFunc(health, h.runsMember)
 	} else {
 		at = s.indexOfRemains(health, h)
 	}
@@ -77,6 +77,14 @@ func (s *Snapshot) MemberOf(health etcd.Health, h *Host) (etcd.MemberHealth, err
 			Next("see `slipway etcd members`; after a recovery, `slipway etcd recover` joins it again")
 	}
 	return health[at], nil
+}
+
+// runsMember goes by the ID where the host has told it: a peer URL may have passed to another host.
+func (h *Host) runsMember(m etcd.MemberHealth) bool {
+	if h.Facts.MemberID != 0 {
+		return m.ID == h.Facts.MemberID
+	}
+	return overlap(m.PeerURLs, h.Facts.PeerURLs)
 }
 
 func (s *Snapshot) indexOfRemains(health etcd.Health, h *Host) int {
@@ -89,7 +97,7 @@ func (s *Snapshot) indexOfRemains(health etcd.Health, h *Host) int {
 	isFree := func(m etcd.MemberHealth) bool {
 		return !others.Any(func(other *Host) bool {
 			joining := other.Present() && other.Facts.Began(node.Join) && slices.Contains(PeerHosts(m.Member), other.Facts.Address)
-			return joining || overlap(m.PeerURLs, other.Facts.PeerURLs)
+			return joining || other.runsMember(m)
 		})
 	}
 	at := slices.IndexFunc(health, func(m etcd.MemberHealth) bool { return overlap(PeerHosts(m.Member), addresses) && isFree(m) })

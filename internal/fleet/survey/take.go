@@ -46,6 +46,9 @@ func Take(ctx context.Context, s *Snapshot, probe Probe) error {
 }
 
 func (s *Snapshot) follow(ctx context.Context, h *Host, probe Probe) error {
+	if h.Facts.AddressGone { // whoever has that address now is not asked
+		return fmt.Errorf("it no longer has the address %s", h.Facts.Address)
+	}
 	api, err := probe.API(h, "https://"+s.Endpoint(h))
 	if err != nil {
 		return err
