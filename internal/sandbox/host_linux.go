@@ -37,6 +37,8 @@ type Host struct {
 	Name   string `json:"name"`
 	Number int    `json:"number"`
 	OpenRC bool   `json:"openRC,omitempty"`
+	// Address is set on a host that has moved. It takes the place of the IPv4 address that comes with the number.
+	Address netip.Addr `json:"address,omitzero"`
 
 	sandbox *Sandbox
 }
@@ -53,7 +55,7 @@ func (h *Host) recordFile() string      { return h.path(recordName) }
 func (h *Host) initProcess() process    { return process{dir: h.path("")} }
 
 // IP is the host's IPv4 address.
-func (h *Host) IP() netip.Addr { return ipv4(h.Number) }
+func (h *Host) IP() netip.Addr { return cmp.Or(h.Address, ipv4(h.Number)) }
 
 // IPv6 is the host's IPv6 address.
 func (h *Host) IPv6() netip.Addr { return ipv6(h.Number) }

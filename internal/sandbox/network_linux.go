@@ -44,7 +44,7 @@ func setNetworkSettings(settings map[string]string) error {
 }
 
 // configureLink gives a link of the calling thread's namespace its addresses, and makes that namespace a router.
-func configureLink(name string, number int) error {
+func configureLink(name string, v4, v6 netip.Addr) error {
 	err := setNetworkSettings(map[string]string{
 		"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1",
 		"ipv6/conf/default/accept_dad": "0", "ipv6/conf/" + name + "/accept_dad": "0",
@@ -62,8 +62,8 @@ func configureLink(name string, number int) error {
 	}
 	return errors.Join(
 		netlink.LinkSetUp(loopback),
-		netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(ipv4(number), 24))}),
-		netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(ipv6(number), 64)), Flags: unix.IFA_F_NODAD}),
+		netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(v4, 24))}),
+		netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(v6, 64)), Flags: unix.IFA_F_NODAD}),
 		netlink.LinkSetUp(link),
 	)
 }
@@ -85,7 +85,7 @@ func makeBridge() error {
 	if err := setNetworkSettings(map[string]string{"bridge/bridge-nf-call-iptables": "0", "bridge/bridge-nf-call-ip6tables": "0"}); err != nil {
 		return err
 	}
-	return errors.Join(configureLink(bridgeName, switchNumber), dropUnroutable())
+	return errors.Join(configureLink(bridgeName, ipv4(switchNumber), ipv6(switchNumber)), dropUnroutable())
 }
 
 // port is the switch's end of the host's cable.
@@ -112,17 +112,20 @@ func (h *Host) plugIn(pid int) error {
 	if err != nil || plugged {
 		return err
 	}
+	if err := h.sandbox.routeTo(h.IP()); err != nil {
+		return err
+	}
 	ranges, err := h.sandbox.podRanges()
 	if err != nil {
 		return err
 	}
 	return machine.InNetwork(pid, func() error {
-		if err := configureLink(hostLinkName, h.Number); err != nil {
+		if err := configureLink(hostLinkName, h.IP(), h.IPv6()); err != nil {
 			return err
 		}
 		// Kubernetes takes a node's address from its default route, so there is one even with no way out.
 		return errors.Join(
-			addRoute(netip.PrefixFrom(netip.IPv4Unspecified(), 0), ipv4(switchNumber)),
+			addRoute(netip.PrefixFrom(netip.IPv4Unspecified(), 0), gatewayOf(h.IP())),
 			addRoute(netip.PrefixFrom(netip.IPv6Unspecified(), 0), ipv6(switchNumber)),
 			ranges.addRoutes(h.Number),
 		)

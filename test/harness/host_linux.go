@@ -121,7 +121,7 @@ func (l *Lab) Hosts(names []string, options ...Option) []*Host {
 		host, err := l.sandbox.AddHost(l.t.Context(), name, software)
 		must(l.t, err)
 		if chosen.ssh {
-			l.trust(host, software.SSH)
+			l.trust(host.IP().String(), software.SSH.Host)
 		}
 		l.versions[name] = chosen.version
 		wrapped := l.wrap(host, chosen.version)

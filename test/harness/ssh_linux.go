@@ -80,11 +80,11 @@ func (l *Lab) newSSHKeys() *sandbox.SSHKeys {
 	return &sandbox.SSHKeys{Host: private, Authorized: l.SSH().authorized}
 }
 
-// trust lists the host's key, in place of that of any host that had its address before.
-func (l *Lab) trust(host *sandbox.Host, keys *sandbox.SSHKeys) {
-	signer, err := ssh.ParsePrivateKey(keys.Host)
+// trust lists a host's key, in place of that of any host that had the address before.
+func (l *Lab) trust(address string, hostKey []byte) {
+	signer, err := ssh.ParsePrivateKey(hostKey)
 	must(l.t, err)
-	address, path := host.IP().String(), l.SSH().KnownHosts
+	path := l.SSH().KnownHosts
 	known, err := os.ReadFile(path)
 	must(l.t, err)
 	lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(known))), func(line string) bool { return strings.HasPrefix(line, address+" ") })
