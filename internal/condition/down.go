@@ -79,11 +79,17 @@ var whileDown = map[Command]row{
 	Backup:        {Destroying: waits, Stopped: waits, WorkersStopped: goes},
 	ResumeBackups: {Destroying: waits, Stopped: waits, WorkersStopped: goes},
 	Restore:       {Destroying: waits, Stopped: waits, WorkersStopped: goes},
+	BeginMove:     {Destroying: waits, Stopped: waits, WorkersStopped: waits},
+	Move:          {Destroying: waits, Stopped: waits, WorkersStopped: goes},
 	Recover:       {Destroying: waits, Stopped: waits, WorkersStopped: warns},
 }
 
 // cellOf reports false for a cell that nobody has decided.
 func cellOf(command Command, condition Condition) (cell, bool) {
+	if condition == AddressChange {
+		decision, decided := whileMoving[command]
+		return decision, decided
+	}
 	if decision, decided := whileDown[command][condition]; decided {
 		return decision, true
 	}

@@ -88,5 +88,7 @@ var table = map[Command]row{
 	Backup:        {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	ResumeBackups: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	Restore:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
+	BeginMove:     {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes, Conversion: waits},
+	Move:          {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	Recover:       {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 }
