@@ -66,9 +66,19 @@ func (m *machine) forwarding(n *subject, addresses ...netip.Addr) finding.List {
 		has    func(netip.Addr) bool
 	}{{"net.ipv4.ip_forward", netip.Addr.Is4}, {"net.ipv6.conf.default.forwarding", netip.Addr.Is6}} {
 		path := "/proc/sys/" + strings.ReplaceAll(family.sysctl, ".", "/")
-		if slices.ContainsFunc(addresses, family.has) && m.text(path) != "1" {
-			found = append(found, finding.Errorf(pathCheck("FileContent", path), "%s is not 1, so this host would not pass on its pods' packets", path).
-				Next("run 'sysctl -w %s=1', and keep it in a file in /etc/sysctl.d", family.sysctl))
+		// The default is only for new interfaces. Setting all sets that too, and alone turns forwarding on.
+		whole := strings.Replace(family.sysctl, ".default.", ".all.", 1)
+		off := path
+		if m.text(path) == "1" {
+			off = "/proc/sys/" + strings.ReplaceAll(whole, ".", "/")
+		}
+		if slices.ContainsFunc(addresses, family.has) && (m.text(path) != "1" || m.text(off) == "0") {
+			remedy := "run 'sysctl -w " + whole + "=1', and keep it in a file in /etc/sysctl.d"
+			if whole != family.sysctl {
+				remedy += "; on an interface that gets its routes from a router's advertisements, set accept_ra to 2 first"
+			}
+			found = append(found, finding.Errorf(pathCheck("FileContent", path), "%s is not 1, so this host would not pass on its pods' packets", off).
+				Next("%s", remedy))
 		}
 	}
 	return found

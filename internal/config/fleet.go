@@ -201,6 +201,7 @@ type FleetHost struct {
 	// Name is the Node's. The default is the host name.
 	Name string `json:"name,omitempty"`
 	// NodeIP is where the other nodes reach this one. The default is Address if the host has it, else that of the default route.
+	// For dual stack it may be two addresses with a comma between them. The second defaults to that of the same interface.
 	NodeIP string            `json:"nodeIP,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
 	// Taints is nil for the role's default and empty for none.

@@ -124,9 +124,7 @@ func (r report) fleetHost(path string, host FleetHost) {
 	if host.Name != "" && !isDNSName(host.Name) {
 		r.fail(path+".name", is(host.Name, "which cannot name a Node"), dnsNameRule)
 	}
-	if host.NodeIP != "" && !isIP(host.NodeIP) {
-		r.fail(path+".nodeIP", is(host.NodeIP, "which is not an IP address"), "write one of the host's addresses, without a mask")
-	}
+	r.hostNodeIP(path+".nodeIP", host)
 	r.marks(path, host.Labels, host.Taints)
 	r.args(path+".kubeletExtraArgs", host.KubeletExtraArgs)
 	r.nodeIP(item(path+".kubeletExtraArgs", "node-ip"), host.KubeletExtraArgs)
@@ -209,7 +207,9 @@ func (r report) hostList(hosts []FleetHost) {
 		unique("address", host.Address, fmt.Sprint(host.Address, " ", host.SSH.Port, " ", host.SSH.ProxyJump))
 		if host.State != Absent { // a replacement may take over what a dead host had
 			unique("name", host.Name, host.Name)
-			unique("nodeIP", host.NodeIP, host.NodeIP)
+			for _, address := range slices.Compact(host.NodeIPs()) {
+				unique("nodeIP", address, address)
+			}
 		}
 	}
 }

@@ -19,12 +19,7 @@ const (
 	mostNodeBits = 16
 )
 
-func family(addr netip.Addr) string {
-	if addr.Is4() {
-		return "IPv4"
-	}
-	return "IPv6"
-}
+func family(addr netip.Addr) string { return string(FamilyOf(addr)) }
 
 func families(prefixes []netip.Prefix) []string {
 	names := make([]string, len(prefixes))

@@ -128,7 +128,7 @@ func (r report) hostAddresses(s *Spec) []string {
 	addresses := append(strings.Split(own, ","), s.Endpoint.AdvertiseAddress)
 	if r.file.Fleet != nil {
 		for _, host := range r.file.Fleet.Hosts {
-			addresses = append(addresses, host.Address, host.NodeIP)
+			addresses = append(append(addresses, host.Address), host.NodeIPs()...)
 		}
 	}
 	return addresses

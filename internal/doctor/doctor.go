@@ -136,7 +136,7 @@ func Examine(ctx context.Context, n Node) (Result, error) {
 	var policies string
 	if n.NetworkImage != "" {
 		all = append(all, examination{"pod traffic", func(ctx context.Context) (found finding.List, _ error) {
-			found, policies = PodTraffic(ctx, n.API, n.NetworkImage, n.Spec.Settings)
+			found, policies = PodTraffic(ctx, n.API, n.NetworkImage, n.Spec)
 			return found, nil
 		}})
 	}

@@ -63,8 +63,10 @@ func (n Node) pendingServingRequests(ctx context.Context) int {
 }
 
 // PodTraffic tries the pod network, and says what it saw of NetworkPolicy. It was asked for, so a try that cannot be made is an error too.
-func PodTraffic(ctx context.Context, api *kube.Client, image string, settings config.Settings) (found finding.List, policies string) {
-	result, err := tryPodNetwork(ctx, api, netprobe.Test{Image: image, Policy: netprobe.PolicyTestFor(settings.EnforcesPolicies())})
+func PodTraffic(ctx context.Context, api *kube.Client, image string, spec *config.Spec) (found finding.List, policies string) {
+	test := netprobe.Test{Image: image, Families: spec.Cluster.Networking.PodFamilies()}
+	test.Policy = netprobe.PolicyTestFor(spec.Settings.EnforcesPolicies())
+	result, err := tryPodNetwork(ctx, api, test)
 	found = result.Findings()
 	if err != nil {
 		found = append(found, finding.Errorf(netprobe.Finding, "the pod network could not be tried").Quoting(reasonOf(err)))

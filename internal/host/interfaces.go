@@ -31,6 +31,9 @@ func InterfaceWith(address netip.Addr) Interface {
 	return Interface{}
 }
 
+// IsTemporary reports one of the host's IPv6 privacy addresses, which change every day.
+func IsTemporary(address netip.Addr) bool { return slices.Contains(temporaryAddresses(), address) }
+
 // SourceAddresses are those from which other machines may see a node's traffic come.
 // Besides its own address, that is the interface's first IPv4 address, and its lasting IPv6 addresses.
 func SourceAddresses(own netip.Addr) []netip.Addr {

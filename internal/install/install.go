@@ -37,7 +37,7 @@ type Want struct {
 	ControlPlane bool
 	// EtcdHost leaves out the images that only nodes need.
 	EtcdHost bool
-	// IPv6 turns on IPv6 forwarding. That stops a host from taking routers' advertisements, so it is not the default.
+	// IPv6 turns on IPv6 forwarding. That changes how a host takes routers' advertisements, so it is not the default.
 	IPv6 bool
 	// Parts is empty for all.
 	Parts []string

@@ -2,8 +2,6 @@ package install
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"strings"
 
 	"slipway/internal/finding"
@@ -25,20 +23,12 @@ func (i *installer) planKernel(ctx context.Context, v plan.View) ([]plan.Change,
 	changes := running.Load(ctx, v, kernel.Overlay, kernel.BridgeNetfilter, kernel.Conntrack)
 
 	settings := []string{"net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables"}
+	var values []sysctl
+	for _, name := range settings {
+		values = append(values, sysctl{name, "1"})
+	}
 	if before, _ := v.ReadFile(i.root + sysctlFile); i.IPv6 || strings.Contains(string(before), "net.ipv6.") {
-		settings = append(settings, "net.ipv6.conf.all.forwarding", "net.ipv6.conf.default.forwarding")
+		values = append(values, ipv6Forwarding(v, i.root, string(before))...)
 	}
-	var content []byte
-	for _, setting := range settings {
-		content = fmt.Appendf(content, "%s = 1\n", setting)
-	}
-	changes = append(changes, plan.File{Path: i.root + sysctlFile, Content: content, Mode: 0o644})
-	for _, setting := range settings {
-		// The bridge's settings appear with its module, and start as 1.
-		path := i.root + "/proc/sys/" + strings.ReplaceAll(setting, ".", "/")
-		if now, err := v.ReadFile(path); err == nil && strings.TrimSpace(string(now)) != "1" {
-			changes = append(changes, plan.Action{Name: "set " + setting + " to 1", Do: func(context.Context) error { return os.WriteFile(path, []byte("1\n"), 0o644) }})
-		}
-	}
-	return changes, nil
+	return append(changes, planSysctls(v, i.root, sysctlFile, values)...), nil
 }

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/internal/config"
 	"slipway/internal/kube"
 	"slipway/internal/render"
 )
@@ -33,6 +34,8 @@ type Test struct {
 	Image string
 	// Nodes are the names of those that get pods.
 	Nodes []string
+	// Families are those of the cluster's pod ranges. Each pod must get an address of each.
+	Families []config.Family
 	// TrafficOnly leaves the Service and DNS out.
 	TrafficOnly bool
 	// Policy is tried last, and only where pods reach each other.
@@ -93,13 +96,13 @@ func (p probe) try(ctx context.Context, result *Result) error {
 	if _, err := create(ctx, p.api, kube.ServiceAccounts.In(p.namespace), account); err != nil {
 		return err
 	}
-	serviceIP := noService
+	var serviceIPs []string
 	if !p.TrafficOnly {
 		made, err := create(ctx, p.api, kube.Services.In(p.namespace), service())
 		if err != nil {
 			return err
 		}
-		serviceIP = made.Spec.ClusterIP
+		serviceIPs = made.Spec.ClusterIPs
 	}
 
 	began := time.Now()
@@ -117,10 +120,11 @@ func (p probe) try(ctx context.Context, result *Result) error {
 	tries := min(max(triesPerStart*time.Since(began), shortestTries), longestTries)
 	pods = nil
 	for i, server := range servers {
-		pods = append(pods, p.client(i, server.Spec.NodeName, tries, serviceIP, peersOf(servers, i)))
+		pods = append(pods, p.client(i, server.Spec.NodeName, tries, serviceIPs, peersOf(servers, i)))
 	}
 	clients, obstacles, err := p.start(ctx, pods, startTimeout+2*tries, hasReported)
 	result.addObstacles(obstacles, p.Image)
+	result.addMissingFamilies(servers, p.Families)
 	result.addReports(clients, servers)
 	if err == nil && p.Visit != nil {
 		p.Visit(ctx, serversOf(servers))

@@ -1,6 +1,7 @@
 package netprobe
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -24,7 +25,7 @@ const (
 // The large file takes many packets, and so does not arrive where the MTU is wrong.
 const serverScript = `cd /www && echo ` + Greeting + ` | tee small && head -c 200000 /dev/zero >large && exec httpd -f -p 8080`
 
-// The client takes the seconds for which it tries, the Service's host and then its peers'. Its report has a line for each failure, and "done".
+// The client takes the seconds for which it tries, the Service's hosts with commas between them, and then its peers'. Its report has a line for each failure, and "done".
 // The retries give the pod network time to learn of a new node, and kube-proxy of the Service.
 const clientScript = `
 seconds=$1 service=$2; shift 2
@@ -41,7 +42,10 @@ fetch() { retry wget -Y off -q -O /dev/null "http://$1:8080/$2"; }
     { if ! fetch "$peer" small; then echo "pod $peer"; elif ! fetch "$peer" large; then echo "large $peer"; fi; } &
   done
   if [ "$service" != ` + noService + ` ]; then
-    { fetch "$service" small || echo service; } &
+    set -f
+    for address in $(echo "$service" | tr , ' '); do
+      { fetch "$address" small || echo "service $address"; } &
+    done
     { retry nslookup "kubernetes.default.$(sed -n 's/^search [^ ]* \([^ ]*\).*/\1/p' /etc/resolv.conf)" || echo dns; } &
   fi
   wait
@@ -55,6 +59,8 @@ func service() *corev1.Service {
 		Spec: corev1.ServiceSpec{
 			Selector: map[string]string{kube.LabelTestPod: serverRole},
 			Ports:    []corev1.ServicePort{{Port: port}},
+			// It gets an address of each family that the cluster has.
+			IPFamilyPolicy: new(corev1.IPFamilyPolicyPreferDualStack),
 		},
 	}
 }
@@ -63,12 +69,16 @@ func (p probe) server(number int, node string) *corev1.Pod {
 	return p.pod(serverRole, number, node, serverScript)
 }
 
-func (p probe) client(number int, node string, tries time.Duration, service string, peers []string) *corev1.Pod {
-	args := []string{clientScript, clientRole, strconv.Itoa(int(tries.Seconds()))}
-	for _, address := range append([]string{service}, peers...) {
-		args = append(args, asHost(address))
+func (p probe) client(number int, node string, tries time.Duration, services, peers []string) *corev1.Pod {
+	args := []string{clientScript, clientRole, strconv.Itoa(int(tries.Seconds())), cmp.Or(strings.Join(asHosts(services), ","), noService)}
+	return p.pod(clientRole, number, node, append(args, asHosts(peers)...)...)
+}
+
+func asHosts(addresses []string) (hosts []string) {
+	for _, address := range addresses {
+		hosts = append(hosts, asHost(address))
 	}
-	return p.pod(clientRole, number, node, args...)
+	return hosts
 }
 
 func asHost(address string) string {

@@ -1,11 +1,13 @@
 package netprobe
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
 )
 
@@ -78,15 +80,38 @@ func failuresOf(clients, servers []corev1.Pod) map[string][]string {
 	failed := map[string][]string{}
 	for _, client := range clients {
 		for line := range strings.Lines(reportOf(&client)) {
-			kind, peer, toPod := strings.Cut(strings.TrimSpace(line), " ")
+			kind, peer, named := strings.Cut(strings.TrimSpace(line), " ")
 			where := "from " + client.Spec.NodeName
-			if toPod {
+			switch {
+			case kind == "service" && named:
+				where += " to " + peer
+			case named:
 				where += " to " + nodeAt[peer] + " (" + peer + ")"
 			}
 			failed[kind] = append(failed[kind], where)
 		}
 	}
 	return failed
+}
+
+// addMissingFamilies names the nodes whose pods cannot even try one of the cluster's families.
+func (r *Result) addMissingFamilies(servers []corev1.Pod, families []config.Family) {
+	for _, family := range families {
+		lacking := slices.DeleteFunc(slices.Clone(servers), func(pod corev1.Pod) bool { return HasFamily(&pod, family) })
+		if len(lacking) > 0 {
+			missing := finding.Errorf(Finding, "the cluster has an %[1]s pod range, and pods get no %[1]s address on these nodes", family)
+			r.Traffic = append(r.Traffic, missing.Quoting(nodesOf(lacking)...).
+				Next("turn %s on in the pod network, and see that each Node has such a range; then run the same command again", family))
+		}
+	}
+}
+
+// HasFamily reports a pod with an address of a family.
+func HasFamily(pod *corev1.Pod, family config.Family) bool {
+	return slices.ContainsFunc(pod.Status.PodIPs, func(own corev1.PodIP) bool {
+		address, _ := netip.ParseAddr(own.IP) // the API server has checked it
+		return family.Has(address)
+	})
 }
 
 // addReports names the pairs of nodes that fail.

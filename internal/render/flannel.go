@@ -87,6 +87,18 @@ done
 const flannelStart = awaitAPIService + `exec /opt/bin/flanneld "$@"
 `
 
+// flannelStartDual tunnels from the Node's own two addresses. Left to itself, flanneld takes the interface's first IPv6 address,
+// which may be a temporary one, and finds no interface by an IPv6 address. It refuses two addresses on different interfaces.
+const flannelStartDual = awaitAPIService + `for address in $(echo "$NODE_IPS" | tr , ' '); do
+  case $address in *:*) ipv6=$address ;; *) ipv4=$address ;; esac
+done
+link() { ip -o address show to "$1" | cut -d: -f1; }
+if [ -n "$ipv6" ] && { [ -z "$ipv4" ] || [ "$(link "$ipv4")" = "$(link "$ipv6")" ]; }; then
+  set -- "$@" "--public-ipv6=$ipv6"
+fi
+exec /opt/bin/flanneld "$@" "--iface=${ipv4:-$ipv6}"
+`
+
 // flannelNetwork is flannel's net-conf.json.
 type flannelNetwork struct {
 	EnableIPv4  bool
@@ -110,7 +122,11 @@ func Flannel(spec *config.Spec) ([]runtime.Object, error) {
 		}
 	}
 	text, err := json.MarshalIndent(network, "", "  ")
-	settings := configMap(FlannelName, map[string]string{"net-conf.json": string(text), "cni.sh": flannelCNI, "start.sh": flannelStart})
+	dual, start := network.EnableIPv4 && network.EnableIPv6, flannelStart
+	if dual {
+		start = flannelStartDual
+	}
+	settings := configMap(FlannelName, map[string]string{"net-conf.json": string(text), "cni.sh": flannelCNI, "start.sh": start})
 	const role = "slipway:flannel"
 	core := func(resource string, verbs ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs}
@@ -119,11 +135,11 @@ func Flannel(spec *config.Spec) ([]runtime.Object, error) {
 		settings, serviceAccount(FlannelName),
 		clusterRole(role, core("pods", "get"), core("nodes", "get", "list", "watch"), core("nodes/status", "patch")),
 		clusterRoleBinding(role, role, serviceAccountSubject(FlannelName)),
-		flannelDaemonSet(spec, ConfigHash(settings.Data)),
+		flannelDaemonSet(spec, ConfigHash(settings.Data), dual),
 	}, err
 }
 
-func flannelDaemonSet(spec *config.Spec, settingsHash string) *appsv1.DaemonSet {
+func flannelDaemonSet(spec *config.Spec, settingsHash string, dual bool) *appsv1.DaemonSet {
 	const lock = "/run/xtables.lock"
 	field := func(name, path string) corev1.EnvVar {
 		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
@@ -139,8 +155,13 @@ func flannelDaemonSet(spec *config.Spec, settingsHash string) *appsv1.DaemonSet 
 	}
 	// The Node's address need not be on the default route.
 	daemon := container(FlannelName, []corev1.VolumeMount{{Name: "xtables-lock", MountPath: lock}},
-		"sh", flannelConfigDir+"/start.sh", "--ip-masq", "--kube-subnet-mgr", "--iface=$(NODE_IP)")
+		"sh", flannelConfigDir+"/start.sh", "--ip-masq", "--kube-subnet-mgr")
 	daemon.Env = []corev1.EnvVar{field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace"), field("NODE_NAME", "spec.nodeName"), field("NODE_IP", "status.hostIP")}
+	if dual {
+		daemon.Env = append(daemon.Env, field("NODE_IPS", "status.hostIPs"))
+	} else {
+		daemon.Command = append(daemon.Command, "--iface=$(NODE_IP)")
+	}
 	daemon.SecurityContext = &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_RAW"}}}
 	daemon.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")}
 	writer := container("cni-config", []corev1.VolumeMount{{Name: "cni", MountPath: cniConfigDir}, {Name: "cni-target", MountPath: flannelHostDir}},

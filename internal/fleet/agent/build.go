@@ -71,7 +71,7 @@ func (n Newcomer) spec(ctx context.Context, e env) (*config.Spec, files.Set, fin
 	if n.Host.Bundle != "" {
 		facts.KubeletVersion, facts.BundledTags = n.Kubernetes, n.BundledTags
 	}
-	facts.Inherited = n.Inherited.At(addressOf(n.Host))
+	facts.Inherited = n.Inherited.At(n.address())
 	spec, found := file.InitSpec(facts)
 	switch {
 	case spec == nil:
@@ -228,7 +228,7 @@ func (t Join) carryOut(ctx context.Context, e env) error {
 		e.SkipPhases = file.Join.SkipPhases
 	}
 	options := join.Options{Options: e.Options, FromFile: true, ProveServices: true, BalancerImage: t.Peers.BalancerImage}
-	options.Inherited = t.Peers.Inherited.At(addressOf(t.Host))
+	options.Inherited = t.Peers.Inherited.At(t.address())
 	options.Backends, _ = render.ParseBackends(strings.Join(t.Peers.Backends, ",")) // without any, join finds one itself
 	// The other documents come from the cluster.
 	_, err = join.Run(ctx, &config.File{Name: file.Name, Join: asked}, options)

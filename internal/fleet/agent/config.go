@@ -11,8 +11,6 @@ import (
 	"slipway/internal/op/apply"
 )
 
-const nodeIPFlag = "node-ip"
-
 // Config is the fleet's file as one host gets it.
 type Config struct {
 	// The file goes as it was written, so that findings have its lines.
@@ -24,6 +22,10 @@ type Config struct {
 	// Cluster and Settings stand in for the file's documents where they are set.
 	Cluster  *config.ClusterConfiguration
 	Settings *config.Settings
+	// Families are the cluster's IP families. Those of Cluster win over them.
+	Families []config.Family
+	// Reported is the first address that the host's Node has. It is empty without a Node.
+	Reported string
 	// EtcdPlace is nil where etcd stays where it is.
 	EtcdPlace *config.EtcdPlace
 	// Files are the host's share of the fleet's. KeepFiles leaves those on the host alone, for a run that has no fleet's file.
@@ -60,12 +62,9 @@ func ownSpec(ctx context.Context, e env, stored config.Stored) (node.Local, *con
 // newNode describes this host for an init or a join, and gives its files.
 func (c Config) newNode(file *config.File, ignored []string) (config.NodeDocument, files.Set, error) {
 	document := file.RoleDocument(c.Host.Role)
-	own, address := &document.Registration, addressOf(c.Host)
-	own.Name, own.Taints, own.KubeletExtraArgs = c.Host.Name, c.Host.Taints, c.Host.KubeletExtraArgs
+	own, address := &document.Registration, c.address()
+	own.Name, own.Taints, own.KubeletExtraArgs = c.Host.Name, c.Host.Taints, c.newKubeletArgs()
 	own.IgnorePreflightErrors = slices.Concat(own.IgnorePreflightErrors, ignored)
-	if address != routedAddress() {
-		own.KubeletExtraArgs = withNodeIP(own.KubeletExtraArgs, address)
-	}
 	document.Endpoint = cmp.Or(document.Endpoint, &config.APIEndpoint{})
 	document.Endpoint.AdvertiseAddress = address
 	set, err := c.nodeFiles(file, &document, "")
@@ -75,28 +74,11 @@ func (c Config) newNode(file *config.File, ignored []string) (config.NodeDocumen
 // runningNode describes this host for an apply: what the file does not say stays. Taints go through the API.
 func (c Config) runningNode(file *config.File, local node.Local) config.NodeDocument {
 	document := file.RoleDocument(c.Host.Role)
-	own, running := &document.Registration, local.State.Node.KubeletExtraArgs
-	own.Taints, own.KubeletExtraArgs = nil, c.Host.KubeletExtraArgs
-	had, _ := config.ArgValue(running, nodeIPFlag)
-	switch asked := c.Host.NodeIP; {
-	case asked != "" && asked != cmp.Or(had, routedAddress()):
-		if own.KubeletExtraArgs == nil {
-			own.KubeletExtraArgs = slices.DeleteFunc(slices.Clone(running), func(arg config.Arg) bool { return arg.Name == nodeIPFlag })
-		}
-		own.KubeletExtraArgs = withNodeIP(own.KubeletExtraArgs, asked)
-	case own.KubeletExtraArgs != nil:
-		own.KubeletExtraArgs = withNodeIP(own.KubeletExtraArgs, had)
-	}
+	own := &document.Registration
+	own.Taints, own.KubeletExtraArgs = nil, c.runningKubeletArgs(local.State.Node.KubeletExtraArgs)
 	document.Endpoint = cmp.Or(document.Endpoint, &config.APIEndpoint{})
-	document.Endpoint.AdvertiseAddress = c.Host.NodeIP
+	document.Endpoint.AdvertiseAddress = c.Host.FirstIP()
 	return document
-}
-
-func withNodeIP(args []config.Arg, address string) []config.Arg {
-	if _, set := config.ArgValue(args, nodeIPFlag); set || address == "" {
-		return args
-	}
-	return append(slices.Clone(args), config.Arg{Name: nodeIPFlag, Value: address})
 }
 
 func asInit(document config.NodeDocument) *config.InitConfiguration {

@@ -47,6 +47,8 @@ type Facts struct {
 	Wanted string
 	// AddressGone reports that the machine no longer has Address, and LacksWanted that it does not have a new one yet.
 	AddressGone, LacksWanted bool
+	// OtherAddress is the one that it has or would get in the other IP family. It is empty if the host has none.
+	OtherAddress string
 	// Sources are the addresses from which its traffic may come, and Firewall reports that firewalld or ufw is on.
 	Sources  []netip.Addr
 	Firewall bool
@@ -175,7 +177,7 @@ func (t Look) ofMachine(ctx context.Context) (Facts, error) {
 	}
 	facts := Facts{
 		Name:       cmp.Or(t.Host.Name, hostname),
-		Address:    addressOf(t.Host),
+		Address:    addressOf(t.Host, nil),
 		Cluster:    node.Identity(l),
 		Recovering: node.Recovering(l),
 		Rejoining:  rejoin.Waiting(l),
@@ -184,7 +186,11 @@ func (t Look) ofMachine(ctx context.Context) (Facts, error) {
 		OffPath:    install.OffPath(),
 		PinsExtras: install.PinsExtras(),
 	}
+	facts.OtherAddress = otherAddress(t.Host, facts.Address)
 	facts.Sources = sourcesOf(facts.Address, t.Host.KubeletExtraArgs)
+	if other, err := netip.ParseAddr(facts.OtherAddress); err == nil && !slices.Contains(facts.Sources, other) {
+		facts.Sources = append(facts.Sources, other)
+	}
 	facts.Firewall = len(firewall.ThisHost().Active(ctx)) > 0
 	installed, _ := host.KubeletVersion(ctx) // a bare host has none
 	facts.Kubelet, _ = release.Normalize(installed)
@@ -214,6 +220,9 @@ func (f *Facts) addRotation(l layout.Layout) error {
 func (f *Facts) addControlPlane(local node.Local) error {
 	l := local.Facts.Layout
 	f.Endpoint = local.Endpoint
+	if f.Address != local.Endpoint.AdvertiseAddress {
+		f.OtherAddress = otherAddress(config.FleetHost{}, local.Endpoint.AdvertiseAddress)
+	}
 	f.Address = local.Endpoint.AdvertiseAddress
 	f.Sources = append(f.Sources, sourcesOf(f.Address, nil)...)
 	f.NamedFiles = namedFiles(local)
@@ -266,24 +275,4 @@ func (f *Facts) addMember(l layout.Layout) (*etcd.Local, error) {
 		f.EtcdTag = render.ImageTag(node.Manifest(plan.Disk(), l, layout.Etcd))
 	}
 	return member, err
-}
-
-// addressOf is where a new node is reached by the others. It is empty on a host with no route.
-func addressOf(listed config.FleetHost) string {
-	if listed.NodeIP != "" {
-		return listed.NodeIP
-	}
-	dialled, err := netip.ParseAddr(listed.Address)
-	if err == nil && dialled.IsGlobalUnicast() && host.HasAddress(listed.Address) {
-		return listed.Address
-	}
-	return routedAddress()
-}
-
-// routedAddress is the one that a kubelet takes unaided.
-func routedAddress() string {
-	if routed := cmp.Or(host.DefaultAddresses()); routed.IsValid() {
-		return routed.String()
-	}
-	return ""
 }

@@ -52,6 +52,8 @@ type trafficProof struct {
 	image string
 	// nodes are the names of those to prove.
 	nodes []string
+	// families are those that pods must have.
+	families []config.Family
 	// enforces adds NetworkPolicy, which a lone node can prove too.
 	enforces bool
 
@@ -66,6 +68,7 @@ func (p *planner) addTrafficProof(plan *engine.Plan) {
 	if p.Cluster != nil {
 		proof.nodes = unprovedOf(p.Cluster.Nodes...)
 	}
+	proof.families = p.versions.Cluster.Networking.PodFamilies()
 	proof.enforces = p.wantedSettings().EnforcesPolicies()
 	if founder := p.Founder(); founder != nil && proof.enforces {
 		proof.nodes = append(proof.nodes, founder.Facts.Name)
@@ -218,7 +221,7 @@ func (t *trafficProof) try(ctx context.Context, r *engine.Run, step engine.Step)
 	if len(taking) == 0 || len(taking) == 1 && !t.enforces {
 		return found, nil
 	}
-	test := netprobe.Test{Image: t.image, Nodes: taking, TrafficOnly: true, Locked: true}
+	test := netprobe.Test{Image: t.image, Nodes: taking, Families: t.families, TrafficOnly: true, Locked: true}
 	if t.enforces {
 		test.Policy = netprobe.PromisedPolicy
 	}

@@ -64,7 +64,7 @@ func Examine(ctx context.Context, file *config.File, options engine.Options, ext
 		if extras.NetworkImage != "" && !v.Snapshot.IsDown() {
 			cluster := cmp.Or(v.Snapshot.Cluster, new(survey.Cluster))
 			var ofTraffic finding.List
-			ofTraffic, result.NetworkPolicy = doctor.PodTraffic(ctx, cluster.API, extras.NetworkImage, cmp.Or(cluster.Spec, new(config.Spec)).Settings)
+			ofTraffic, result.NetworkPolicy = doctor.PodTraffic(ctx, cluster.API, extras.NetworkImage, cmp.Or(cluster.Spec, new(config.Spec)))
 			found = append(found, ofTraffic...)
 		}
 		found = slices.DeleteFunc(found, func(f finding.Finding) bool { return finding.Ignored(v.Ignored, f.Name) })

@@ -50,6 +50,8 @@ func (d Documents) For(h *survey.Host) agent.Config {
 		Host:      h.FleetHost,
 		Cluster:   d.Cluster,
 		Settings:  d.Settings,
+		Families:  h.Families,
+		Reported:  h.Reported,
 		EtcdPlace: d.EtcdPlace,
 		KeepFiles: d.Fleet.Local,
 		Edits:     d.Edits,

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/inventory"
@@ -18,6 +19,10 @@ type Host struct {
 	Facts       agent.Facts
 	// System and Arch are as Go names them.
 	System, Arch string
+	// Families are those of Snapshot.Families, in which its node needs an address.
+	Families []config.Family
+	// Reported is the first address of its Node. It is empty if it has none, or the API does not answer.
+	Reported string
 	// LeftOut is set on a host that --hosts and --pool do not name.
 	LeftOut bool
 }

@@ -46,7 +46,7 @@ func (s *Snapshot) isKnownAs(h *Host, candidate *corev1.Node) bool {
 	return strings.EqualFold(candidate.Name, h.Address) || overlap(Addresses(candidate), listedAddresses(h))
 }
 
-func listedAddresses(h *Host) []string { return []string{h.Address, h.NodeIP, h.Facts.Address} }
+func listedAddresses(h *Host) []string { return append(h.NodeIPs(), h.Address, h.Facts.Address) }
 
 func overlap(some, others []string) bool {
 	return slices.ContainsFunc(some, func(text string) bool { return text != "" && slices.Contains(others, text) })

@@ -24,6 +24,7 @@ type Probe struct {
 
 // Take adds the cluster to a snapshot whose hosts have been looked at. After an error, it still has all that could be read.
 func Take(ctx context.Context, s *Snapshot, probe Probe) error {
+	defer s.chooseFamilies()
 	// An absent worker may have been put to other use, so it does not speak for the cluster.
 	nodes := s.Hosts.Where(func(h *Host) bool { return h.Facts.Joined && (h.Present() || h.ControlPlane()) })
 	nodes = append(nodes, s.All().Where((*Host).HalfDestroyed)...)

@@ -18,6 +18,7 @@ const kubeletFinding = "KubeletUnreachable"
 // checkPods makes all the checks that need the test pods.
 func (v *verification) checkPods(ctx context.Context, r *engine.Run) []Check {
 	test := netprobe.Test{Image: v.Image, TrafficOnly: v.skips(Services, DNS), Locked: true, AwaitRemoval: true}
+	test.Families = v.fleet.Cluster.Spec.Cluster.Networking.PodFamilies()
 	if !v.skips(Policy) {
 		test.Policy = netprobe.PolicyTestFor(v.fleet.Cluster.Spec.Settings.EnforcesPolicies())
 	}
