@@ -114,7 +114,7 @@ func (c Config) runningKubeletArgs(running []config.Arg) []config.Arg {
 		wanted = c.Host.NodeIP
 	case asked != "" && asked != first:
 		wanted = c.nodeIP(asked, running)
-	case second == "" && first != "":
+	case first != "" && !host.HasAddress(second):
 		wanted = c.nodeIP(first, running)
 	}
 	if wanted == now {

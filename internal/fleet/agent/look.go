@@ -166,6 +166,7 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 		facts.addEtcdService(ctx, l)
 	}
 	facts.addWanted(l, t.Host)
+	facts.OtherAddress = otherAddress(t.Host, facts.Destination())
 	return facts, err
 }
 
@@ -220,9 +221,6 @@ func (f *Facts) addRotation(l layout.Layout) error {
 func (f *Facts) addControlPlane(local node.Local) error {
 	l := local.Facts.Layout
 	f.Endpoint = local.Endpoint
-	if f.Address != local.Endpoint.AdvertiseAddress {
-		f.OtherAddress = otherAddress(config.FleetHost{}, local.Endpoint.AdvertiseAddress)
-	}
 	f.Address = local.Endpoint.AdvertiseAddress
 	f.Sources = append(f.Sources, sourcesOf(f.Address, nil)...)
 	f.NamedFiles = namedFiles(local)

@@ -59,7 +59,7 @@ func (f *Facts) addWanted(l layout.Layout, listed config.FleetHost) {
 // wantedAddress is where a line puts a host that runs at an address, which may be gone.
 // While the host has that one, it follows `address` only on the same interface: another may be there for SSH alone.
 func wantedAddress(listed config.FleetHost, runsAt string, gone bool, interfaceWith func(netip.Addr) host.Interface) string {
-	named := listed.NodeIP
+	named := listed.FirstIP()
 	if listed.Role == config.WorkerRole {
 		named = cmp.Or(firstNodeIP(listed.KubeletExtraArgs), named)
 	}

@@ -16,7 +16,7 @@ func (s *Snapshot) Families() []config.Family {
 	return nil
 }
 
-// chooseFamilies puts each host's address in the cluster's primary family. A host is looked at before that is known.
+// chooseFamilies puts each new host's address in the cluster's primary family. A host is looked at before that is known.
 func (s *Snapshot) chooseFamilies() {
 	families := s.Families()
 	for _, h := range s.All() {
@@ -25,7 +25,7 @@ func (s *Snapshot) chooseFamilies() {
 			h.Reported = Addresses(own)[0]
 		}
 		facts := &h.Facts
-		if facts.Endpoint == nil && agent.InPrimaryFamily(h.FleetHost, facts.Address, facts.OtherAddress, families) != facts.Address {
+		if !facts.Joined && agent.InPrimaryFamily(h.FleetHost, facts.Address, facts.OtherAddress, families) != facts.Address {
 			facts.Address, facts.OtherAddress = facts.OtherAddress, facts.Address
 		}
 	}
