@@ -3,11 +3,21 @@ package remote
 import (
 	"context"
 	"net"
+	"time"
 )
 
-// keptFiles leaves room, under the usual limit of 1024 open files, for the connections that are in use.
+// usualFileLimit is the number of files that a process may have open, where the system does not tell.
+const usualFileLimit = 1024
+
+// keptFiles leaves room, under the limit of open files, for 128 connections that are in use.
 // Past it a connection is closed whenever it is idle, and its host is logged in to again when needed.
-const keptFiles = 600
+func keptFiles() int32 {
+	const spare, most = 624, 8192
+	return int32(min(fileLimit(), most)) - spare
+}
+
+// linger keeps such a connection open for a command that follows at once.
+const linger = 25 * time.Millisecond
 
 func (l *login) files() int32 {
 	switch {
@@ -30,7 +40,7 @@ func (c *Conn) acquire(ctx context.Context) (_ *link, release func(), err error)
 		if c.link, err = c.dialer.open(ctx, c.login); err != nil {
 			return nil, nil, err
 		}
-		c.kept = c.dialer.files.Add(c.login.files()) <= keptFiles
+		c.kept = c.dialer.files.Add(c.login.files()) <= keptFiles()
 		if !c.kept {
 			c.dialer.files.Add(-c.login.files())
 		}
@@ -39,10 +49,19 @@ func (c *Conn) acquire(ctx context.Context) (_ *link, release func(), err error)
 	return c.link, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.users--; c.users == 0 && !c.kept {
-			_ = c.drop()
+		c.users--
+		if c.users == 0 && !c.kept {
+			time.AfterFunc(linger, c.dropIfIdle)
 		}
 	}, nil
+}
+
+func (c *Conn) dropIfIdle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.users == 0 && !c.kept {
+		_ = c.drop()
+	}
 }
 
 func (c *Conn) drop() error {

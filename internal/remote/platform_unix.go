@@ -8,9 +8,16 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"syscall"
 )
 
 const defaultAgent = ""
+
+func fileLimit() uint64 {
+	limit := syscall.Rlimit{Cur: usualFileLimit}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // a failure leaves the usual one
+	return limit.Cur
+}
 
 func dialAgent(ctx context.Context, path string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", path)

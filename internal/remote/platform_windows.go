@@ -12,6 +12,8 @@ import (
 
 const defaultAgent = `\\.\pipe\openssh-ssh-agent`
 
+func fileLimit() uint64 { return usualFileLimit }
+
 func dialAgent(ctx context.Context, path string) (net.Conn, error) {
 	if strings.HasPrefix(strings.ReplaceAll(path, "/", `\`), `\\.\pipe\`) {
 		return winio.DialPipeContext(ctx, path)

@@ -51,10 +51,11 @@ type openSSH struct {
 	// home is the one in the environment. OpenSSH goes by the account's, which sudo can make another.
 	home, accountHome string
 	turns             *semaphore.Weighted
+	alike             *alikeHosts
 }
 
 func findOpenSSH(home string) openSSH {
-	o := openSSH{turns: semaphore.NewWeighted(int64(2 * runtime.NumCPU()))}
+	o := openSSH{turns: semaphore.NewWeighted(int64(2 * runtime.NumCPU())), alike: &alikeHosts{groups: map[groupKey]*hostGroup{}}}
 	o.program, _ = exec.LookPath("ssh")
 	own, _ := os.UserHomeDir() // without one, only what the target names is found
 	if o.home, o.accountHome = cmp.Or(home, own), cmp.Or(home, own); o.program != "" {
@@ -66,10 +67,22 @@ func findOpenSSH(home string) openSSH {
 }
 
 func (o openSSH) ask(ctx context.Context, target Target) (settings, error) {
-	if o.program == "" {
-		return defaultSettings(target), nil
+	output, complaint, err := o.run(ctx, target)
+	if err != nil {
+		return nil, cmp.Or[error](ctx.Err(), finding.Errorf(configFinding, "OpenSSH cannot work out its settings for %s", target.Address).
+			Quoting(cmp.Or(strings.TrimSpace(complaint), err.Error())).Next("correct them until `ssh -G %s` works", target.Address))
 	}
-	args := []string{"-G"}
+	all := settings{}
+	for line := range strings.Lines(output) {
+		key, value, _ := strings.Cut(strings.TrimRight(line, "\r\n"), " ")
+		all[key] = append(all[key], value)
+	}
+	return all, nil
+}
+
+// run runs `ssh -G` with more flags.
+func (o openSSH) run(ctx context.Context, target Target, flags ...string) (stdout, stderr string, err error) {
+	args := append([]string{"-G"}, flags...)
 	if file := filepath.Join(o.home, ".ssh", "config"); o.home != o.accountHome {
 		if _, err := os.Stat(file); err == nil {
 			args = append(args, "-F", file)
@@ -82,23 +95,14 @@ func (o openSSH) ask(ctx context.Context, target Target) (settings, error) {
 		args = append(args, "-p", strconv.Itoa(target.Port))
 	}
 	if err := o.turns.Acquire(ctx, 1); err != nil {
-		return nil, err
+		return "", "", err
 	}
 	defer o.turns.Release(1)
 	var complaint bytes.Buffer
 	cmd := exec.CommandContext(ctx, o.program, append(args, "--", target.Address)...)
 	cmd.Stderr = &complaint
 	output, err := cmd.Output()
-	if err != nil {
-		return nil, cmp.Or[error](ctx.Err(), finding.Errorf(configFinding, "OpenSSH cannot work out its settings for %s", target.Address).
-			Quoting(cmp.Or(strings.TrimSpace(complaint.String()), err.Error())).Next("correct them until `ssh -G %s` works", target.Address))
-	}
-	all := settings{}
-	for line := range strings.Lines(string(output)) {
-		key, value, _ := strings.Cut(strings.TrimRight(line, "\r\n"), " ")
-		all[key] = append(all[key], value)
-	}
-	return all, nil
+	return string(output), complaint.String(), err
 }
 
 // inHome gives a path in the environment's home, and in the account's too where that is another.

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 )
@@ -74,11 +75,21 @@ func TestCertificates(t *testing.T) {
 
 func TestPastTheLimitOfFilesAnIdleHostIsLoggedInToAgain(t *testing.T) {
 	s, d, _ := setUp(t)
-	d.files.Store(keptFiles)
+	d.files.Store(keptFiles())
 	conn := dial(t, d, s.target())
-	if must(conn.Output(t.Context(), "true")); s.logins.Load() != 2 || conn.link != nil || d.files.Load() != keptFiles {
+	for isOpen(conn) {
+		time.Sleep(linger)
+	}
+	must(conn.Output(t.Context(), "true"))
+	if s.logins.Load() != 2 || d.files.Load() != keptFiles() {
 		t.Errorf("%d logins, and %d files", s.logins.Load(), d.files.Load())
 	}
+}
+
+func isOpen(c *Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.link != nil
 }
 
 func TestRevokedHostKeys(t *testing.T) {

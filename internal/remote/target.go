@@ -60,7 +60,7 @@ type login struct {
 var variable = regexp.MustCompile(`\$\{\w+\}`)
 
 func (o openSSH) resolve(ctx context.Context, target Target, jumps int) (*login, error) {
-	set, err := o.ask(ctx, target)
+	set, err := o.settings(ctx, target)
 	if err != nil {
 		return nil, err
 	}

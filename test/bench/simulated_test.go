@@ -260,19 +260,21 @@ func (s *simulation) operator(b *testing.B) (home string) {
 // BenchmarkSimulatedFleet runs the real binary, under the usual limit of open files, against simulated hosts.
 func BenchmarkSimulatedFleet(b *testing.B) {
 	for _, hosts := range []int{1000, 5000} {
-		s := newSimulation(b, hosts, 0)
-		home := s.operator(b)
-		for command, status := range map[string]int{"status": 0, "diff": 1} {
-			cmd := exec.Command("nsenter", "--net="+host.NamespacePath(s.network, "net"), "prlimit", "--nofile=1024", harness.Binary(b), command, "-f", home+"/fleet.yaml")
-			cmd.Env = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH")}
-			process := harness.Start(b, cmd)
-			peak, result := peakMiB(process), process.Wait()
-			lines := strings.Count(result.Stdout, "\n")
-			if result.Status != status || result.Stderr != "" || command == "status" && strings.Count(result.Stdout, " Ready ") != hosts {
-				b.Fatalf("%.3000s", result)
+		b.Run(strconv.Itoa(hosts), func(b *testing.B) {
+			s := newSimulation(b, hosts, 0)
+			home := s.operator(b)
+			for command, status := range map[string]int{"status": 0, "diff": 1} {
+				cmd := exec.Command("nsenter", "--net="+host.NamespacePath(s.network, "net"), "prlimit", "--nofile=1024", harness.Binary(b), command, "-f", home+"/fleet.yaml")
+				cmd.Env = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH")}
+				process := harness.Start(b, cmd)
+				peak, result := peakMiB(process), process.Wait()
+				lines := strings.Count(result.Stdout, "\n")
+				if result.Status != status || result.Stderr != "" || command == "status" && strings.Count(result.Stdout, " Ready ") != hosts {
+					b.Fatalf("%.3000s", result)
+				}
+				fmt.Printf("%s of %d simulated hosts: %.1f s, %.1f s of CPU, %.0f MiB, %d lines\n", command, hosts, result.Elapsed.Seconds(), result.CPU.Seconds(), peak, lines)
 			}
-			fmt.Printf("%s of %d simulated hosts: %.1f s, %.1f s of CPU, %.0f MiB, %d lines\n", command, hosts, result.Elapsed.Seconds(), result.CPU.Seconds(), peak, lines)
-		}
+		})
 	}
 }
 

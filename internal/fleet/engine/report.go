@@ -24,7 +24,7 @@ func (s *Session) Everywhere(hosts survey.Hosts, do func(*survey.Host, agent.Lis
 
 func (s *Session) everywhere(hosts survey.Hosts, do func(int, agent.Listener) error) error {
 	found := make([]finding.List, len(hosts))
-	Each(hosts, AtOnce, func(i int, h *survey.Host) {
+	Each(hosts, askedAtOnce, func(i int, h *survey.Host) {
 		err := do(i, func(event ui.Event) {
 			if event.Finding != nil {
 				found[i] = append(found[i], *event.Finding)

@@ -27,7 +27,8 @@ import (
 // AtOnce bounds the hosts that are at work together, where no rule of the cluster does.
 const AtOnce = 32
 
-const loginsAtOnce = 128
+// askedAtOnce bounds logins and questions, which change nothing and mostly wait.
+const askedAtOnce = 128
 
 // Options are the choices that are not part of the file.
 type Options struct {
@@ -142,7 +143,7 @@ func (s *Session) connect(ctx context.Context, controlPlanesOnly, withAbsent boo
 			s.links[line] = &link{}
 		}
 	}
-	Each(s.lines, loginsAtOnce, func(_ int, line *inventory.Line) {
+	Each(s.lines, askedAtOnce, func(_ int, line *inventory.Line) {
 		s.links[line].conn, s.links[line].failure = s.dial(ctx, line)
 	})
 }

@@ -42,7 +42,7 @@ func Look[T any](ctx context.Context, file *config.File, options Options, visit 
 	}
 	s.connect(ctx, visit.ControlPlanesOnly, visit.WithAbsent)
 	view := View{Session: s, Snapshot: survey.New(s.Fleet, s.hosts())}
-	Each(view.Snapshot.All().Where((*survey.Host).Reachable), AtOnce, func(_ int, h *survey.Host) {
+	Each(view.Snapshot.All().Where((*survey.Host).Reachable), askedAtOnce, func(_ int, h *survey.Host) {
 		h.Unreachable = s.sendSlipwayTo(ctx, h)
 		if h.Unreachable == nil {
 			h.Unreachable = s.look(ctx, h, s.Progress(h))
