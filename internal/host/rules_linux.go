@@ -30,7 +30,7 @@ func ListPacketRules(ctx context.Context, owner RuleOwner) ([]string, error) {
 			names = append(names, "the iptables chain "+chain.Name)
 		}
 	}
-	for _, program := range legacyPrograms() {
+	for _, program := range owner.ownPrograms(legacyPrograms()) {
 		saved, unread := run(ctx, program+"-save")
 		_, legacy := withoutChains(saved, owner)
 		for _, name := range legacy {
@@ -59,7 +59,11 @@ func nftablesOf(owner RuleOwner) (tables []*nftables.Table, chains []*nftables.C
 		chains, err = kernel.ListChains()
 	}
 	tables = slices.DeleteFunc(tables, func(table *nftables.Table) bool { return !slices.Contains(owner.Tables, table.Name) })
-	chains = slices.DeleteFunc(chains, func(chain *nftables.Chain) bool { return !slices.Contains(iptablesTables, chain.Table.Name) })
+	families := map[nftables.TableFamily]RuleFamily{nftables.TableFamilyIPv4: IPv4Rules, nftables.TableFamilyIPv6: IPv6Rules}
+	chains = slices.DeleteFunc(chains, func(chain *nftables.Chain) bool {
+		inFamily := owner.Family == "" || owner.Family == families[chain.Table.Family]
+		return !inFamily || !slices.Contains(iptablesTables, chain.Table.Name)
+	})
 	return tables, chains, err
 }
 
@@ -119,6 +123,11 @@ func deleteJumps(kernel *nftables.Conn, chain *nftables.Chain, owner RuleOwner) 
 	return err
 }
 
+// ownPrograms keeps those of the owner's family.
+func (o RuleOwner) ownPrograms(programs []string) []string {
+	return slices.DeleteFunc(programs, func(program string) bool { return !strings.HasPrefix(program, string(o.Family)) })
+}
+
 // legacyPrograms are the host's own for the tables that are not in nftables. Pods write there only on a host that does so itself.
 func legacyPrograms() (programs []string) {
 	for _, family := range []string{"ip", "ip6"} {
@@ -136,7 +145,7 @@ func legacyPrograms() (programs []string) {
 }
 
 func deleteFromLegacy(ctx context.Context, owner RuleOwner) error {
-	for _, program := range legacyPrograms() {
+	for _, program := range owner.ownPrograms(legacyPrograms()) {
 		saved, err := run(ctx, program+"-save")
 		if err != nil {
 			return err

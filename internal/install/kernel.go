@@ -30,5 +30,5 @@ func (i *installer) planKernel(ctx context.Context, v plan.View) ([]plan.Change,
 	if before, _ := v.ReadFile(i.root + sysctlFile); i.IPv6 || strings.Contains(string(before), "net.ipv6.") {
 		values = append(values, ipv6Forwarding(v, i.root, string(before))...)
 	}
-	return append(changes, planSysctls(v, i.root, sysctlFile, values)...), nil
+	return append(changes, planSysctls(v, i.root, values)...), nil
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"slipway/internal/config"
 	"slipway/internal/plan"
 )
 
@@ -19,13 +20,17 @@ func (s sysctl) path() string {
 	return "/proc/sys/" + strings.NewReplacer(".", "/", "/", ".").Replace(s.name)
 }
 
-// planSysctls makes each setting now, in their order, and in a file that makes them at boot.
-func planSysctls(v plan.View, root, file string, settings []sysctl) []plan.Change {
+func sysctlsAtBoot(path string, settings []sysctl) plan.File {
 	var content []byte
 	for _, setting := range settings {
 		content = fmt.Appendf(content, "%s = %s\n", setting.name, setting.value)
 	}
-	changes := []plan.Change{plan.File{Path: root + file, Content: content, Mode: 0o644}}
+	return plan.File{Path: path, Content: content, Mode: 0o644}
+}
+
+// planSysctls makes each setting now, in their order, and in the file that makes them at boot.
+func planSysctls(v plan.View, root string, settings []sysctl) []plan.Change {
+	changes := []plan.Change{sysctlsAtBoot(root+sysctlFile, settings)}
 	for _, setting := range settings {
 		// The bridge's settings appear with its module, and start as 1.
 		path := root + setting.path()
@@ -37,18 +42,41 @@ func planSysctls(v plan.View, root, file string, settings []sysctl) []plan.Chang
 	return changes
 }
 
-// PlanIPv6Forwarding turns IPv6 forwarding on, now and at each boot, on a host that is a node already.
-func PlanIPv6Forwarding(v plan.View) []plan.Change { return planIPv6Forwarding(v, "") }
+// PlanForwarding turns forwarding on for an IP family, now and at each boot, on a host that is a node already.
+func PlanForwarding(v plan.View, family config.Family) []plan.Change {
+	before, _ := v.ReadFile(sysctlFile) // a host without a bundle has none
+	wanted := []sysctl{{"net.ipv4.ip_forward", "1"}, {"net.bridge.bridge-nf-call-iptables", "1"}}
+	if family == config.IPv6 {
+		wanted = append([]sysctl{{"net.bridge.bridge-nf-call-ip6tables", "1"}}, ipv6Forwarding(v, "", string(before))...)
+	}
+	settings := slices.DeleteFunc(parseSysctls(before), func(s sysctl) bool { return family == config.IPv6 && s.isOfIPv6() })
+	for _, setting := range wanted {
+		if !slices.Contains(settings, setting) {
+			settings = append(settings, setting)
+		}
+	}
+	return planSysctls(v, "", settings)
+}
 
-func planIPv6Forwarding(v plan.View, root string) []plan.Change {
-	before, _ := v.ReadFile(root + sysctlFile) // a host without a bundle has none
-	var settings []sysctl
-	for line := range strings.Lines(string(before)) {
-		if name, value, found := strings.Cut(strings.TrimSpace(line), " = "); found && !strings.HasPrefix(name, "net.ipv6.") {
+// PlanNoIPv6AtBoot takes IPv6 forwarding out of slipway's file. It stays on until the next boot, since another program may have come to rely on it.
+func PlanNoIPv6AtBoot(v plan.View) []plan.Change {
+	before, _ := v.ReadFile(sysctlFile) // a host without a bundle may have none
+	settings := parseSysctls(before)
+	if !slices.ContainsFunc(settings, sysctl.isOfIPv6) {
+		return nil
+	}
+	return []plan.Change{sysctlsAtBoot(sysctlFile, slices.DeleteFunc(settings, sysctl.isOfIPv6))}
+}
+
+func (s sysctl) isOfIPv6() bool { return strings.HasPrefix(s.name, "net.ipv6.") }
+
+func parseSysctls(content []byte) (settings []sysctl) {
+	for line := range strings.Lines(string(content)) {
+		if name, value, found := strings.Cut(strings.TrimSpace(line), " = "); found {
 			settings = append(settings, sysctl{name, value})
 		}
 	}
-	return planSysctls(v, root, sysctlFile, append(settings, ipv6Forwarding(v, root, string(before))...))
+	return settings
 }
 
 var acceptsAdvertisements = regexp.MustCompile(`(?m)^net\.ipv6\.conf\.\S+\.accept_ra\b`)

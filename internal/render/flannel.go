@@ -38,6 +38,7 @@ const (
 
 // flannelCNI turns the ranges and the MTU that flanneld has found into a config for the standard CNI plugins.
 // flanneld gives each range by its first address, and host-local wants the one before it.
+// flanneld's MTU leaves room for an IPv4 header, and the tunnel's IPv6 header is 20 bytes longer.
 // Leases are kept in /run, because no pod outlives a boot.
 // A Node that registers again may get another range. Without forceAddress, the bridge's old address would keep every pod from starting.
 const flannelCNI = `set -e
@@ -51,6 +52,7 @@ fi
 if [ -n "$FLANNEL_IPV6_SUBNET" ]; then
   ranges="${ranges:+$ranges, }[{\"subnet\": \"${FLANNEL_IPV6_SUBNET%1/*}0/${FLANNEL_IPV6_SUBNET#*/}\"}]"
   routes="${routes:+$routes, }{\"dst\": \"$FLANNEL_IPV6_NETWORK\"}"
+  FLANNEL_MTU=$((FLANNEL_MTU - 20))
 fi
 cat >` + FlannelCNITarget + `.new <<END
 {

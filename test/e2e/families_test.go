@@ -83,16 +83,24 @@ func TestFamiliesIPv6Only(t *testing.T) {
 	wantContains(t, w1.Run("ip", "-6", "route", "show", "default"), "proto ra")
 	wantContains(t, w1.ReadFile("/etc/sysctl.d/90-slipway.conf"), "net.ipv6.conf.eth0.accept_ra = 2")
 	wantKubectl(t, cp1, cp1.IPv6+" "+cp2.IPv6+" "+w1.IPv6, "get", "nodes", "-o", internalIPs)
+	wantContains(t, w1.Run("ip", "link", "show", "cni0"), "mtu 1430")
 	f.wantWorkingKubeconfig(t, "fleet.kubeconfig")
 	f.wantWorkingFleet(t)
 	wantStatus(t, f.start(t, "backup", "cluster.backup").Wait(), 0)
 	wantStatus(t, f.start(t, "status").Wait(), 0, "2 of 2 members healthy")
 
 	// The worker's balancer has both servers.
+	renewed := func() string {
+		return cp1.Kubectl("-n", "kube-node-lease", "get", "lease", "w1", "-o", "jsonpath={.spec.renewTime}")
+	}
 	for _, shut := range hosts[:2] {
 		w1.Shell("ip -6 route add unreachable " + shut.IPv6)
-		harness.Eventually(t, 20*time.Second, func() error {
-			return w1.Try("kubectl", "--kubeconfig=/etc/kubernetes/kubelet.conf", "--request-timeout=3s", "get", "node", "w1").Err()
+		before := renewed()
+		harness.Eventually(t, 40*time.Second, func() error {
+			if renewed() == before {
+				return fmt.Errorf("without %s, the worker's kubelet has not been heard since %s", shut.Name, before)
+			}
+			return nil
 		})
 		w1.Shell("ip -6 route delete unreachable " + shut.IPv6)
 	}

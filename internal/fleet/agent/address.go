@@ -114,8 +114,12 @@ func (c Config) runningKubeletArgs(running []config.Arg) []config.Arg {
 		wanted = c.Host.NodeIP
 	case asked != "" && asked != first:
 		wanted = c.nodeIP(asked, running)
-	case first != "" && !host.HasAddress(second):
-		wanted = c.nodeIP(first, running)
+	case c.DropsFamily:
+		wanted = first
+	case !host.HasAddress(second):
+		if both := c.nodeIP(first, running); both != first {
+			wanted = both
+		}
 	}
 	if wanted == now {
 		if args == nil {

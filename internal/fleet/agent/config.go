@@ -24,6 +24,8 @@ type Config struct {
 	Settings *config.Settings
 	// Families are the cluster's IP families. Those of Cluster win over them.
 	Families []config.Family
+	// DropsFamily takes the second address out of the kubelet's node-ip, unless the file names it.
+	DropsFamily bool
 	// Reported is the first address that the host's Node has. It is empty without a Node.
 	Reported string
 	// EtcdPlace is nil where etcd stays where it is.

@@ -61,12 +61,20 @@ func keepsPods(before, after map[string]string, pods int) bool {
 		top, _, _ := strings.Cut(setting, ".")
 		switch {
 		case before[setting] == after[setting] || slices.Contains(harmless, top):
+		case setting == "nodeip" && changesSecondFamily(before[setting], after[setting]):
 		case setting == "maxpods" && maxPods(after) >= min(pods, maxPods(before)):
 		default:
 			return false
 		}
 	}
 	return true
+}
+
+// changesSecondFamily reports a node-ip that only gains or loses the address of a second IP family.
+func changesSecondFamily(before, after string) bool {
+	had, _, hadTwo := strings.Cut(before, ",")
+	gets, _, getsTwo := strings.Cut(after, ",")
+	return hadTwo != getsTwo && (had == gets || had == "")
 }
 
 func maxPods(settings map[string]string) int {
