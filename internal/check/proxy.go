@@ -3,7 +3,6 @@ package check
 import (
 	"cmp"
 	"net"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/finding"
+	"slipway/internal/ranges"
 	"slipway/internal/shell"
 )
 
@@ -66,8 +66,8 @@ func (p proxy) server(host string) finding.List {
 func (p proxy) controlPlane(spec *config.Spec) finding.List {
 	endpoint, _ := config.SplitEndpoint(spec.Cluster.ControlPlaneEndpoint)
 	entries := []noProxyEntry{{addressProxied, spec.Endpoint.AdvertiseAddress, spec.Endpoint.AdvertiseAddress}}
-	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
-		entries = append(entries, noProxyEntry{rangeProxied, prefix.String(), prefix.Addr().Next().String()}, noProxyEntry{rangeProxied, prefix.String(), lastAddress(prefix).String()})
+	for _, prefix := range slices.Concat(spec.AllServiceRanges(), spec.PodRanges()) {
+		entries = append(entries, noProxyEntry{rangeProxied, prefix.String(), prefix.Addr().Next().String()}, noProxyEntry{rangeProxied, prefix.String(), ranges.Last(prefix).String()})
 	}
 	if spec.ExternalEtcd() {
 		for _, member := range spec.Cluster.Etcd.External.Endpoints {
@@ -78,11 +78,19 @@ func (p proxy) controlPlane(spec *config.Spec) finding.List {
 	return p.bypass(append(entries, noProxyEntry{nameProxied, endpoint, endpoint}, noProxyEntry{nameProxied, ".svc", "kubernetes.default.svc"}), ", and this shell's proxy settings are saved in the manifests")
 }
 
-func lastAddress(prefix netip.Prefix) netip.Addr {
-	bytes := prefix.Addr().AsSlice()
-	for bit := prefix.Bits(); bit < len(bytes)*8; bit++ {
-		bytes[bit/8] |= 0x80 >> (bit % 8)
+// ServicesProxied warns of new Service ranges in which an API server would reach webhooks only through a proxy.
+func ServicesProxied(spec *config.Spec, added ranges.List) finding.List {
+	if !spec.ControlPlane {
+		return nil
 	}
-	last, _ := netip.AddrFromSlice(bytes)
-	return last
+	var entries []noProxyEntry
+	for _, prefix := range added {
+		entries = append(entries, noProxyEntry{rangeProxied, prefix.String(), ranges.Last(prefix).String()})
+	}
+	env := slices.Concat(spec.Facts.ProxyEnv, spec.Cluster.APIServer.ExtraEnvs)
+	found := proxyOf(env).bypass(entries, ", when the API server makes them")
+	for i := range found {
+		found[i] = found[i].Next("unless that is meant, add that to NO_PROXY in apiServer.extraEnvs")
+	}
+	return found
 }

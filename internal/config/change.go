@@ -119,6 +119,9 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 	if !versioned {
 		return nil, r.findings()
 	}
+	if f.Cluster != nil || f.Settings != nil {
+		r.extraServiceRanges(&s)
+	}
 	if f.Cluster != nil {
 		r.about(ClusterKind).forRelease(&s)
 	}

@@ -51,6 +51,7 @@ func (f *File) InitSpec(facts Facts) (*Spec, finding.List) {
 		return nil, r.findings()
 	}
 	r.about(ClusterKind).forRelease(s)
+	r.extraServiceRanges(s)
 	if s.Cluster.ControlPlaneEndpoint != "" {
 		// It is stored with its port, since other control planes may bind another.
 		s.Cluster.ControlPlaneEndpoint = strings.TrimPrefix(s.ControlPlaneURL(), "https://")
@@ -210,6 +211,7 @@ func (s *Spec) resolve(r report, kubelet, kubeProxy Document) bool {
 		defaulted.HTTPEndpoints = external.Endpoints
 		s.Cluster.Etcd.External = &defaulted
 	}
+	s.ExtendNoProxy(s.ExtraServiceRanges())
 	s.Kubelet, s.KubeProxy = s.defaultedKubelet(kubelet), s.defaultedKubeProxy(kubeProxy)
 	return ok
 }

@@ -235,6 +235,8 @@ type Settings struct {
 	PodNetwork PodNetwork `json:"podNetwork,omitempty"`
 	// NetworkPolicy has policies enforced beside flannel. Left out, a new hardened cluster gets it where the kernels can.
 	NetworkPolicy *bool `json:"networkPolicy,omitempty"`
+	// ExtraServiceSubnets are ranges for Services beside networking.serviceSubnet, one in each item. They need Kubernetes 1.33.
+	ExtraServiceSubnets []string `json:"extraServiceSubnets,omitempty"`
 	// Registries says how containerd reaches each registry, by its host name. _default stands for all others.
 	Registries map[string]Registry `json:"registries,omitempty"`
 	// Profile is hardened for the next two, an audit log and the CIS benchmark's settings. A setting of your own wins.

@@ -205,7 +205,7 @@ func (r report) addresses(s *Spec, endpointPath string) {
 // outsideRanges mostly warns: a node inside a range works until its address is given out.
 func (r report) outsideRanges(s *Spec, path string, addr netip.Addr) {
 	const remedy = "choose cluster ranges that the nodes' network does not use"
-	for _, service := range s.ServiceRanges() {
+	for _, service := range s.AllServiceRanges() {
 		switch {
 		case !service.Contains(addr):
 		case addr == s.APIServiceIP() || addr == s.DNSIP():

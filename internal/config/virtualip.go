@@ -103,7 +103,7 @@ func (r report) virtualIPFault(s *Spec) (problem, remedy string) {
 			return fmt.Sprintf("which is inside the pod range %s", pods), chooseFree
 		}
 	}
-	for _, services := range s.ServiceRanges() {
+	for _, services := range s.AllServiceRanges() {
 		if services.Contains(address) {
 			return fmt.Sprintf("which is inside the service range %s", services), chooseFree
 		}

@@ -208,7 +208,7 @@ func (n Node) examinations() []examination {
 			}
 		}
 		all = append(all, examination{"etcd cluster", n.etcdCluster}, examination{"config", n.config}, examination{"kubelets", n.kubelets})
-		all = append(all, examination{"slipway's services", timer.Failed})
+		all = append(all, examination{"slipway's services", timer.Failed}, examination{"Service ranges", n.serviceRanges})
 	}
 	if !n.Spec.Layout.Windows() { // there the host itself does not reach Services
 		all = append(all, examination{"Services", n.services})

@@ -4,6 +4,7 @@ package netprobe
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -38,6 +39,8 @@ type Test struct {
 	Families []config.Family
 	// TrafficOnly leaves the Service and DNS out.
 	TrafficOnly bool
+	// ServiceIPs each get a Service with that address, which is tried too, also with TrafficOnly. They must be free.
+	ServiceIPs []netip.Addr
 	// Policy is tried last, and only where pods reach each other.
 	Policy PolicyTest
 	// Locked says that the caller holds the fleet's lock. Any other test that does so too is then one that was killed.
@@ -103,6 +106,12 @@ func (p probe) try(ctx context.Context, result *Result) error {
 			return err
 		}
 		serviceIPs = made.Spec.ClusterIPs
+	}
+	for i, address := range p.ServiceIPs {
+		if _, err := create(ctx, p.api, kube.Services.In(p.namespace), serviceAt(i, address)); err != nil {
+			return err
+		}
+		serviceIPs = append(serviceIPs, address.String())
 	}
 
 	began := time.Now()

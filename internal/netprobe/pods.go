@@ -2,6 +2,7 @@ package netprobe
 
 import (
 	"cmp"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -63,6 +64,14 @@ func service() *corev1.Service {
 			IPFamilyPolicy: new(corev1.IPFamilyPolicyPreferDualStack),
 		},
 	}
+}
+
+// serviceAt is another Service of the same servers.
+func serviceAt(number int, address netip.Addr) *corev1.Service {
+	fixed := service()
+	fixed.Name = "range-" + strconv.Itoa(number)
+	fixed.Spec.ClusterIP, fixed.Spec.IPFamilyPolicy = address.String(), nil
+	return fixed
 }
 
 func (p probe) server(number int, node string) *corev1.Pod {

@@ -106,6 +106,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if plan, err := conversion.Plan(ctx, session); err != nil || !plan.Empty() {
 		return plan, err
 	}
+	if err := p.judgeServiceRanges(ctx, session); err != nil {
+		return engine.Plan{}, err
+	}
 	if err := p.choosePolicies(ctx, session, a.platform); err != nil {
 		return engine.Plan{}, err
 	}
@@ -117,7 +120,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 		return p.planWayIn(err)
 	}
 
-	plan, found := p.narrow(p.plan())
+	whole := p.plan()
+	p.addServiceRanges(&whole)
+	plan, found := p.narrow(whole)
 	found = append(found, p.checkUnfinished(plan)...)
 	if !p.partial {
 		found = append(found, check.PlacementOn(steps.ComingNodes(s), a.platform.Manifests).Ignoring(session.Ignored)...)

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/fleet/etcdhosts"
 	"slipway/internal/fleet/images"
 	"slipway/internal/fleet/platform"
+	"slipway/internal/fleet/ranges"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/fleet/upgrade"
@@ -35,7 +36,8 @@ type planner struct {
 	// platform is empty in a plan that another follows.
 	platform platform.Plan
 	// extras are the images that the bundles have for the file.
-	extras images.Planner
+	extras   images.Planner
+	services ranges.Services
 	// tokensLeft reports a token that an earlier run has left behind.
 	tokensLeft bool
 }

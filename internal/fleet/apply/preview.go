@@ -63,6 +63,7 @@ func (p *planner) preview(ctx context.Context, session *engine.Session, wanted *
 		return nil
 	}
 	goal := platform.Goal{Version: p.versions.Version, Upgrading: p.versions.StoresVersion(), Flannel: p.wantedSettings().PodNetwork == config.Flannel}
+	goal.ServiceRanges = p.services.Wanted()
 	if p.platform, err = wanted.Plan(ctx, session, p.Snapshot, goal); err != nil {
 		return err
 	}

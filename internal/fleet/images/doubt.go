@@ -51,11 +51,16 @@ func (p Planner) isInside(host string) bool {
 	}
 	spec := config.Spec{Cluster: *cmp.Or(cluster, &config.ClusterConfiguration{})}
 	spec.Cluster.Networking.ServiceSubnet = cmp.Or(spec.Cluster.Networking.ServiceSubnet, config.DefaultServiceSubnet)
+	if settings := p.fleet.Fleet.File.Settings; settings != nil {
+		spec.Settings = *settings
+	} else if p.fleet.Answers() {
+		spec.Settings = p.fleet.Cluster.Spec.Settings
+	}
 
 	address, _ := netip.ParseAddr(host) // no range contains a name
 	labels := strings.Split(host, ".")
 	return address.IsLoopback() || labels[len(labels)-1] == "localhost" || slices.Contains(labels, "svc") ||
-		slices.ContainsFunc(spec.ServiceRanges(), func(services netip.Prefix) bool { return services.Contains(address) }) ||
+		slices.ContainsFunc(spec.AllServiceRanges(), func(services netip.Prefix) bool { return services.Contains(address) }) ||
 		p.fleet.Present().Any(func(h *survey.Host) bool {
 			return host == h.Address || host == h.Facts.Address || host == h.Facts.Name || labels[0] == h.Facts.Name
 		})

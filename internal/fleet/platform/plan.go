@@ -2,6 +2,7 @@ package platform
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 
 	"slipway/internal/check"
@@ -20,6 +21,8 @@ type Goal struct {
 	Upgrading bool
 	// Flannel reports slipway's own pod network.
 	Flannel bool
+	// ServiceRanges are those that Services have by then.
+	ServiceRanges []netip.Prefix
 }
 
 // Plan is the platform's part of a plan.
@@ -78,7 +81,7 @@ func (p *Platform) Plan(ctx context.Context, session *engine.Session, s *survey.
 	if err != nil {
 		return Plan{}, err
 	}
-	coming := namespaces
+	coming := slices.Concat(namespaces, workloads.ServiceRanges(goal.ServiceRanges))
 	for _, release := range releases {
 		plan.Objects = slices.Concat(plan.Objects, release.Objects())
 		if release.RunsHelm() {

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/netprobe"
 	"slipway/internal/render"
+	"slipway/internal/servicecidr"
 )
 
 const kubeletFinding = "KubeletUnreachable"
@@ -43,7 +44,13 @@ func (v *verification) checkPods(ctx context.Context, r *engine.Run) []Check {
 	var seen netprobe.Result
 	if test.Nodes != nil {
 		var err error
-		if seen, err = test.Run(ctx, r.API()); err != nil {
+		if !v.skips(Services) {
+			test.ServiceIPs, err = servicecidr.FreeAddresses(ctx, r.API(), v.fleet.Cluster.Spec.ExtraServiceRanges())
+		}
+		if err == nil {
+			seen, err = test.Run(ctx, r.API())
+		}
+		if err != nil {
 			ofPods = append(ofPods, finding.Errorf(netprobe.Finding, "the test pods could not be run").Quoting(err.Error()).
 				Next("see `slipway doctor`; admission rules must let in the namespaces with the label %s", kube.LabelTestPod))
 		}

@@ -125,7 +125,7 @@ func mayPassLater(object *unstructured.Unstructured, refusal error, changed []*u
 		switch {
 		case other == object:
 			return false
-		case defines(other, object):
+		case defines(other, object), mayGiveAddress(other, object, refusal):
 			return true
 		case unknown:
 			return mayDefine(other, object)

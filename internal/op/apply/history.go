@@ -52,6 +52,8 @@ type nodeNeeds struct {
 	Kubelet      string `json:"kubelet"`
 	ControlPlane string `json:"controlPlane"`
 	Registries   string `json:"registries,omitempty"`
+	// ServiceSubnet is empty in what an earlier slipway wrote.
+	ServiceSubnet string `json:"serviceSubnet,omitempty"`
 }
 
 func needsOf(spec *config.Spec, server string) nodeNeeds {
@@ -62,10 +64,11 @@ func needsOf(spec *config.Spec, server string) nodeNeeds {
 		registries = node.Hash(spec.Settings.Registries)[:length]
 	}
 	return nodeNeeds{
-		Server:       server,
-		Registries:   registries,
-		Kubelet:      node.Hash([]any{spec.Kubelet.Meaning(), append([]config.Arg{}, spec.Settings.ClusterKubeletArgs...), c.FeatureGates})[:length],
-		ControlPlane: node.Hash([]any{c.APIServer, c.ControllerManager, c.Scheduler, c.Etcd, c.ImageRepository, c.ClusterName, c.FeatureGates})[:length],
+		Server:        server,
+		Registries:    registries,
+		ServiceSubnet: c.Networking.ServiceSubnet,
+		Kubelet:       node.Hash([]any{spec.Kubelet.Meaning(), append([]config.Arg{}, spec.Settings.ClusterKubeletArgs...), c.FeatureGates})[:length],
+		ControlPlane:  node.Hash([]any{c.APIServer, c.ControllerManager, c.Scheduler, c.Etcd, c.ImageRepository, c.ClusterName, c.FeatureGates})[:length],
 	}
 }
 
@@ -165,6 +168,9 @@ func (c *change) behind() []NodeBehind {
 		taken, other := h.taken(node, wanted), NodeBehind{Name: node.Name, ControlPlane: render.IsControlPlane(node)}
 		if other.ControlPlane && taken.ControlPlane != wanted.ControlPlane {
 			other.Reasons = append(other.Reasons, "the control plane's settings")
+		}
+		if other.ControlPlane && taken.ServiceSubnet != "" && taken.ServiceSubnet != wanted.ServiceSubnet {
+			other.Reasons = append(other.Reasons, "the Service range")
 		}
 		if taken.Kubelet != wanted.Kubelet {
 			other.Reasons = append(other.Reasons, "the kubelet's settings")

@@ -37,6 +37,9 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 		timer.CheckServices(ctx, c.wanted, c.read(v))).Ignoring(c.Ignored)); err != nil {
 		return err
 	}
+	if err := c.judgeServiceRanges(ctx, v); err != nil {
+		return err
+	}
 	if err := v.Judge(virtualip.CheckFree(ctx, c.wanted)); err != nil {
 		return err
 	}
@@ -60,16 +63,14 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 }
 
 const (
-	servicesKeep = "every Service keeps the address that it has"
-	podsKeep     = "every node keeps the range that it was given"
-	domainKept   = "running pods and their tokens keep the old domain"
+	podsKeep   = "every node keeps the range that it was given"
+	domainKept = "running pods and their tokens keep the old domain"
 )
 
 func (c *change) refuseSettings() finding.List {
 	old, next := c.stored, c.shared
 	type fixed struct{ kind, path, from, to, why string }
 	settings := []fixed{
-		{config.ClusterKind, "networking.serviceSubnet", old.Cluster.Networking.ServiceSubnet, next.Cluster.Networking.ServiceSubnet, servicesKeep},
 		{config.ClusterKind, "networking.podSubnet", old.Cluster.Networking.PodSubnet, next.Cluster.Networking.PodSubnet, podsKeep},
 		{config.ClusterKind, "networking.dnsDomain", old.Cluster.Networking.DNSDomain, next.Cluster.Networking.DNSDomain, domainKept},
 		{config.ClusterKind, "certificatesDir", old.Cluster.CertificatesDir, next.Cluster.CertificatesDir, "every node has its CA there"},
@@ -209,12 +210,12 @@ const endpointInUse = "EndpointInUse"
 // refuseFlags adds to the rollout's own refusals the ranges that a flag or a patch would change.
 func (c *change) refuseFlags(v plan.View) finding.List {
 	pods := &staticpod.Rollout{Spec: c.wanted}
-	refused := pods.Losses(v)
+	refused := append(pods.Losses(v), c.refuseServiceFlags(v, pods)...)
 	for _, fixed := range []struct{ component, flag, why string }{
-		{layout.APIServer, "service-cluster-ip-range", servicesKeep}, {layout.ControllerManager, "cluster-cidr", podsKeep},
+		{layout.ControllerManager, "cluster-cidr", podsKeep},
 	} {
 		old := node.Manifest(v, c.wanted.Layout, fixed.component)
-		if old == nil || !c.wanted.ControlPlane || v.Wrote(c.wanted.Layout.Manifest(fixed.component)) && fixed.component != layout.APIServer {
+		if old == nil || !c.wanted.ControlPlane || v.Wrote(c.wanted.Layout.Manifest(fixed.component)) {
 			continue
 		}
 		// check.Config has reported a pod that does not render.

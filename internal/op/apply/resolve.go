@@ -24,6 +24,7 @@ import (
 	"slipway/internal/redact"
 	"slipway/internal/release"
 	"slipway/internal/render"
+	"slipway/internal/servicecidr"
 )
 
 // change is what apply knows before its first step.
@@ -55,6 +56,8 @@ type change struct {
 	handEdited bool
 	// awaitsMember reports a control plane whose API server is to dial a member of its own, which it does not have yet.
 	awaitsMember bool
+	// services is nil unless this run changes the ServiceCIDRs itself.
+	services *servicecidr.Change
 	// etcdFull is set once it is clear that nothing can be written to the cluster in this run.
 	etcdFull bool
 }
@@ -106,6 +109,7 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	c.addressGone = c.stored.ControlPlane && !host.HasAddress(c.stored.Endpoint.AdvertiseAddress) && (c.moves() || c.reader.Server() != c.stored.LocalAPIURL())
 	c.kubeletActive = kubelet.Status(ctx).Active
 	c.keepUnsaid()
+	c.extendNoProxy()
 	c.running, c.wanted = c.forNode(v, c.stored, c.local.State.NoClusterKubeletArgs), c.forNode(v, c.shared, c.optedOut)
 	c.awaitsMember = c.lacksMember(v)
 	c.meetSecrets(v, dry.Secrets)
@@ -137,8 +141,13 @@ func (c *change) specFrom(v plan.View, stored config.Stored) (*config.Spec, erro
 	spec.Facts.CACertDirs = slices.DeleteFunc(slices.Clone(spec.Facts.CACertDirs), func(dir string) bool {
 		return !slices.ContainsFunc(server.Spec.Volumes, func(volume corev1.Volume) bool { return volume.HostPath != nil && volume.HostPath.Path == dir })
 	})
-	spec.Facts.ProxyEnv = slices.DeleteFunc(render.ProxyEnv(server), func(variable corev1.EnvVar) bool {
-		return !slices.Contains(render.ProxyEnv(scheduler), variable) || slices.Contains(spec.Cluster.APIServer.ExtraEnvs, variable)
+	// An interrupted run may have given the API server a longer NO_PROXY, and not yet the scheduler.
+	ahead := v.Wrote(spec.Layout.Manifest(layout.APIServer))
+	spec.Facts.ProxyEnv = slices.DeleteFunc(render.ProxyEnv(scheduler), func(variable corev1.EnvVar) bool {
+		shared := slices.ContainsFunc(render.ProxyEnv(server), func(own corev1.EnvVar) bool {
+			return own == variable || ahead && own.Name == variable.Name && strings.HasPrefix(own.Value, variable.Value+",")
+		})
+		return !shared || slices.Contains(spec.Cluster.APIServer.ExtraEnvs, variable)
 	})
 	return spec, nil
 }

@@ -75,7 +75,7 @@ func (a *pass) steps() []plan.Step {
 			balancer, {Name: "endpoint", Wait: a.waitEndpoint},
 		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.proveKubelet}, noBalancer, oldFiles, a.leftRulesStep()}))
 	}
-	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}})
+	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}, {Name: "open-services", Plan: a.planOpenServices}})
 	for _, name := range a.servingCertificates() {
 		steps = append(steps, plan.Step{Name: "certs/" + name, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
 			return a.planServingCertificate(v, name)
@@ -110,8 +110,9 @@ func (a *pass) steps() []plan.Step {
 		{Name: "upload-config", Plan: a.planStored},
 		oldFiles,
 	}, a.policySteps(), []plan.Step{
-		// Last, since a rollback does not put it back.
+		// Last, since a rollback does not put these back.
 		{Name: "etcd/peer-url", Plan: a.planPeerURL},
+		{Name: "settle-services", Plan: a.planSettleServices},
 	})))
 }
 

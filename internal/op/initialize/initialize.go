@@ -27,6 +27,7 @@ import (
 	"slipway/internal/plan"
 	"slipway/internal/release"
 	"slipway/internal/render"
+	"slipway/internal/servicecidr"
 )
 
 const (
@@ -133,6 +134,7 @@ func (i *run) steps(result *Result) []plan.Step {
 		{Name: "wait-control-plane/endpoint", After: []string{stepClusterAdmins, ready.Phase(layout.APIServer)}, Wait: i.waitEndpoint},
 		{Name: "upload-config/kubeadm", After: api, Plan: i.keepingPolicies(objects.PlanStoredConfig)},
 		{Name: "upload-config/kubeadm/balancer", After: api, Plan: plan.With(spec, balancer.PlanEnlist)},
+		{Name: "upload-config/kubeadm/service-ranges", After: api, Plan: objects.Rendered(spec, servicecidr.Initial)},
 		{Name: "upload-config/kubelet/shared", After: api, Plan: objects.Rendered(spec, render.KubeletConfigMap)},
 		{Name: "upload-config/kubelet/node", After: api, Wait: func(ctx context.Context, v plan.View) error {
 			if spec.Gate(release.NodeLocalCRISocket) {
