@@ -43,7 +43,7 @@ linters:
             - {pkg: slipway/internal/install, desc: imports point down}
             - {pkg: slipway/internal/doctor, desc: imports point down}
         effects:
-          files: ["**/internal/{check,diagnose,backup,bundle,toolchain,signing,remote,host,firewall,kernel,cri,kube,etcd,discovery,lock,ui,shelf,netprobe,helm,relay,kubeletsetup}/**", "!$test"]
+          files: ["**/internal/{check,diagnose,backup,bundle,toolchain,signing,remote,host,firewall,kernel,cri,kube,etcd,discovery,lock,ui,shelf,netprobe,servicecidr,helm,relay,kubeletsetup}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/cli, desc: imports point down}
             - {pkg: slipway/internal/fleet, desc: imports point down}

@@ -37,6 +37,8 @@ func bypasses(noProxy string, address netip.Addr) bool {
 }
 
 func listsRange(noProxy string, prefix netip.Prefix) bool {
-	holds := func(listed netip.Prefix) bool { return listed.Bits() <= prefix.Bits() && listed.Contains(prefix.Addr()) }
+	holds := func(listed netip.Prefix) bool {
+		return listed.Bits() <= prefix.Bits() && listed.Contains(prefix.Addr())
+	}
 	return strings.TrimSpace(noProxy) == "*" || slices.ContainsFunc(ranges(noProxy), holds)
 }

@@ -15,6 +15,9 @@ import (
 	"slipway/internal/ranges"
 )
 
+// cannotChange names every refusal of a setting that is fixed for good.
+const cannotChange = "CannotChange"
+
 // Check refuses what two configs alone show to be wrong. earlier are the ranges that serviceSubnet had before the stored ones.
 func Check(stored, wanted *config.Spec, earlier ranges.List) finding.List {
 	if Edited(stored, wanted) {
@@ -41,7 +44,7 @@ func moves(stored, wanted *config.Spec) bool { return stored.APIServiceIP() != w
 
 func refuseMove(stored, wanted *config.Spec) finding.Finding {
 	from, to := ranges.List(stored.ServiceRanges()), ranges.List(wanted.ServiceRanges())
-	refusal := finding.Errorf(Finding, "%s cannot change from %s to %s: the API and DNS would move, and every pod has their addresses", config.ServiceSubnetField, from, to)
+	refusal := finding.Errorf(cannotChange, "%s cannot change from %s to %s: the API and DNS would move, and every pod has their addresses", config.ServiceSubnetField, from, to)
 	refusal = refusal.At(placeOf(stored, wanted)).Quoting(
 		fmt.Sprintf("default/kubernetes (%s, which would become %s)", stored.APIServiceIP(), wanted.APIServiceIP()),
 		fmt.Sprintf("kube-system/kube-dns (%s, which would become %s)", stored.DNSIP(), wanted.DNSIP()))

@@ -82,7 +82,9 @@ func (s Services) AddTo(plan *engine.Plan, before func(engine.Step) bool) {
 	}
 	if lines := s.change.Opening(); lines != nil {
 		step := describe(engine.NewStep(ActionOpenServices, "give the Services the ranges %s", s.Wanted()), lines)
-		step = step.Doing(engine.Call(func(ctx context.Context, r *engine.Run, _ engine.Step) error { return s.change.Through(r.API()).Open(ctx) }))
+		step = step.Doing(engine.Call(func(ctx context.Context, r *engine.Run, _ engine.Step) error {
+			return s.change.Through(r.API()).Open(ctx)
+		}))
 		at := slices.IndexFunc(plan.Stages, func(stage engine.Stage) bool { return slices.ContainsFunc(stage.Steps, before) })
 		if at < 0 {
 			at = len(plan.Stages)

@@ -87,7 +87,7 @@ func (c *change) refuseSettings() finding.List {
 	if old.Node.Name == next.Node.Name {
 		settings = append(settings, fixed{c.document.Kind, "nodeRegistration.kubeletExtraArgs[hostname-override]", override(old), override(next), "it would rename the node"})
 	}
-	var refused finding.List
+	refused := c.refuseServiceRanges()
 	for _, s := range settings {
 		if s.from != s.to {
 			refused = append(refused, staticpod.Refusal(s.path, s.from, s.to, s.why).At(c.file.Place(s.kind, s.path)))

@@ -41,11 +41,12 @@ func (c *change) extendNoProxy() {
 	}
 }
 
+func (c *change) refuseServiceRanges() finding.List {
+	return servicecidr.Check(c.stored, c.shared, slices.Concat(c.knownSubnets()...))
+}
+
 // judgeServiceRanges leaves the ServiceCIDRs to a fleet, which knows when every API server has its flag.
 func (c *change) judgeServiceRanges(ctx context.Context, v plan.View) error {
-	if refused := servicecidr.Check(c.stored, c.shared, slices.Concat(c.knownSubnets()...)); refused != nil {
-		return refused
-	}
 	added := servicecidr.NewParts(c.stored, c.shared)
 	if err := v.Judge(slices.Concat(c.checkOwnNetworks(added), check.ServicesProxied(c.wanted, added)).Ignoring(c.Ignored)); err != nil {
 		return err
