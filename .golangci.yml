@@ -54,7 +54,7 @@ linters:
             - {pkg: slipway/internal/node, desc: imports point down}
         pure-and-runner:
           list-mode: lax
-          files: ["**/internal/{render,pki,config,patch,usertext,placement,podimages,handedit,jsonfield,readers,serverfile,redact,shell,release,layout,finding,encryption,rotation,condition,identity,metrics,plan,atomicfile,userfile,wait}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,usertext,placement,podimages,handedit,jsonfield,readers,serverfile,redact,shell,ranges,release,layout,finding,encryption,rotation,condition,identity,metrics,plan,atomicfile,userfile,wait}/**", "!$test"]
           deny: [{pkg: slipway/internal, desc: imports point down}]
           allow:
             - slipway/internal/render
@@ -70,6 +70,7 @@ linters:
             - slipway/internal/serverfile
             - slipway/internal/redact
             - slipway/internal/shell
+            - slipway/internal/ranges
             - slipway/internal/release
             - slipway/internal/layout
             - slipway/internal/finding
@@ -82,7 +83,7 @@ linters:
             - slipway/internal/userfile
             - slipway/internal/wait
         pure:
-          files: ["**/internal/{render,pki,config,patch,usertext,placement,podimages,handedit,jsonfield,readers,serverfile,redact,shell,release,layout,finding,encryption,rotation,condition,identity,metrics}/**", "!$test"]
+          files: ["**/internal/{render,pki,config,patch,usertext,placement,podimages,handedit,jsonfield,readers,serverfile,redact,shell,ranges,release,layout,finding,encryption,rotation,condition,identity,metrics}/**", "!$test"]
           deny:
             - {pkg: slipway/internal/plan, desc: imports point down}
             - {pkg: slipway/internal/atomicfile, desc: imports point down}

@@ -119,7 +119,7 @@ func (c Cluster) judgeHost(node corev1.Node, host string) Verdict {
 
 func (c Cluster) ofTheCluster(host string, address netip.Addr) bool {
 	if address.IsValid() {
-		return !address.IsGlobalUnicast() || slices.ContainsFunc(slices.Concat(c.Spec.AllServiceRanges(), c.Spec.PodRanges()), func(p netip.Prefix) bool { return p.Contains(address) })
+		return !address.IsGlobalUnicast() || slices.ContainsFunc(slices.Concat(c.Spec.AllServiceRanges(), c.Spec.PodRangesInUse()), func(p netip.Prefix) bool { return p.Contains(address) })
 	}
 	return slices.Contains([]string{"localhost", "kubernetes", "kubernetes.default"}, host) || strings.Contains(host, "*") ||
 		strings.HasSuffix(host, ".svc") || strings.HasSuffix(host, ".svc."+c.Spec.Cluster.Networking.DNSDomain)

@@ -36,7 +36,7 @@ func firewallNeeds(spec *config.Spec, kubelet *kubeletSettings) firewall.Needs {
 		ports := append(ControlPlanePorts(spec), etcdMetrics(spec)...)
 		return firewall.Needs{Addresses: []netip.Addr{address}, Ports: ports, EtcdHost: true, IPv4: address.Is4(), IPv6: address.Is6()}
 	}
-	needs := firewall.Needs{Addresses: nodeAddresses(spec, kubelet), Pods: spec.PodRanges(), OtherNetwork: !spec.RunsFlannel()}
+	needs := firewall.Needs{Addresses: nodeAddresses(spec, kubelet), Pods: spec.PodRangesInUse(), OtherNetwork: !spec.RunsFlannel()}
 	for _, address := range append(rangeAddresses(spec), needs.Addresses...) {
 		needs.IPv4, needs.IPv6 = needs.IPv4 || address.Is4(), needs.IPv6 || address.Is6()
 	}

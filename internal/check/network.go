@@ -3,6 +3,7 @@ package check
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"net/netip"
 	"path"
@@ -28,6 +29,16 @@ func addresses() map[string][]netip.Prefix {
 			}
 		}
 	}
+	return all
+}
+
+// clusterInterfaces are made by pod networks and kube-proxy, and have addresses in the cluster's ranges.
+var clusterInterfaces = regexp.MustCompile(`^(cni|flannel|cali|tunl|vxlan|cilium|kube-|veth|nodelocal)`)
+
+// HostNetworks has the networks that the host is on, by interface, but for the cluster's own.
+func HostNetworks() map[string][]netip.Prefix {
+	all := addresses()
+	maps.DeleteFunc(all, func(name string, _ []netip.Prefix) bool { return clusterInterfaces.MatchString(name) })
 	return all
 }
 
@@ -63,7 +74,7 @@ func LeftPodNetwork(spec *config.Spec) finding.List {
 func (m *machine) leftPodNetwork(spec *config.Spec, interfaces map[string][]netip.Prefix) (found finding.List) {
 	const dir = "/etc/cni/net.d"
 	judge := func(what string, prefix netip.Prefix, remedy string) {
-		ranges := spec.PodRanges()
+		ranges := spec.PodRangesInUse()
 		if len(ranges) > 0 && !slices.ContainsFunc(ranges, prefix.Overlaps) {
 			found = append(found, finding.Warnf("LeftPodNetwork", "%s has the range %s, which is outside the cluster's %s", what, prefix.Masked(), spec.Cluster.Networking.PodSubnet).
 				Next("if it is left from another cluster, %s; pods would otherwise get wrong addresses, or none", remedy))

@@ -49,7 +49,7 @@ func (m *machine) swap(kubelet *kubeletSettings) finding.List {
 // rangeAddresses has an address of each of the cluster's ranges.
 func rangeAddresses(spec *config.Spec) []netip.Addr {
 	var addresses []netip.Addr
-	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRanges()) {
+	for _, prefix := range slices.Concat(spec.ServiceRanges(), spec.PodRangesInUse()) {
 		addresses = append(addresses, prefix.Addr())
 	}
 	return addresses

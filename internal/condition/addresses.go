@@ -52,6 +52,7 @@ var whileMoving = map[Command]cell{
 	ResumeBackups: goes,
 	Restore:       goes,
 	Recover:       goes,
+	ChangeRanges:  waits,
 	BeginMove:     goes,
 	Move:          goes,
 }

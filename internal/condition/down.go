@@ -73,6 +73,7 @@ var whileDown = map[Command]row{
 	RotateNode:    {Destroying: waits, Stopped: waits, WorkersStopped: waits},
 	Renew:         {Destroying: waits, Stopped: waits, WorkersStopped: goes},
 	Reboot:        {Destroying: waits, Stopped: waits, WorkersStopped: waits},
+	ChangeRanges:  {Destroying: waits, Stopped: waits, WorkersStopped: waits},
 	Reset:         {Destroying: warns, Stopped: warns, WorkersStopped: goes},
 	RemoveMember:  {Destroying: waits, Stopped: waits, WorkersStopped: goes},
 	Defragment:    {Destroying: waits, Stopped: waits, WorkersStopped: goes},
@@ -88,6 +89,10 @@ var whileDown = map[Command]row{
 func cellOf(command Command, condition Condition) (cell, bool) {
 	if condition == AddressChange {
 		decision, decided := whileMoving[command]
+		return decision, decided
+	}
+	if condition == RangeChange {
+		decision, decided := whileRangesChange[command]
 		return decision, decided
 	}
 	if decision, decided := whileDown[command][condition]; decided {

@@ -57,7 +57,7 @@ type row map[Condition]cell
 //
 // Configure, Upgrade, Revert, RotateNode and TakeOver go without an API or a quorum, since the run that was cut off may be what took those away.
 // Renew and Restore wait only for a start: they are the way out of expired certificates and of everything else.
-// The columns for a cluster that was taken down on purpose are in whileDown.
+// The columns for a cluster that was taken down on purpose are in whileDown, and that for a change of ranges in whileRangesChange.
 var table = map[Command]row{
 	ApplyFleet:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns, Conversion: goes},
 	RotateFleet: {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: warns, Conversion: waits},
@@ -82,6 +82,7 @@ var table = map[Command]row{
 	RotateNode:    {Recovery: waits, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
 	Renew:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	Reboot:        {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},
+	ChangeRanges:  {Recovery: waits, NoQuorum: waits, NoAPI: waits, Rotation: waits, HalfUpgraded: waits, Trial: goes, RebootRound: goes, Conversion: waits},
 	Reset:         {Recovery: goes, NoQuorum: goes, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	RemoveMember:  {Recovery: goes, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: goes},
 	Defragment:    {Recovery: waits, NoQuorum: waits, NoAPI: goes, Rotation: goes, HalfUpgraded: goes, Trial: goes, RebootRound: goes, Conversion: waits},

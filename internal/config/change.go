@@ -96,6 +96,7 @@ func (f *File) ChangeSpec(running *Spec, facts Facts, node NodeDocument) (*Spec,
 		s.KubeProxy, s.KubeProxyProvided = f.KubeProxy, true
 	}
 	versioned := s.resolve(r, s.Kubelet, s.KubeProxy)
+	s.changePodRanges(running, f)
 	s.addSecurity(f.Kubelet)
 	r.security(&s)
 	s.addUserNames()

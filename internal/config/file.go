@@ -38,6 +38,8 @@ type File struct {
 	Fleet              *Fleet
 	// EtcdPlace is not written in a file. A fleet sets it, and without it etcd stays where it is.
 	EtcdPlace *EtcdPlace
+	// PodRangeChange is set by a fleet too. Without it the stored note stays, and a zero one takes that away.
+	PodRangeChange *PodRangeChange
 
 	// These are set for a config that was merged: its files, the values of -f that named those, and where each line was written.
 	Parts, Arguments []string

@@ -26,7 +26,7 @@ func (f *File) InitSpec(facts Facts) (*Spec, finding.List) {
 		KubeletProvided: f.Kubelet != nil, KubeProxyProvided: f.KubeProxy != nil, Settings: settingsOf(f.Settings),
 	}
 	s.defaultPodSubnet()
-	s.Settings.Trial, s.Settings.EtcdHosts = nil, nil
+	s.Settings.Trial, s.Settings.EtcdHosts, s.Settings.PodRangeChange = nil, nil, nil
 	s.Settings.LoadBalancerImage = cmp.Or(s.Settings.LoadBalancerImage, s.MirroredBalancerImage())
 	versioned := s.resolve(r, f.Kubelet, f.KubeProxy)
 	_, ownKeys := ArgValue(s.Cluster.APIServer.ExtraArgs, EncryptionFlag)

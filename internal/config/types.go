@@ -257,4 +257,6 @@ type Settings struct {
 	Trial *Trial `json:"trial,omitempty"`
 	// EtcdHosts is slipway's own note of an etcd on hosts of its own. In a file it has no effect.
 	EtcdHosts *EtcdHosts `json:"etcdHosts,omitempty"`
+	// PodRangeChange is slipway's own note of an unfinished change of the pod ranges. In a file it has no effect.
+	PodRangeChange *PodRangeChange `json:"podRangeChange,omitempty"`
 }

@@ -265,6 +265,10 @@ func (n Node) operations(context.Context) (finding.List, error) {
 		conversion := condition.Converting()
 		found = append(found, finding.Warnf(string(conversion.Condition), "%s", conversion.Summary).Next("%s", conversion.Advice))
 	}
+	if change := n.Spec.Settings.PodRangeChange; change != nil || node.ChangesPodRanges(n.Spec.Layout) {
+		unfinished := change.Condition()
+		found = append(found, finding.Warnf(string(unfinished.Condition), "%s", unfinished.Summary).Next("%s", unfinished.Advice))
+	}
 	progress, err := rotation.Read(os.ReadFile, node.CertificatesDir(n.Spec.Layout))
 	if progress.Underway() {
 		found = append(found, finding.List{progress.InTheWay("the old keys may still be accepted")}.Ignoring([]string{rotation.Finding})...)

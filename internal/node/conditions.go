@@ -31,8 +31,16 @@ func Conditions(l layout.Layout) ([]condition.Present, error) {
 	if render.Emulated(server) != "" {
 		present = append(present, condition.OnTrial(render.ImageTag(server)))
 	}
+	if ChangesPodRanges(l) {
+		present = append(present, condition.ChangingRanges("the pod range"))
+	}
 	progress, err := rotation.Read(os.ReadFile, CertificatesDir(l))
 	return append(present, progress.Conditions()...), err
+}
+
+// ChangesPodRanges reports a control plane whose controller manager gives out no ranges, since the Nodes are being made anew.
+func ChangesPodRanges(l layout.Layout) bool {
+	return render.ChangesPodRanges(Manifest(plan.Disk(), l, layout.ControllerManager))
 }
 
 var commands = map[Operation]condition.Command{

@@ -132,6 +132,9 @@ func controllerManager(spec *config.Spec, host Host) component {
 	c := controlPlane(spec, layout.ControllerManager, cluster.ControllerManager, defaults, mounts)
 	c.requests = cpu("200m")
 	c.health = localHealth(extra, ControllerManagerPort)
+	if spec.Settings.PodRangeChange != nil {
+		return c.withoutAllocation()
+	}
 	return c
 }
 

@@ -1,8 +1,6 @@
 package render
 
 import (
-	"encoding/json"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -116,19 +114,13 @@ type flannelNetwork struct {
 func Flannel(spec *config.Spec) ([]runtime.Object, error) {
 	network := flannelNetwork{EnableNFTables: spec.KubeProxy.String("mode") == "nftables"}
 	network.Backend.Type = "vxlan"
-	for _, pods := range spec.PodRanges() {
-		if pods.Addr().Is4() {
-			network.EnableIPv4, network.Network = true, pods.String()
-		} else {
-			network.EnableIPv6, network.IPv6Network = true, pods.String()
-		}
-	}
-	text, err := json.MarshalIndent(network, "", "  ")
+	networks, _ := spec.FlannelNetworks()
+	network = network.in(networks)
 	dual, start := network.EnableIPv4 && network.EnableIPv6, flannelStart
 	if dual {
 		start = flannelStartDual
 	}
-	settings := configMap(FlannelName, map[string]string{"net-conf.json": string(text), "cni.sh": flannelCNI, "start.sh": start})
+	settings := configMap(FlannelName, flannelFiles(spec, network, start))
 	const role = "slipway:flannel"
 	core := func(resource string, verbs ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs}
@@ -138,7 +130,7 @@ func Flannel(spec *config.Spec) ([]runtime.Object, error) {
 		clusterRole(role, core("pods", "get"), core("nodes", "get", "list", "watch"), core("nodes/status", "patch")),
 		clusterRoleBinding(role, role, serviceAccountSubject(FlannelName)),
 		flannelDaemonSet(spec, ConfigHash(settings.Data), dual),
-	}, err
+	}, nil
 }
 
 func flannelDaemonSet(spec *config.Spec, settingsHash string, dual bool) *appsv1.DaemonSet {

@@ -67,6 +67,8 @@ type Effects struct {
 	RestartsKubelet bool
 	// DisturbsPods needs a drain first, and proofs afterwards.
 	DisturbsPods bool
+	// EndsPods means that no pod outlives it, so that even a rollout that skips drains has one.
+	EndsPods bool
 	// ReplacesPods adds the proof that the node's static pods have settled.
 	ReplacesPods bool
 	// EndsNode means that the node does not come back.

@@ -30,6 +30,8 @@ type Config struct {
 	Reported string
 	// EtcdPlace is nil where etcd stays where it is.
 	EtcdPlace *config.EtcdPlace
+	// PodRangeChange is nil where the stored note stays.
+	PodRangeChange *config.PodRangeChange
 	// Files are the host's share of the fleet's. KeepFiles leaves those on the host alone, for a run that has no fleet's file.
 	Files     files.Set
 	KeepFiles bool
@@ -48,6 +50,7 @@ func (c Config) file() *config.File {
 	file.Cluster = cmp.Or(c.Cluster, file.Cluster)
 	file.Settings = cmp.Or(c.Settings, file.Settings)
 	file.EtcdPlace = c.EtcdPlace
+	file.PodRangeChange = c.PodRangeChange
 	return file
 }
 

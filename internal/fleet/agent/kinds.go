@@ -42,6 +42,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(LeaveEtcd{}), change(RejoinEtcd{}),
 		change(JoinEtcd{}), change(RetireMember{}), change(ConfigureEtcdHost{}),
 		query(PreviewTakeOver{}), change(PrepareTakeOver{}), change(TakeOverEtcd{}), query(ReadServiceCA{}), change(ShareEtcdCA{}),
+		query(ReadPodNetwork{}), change(RenewPodNetwork{}), change(DropOldRoutes{}),
 		change(ResumeBackups{}), change(KeepBackups{}), change(BeginPlan{}),
 		change(BorrowImages{}), change(ReturnImages{}), change(UnpinExtras{}),
 	}

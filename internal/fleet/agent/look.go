@@ -108,6 +108,8 @@ type Facts struct {
 	Retiring bool
 	// NamedFiles has a hash of each file of the operator's that the components read.
 	NamedFiles map[string]string
+	// ChangesPodRanges reports a controller manager that gives out no ranges, since the Nodes are being made anew.
+	ChangesPodRanges bool
 	// Encrypts reports a key for Secrets in slipway's encryption config.
 	Encrypts bool
 }
@@ -228,6 +230,7 @@ func (f *Facts) addControlPlane(local node.Local) error {
 	server := node.Manifest(plan.Disk(), l, layout.APIServer) // the endpoint came from it
 	f.APIServer = render.ImageTag(server)
 	f.Emulates = render.Emulated(server)
+	f.ChangesPodRanges = node.ChangesPodRanges(l)
 
 	keys, _ := os.ReadFile(config.EncryptionFile(node.CertificatesDir(l))) // most clusters have none
 	settings, _ := encryption.Parse(keys)                                  // the API server reports one that is damaged

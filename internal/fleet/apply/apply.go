@@ -14,6 +14,7 @@ import (
 	"slipway/internal/fleet/convert"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/platform"
+	"slipway/internal/fleet/ranges"
 	"slipway/internal/fleet/rotate"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
@@ -76,8 +77,14 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if plan := planAbandoned(s); !plan.Empty() {
 		return plan, nil
 	}
+	if plan := ranges.PlanMissingNodes(s); !plan.Empty() {
+		return plan, nil
+	}
 	p, found := a.decide(session.Options, s)
 	if err := session.Judge(found); err != nil {
+		return engine.Plan{}, err
+	}
+	if err := session.Judge(p.choosePodRanges(ctx)); err != nil {
 		return engine.Plan{}, err
 	}
 	a.endpoint = p.versions.Cluster.ControlPlaneEndpoint
@@ -118,6 +125,13 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	}
 	if err := p.preview(ctx, session, a.platform); err != nil {
 		return p.planWayIn(err)
+	}
+	if p.pods.Stage != ranges.InPlace {
+		plan := p.planPodRanges()
+		if a.Rehearse {
+			p.addRehearsals(&plan)
+		}
+		return plan, session.Judge(p.checkUnfinished(plan))
 	}
 
 	whole := p.plan()

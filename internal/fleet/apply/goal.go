@@ -23,6 +23,7 @@ type planner struct {
 	*survey.Snapshot
 	versions *upgrade.Planner
 	etcd     *etcdhosts.Planner
+	pods     *ranges.Pods
 	// balanced means that each node is to reach the API through a balancer of its own.
 	balanced bool
 	// balancerImage is empty for the default.
@@ -58,7 +59,7 @@ func (a *Apply) decide(options engine.Options, s *survey.Snapshot) (*planner, fi
 		return nil, found
 	}
 	versions.Documents = steps.Documents{Fleet: s.Fleet, Edits: options.Edits}
-	p := &planner{Snapshot: s, versions: versions, previews: map[*survey.Host]preview{}}
+	p := &planner{Snapshot: s, versions: versions, pods: &ranges.Pods{}, previews: map[*survey.Host]preview{}}
 	var stored config.Spec
 	if s.Answers() {
 		stored = *s.Cluster.Spec
@@ -70,7 +71,7 @@ func (a *Apply) decide(options engine.Options, s *survey.Snapshot) (*planner, fi
 		p.chooseBalancerImage(&stored)
 	}
 	if s.Answers() {
-		p.partial = versions.Underway()
+		p.partial = versions.Underway() && !s.ChangingPodRanges() // a new kubelet waits for that change
 		found = slices.Concat(found, s.CheckNodes(), versions.Check())
 	}
 	var ofEtcd finding.List

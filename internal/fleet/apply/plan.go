@@ -143,6 +143,7 @@ func (p *planner) planRollout(plan *engine.Plan) {
 		p.etcd.PlanChanges(plan)
 	}
 	steps.InTurns(plan, p.Snapshot, p.configured(), p.configureStep)
+	p.pods.PlanInPlace(plan)
 	p.etcd.PlanLeaves(plan)
 	p.versions.PlanControlPlanes(plan)
 	steps.InTurns(plan, p.Snapshot, p.Members(), nodeStep)

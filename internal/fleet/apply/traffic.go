@@ -56,6 +56,8 @@ type trafficProof struct {
 	families []config.Family
 	// enforces adds NetworkPolicy, which a lone node can prove too.
 	enforces bool
+	// alone takes no other nodes as witnesses.
+	alone bool
 
 	// turn guards noted, for workers that join side by side.
 	turn  *semaphore.Weighted
@@ -191,6 +193,13 @@ func (t *trafficProof) prove(ctx context.Context, r *engine.Run, step engine.Ste
 	if err := writeUnproved(ctx, r.API(), t.nodes); err != nil {
 		return err
 	}
+	if err := t.judge(ctx, r, step); err != nil {
+		return err
+	}
+	return writeUnproved(ctx, r.API(), nil)
+}
+
+func (t *trafficProof) judge(ctx context.Context, r *engine.Run, step engine.Step) error {
 	found, err := t.try(ctx, r, step)
 	if err != nil {
 		return err
@@ -200,10 +209,7 @@ func (t *trafficProof) prove(ctx context.Context, r *engine.Run, step engine.Ste
 			found[i].Remedy += "; to go on without the proof, add --ignore-preflight-errors=" + f.Name
 		}
 	}
-	if err := r.Judge(found.Ignoring(r.Ignored)); err != nil {
-		return err
-	}
-	return writeUnproved(ctx, r.API(), nil)
+	return r.Judge(found.Ignoring(r.Ignored))
 }
 
 // try gives an error for traffic that fails, and a warning for what could not be tried.
@@ -263,7 +269,7 @@ func (t *trafficProof) choose(nodes []corev1.Node) (taking, unready []string) {
 			taking = append(taking, node.Name)
 		case wanted:
 			unready = append(unready, node.Name)
-		case netprobe.CanRunOn(&node):
+		case netprobe.CanRunOn(&node) && !t.alone:
 			others = append(others, node.Name)
 		}
 	}

@@ -17,7 +17,7 @@ func endsNode(e agent.Effects) bool        { return e.EndsNode }
 func restartsKubelet(e agent.Effects) bool { return e.RestartsKubelet }
 
 // endsEveryPod reports work that no pod outlives, as pods do outlive a restart of the kubelet or of containerd.
-func endsEveryPod(e agent.Effects) bool { return e.EndsNode || e.Reboots }
+func endsEveryPod(e agent.Effects) bool { return e.EndsNode || e.Reboots || e.EndsPods }
 
 // Drains reports whether the engine will take a host's node out of service for a step.
 // A lone node is not drained unless it goes for good, since its pods have nowhere to go.

@@ -104,6 +104,7 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 			note(s.NeedCluster())
 		default:
 			found = append(found, s.Cluster.Spec.TrialNotice()...)
+			found = append(found, condition.Report(s.RangeChanges()...).Ignoring([]string{string(condition.RangeChange)})...)
 		}
 		if s.Answers() && s.Cluster.Spec.Settings.Backups != nil {
 			last, ofBackups, err := shelf.Report(ctx, s.Cluster.API, status.Time)

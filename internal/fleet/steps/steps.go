@@ -39,6 +39,8 @@ type Documents struct {
 	Settings *config.Settings
 	// EtcdPlace is nil where etcd stays where it is.
 	EtcdPlace *config.EtcdPlace
+	// PodRangeChange is nil where the stored note stays, and zero where there is to be none.
+	PodRangeChange *config.PodRangeChange
 }
 
 // For is one host's config, without its files.
@@ -56,6 +58,7 @@ func (d Documents) For(h *survey.Host) agent.Config {
 		KeepFiles: d.Fleet.Local,
 		Edits:     d.Edits,
 
+		PodRangeChange:     d.PodRangeChange,
 		DeleteEmptyDirData: d.Fleet.Rollout.DeleteEmptyDirData,
 	}
 }

@@ -100,6 +100,7 @@ func (s *Snapshot) Conditions() []condition.Present {
 			Advice:    "finish it with `slipway apply`, and the file that began it",
 		})
 	}
+	present = append(present, s.RangeChanges()...)
 	if s.Trial() != "" {
 		present = append(present, condition.OnTrial(s.Trial()))
 	}

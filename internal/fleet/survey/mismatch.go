@@ -90,6 +90,8 @@ func (s *Snapshot) CheckNodes() (found finding.List) {
 				add(finding.Errorf(HostFinding, "it cannot be reset over SSH, but %s", sign).Quoting(cause).
 					Next("mend the SSH login, or switch the machine off; one that has just died is given up within a minute"))
 			}
+		case h.Facts.Joined && s.Node(h.Facts.Name) == nil && s.IsBeingRemade(h.Facts.Name):
+			add(finding.Errorf("NodeMissing", "a run has deleted the Node %s, and has not made it anew yet", h.Facts.Name).Next("run `slipway apply`"))
 		case h.Facts.Joined && s.Node(h.Facts.Name) == nil:
 			add(finding.Errorf("NodeMissing", "the cluster has no Node %s", h.Facts.Name).Next("restart its kubelet, which registers it again"))
 		case !h.Facts.Joined && !h.Facts.Began(node.Join) && s.isInTheWay(h) && !s.OutlivedByItsNode(h):

@@ -45,6 +45,8 @@ type Cluster struct {
 	Nodes   []corev1.Node
 	// Reboots is the round that is unfinished, or zero.
 	Reboots RebootRound
+	// Remade is what RemakeRecord has.
+	Remade map[string]corev1.Node
 
 	byName map[string]*corev1.Node
 	// silent are the absent hosts whose Nodes say Ready, and whose kubelets were not heard.

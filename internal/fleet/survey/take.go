@@ -87,6 +87,11 @@ func (s *Snapshot) readCluster(ctx context.Context, probe Probe) error {
 	if c.Reboots, err = RebootRecord.Read(ctx, c.API); err != nil {
 		return err
 	}
+	if s.PodRangeChange() != nil {
+		if c.Remade, err = RemakeRecord.Read(ctx, c.API); err != nil {
+			return err
+		}
+	}
 	if spec.ForeignEtcd() && !s.All().Any(hasMember) {
 		return nil
 	}

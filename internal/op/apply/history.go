@@ -52,8 +52,9 @@ type nodeNeeds struct {
 	Kubelet      string `json:"kubelet"`
 	ControlPlane string `json:"controlPlane"`
 	Registries   string `json:"registries,omitempty"`
-	// ServiceSubnet is empty in what an earlier slipway wrote.
+	// ServiceSubnet and PodSubnet are empty in what an earlier slipway wrote.
 	ServiceSubnet string `json:"serviceSubnet,omitempty"`
+	PodSubnet     string `json:"podSubnet,omitempty"`
 }
 
 func needsOf(spec *config.Spec, server string) nodeNeeds {
@@ -67,6 +68,7 @@ func needsOf(spec *config.Spec, server string) nodeNeeds {
 		Server:        server,
 		Registries:    registries,
 		ServiceSubnet: c.Networking.ServiceSubnet,
+		PodSubnet:     c.Networking.PodSubnet,
 		Kubelet:       node.Hash([]any{spec.Kubelet.Meaning(), append([]config.Arg{}, spec.Settings.ClusterKubeletArgs...), c.FeatureGates})[:length],
 		ControlPlane:  node.Hash([]any{c.APIServer, c.ControllerManager, c.Scheduler, c.Etcd, c.ImageRepository, c.ClusterName, c.FeatureGates})[:length],
 	}
@@ -171,6 +173,9 @@ func (c *change) behind() []NodeBehind {
 		}
 		if other.ControlPlane && taken.ServiceSubnet != "" && taken.ServiceSubnet != wanted.ServiceSubnet {
 			other.Reasons = append(other.Reasons, "the Service range")
+		}
+		if other.ControlPlane && taken.PodSubnet != "" && taken.PodSubnet != wanted.PodSubnet {
+			other.Reasons = append(other.Reasons, "the pod range")
 		}
 		if taken.Kubelet != wanted.Kubelet {
 			other.Reasons = append(other.Reasons, "the kubelet's settings")

@@ -33,6 +33,9 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	if refused := slices.Concat(c.refuseEtcd(v), c.refuseSettings(), c.refuseVersions(v), c.refuseMove(ctx, v)); len(refused) > 0 {
 		return refused
 	}
+	if err := v.Judge(c.checkPodRanges(v)); err != nil {
+		return err
+	}
 	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v),
 		timer.CheckServices(ctx, c.wanted, c.read(v))).Ignoring(c.Ignored)); err != nil {
 		return err
@@ -62,16 +65,12 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	return edits.Judge(v, c.edits, c.Program, c.Edits == DiscardEdits)
 }
 
-const (
-	podsKeep   = "every node keeps the range that it was given"
-	domainKept = "running pods and their tokens keep the old domain"
-)
+const domainKept = "running pods and their tokens keep the old domain"
 
 func (c *change) refuseSettings() finding.List {
 	old, next := c.stored, c.shared
 	type fixed struct{ kind, path, from, to, why string }
 	settings := []fixed{
-		{config.ClusterKind, "networking.podSubnet", old.Cluster.Networking.PodSubnet, next.Cluster.Networking.PodSubnet, podsKeep},
 		{config.ClusterKind, "networking.dnsDomain", old.Cluster.Networking.DNSDomain, next.Cluster.Networking.DNSDomain, domainKept},
 		{config.ClusterKind, "certificatesDir", old.Cluster.CertificatesDir, next.Cluster.CertificatesDir, "every node has its CA there"},
 		{c.document.Kind, "nodeRegistration.name", old.Node.Name, next.Node.Name, "a node gets another name only by a reset and a new join"},
@@ -210,20 +209,7 @@ const endpointInUse = "EndpointInUse"
 // refuseFlags adds to the rollout's own refusals the ranges that a flag or a patch would change.
 func (c *change) refuseFlags(v plan.View) finding.List {
 	pods := &staticpod.Rollout{Spec: c.wanted}
-	refused := append(pods.Losses(v), c.refuseServiceFlags(v, pods)...)
-	for _, fixed := range []struct{ component, flag, why string }{
-		{layout.ControllerManager, "cluster-cidr", podsKeep},
-	} {
-		old := node.Manifest(v, c.wanted.Layout, fixed.component)
-		if old == nil || !c.wanted.ControlPlane || v.Wrote(c.wanted.Layout.Manifest(fixed.component)) {
-			continue
-		}
-		// check.Config has reported a pod that does not render.
-		if next, _, err := pods.Pod(v, fixed.component); err == nil && render.FlagValue(old, fixed.flag) != render.FlagValue(next, fixed.flag) {
-			refused = append(refused, staticpod.Refusal(fixed.component+"'s --"+fixed.flag, render.FlagValue(old, fixed.flag), render.FlagValue(next, fixed.flag), fixed.why))
-		}
-	}
-	return refused
+	return append(pods.Losses(v), c.refuseServiceFlags(v, pods)...)
 }
 
 // warnOfLimits names what the file changes in the stored config alone, or in part.

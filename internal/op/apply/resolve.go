@@ -58,6 +58,8 @@ type change struct {
 	awaitsMember bool
 	// services is nil unless this run changes the ServiceCIDRs itself.
 	services *servicecidr.Change
+	// leavesOtherRanges reports an interrupted run that was for other pod ranges than this one.
+	leavesOtherRanges bool
 	// etcdFull is set once it is clear that nothing can be written to the cluster in this run.
 	etcdFull bool
 }
@@ -100,6 +102,9 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 			return err
 		}
 	}
+	if err := c.recallPodRangeChange(v); err != nil {
+		return err
+	}
 	var findings finding.List
 	c.shared, findings = c.file.ChangeSpec(c.stored, facts, c.document)
 	if err := v.Judge(node.NeedAddress(findings)); err != nil {
@@ -110,6 +115,9 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	c.kubeletActive = kubelet.Status(ctx).Active
 	c.keepUnsaid()
 	c.extendNoProxy()
+	if err := c.recallPodRanges(v); err != nil {
+		return err
+	}
 	c.running, c.wanted = c.forNode(v, c.stored, c.local.State.NoClusterKubeletArgs), c.forNode(v, c.shared, c.optedOut)
 	c.awaitsMember = c.lacksMember(v)
 	c.meetSecrets(v, dry.Secrets)

@@ -37,7 +37,11 @@ func (j *run) planConditions(ctx context.Context, v plan.View, cluster foundClus
 	if err != nil {
 		return nil, err
 	}
-	return nil, v.Judge(condition.Check(condition.Join, condition.Announced(annotations)...))
+	present := condition.Announced(annotations)
+	if change := cluster.spec.Settings.PodRangeChange; change != nil {
+		present = append(present, change.Condition())
+	}
+	return nil, v.Judge(condition.Check(condition.Join, present...))
 }
 
 // planKeys downloads the shared files, and compares them and those on the host with the running cluster's. It writes none.

@@ -1,5 +1,6 @@
 // Package power is one host's part in `stop` and `start`. A stop deletes no pod and no volume: it holds the kubelet back,
 // through a boot too, and ends the containers. The kubelet starts the same pods again.
+// A change of the pod ranges stops and starts a host's pods in the same way.
 package power
 
 import (

@@ -151,7 +151,7 @@ func leadingTo(cluster identity.Cluster, kubeconfigs []string) (only, mixed []st
 // The CNI plugin for host ports shares its chains with other runtimes, so they count only while no container's chain is left.
 func clusterRules(ctx context.Context) host.RuleOwner {
 	owner := host.RuleOwner{
-		Tables:        []string{"kube-proxy", "flannel-ipv4", "flannel-ipv6", render.EnforcerTable},
+		Tables:        []string{"kube-proxy", "flannel-ipv4", "flannel-ipv6", render.EnforcerTable, render.PodRangesTable},
 		ChainPrefixes: []string{"KUBE-", "FLANNEL-"},
 	}
 	if inUse, err := host.ListPacketRules(ctx, host.RuleOwner{ChainPrefixes: []string{"CNI-DN-"}}); err == nil && len(inUse) == 0 {
