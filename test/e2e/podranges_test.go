@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -98,12 +97,7 @@ func (f *podRangeFleet) nodes(t *testing.T) map[string]corev1.Node {
 func (f *podRangeFleet) killAt(t *testing.T, text string) {
 	t.Helper()
 	run := f.start(t, "apply", "--yes")
-	for !strings.Contains(run.Output(), text) {
-		if run.Ended() {
-			t.Fatalf("it has not printed %q: %s", text, run.Wait())
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
+	awaitOutput(t, run, text)
 	t.Log(outlineOf(run.Kill()))
 }
 
@@ -187,7 +181,7 @@ func (f *podRangeFleet) renumber(t *testing.T) {
 		f.killWithoutNode(t, first)
 		f.wantRefusal(t, "reboot", "a change of the pod range from "+widerPods+" to "+otherPods+" is unfinished")
 		// Each range has a node now.
-		f.killAt(t, "["+last.IP+"] drain, then")
+		f.killAt(t, "["+last.Name+"] drain, then")
 		f.wantOwnAddresses(t, first, last)
 		f.wantOwnAddresses(t, last, first)
 		if len(f.all) == 2 {
