@@ -5,6 +5,7 @@ package campaign
 import (
 	"crypto/rand"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,10 +55,12 @@ type fleet struct {
 
 	eventHours, maxPods, reserved, edition int
 	secretValue, password                  string
+	podRange                               netip.Prefix
 }
 
 func newFleet(t *testing.T, lab *harness.Lab, secrets *leaks.Secrets) *fleet {
 	f := &fleet{t: t, lab: lab, secrets: secrets, made: map[role]int{}, eventHours: 1, maxPods: 100, reserved: 32}
+	f.podRange = netip.MustParsePrefix("10.244.0.0/16")
 	f.changeSecrets()
 	return f
 }
@@ -135,6 +138,7 @@ registries: {registry.invalid: {credentialsFile: /etc/campaign/login}}
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 apiServer: {extraArgs: [{name: event-ttl, value: %dh}]}
+networking: {podSubnet: %s}
 `
 
 const secretTemplate = `apiVersion: v1
@@ -185,7 +189,7 @@ func (f *fleet) write() {
 	for _, h := range f.hosts {
 		lines.WriteString("- {" + strings.Join(f.fieldsOf(h), ", ") + "}\n")
 	}
-	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.eventHours) + harness.ComponentConfigs
+	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.eventHours, f.podRange) + harness.ComponentConfigs
 	if f.adopted != "" {
 		text = f.adoptedText()
 	}

@@ -107,6 +107,9 @@ func (c *campaign) checkNodes(api *kube.Client) error {
 		if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return runsInRangeOf(pod, node) }) {
 			return fmt.Errorf("no pod runs on %s with an address in %s", node.Name, node.Spec.PodCIDR)
 		}
+		if own, _ := netip.ParsePrefix(node.Spec.PodCIDR); c.fleet.adopted == "" && !c.fleet.podRange.Contains(own.Addr()) {
+			return fmt.Errorf("%s has the range %s, and the file has %s", node.Name, own, c.fleet.podRange)
+		}
 		got = append(got, node.Name)
 		ready := slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue

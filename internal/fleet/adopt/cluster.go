@@ -116,9 +116,9 @@ func (d *draft) text() ([]byte, error) {
 		cluster.KubernetesVersion = trial.KubernetesVersion
 		fleet.Rollout.Reversible = !trial.Finalizing
 	}
-	if settings.Reached != nil || settings.Trial != nil || settings.EtcdHosts != nil || settings.SignsKubelets() {
+	if settings.Reached != nil || settings.Trial != nil || settings.EtcdHosts != nil || settings.PodRangeChange != nil || settings.SignsKubelets() {
 		_, kubelet := d.cluster.Spec.OwnDocuments()
-		settings.Reached, settings.Trial, settings.EtcdHosts = nil, nil, nil
+		settings.Reached, settings.Trial, settings.EtcdHosts, settings.PodRangeChange = nil, nil, nil, nil
 		ofKubelet, _ := config.Marshal(kubelet) // both were read from YAML
 		ofSettings, _ := config.Marshal(settings)
 		stored.Kubelet, stored.Settings = string(ofKubelet), string(ofSettings)

@@ -27,7 +27,7 @@ func (p *Pods) refusal(why string, args ...any) finding.Finding {
 
 // Refuse is for something else in the file that cannot be done while Nodes are made anew.
 func (p *Pods) Refuse(what string) finding.Finding {
-	return p.refusal("the Nodes are made anew for it, and the same run would %s", what).Next("make these changes one at a time")
+	return p.refusal("the Nodes are made anew for it, and the same run would %s", what).Next("make the change of the pod range and that one in separate runs")
 }
 
 // leaves reports the Node of a host that is marked absent.
@@ -36,6 +36,10 @@ func (p *Pods) leaves(node *corev1.Node) bool {
 		own := p.fleet.NodeOf(h)
 		return h.Absent() && own != nil && own.Name == node.Name
 	})
+}
+
+func (p *Pods) isJoining(own *corev1.Node) bool {
+	return p.fleet.Newcomers().Any(func(h *survey.Host) bool { return h.Facts.Name == own.Name && !p.fleet.OutlivedByItsNode(h) })
 }
 
 // allot chooses the ranges of each Node that does not fit. A Node keeps a range that lies in the new one of its family.
@@ -121,7 +125,7 @@ func (p *Pods) checkNodes() (found finding.List) {
 	}
 	if unlisted != nil {
 		found = append(found, p.refusal("the file does not list these nodes: %s", strings.Join(unlisted, ", ")).
-			Next("list them; or drain and delete them, as you must a Windows node, and join them again afterwards"))
+			Next("list them in the file; or drain and delete them, as you must a Windows node, and join them again afterwards"))
 	}
 	for _, node := range p.fleet.Cluster.Nodes {
 		switch {
@@ -130,6 +134,9 @@ func (p *Pods) checkNodes() (found finding.List) {
 			if !p.fleet.ChangingPodRanges() {
 				found = append(found, p.Refuse("remove the node "+node.Name))
 			}
+		case p.isJoining(&node):
+			found = append(found, p.refusal("the node %s has not finished its join", node.Name).
+				Next("finish that join first, with the pod range as it was; or mark the host `state: absent`"))
 		case len(node.Finalizers) > 0:
 			found = append(found, p.refusal("%s", heldBy(&node)).Next("%s", finalizerAdvice))
 		}

@@ -156,7 +156,7 @@ func init() {
 	}
 	runs := func(c command) func(reading) bool { return func(r reading) bool { return r.detour(c) } }
 
-	advise("list it in the file", func(r reading) bool {
+	advise("list (it|them) in the file", func(r reading) bool {
 		unlisted := without(r.w.machines, func(m *machine) bool { return !m.joined() || slices.Contains(r.file.hosts, m.name) })
 		for _, m := range unlisted {
 			r.file.hosts = with(r.file.hosts, m.name)
@@ -175,6 +175,8 @@ func init() {
 		r.adoptsFromAny = true
 		return fresh
 	})
+	advise("^make the change of the pod range and that one|^finish that join first, with the pod range", separateRangeChange)
+	advise("^first finish it, or take it back", finishRangeChange)
 	advise("once the cluster is converted", convertFirst)
 	advise("^convert the cluster first", runs(command{verb: applyVerb}))
 	advise("`slipway start", runs(command{verb: startVerb}))

@@ -28,6 +28,8 @@ type object struct {
 	json     []byte
 	version  string
 	cordoned bool
+	// podRange is a Node's.
+	podRange string
 }
 
 // nodeStatus is what a kubelet last reported.
@@ -62,7 +64,11 @@ func (d *dataset) patch(at string, patch []byte) {
 	}
 	merged = must(jsonpatch.MergePatch(merged, fmt.Appendf(nil, `{"metadata":{"name":%q,"resourceVersion":"%d"}}`, path.Base(at), d.index)))
 	d.objects = maps.Clone(d.objects)
-	d.objects[at] = object{json: merged, version: strconv.Itoa(d.index), cordoned: bytes.Contains(merged, []byte(`"unschedulable":true`))}
+	patched := object{json: merged, version: strconv.Itoa(d.index), cordoned: bytes.Contains(merged, []byte(`"unschedulable":true`))}
+	if at == nodePath(path.Base(at)) {
+		patched.podRange = podRangeIn(merged)
+	}
+	d.objects[at] = patched
 }
 
 func (d *dataset) delete(at string) {
@@ -240,6 +246,10 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 			return http.StatusConflict, nil
 		}
 		change = func(d *dataset) { d.patch(at, body) }
+		if at == nodePath(sent.Name) {
+			w.write(server, w.createNode(sent.Name, body))
+			return http.StatusOK, []byte("{}")
+		}
 	case !server.view().has(at) && request.Header.Get("Content-Type") != string(types.ApplyPatchType):
 		return http.StatusNotFound, nil
 	case sent.ResourceVersion != "" && sent.ResourceVersion != server.view().objects[at].version:

@@ -61,6 +61,16 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 			m.hasKeyFile = m.hasKeyFile || wanted.flags.readsKeyFile
 		})...)
 	}
+	if m.hasServer && (m.flags.podSubnet != wanted.flags.podSubnet || m.flags.changesPodRanges != wanted.flags.changesPodRanges) {
+		if err := t.refusePodRanges(wanted); err != nil {
+			return result, err
+		}
+		differs("control-plane/controller-manager", layout.ControllerManager)
+		steps = append(steps, t.does(func() {
+			t.begin(node.Apply)
+			m.flags.podSubnet, m.flags.changesPodRanges = wanted.flags.podSubnet, wanted.flags.changesPodRanges
+		}))
+	}
 	if steps == nil && m.began(node.Apply) { // a run that carries on still waits for health
 		steps = append(steps, t.awaitHealth)
 	}

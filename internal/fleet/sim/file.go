@@ -34,13 +34,13 @@ type file struct {
 	etcdValue, serverValue int
 	maxPods                int
 	chart                  chart
-	virtualIP              string
+	virtualIP, podSubnet   string
 	// bundledFor is the chart whose image the bundle has. It is empty for a plain bundle.
 	bundledFor chart
 }
 
 func fileOf(hosts ...string) file {
-	return file{hosts: hosts, version: oldVersion, etcdValue: 10000, serverValue: 400, maxPods: 110}
+	return file{hosts: hosts, version: oldVersion, etcdValue: 10000, serverValue: 400, maxPods: 110, podSubnet: firstPods}
 }
 
 func isControlPlane(name string) bool { return strings.HasPrefix(name, "c") }
@@ -73,6 +73,7 @@ func (f file) text(w *world, bundles string) []byte {
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 controlPlaneEndpoint: %s
+networking: {podSubnet: %s}
 etcd: {local: {extraArgs: [{name: %s, value: "%d"}]}}
 apiServer: {extraArgs: [{name: %s, value: "%d"}]}
 ---
@@ -86,7 +87,7 @@ podNetwork: flannel
 %s
 secretsEncryption: %t
 virtualIP: %q
-`, config.BalancerEndpoint, etcdFlag, f.etcdValue, serverFlag, f.serverValue, f.maxPods, f.policySettings(), f.encrypts, f.virtualIP)
+`, config.BalancerEndpoint, f.podSubnet, etcdFlag, f.etcdValue, serverFlag, f.serverValue, f.maxPods, f.policySettings(), f.encrypts, f.virtualIP)
 }
 
 // writeBundles makes a plain one for each version, and one for each chart that has an image. The hosts only read the manifests.
@@ -127,6 +128,9 @@ func (f file) String() string {
 	}
 	if f.virtualIP != "" {
 		text += ", at " + f.virtualIP
+	}
+	if f.podSubnet != firstPods {
+		text += ", pods in " + f.podSubnet
 	}
 	if f.chart != "" {
 		text += ", the chart " + string(f.chart)

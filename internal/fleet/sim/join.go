@@ -164,6 +164,9 @@ func (t *task) join(asked config.BootstrapTokenDiscovery, controlPlane bool) err
 	}
 	isNode := !controlPlane && m.began(node.Join) && m.hasKubeletConf
 	announced := condition.Announced(server.view().clusterInfo().Annotations)
+	if read(server.view().stored).flags.changesPodRanges {
+		announced = append(announced, condition.ChangingRanges("the pod range"))
+	}
 	if err := condition.Check(condition.Join, announced...).Err(); err != nil && !isNode {
 		return err
 	}

@@ -44,6 +44,8 @@ type machine struct {
 	dropsPodTraffic bool
 	// lacksProbeImage is an air gap with an older bundle, and borrowsImages the note of a verification.
 	lacksProbeImage, borrowsImages bool
+	// podsIn is the range in which its pods have their addresses. It is empty until they start.
+	podsIn string
 	// begunPlan is the ID of a saved plan.
 	begunPlan string
 	// lacksQueue is a kernel that cannot enforce NetworkPolicy, and enforcerFails an enforcer that lets everything through.

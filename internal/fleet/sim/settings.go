@@ -17,6 +17,9 @@ type flags struct {
 	readsKeyFile bool
 	// virtualIP is in the API server's certificate, and the service may hold it.
 	virtualIP string
+	// podSubnet is the controller manager's range, of which it gives out nothing while changesPodRanges is set.
+	podSubnet        string
+	changesPodRanges bool
 }
 
 // settings is a stored config, and what the model needs to know of it.
@@ -40,10 +43,11 @@ type wish struct {
 	cluster *config.ClusterConfiguration
 	own     *config.Settings
 	place   *config.EtcdPlace
+	pods    *config.PodRangeChange
 }
 
 func (w wish) id() string {
-	return string(w.text) + encode(w.cluster) + encode(w.own) + encode(w.place)
+	return string(w.text) + encode(w.cluster) + encode(w.own) + encode(w.place) + encode(w.pods)
 }
 
 func (w wish) file() *config.File {
@@ -54,6 +58,7 @@ func (w wish) file() *config.File {
 	file.Cluster = cmp.Or(w.cluster, file.Cluster)
 	file.Settings = cmp.Or(w.own, file.Settings)
 	file.EtcdPlace = w.place
+	file.PodRangeChange = w.pods
 	return file
 }
 
@@ -87,6 +92,9 @@ func settingsOf(spec *config.Spec) settings {
 			kubelet:      fmt.Sprint(maxPods),
 			readsKeyFile: spec.Cluster.OwnsEncryption(),
 			virtualIP:    spec.Settings.VirtualIP,
+
+			podSubnet:        spec.Cluster.Networking.PodSubnet,
+			changesPodRanges: spec.Settings.PodRangeChange != nil,
 		},
 		version:         spec.Cluster.KubernetesVersion,
 		trial:           *cmp.Or(spec.Settings.Trial, &config.Trial{}),

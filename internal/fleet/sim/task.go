@@ -130,6 +130,9 @@ func (m *machine) conditions() []condition.Present {
 	if !m.hasServer {
 		return present
 	}
+	if m.flags.changesPodRanges {
+		present = append(present, condition.ChangingRanges("the pod range"))
+	}
 	if m.emulates != "" {
 		present = append(present, condition.OnTrial(m.programs))
 	}

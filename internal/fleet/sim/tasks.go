@@ -93,7 +93,9 @@ const none = "{}"
 
 func answer[T any](value T, err error) (string, error) { return encode(value), err }
 
-func wishOf(c agent.Config) wish { return wish{c.FileText, c.Cluster, c.Settings, c.EtcdPlace} }
+func wishOf(c agent.Config) wish {
+	return wish{c.FileText, c.Cluster, c.Settings, c.EtcdPlace, c.PodRangeChange}
+}
 
 func moveOf(u agent.Upgrade) move { return move{u.Kubernetes, u.First, u.Trial, u.EtcdTag} }
 
@@ -158,6 +160,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 	case agent.CheckDefragment:
 		_, err := t.w.health(t.m)
 		return none, err
+	case agent.ReadPodNetwork:
+		return answer(t.readPodNetwork(), nil)
 	case agent.ReadMember:
 		return answer(t.readMember())
 	case agent.NewKeys:
@@ -238,6 +242,10 @@ func (t *task) carryOut(asked agent.Change) error {
 		return t.shareEtcdCA()
 	case agent.TakeOverEtcd:
 		return t.takeOver(asked)
+	case agent.RenewPodNetwork:
+		return t.renewPodNetwork()
+	case agent.DropOldRoutes:
+		return nil // the model has no routes
 	case agent.RestartKubelet:
 		return t.run(t.does(t.startKubelet))
 	case agent.SetBalancer:
@@ -331,6 +339,7 @@ func (t *task) facts() agent.Facts {
 	}
 	facts.Endpoint = &config.APIEndpoint{AdvertiseAddress: m.address, BindPort: config.DefaultBindPort}
 	facts.APIServer, facts.Emulates, facts.Encrypts = m.programs, m.emulates, m.encrypts()
+	facts.ChangesPodRanges = m.flags.changesPodRanges
 	facts.AdminConf = m.keys[clusterCA].kubeconfig()
 	m.addEtcdFacts(&facts)
 	return facts

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -148,6 +149,7 @@ func (w *world) serverFor(m *machine) *machine {
 
 func (w *world) heartbeat(m *machine) {
 	if !m.hasKubeletConf || m.stopped != nil {
+		m.podsIn = ""
 		return
 	}
 	server := w.serverFor(m)
@@ -158,6 +160,7 @@ func (w *world) heartbeat(m *machine) {
 		w.write(server, func(d *dataset) { d.addNode(m.name) })
 	}
 	m.registered, m.heardAt = true, time.Now()
+	m.podsIn = cmp.Or(m.podsIn, server.view().podRangeOf(m.name))
 	status := nodeStatus{ready: true, address: m.address, kubelet: m.runningKubelet, bootID: m.bootID()}
 	if server.view().hasNode(m.name) && server.view().statuses[m.name] != status {
 		w.write(server, func(d *dataset) { d.setStatus(m.name, status) })
@@ -171,6 +174,7 @@ func (d *dataset) setStatus(name string, status nodeStatus) {
 
 // runControllers marks silent Nodes, keeps the application's pod on a Node that is Ready, and writes a Secret.
 func (w *world) runControllers(server *machine) {
+	w.allocate(server)
 	var free string
 	for _, m := range w.machines {
 		status, exists := server.view().statuses[m.name]
@@ -191,7 +195,7 @@ func (w *world) runControllers(server *machine) {
 }
 
 func (w *world) powerOff(m *machine) {
-	m.off = true
+	m.off, m.podsIn = true, ""
 	m.boot++
 	if m.stopped != nil { // its kubelet stays held at the next boot
 		m.through = power.Etcd

@@ -136,7 +136,7 @@ func TestApplyRefusesWhatCannotSafelyChange(t *testing.T) {
 				file, _ := staticpod.File(c.running.Layout, pod)
 				putTestFile(t, file.Path, file.Content)
 			}
-			refused := slices.Concat(c.refuseEtcd(v), c.refuseSettings(), c.refuseVersions(v), c.refuseMove(t.Context(), v), c.refuseFlags(v))
+			refused := slices.Concat(c.refuseEtcd(v), c.refuseSettings(), c.refuseVersions(v), c.refuseMove(t.Context(), v), c.refuseFlags(v), c.checkPodRanges(v))
 			if (len(refused) == 0) != (test.says == "") || !strings.Contains(refused.Error(), test.says) {
 				t.Errorf("want %q, got %q", test.says, refused.Error())
 			}
