@@ -128,6 +128,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	}
 	if p.pods.Stage != ranges.InPlace {
 		plan := p.planPodRanges()
+		p.addServiceRanges(&plan)
 		if a.Rehearse {
 			p.addRehearsals(&plan)
 		}
