@@ -2,6 +2,7 @@ package apply
 
 import (
 	"encoding/json"
+	"slices"
 
 	"slipway/internal/check"
 	"slipway/internal/finding"
@@ -10,6 +11,7 @@ import (
 	"slipway/internal/node/podrange"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/plan"
+	"slipway/internal/ranges"
 )
 
 // recallPodRangeChange keeps a fleet's note in the journal. A fleet that finishes this change while no API server answers cannot tell it.
@@ -33,6 +35,19 @@ func (c *change) recallPodRanges(v plan.View) error {
 		c.shared.KubeProxy = c.shared.KubeProxy.With(wanted, "clusterCIDR")
 	}
 	return err
+}
+
+// keepPodsOffTheProxy gives NO_PROXY the new pod ranges. It goes by the history too, since a control plane may be behind the stored config.
+func (c *change) keepPodsOffTheProxy() {
+	known := []ranges.List{c.stored.PodRanges()}
+	for _, earlier := range c.history.Earlier {
+		if earlier.Needs.PodSubnet != "" {
+			known = append(known, ranges.ListOf(earlier.Needs.PodSubnet))
+		}
+	}
+	for _, list := range known {
+		c.shared.ExtendNoProxy(slices.DeleteFunc(c.shared.PodRanges(), list.Holds))
+	}
 }
 
 // checkPodRanges judges podSubnet, and the controller manager that is to get it.

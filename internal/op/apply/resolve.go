@@ -115,6 +115,7 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	c.kubeletActive = kubelet.Status(ctx).Active
 	c.keepUnsaid()
 	c.extendNoProxy()
+	c.keepPodsOffTheProxy()
 	if err := c.recallPodRanges(v); err != nil {
 		return err
 	}
