@@ -26,6 +26,9 @@ type EtcdPlace struct {
 // EtcdClientURL is where the member at an address serves its clients, unless its flags say otherwise.
 func EtcdClientURL(address string) string { return "https://" + net.JoinHostPort(address, "2379") }
 
+// EtcdPeerURL is where the other members reach the one at an address.
+func EtcdPeerURL(address string) string { return "https://" + net.JoinHostPort(address, "2380") }
+
 // HostedEtcd reports an etcd that slipway runs on hosts of its own. ExternalEtcd is true of it too.
 func (s *Spec) HostedEtcd() bool { return s.ExternalEtcd() && s.Settings.EtcdHosts != nil }
 

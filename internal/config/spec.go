@@ -48,7 +48,7 @@ type Facts struct {
 	DefaultIPv4, DefaultIPv6 netip.Addr
 	SystemdResolved          bool
 	ProxyEnv                 []corev1.EnvVar
-	// FormerAddresses are those that a moved control plane kept. Its etcd may still dial its peers from one.
+	// FormerAddresses are those that a host has besides the one it runs at, around a move. Clients may dial one, and its etcd may dial from one.
 	FormerAddresses []string
 	// EtcdName is that of a member which was taken over with a name of its own. Any other is named as its node.
 	EtcdName string

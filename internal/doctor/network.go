@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"slipway/internal/check"
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/cri"
 	"slipway/internal/finding"
@@ -44,20 +45,20 @@ func (n Node) missingAddresses(have []netip.Addr) finding.List {
 		}
 	}
 	if n.Spec.EtcdHost {
-		need(n.Spec.Endpoint.AdvertiseAddress, "etcd", n.Spec.Layout.Manifest(layout.Etcd),
-			"while the other members keep the quorum, mark this host `state: absent` in the fleet's file, apply, and list it anew")
+		need(n.Spec.Endpoint.AdvertiseAddress, "etcd", n.Spec.Layout.Manifest(layout.Etcd), condition.MoveAdvice)
 		return found
 	}
 	need(n.Spec.Endpoint.AdvertiseAddress, "the control plane", n.Spec.Layout.Manifest(layout.APIServer),
 		"with one control plane, set localAPIEndpoint.advertiseAddress to the new one in its file, and run `"+n.Spec.Program+" apply -f FILE`; "+
-			"one of several can be reset and joined again, but only while the others keep etcd's quorum: if most have new addresses, reset none")
+			"with several, "+condition.MoveAdvice)
 	// Behind one-to-one NAT an API server advertises an address that is not its own. etcd cannot: it listens on it.
 	if n.Spec.ExternalEtcd() && n.API != nil {
 		found = found.Ignoring([]string{"AddressChanged"})
 	}
 	nodeIPs, _ := config.ArgValue(n.Spec.Node.KubeletExtraArgs, "node-ip")
 	for address := range strings.SplitSeq(nodeIPs, ",") {
-		need(address, "the kubelet", n.Spec.Layout.KubeletFlags()+"  --node-ip", "correct it in nodeRegistration.kubeletExtraArgs, and run `"+n.Spec.Program+" apply -f FILE`")
+		need(address, "the kubelet", n.Spec.Layout.KubeletFlags()+"  --node-ip",
+			"correct it in nodeRegistration.kubeletExtraArgs, or the host's line in a fleet, and run `"+n.Spec.Program+" apply -f FILE`")
 	}
 	return found
 }

@@ -13,17 +13,38 @@ type Interface struct {
 	Addresses []netip.Prefix
 }
 
+func globalAddresses(list func() ([]net.Addr, error)) (global []netip.Prefix) {
+	assigned, _ := list() // the interface may have gone since
+	for _, one := range assigned {
+		if prefix, err := netip.ParsePrefix(one.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+			global = append(global, prefix)
+		}
+	}
+	return global
+}
+
+// Addresses are the global ones of all the host's interfaces.
+func Addresses() (addresses []string) {
+	for _, prefix := range globalAddresses(net.InterfaceAddrs) {
+		addresses = append(addresses, prefix.Addr().String())
+	}
+	return addresses
+}
+
+// AddressesOn are the global ones of the interface with a name.
+func AddressesOn(name string) []netip.Prefix {
+	device, err := net.InterfaceByName(name)
+	if err != nil {
+		return nil
+	}
+	return globalAddresses(device.Addrs)
+}
+
 // InterfaceWith is the interface that has an address. It is zero if none has.
 func InterfaceWith(address netip.Addr) Interface {
 	devices, _ := net.Interfaces() // a host that cannot list them has none to offer
 	for _, device := range devices {
-		found := Interface{Name: device.Name}
-		assigned, _ := device.Addrs() // the interface may have gone since
-		for _, one := range assigned {
-			if prefix, err := netip.ParsePrefix(one.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-				found.Addresses = append(found.Addresses, prefix)
-			}
-		}
+		found := Interface{Name: device.Name, Addresses: globalAddresses(device.Addrs)}
 		if slices.ContainsFunc(found.Addresses, func(prefix netip.Prefix) bool { return prefix.Addr() == address }) {
 			return found
 		}

@@ -15,7 +15,7 @@ import (
 // ConversionPath is on each control plane while the cluster is moved over from Kubespray. It lies in the kubelet's folder, which a reset empties.
 func ConversionPath(l layout.Layout) string { return l.KubeletDir() + "/.slipway-conversion" }
 
-// Conditions are those that a control plane can tell from its own disk. A worker knows only that it was taken down.
+// Conditions are those that a control plane can tell from its own disk. A worker knows only that it was taken down, or is being moved.
 func Conditions(l layout.Layout) ([]condition.Present, error) {
 	present := TakenDown(l)
 	if Recovering(l) || Rejoining(l) {
@@ -23,6 +23,9 @@ func Conditions(l layout.Layout) ([]condition.Present, error) {
 	}
 	if host.Exists(ConversionPath(l)) {
 		present = append(present, condition.Converting())
+	}
+	if record, _ := Moving(l); record != nil { // a fleet reports a record that cannot be read
+		present = append(present, condition.ChangingAddresses("this host "+record.String()))
 	}
 	server := Manifest(plan.Disk(), l, layout.APIServer)
 	if server == nil {

@@ -55,7 +55,7 @@ func PlanEtcdHost(v plan.View, spec *config.Spec, cluster identity.Cluster, stat
 	kubelet, kubeletErr := config.Marshal(spec.Kubelet)
 	state.Version, state.Rendered = StateVersion, renderedHashes(v, spec.Layout, state.Rendered)
 	state.Node, state.PatchesDir, state.Patches = spec.Node, spec.PatchesDir, spec.Facts.Patches
-	state.Node.IgnorePreflightErrors = nil
+	state.Node.IgnorePreflightErrors, state.FormerAddresses = nil, spec.Facts.FormerAddresses
 	changes, err := EtcdHost{
 		Version: etcdHostVersion,
 		Cluster: cluster,

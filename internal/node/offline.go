@@ -21,7 +21,7 @@ import (
 
 // etcdReader asks the etcd that the API server used before any unfinished operation, then the local member, then opens that member's data,
 // and then asks a member that has no quorum.
-func etcdReader(ctx context.Context, v plan.View, l layout.Layout) (*kube.Client, error) {
+func etcdReader(ctx context.Context, v plan.View, l layout.Layout, moreServers []string) (*kube.Client, error) {
 	server, err := render.ParseManifest(v.Original(l.Manifest(layout.APIServer)))
 	if err != nil {
 		return nil, err
@@ -31,6 +31,7 @@ func etcdReader(ctx context.Context, v plan.View, l layout.Layout) (*kube.Client
 			if err != nil {
 				return nil, err
 			}
+			client.Learn(moreServers)
 			return client.Range(ctx, prefixes)
 		}
 		values, err := read(etcd.ForAPIServer(os.ReadFile, server))

@@ -48,6 +48,8 @@ type Search struct {
 	Everywhere bool
 	// Servers are tried after those.
 	Servers []string
+	// EtcdServers are tried besides those that the node's API server dials.
+	EtcdServers []string
 	// Patience is how long each server gets to come up. Zero means one try.
 	Patience time.Duration
 	// AllowSlow gives that one try longer, at a server that takes the connection.
@@ -100,7 +102,7 @@ func (l Local) FindConfig(ctx context.Context, v plan.View, search Search) (Foun
 				return found, json.Unmarshal([]byte(remembered), &found.Stored)
 			}
 		case FromEtcd:
-			if found.Reader, err = etcdReader(ctx, v, l.Facts.Layout); err == nil {
+			if found.Reader, err = etcdReader(ctx, v, l.Facts.Layout, search.EtcdServers); err == nil {
 				v.Notef("the API server cannot be reached, so the stored config is read from etcd")
 				found.Stored, err = Stored(ctx, found.Reader)
 				return found, err

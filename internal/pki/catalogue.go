@@ -135,7 +135,8 @@ func apiServer(spec *config.Spec) Profile {
 	return Profile{CommonName: "kube-apiserver", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}.
 		serving("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc."+spec.Cluster.Networking.DNSDomain).
 		serving(spec.Node.Name, spec.APIServiceIP().String(), spec.Endpoint.AdvertiseAddress, endpoint).
-		serving(spec.Cluster.APIServer.CertSANs...)
+		serving(spec.Cluster.APIServer.CertSANs...).
+		serving(spec.Facts.FormerAddresses...)
 }
 
 func kubeletClient(spec *config.Spec) Profile {

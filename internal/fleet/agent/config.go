@@ -7,6 +7,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/node"
+	"slipway/internal/node/address"
 	"slipway/internal/node/files"
 	"slipway/internal/op/apply"
 )
@@ -32,6 +33,8 @@ type Config struct {
 	EtcdPlace *config.EtcdPlace
 	// PodRangeChange is nil where the stored note stays.
 	PodRangeChange *config.PodRangeChange
+	// Move is nil unless the plan changes addresses.
+	Move *address.Move
 	// Files are the host's share of the fleet's. KeepFiles leaves those on the host alone, for a run that has no fleet's file.
 	Files     files.Set
 	KeepFiles bool
@@ -67,11 +70,11 @@ func ownSpec(ctx context.Context, e env, stored config.Stored) (node.Local, *con
 // newNode describes this host for an init or a join, and gives its files.
 func (c Config) newNode(file *config.File, ignored []string) (config.NodeDocument, files.Set, error) {
 	document := file.RoleDocument(c.Host.Role)
-	own, address := &document.Registration, c.address()
+	own := &document.Registration
 	own.Name, own.Taints, own.KubeletExtraArgs = c.Host.Name, c.Host.Taints, c.newKubeletArgs()
 	own.IgnorePreflightErrors = slices.Concat(own.IgnorePreflightErrors, ignored)
 	document.Endpoint = cmp.Or(document.Endpoint, &config.APIEndpoint{})
-	document.Endpoint.AdvertiseAddress = address
+	document.Endpoint.AdvertiseAddress = c.address()
 	set, err := c.nodeFiles(file, &document, "")
 	return document, set, err
 }

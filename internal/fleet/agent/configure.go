@@ -20,7 +20,7 @@ import (
 // asApply is the fleet's file as this node is to apply it.
 func (c Config) asApply(ctx context.Context, e env) (*config.File, apply.Options, error) {
 	options := apply.Options{Options: e.Options, Ignored: e.ignored, Edits: c.Edits, Preview: e.Report}
-	options.InFleet, options.DeleteEmptyDirData = true, c.DeleteEmptyDirData
+	options.InFleet, options.DeleteEmptyDirData, options.Move = true, c.DeleteEmptyDirData, c.Move
 	local, err := node.ReadLocal(ctx, e.Program)
 	if err != nil {
 		return nil, options, err

@@ -37,8 +37,11 @@ func (m Member) goal(ctx context.Context, e env) (etcdhost.Goal, error) {
 	if err != nil {
 		return etcdhost.Goal{}, err
 	}
-	if record != nil { // a member keeps its name and its address
-		m.Host.Name, m.Host.NodeIP = record.State.Node.Name, record.Address
+	if record != nil { // a member keeps its name, and its address unless it is being moved
+		m.Host.Name = record.State.Node.Name
+		if m.Move == nil {
+			m.Host.NodeIP = record.Address
+		}
 	}
 	spec, set, found := m.spec(ctx, e)
 	return etcdhost.Goal{Spec: spec, Files: set, Cluster: m.ClusterID}, found.With(finding.Error).Err()
@@ -169,6 +172,7 @@ func (t ConfigureEtcdHost) run(ctx context.Context, e env) (etcdhost.Result, err
 		Options:      e.Options,
 		Ignored:      e.ignored,
 		Tag:          t.Tag,
+		Move:         t.Move,
 		ShowEdits:    t.Edits == apply.ShowEdits,
 		DiscardEdits: t.Edits == apply.DiscardEdits,
 		Confirm: func(now etcdhost.Result) error {

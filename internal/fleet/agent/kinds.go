@@ -39,6 +39,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(Rotate{}), change(RewriteSecrets{}), change(Renew{}), change(SetAutoRenewal{}),
 		change(RemoveMember{}), change(Defragment{}),
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
+		change(AdmitAddresses{}), change(Move{}), change(MoveEtcdHost{}), change(RefreshKubelet{}), change(EndMove{}),
 		change(LeaveEtcd{}), change(RejoinEtcd{}),
 		change(JoinEtcd{}), change(RetireMember{}), change(ConfigureEtcdHost{}),
 		query(PreviewTakeOver{}), change(PrepareTakeOver{}), change(TakeOverEtcd{}), query(ReadServiceCA{}), change(ShareEtcdCA{}),

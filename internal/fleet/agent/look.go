@@ -47,6 +47,11 @@ type Facts struct {
 	Wanted string
 	// AddressGone reports that the machine no longer has Address, and LacksWanted that it does not have a new one yet.
 	AddressGone, LacksWanted bool
+	// FindsAddress reports a worker whose files name no address. Address is then that of its default route, unless its Node has another.
+	FindsAddress bool
+	// OwnAddresses are all that the machine has, and Move is nil unless it is part way from one to another.
+	OwnAddresses []string
+	Move         *node.MoveRecord
 	// OtherAddress is the one that it has or would get in the other IP family. It is empty if the host has none.
 	OtherAddress string
 	// Sources are the addresses from which its traffic may come, and Firewall reports that firewalld or ufw is on.
@@ -139,7 +144,10 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 		facts.Cluster = facts.Destroying.Cluster
 		return facts, nil
 	}
-	facts.Stopped = node.Stopped(l)
+	facts.Stopped, facts.OwnAddresses = node.Stopped(l), host.Addresses()
+	if facts.Move, err = node.Moving(l); err != nil {
+		return facts, err
+	}
 	if t.Host.Etcd() {
 		facts.addEtcdService(ctx, l)
 	}
@@ -162,7 +170,7 @@ func (t Look) answer(ctx context.Context, e env) (Facts, error) {
 		return facts, err
 	}
 	if local.Endpoint == nil {
-		facts.Address = kubeletAddress()
+		facts.addKubeletAddress()
 	} else {
 		err = facts.addControlPlane(local)
 		facts.addEtcdService(ctx, l)

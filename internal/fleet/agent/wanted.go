@@ -22,10 +22,10 @@ func (f Facts) Moves() bool { return f.Wanted != "" && f.Wanted != f.Address }
 // Destination is the address that the host has once the file is applied.
 func (f Facts) Destination() string { return cmp.Or(f.Wanted, f.Address) }
 
-// kubeletAddress is the one that a worker's files give it. Without node-ip, a kubelet follows the default route.
-func kubeletAddress() string {
-	flags := kubeletsetup.ReadService(kubeletsetup.Through(os.ReadFile)).Args()
-	return cmp.Or(firstNodeIP(flags), routedAddress())
+// addKubeletAddress reads a worker's from its files. Without node-ip, a kubelet follows the default route.
+func (f *Facts) addKubeletAddress() {
+	named := firstNodeIP(kubeletsetup.ReadService(kubeletsetup.Through(os.ReadFile)).Args())
+	f.Address, f.FindsAddress = cmp.Or(named, routedAddress()), named == ""
 }
 
 // firstNodeIP is "" for flags that name none. An unspecified address only chooses a family.
@@ -51,7 +51,7 @@ func (f *Facts) addWanted(l layout.Layout, listed config.FleetHost) {
 	if f.Moves() {
 		f.Sources = append(f.Sources, sourcesOf(f.Wanted, nil)...)
 	}
-	if f.Moves() || f.Began(node.Apply) {
+	if f.Moves() || f.Move != nil || f.Began(node.Apply) {
 		f.addMemberID(l)
 	}
 }

@@ -96,6 +96,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if err := p.previewFirewalls(ctx, session, p.firewalled()); err != nil {
 		return engine.Plan{}, err
 	}
+	if plan, err := p.planMoves(ctx, session); err != nil || !plan.Empty() {
+		return plan, err
+	}
 	if plan := p.planStranded(); !plan.Empty() {
 		return plan, nil
 	}
@@ -177,6 +180,9 @@ func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.S
 	}
 	if err := p.previewFirewalls(ctx, session, p.Serving()); err != nil {
 		return engine.Plan{}, err
+	}
+	if plan, err := p.resumeMove(session); err != nil || !plan.Empty() {
+		return plan, err
 	}
 	plan := p.planResume()
 	p.versions.Describe(&plan)

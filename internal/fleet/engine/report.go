@@ -208,7 +208,7 @@ func Unreachable(hosts survey.Hosts) finding.List {
 		for _, h := range failed {
 			for _, f := range finding.From(h.Unreachable) {
 				if f.Name == remote.Unreachable {
-					f.Remedy += survey.IfGone
+					f.Remedy += survey.IfMoved + survey.IfGone
 				}
 				own = append(own, f.At(h.Place))
 			}

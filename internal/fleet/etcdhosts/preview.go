@@ -92,16 +92,17 @@ func (p *Planner) previewHost(ctx context.Context, session *engine.Session, h *s
 	return own, err
 }
 
-// member has all of the cluster's documents, since an etcd host can ask for none.
-func (p *Planner) member(h *survey.Host) agent.Member {
-	described := agent.Member{Newcomer: p.describe(h)}
-	if !p.fleet.Answers() {
+func (p *Planner) member(h *survey.Host) agent.Member { return Member(p.fleet, p.describe(h)) }
+
+// Member has all of the cluster's documents, since an etcd host can ask for none.
+func Member(s *survey.Snapshot, own agent.Newcomer) agent.Member {
+	described := agent.Member{Newcomer: own}
+	if !s.Answers() {
 		return described
 	}
-	cluster := p.fleet.Cluster
-	described.Stored, described.ClusterID = cluster.Stored, cluster.Identity
-	if described.Settings == nil && p.fleet.Fleet.File.Settings == nil {
-		described.Settings = &cluster.Spec.Settings
+	described.Stored, described.ClusterID = s.Cluster.Stored, s.Cluster.Identity
+	if described.Settings == nil && s.Fleet.File.Settings == nil {
+		described.Settings = &s.Cluster.Spec.Settings
 	}
 	return described
 }

@@ -11,9 +11,11 @@ import (
 	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/doctor"
+	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/move"
 	"slipway/internal/fleet/platform"
 	"slipway/internal/fleet/survey"
 )
@@ -60,6 +62,8 @@ func Examine(ctx context.Context, file *config.File, options engine.Options, ext
 		result := Examination{Version: examinationVersion, Time: time.Now().UTC()}
 		var found finding.List
 		result.Hosts, found = examineHosts(ctx, v, extras.CIS)
+		found = withAdviceToMove(v.Snapshot, found)
+		found = append(found, move.Examine(ctx, v.Snapshot)...)
 		found = append(found, examineList(ctx, v, listed)...)
 		if extras.NetworkImage != "" && !v.Snapshot.IsDown() {
 			cluster := cmp.Or(v.Snapshot.Cluster, new(survey.Cluster))
@@ -104,6 +108,19 @@ func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealt
 		found = append(found, survey.About(shared.Finding, shared.Hosts...))
 	}
 	return health, found
+}
+
+// withAdviceToMove replaces the advice for what follows from lost addresses. To remove a member or to reset a host would cost data.
+func withAdviceToMove(s *survey.Snapshot, found finding.List) finding.List {
+	if !s.Placed().Where((*survey.Host).RunsControlPlane).Any((*survey.Host).Displaced) {
+		return found
+	}
+	for i, f := range found {
+		if slices.Contains([]string{etcd.QuorumFinding, "EtcdMemberDown", "EtcdUnreachable", "ControlPlaneNodesReady"}, f.Name) {
+			found[i].Remedy = "first finish the change of addresses, with `slipway apply`"
+		}
+	}
+	return found
 }
 
 // examineList leaves a cluster that does not answer to the hosts' own findings.

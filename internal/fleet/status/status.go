@@ -13,6 +13,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/move"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/kube"
 	"slipway/internal/node"
@@ -133,7 +134,7 @@ func Read(ctx context.Context, file *config.File, options engine.Options) (Statu
 			}
 			status.Hosts = append(status.Hosts, own)
 		}
-		found = append(found, s.CheckEtcdPlace()...)
+		found = slices.Concat(withAdviceToMove(s, found), move.Examine(ctx, s), s.CheckEtcdPlace())
 		status.Findings = finding.List{}
 		for _, f := range found.Ignoring([]string{"all"}) {
 			status.Findings = append(status.Findings, v.ForOperator(f))

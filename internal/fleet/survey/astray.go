@@ -12,6 +12,9 @@ func (s *Snapshot) DialsNoMember(h *Host) bool {
 	if !s.Answers() || s.Cluster.Etcd == nil || !h.Facts.DialsElsewhere || h.Is(s.Cluster.Lead) {
 		return false
 	}
+	if s.EtcdHosts.Any((*Host).Moves) { // the move sends it after them
+		return false
+	}
 	// Where the operator chose those addresses, they may be names or proxies.
 	spec := s.Cluster.Spec
 	if spec.ForeignEtcd() || !spec.HostedEtcd() && len(s.EtcdHosts) == 0 && hasMember(h) {

@@ -2,7 +2,6 @@ package survey
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"slipway/internal/condition"
@@ -75,6 +74,7 @@ func (s *Snapshot) Conditions() []condition.Present {
 		present = append(present, condition.Converting())
 	}
 	present = append(present, s.TakenDown()...)
+	present = append(present, s.ChangingAddresses()...)
 	c := s.Cluster
 	if c == nil || s.IsDown() {
 		return present
@@ -132,6 +132,9 @@ func (s *Snapshot) adviceWithoutAPI() string {
 	if down := s.TakenDown(); len(down) > 0 { // the control planes may still be starting
 		return down[0].Advice
 	}
+	if s.Placed().Where((*Host).RunsControlPlane).Any((*Host).Displaced) {
+		return "hosts have lost their addresses: " + condition.MoveAdvice
+	}
 	for _, h := range append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...) {
 		switch {
 		case h.Facts.Began(node.Rotate) && h.Facts.Rotation.Underway():
@@ -143,13 +146,5 @@ func (s *Snapshot) adviceWithoutAPI() string {
 	if hosts := s.EtcdHosts.Where(s.IsEtcdHost).Where(hasMember); len(hosts) > 0 && len(s.Serving()) == 0 {
 		return keepEtcdAdvice(hosts.MoveToFront((*Host).Present)[0])
 	}
-	var lost []string
-	for _, h := range s.Serving().Where(func(h *Host) bool { return h.Facts.AddressGone }) {
-		lost = append(lost, h.Label()+" no longer has "+h.Facts.Address)
-	}
-	if len(lost) == 0 {
-		return ""
-	}
-	return strings.Join(lost, ", ") + ": give each its address again, as a static one, and reset none, since they hold the cluster's data; " +
-		"if the addresses cannot come back, restore a backup on one of them"
+	return ""
 }

@@ -58,8 +58,6 @@ func (s *Snapshot) checkEtcdHosts() (found finding.List) {
 			refuse("check the address; if that cluster can spare it, run `slipway reset` there", "it runs the etcd of another cluster")
 		case facts.EtcdHost && h.Name != "" && h.Name != facts.Name:
 			refuse(anew, "it is the etcd host %s already, and a name cannot change in place", facts.Name)
-		case facts.EtcdHost && h.NodeIP != "" && h.NodeIP != facts.Address:
-			refuse(anew, "its member is at %s, and an address cannot change in place", facts.Address)
 		case twin != nil:
 			refuse("give one of them a name; if they are one machine, list it once", "its etcd member would be called %s, as that of %s", facts.Name, twin.Label())
 		}

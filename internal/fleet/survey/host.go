@@ -91,6 +91,9 @@ func (hs Hosts) Labels() string {
 // IfGone ends the advice about a host that does not answer.
 const IfGone = "; if it is gone for good, mark it `state: absent`"
 
+// IfMoved comes before that, for a host that cannot be logged in to.
+const IfMoved = "; if it has a new address, put that in its line"
+
 // About says on which hosts something was found.
 func About(f finding.Finding, hosts ...*Host) finding.Finding {
 	if f.Name == "EtcdMemberDown" || f.Name == "ControlPlaneNodesReady" { // the host's own advice is for a cluster without a file

@@ -145,7 +145,8 @@ func (s *Snapshot) OutlivedByItsNode(h *Host) bool {
 func (s *Snapshot) isInTheWay(h *Host) bool {
 	own := s.Node(h.Facts.Name)
 	members := slices.DeleteFunc(slices.Clone(s.Cluster.Etcd), func(m etcd.MemberHealth) bool {
-		return m.Name != h.Facts.Name && !slices.Contains(PeerHosts(m.Member), h.Facts.Address)
+		movesAway := s.Placed().Any(func(other *Host) bool { return other.Moves() && other.runsMember(m) })
+		return m.Name != h.Facts.Name && (movesAway || !slices.Contains(PeerHosts(m.Member), h.Facts.Address))
 	})
 	for _, gone := range s.Dead() {
 		itsNode, itsMember := s.Remains(gone)

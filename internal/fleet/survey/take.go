@@ -84,6 +84,7 @@ func (s *Snapshot) readCluster(ctx context.Context, probe Probe) error {
 		return fmt.Errorf("cannot list the nodes: %w", err)
 	}
 	c.Spec = spec
+	s.followNodes()
 	if c.Reboots, err = RebootRecord.Read(ctx, c.API); err != nil {
 		return err
 	}

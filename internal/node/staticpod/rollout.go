@@ -37,8 +37,10 @@ type Rollout struct {
 	SkipEtcd bool
 	// ClientsFirst is for the way down, on which the API server must stay the newest.
 	ClientsFirst bool
-	// Moving is set for a lone control plane that takes another address, at which its etcd cannot be asked yet.
+	// Moving is set where a change of addresses keeps etcd from being asked, and this member has no quorum to lose.
 	Moving bool
+	// Peers, if set, replace the list of members that this one joined.
+	Peers []render.EtcdMember
 	// Settled names components whose manifests stay, though this release of slipway would word them otherwise.
 	Settled []string
 	// StaysUnfinished keeps the journal after a rollback that could not put everything back.
@@ -160,7 +162,11 @@ func (r *Rollout) Pod(v plan.View, component string) (pod *corev1.Pod, differs b
 		return pod, !render.SamePod(old, pod), nil
 	}
 	if component == layout.Etcd && old != nil {
-		pod, err = host.EtcdPod(NotBelow(r.Spec, old), etcd.LocalOf(old).Joined)
+		joined := etcd.LocalOf(old).Joined
+		if joined != nil && r.Peers != nil {
+			joined = r.Peers
+		}
+		pod, err = host.EtcdPod(NotBelow(r.Spec, old), joined)
 	} else {
 		pod, err = host.StaticPod(r.Spec, component)
 	}
@@ -274,7 +280,8 @@ func (r *Rollout) PlanMove(ctx context.Context, v plan.View) ([]plan.Change, err
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat([]plan.Change{plan.Action{Name: "stop the kubelet", Owes: []string{kubelet.Owed}, Do: service.Stop}}, stops, manifests), nil
+	before := []plan.Change{plan.Action{Name: "stop the kubelet", Owes: []string{kubelet.Owed}, Do: service.Stop}, leaveService(r.Spec.Layout)}
+	return slices.Concat(before, stops, manifests), nil
 }
 
 // waitStopped waits until the process from before our manifest has ended.

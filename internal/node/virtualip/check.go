@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -49,6 +50,24 @@ func CheckNetwork(spec *config.Spec) finding.List {
 			Next("choose a free address in a subnet that all control planes are on; or use a balancer of your own, with externalEndpoint")}
 	}
 	return nil
+}
+
+// CheckMove refuses an address that a control plane could hold only through the one that it leaves.
+func CheckMove(spec *config.Spec, leaves string) finding.List {
+	address := spec.Settings.Address()
+	if !address.IsValid() {
+		return nil
+	}
+	isLeft := func(own netip.Prefix) bool { return own.Addr().String() == leaves }
+	link, err := linkTo(address)
+	if err == nil {
+		subnets := slices.DeleteFunc(host.AddressesOn(link.Name), func(own netip.Prefix) bool { return !own.Contains(address) })
+		if len(subnets) != 1 || !isLeft(subnets[0]) { // it may be reached by a route alone
+			return nil
+		}
+	}
+	return finding.List{refusal(spec, "is in no subnet that this control plane has once it has left "+leaves).
+		Next("set virtualIP to a free address in the new subnet, in the same edit")}
 }
 
 // CheckFree refuses a new address for which anything answers but this cluster's holder.

@@ -13,6 +13,7 @@ import (
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/address"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/files"
 	"slipway/internal/node/timer"
@@ -40,6 +41,8 @@ type Options struct {
 	Files *files.Set
 	// InFleet says that a fleet runs the change, which drains the node and prepares the others first.
 	InFleet bool
+	// Move is set by a fleet that changes its hosts' addresses, and that sees to the other nodes.
+	Move *address.Move
 	// LeavesLoopback sends what dials another tool's local proxy to the node's balancer, if the config gives it one.
 	LeavesLoopback bool
 	// DeleteEmptyDirData lets the kubelet's restart end pods that have such data.

@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"slipway/internal/config"
 	"slipway/internal/kube"
@@ -12,6 +13,9 @@ import (
 // search says where to look for the stored config. A worker whose control plane has moved learns of that from the file.
 func (c *change) search() node.Search {
 	search := node.Search{Patience: node.ReadPatience}
+	if c.Move != nil {
+		search.Servers, search.EtcdServers = slices.Clone(c.Move.APIServers), c.Move.EtcdServers
+	}
 	if own := c.local.Endpoint; own != nil {
 		search.Fallbacks = []node.Source{node.FromEtcd}
 		search.Remedy = fmt.Sprintf("bring the API server back (`%s doctor` says why it is down); if its address is gone, lend it to the host for this run: `ip address add %s dev lo`",

@@ -26,7 +26,7 @@ func (c *change) findEdits(v plan.View) (finding.List, error) {
 		found = fewestEdits(found, others)
 	}
 	for _, name := range c.servingCertificates() {
-		found = append(found, addedNames(v, name, append(earlier, c.running, c.wanted))...)
+		found = append(found, addedNames(v, name, append(earlier, c.withOwnAddresses(c.running), c.wanted))...)
 	}
 	return append(found, c.addedKubeletFlags(v)...), err
 }

@@ -96,25 +96,3 @@ func TestOldFilesGoOnlyAfterTheirReadersHaveChanged(t *testing.T) {
 		}
 	}
 }
-
-func TestAFormerAddressGoesOnceTheHostHasLostIt(t *testing.T) {
-	const moved = initDocument + "localAPIEndpoint: {advertiseAddress: 192.0.2.77}\n"
-	for name, test := range map[string]struct {
-		file                 string
-		former, onHost, want []string
-	}{
-		"a move beside the old one": {file: moved, onHost: []string{"192.0.2.10", "192.0.2.77"}, want: []string{"192.0.2.10"}},
-		"a move, the old one gone":  {file: moved, onHost: []string{"192.0.2.77"}},
-		"one of two is gone": {
-			former: []string{"192.0.2.8", "192.0.2.9"}, onHost: []string{"192.0.2.9", "192.0.2.10"}, want: []string{"192.0.2.9"},
-		},
-		"a move back": {file: moved, former: []string{"192.0.2.77"}, onHost: []string{"192.0.2.10", "192.0.2.77"}, want: []string{"192.0.2.10"}},
-	} {
-		c, _ := changeCase{file: test.file}.resolved(t)
-		c.stored.Facts.FormerAddresses = test.former
-		got := c.formerAddresses(func(address string) bool { return slices.Contains(test.onHost, address) })
-		if !slices.Equal(got, test.want) {
-			t.Errorf("%s: got %v, want %v", name, got, test.want)
-		}
-	}
-}

@@ -11,7 +11,6 @@ import (
 
 	"slipway/internal/check"
 	"slipway/internal/config"
-	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/host"
 	"slipway/internal/layout"
@@ -36,7 +35,7 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	if err := v.Judge(c.checkPodRanges(v)); err != nil {
 		return err
 	}
-	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v),
+	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v), c.checkVirtualIP(),
 		timer.CheckServices(ctx, c.wanted, c.read(v))).Ignoring(c.Ignored)); err != nil {
 		return err
 	}
@@ -129,37 +128,6 @@ func (c *change) refuseVersions(v plan.View) finding.List {
 	return nil
 }
 
-// refuseMove keeps to a lone control plane what would part several.
-func (c *change) refuseMove(ctx context.Context, v plan.View) finding.List {
-	dropsEndpoint := c.stored.Cluster.ControlPlaneEndpoint != "" && c.shared.Cluster.ControlPlaneEndpoint == ""
-	if !c.readdresses() && !dropsEndpoint {
-		return nil
-	}
-	var others []string
-	for _, node := range c.otherNodes() {
-		if render.IsControlPlane(node) {
-			others = append(others, node.Name)
-		}
-	}
-	// A member outlives its Node.
-	if others == nil && !c.addressGone && !c.stored.ExternalEtcd() && c.stored.ControlPlane {
-		health, _ := etcd.HealthOf(ctx, v.ReadFile, c.running, nil)
-		for _, member := range health {
-			if len(health) > 1 && member.Name != c.stored.Node.Name {
-				others = append(others, member.Label())
-			}
-		}
-	}
-	switch {
-	case others == nil:
-		return nil
-	case dropsEndpoint:
-		return finding.List{staticpod.Refusal("controlPlaneEndpoint", c.stored.Cluster.ControlPlaneEndpoint, "", "the cluster has other control planes: "+strings.Join(others, ", "))}
-	}
-	return finding.List{staticpod.Refusal("this node's address", c.stored.Endpoint.AdvertiseAddress, c.shared.Endpoint.AdvertiseAddress, "the cluster has other control planes: "+strings.Join(others, ", ")).
-		At(c.file.Place(c.document.Kind, c.document.EndpointPath()+".advertiseAddress")).Next("run `%s reset` here, and join again with the new address", c.Program)}
-}
-
 // checkAddresses finds the ways in which a new address would leave somebody without the API.
 func (c *change) checkAddresses(v plan.View) finding.List {
 	old, next := c.stored.Endpoint.AdvertiseAddress, c.shared.Endpoint.AdvertiseAddress
@@ -193,7 +161,7 @@ func (c *change) checkAddresses(v plan.View) finding.List {
 		}
 	}
 	switch {
-	case stranded == nil:
+	case stranded == nil || c.Move != nil && lost == old:
 		return nil
 	case c.readdresses() && lost == old:
 		return finding.List{finding.Warnf(endpointInUse, "these nodes dial %s, and will not reach the API there: %s", lost, strings.Join(stranded, ", ")).

@@ -105,6 +105,7 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	if err := c.recallPodRangeChange(v); err != nil {
 		return err
 	}
+	c.keepToTheMove()
 	var findings finding.List
 	c.shared, findings = c.file.ChangeSpec(c.stored, facts, c.document)
 	if err := v.Judge(node.NeedAddress(findings)); err != nil {
@@ -221,20 +222,10 @@ func (c *change) keepUnsaid() {
 	if !c.stored.ControlPlane {
 		c.shared.KubeProxy = c.stored.KubeProxy // a worker may not even read it
 	}
-	c.shared.Facts.FormerAddresses = c.formerAddresses(host.HasAddress)
+	c.shared.Facts.FormerAddresses = c.otherAddresses()
 	if c.readdresses() && c.document.Registration.KubeletExtraArgs == nil {
 		c.shared.Node.KubeletExtraArgs = c.movedKubeletArgs()
 	}
-}
-
-// formerAddresses are those that the control plane has left and the host still has. etcd can dial its peers from no other.
-func (c *change) formerAddresses(onHost func(address string) bool) (former []string) {
-	for _, address := range append(slices.Clone(c.stored.Facts.FormerAddresses), c.stored.Endpoint.AdvertiseAddress) {
-		if address != c.shared.Endpoint.AdvertiseAddress && onHost(address) && !slices.Contains(former, address) {
-			former = append(former, address)
-		}
-	}
-	return former
 }
 
 // movedKubeletArgs has the kubelet report the new address where it reported the old one.

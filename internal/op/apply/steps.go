@@ -44,7 +44,7 @@ type pass struct {
 
 func (c *change) newPass(s *node.Node) *pass {
 	return &pass{change: c, node: s, restarts: []string{}, rollout: &staticpod.Rollout{
-		Node: s, Previous: c.running, Spec: c.wanted, Moving: c.readdresses() || c.addressGone,
+		Node: s, Previous: c.running, Spec: c.wanted, Moving: c.etcdCannotBeAsked(s.View(staticpod.Phase)), Peers: c.Move.Peers(),
 		Settled: edits.Settled(s.View(staticpod.Phase), c.wanted), StaysUnfinished: true, SkipEtcd: c.awaitsMember,
 	}}
 }
@@ -76,6 +76,7 @@ func (a *pass) steps() []plan.Step {
 		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.proveKubelet}, noBalancer, oldFiles, a.leftRulesStep()}))
 	}
 	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}, {Name: "open-services", Plan: a.planOpenServices}})
+	steps = append(steps, plan.Step{Name: "etcd/announce", Plan: a.member().PlanAnnounce})
 	for _, name := range a.servingCertificates() {
 		steps = append(steps, plan.Step{Name: "certs/" + name, Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
 			return a.planServingCertificate(v, name)

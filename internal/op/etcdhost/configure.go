@@ -10,8 +10,10 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/diagnose"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/layout"
 	"slipway/internal/node"
+	"slipway/internal/node/address"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/kubelet"
 	"slipway/internal/node/staticpod"
@@ -27,6 +29,8 @@ type Change struct {
 	Ignored []string
 	// Tag is etcd's new image tag. Without one the member keeps its version.
 	Tag string
+	// Move is set while the host's address changes.
+	Move *address.Move
 	// ShowEdits warns of hand edits, for a dry run. DiscardEdits overwrites them. Otherwise they stop the change.
 	ShowEdits, DiscardEdits bool
 	// Confirm is asked between the dry run and the first change. An error stops the run.
@@ -60,6 +64,8 @@ func Configure(ctx context.Context, goal Goal, change Change) (result Result, er
 	}
 	running = atTag(running, render.ImageTag(member))
 	goal.Spec = atTag(goal.Spec, cmp.Or(change.Tag, render.ImageTag(member)))
+	had := append(slices.Clone(running.Facts.FormerAddresses), running.Endpoint.AdvertiseAddress)
+	goal.Spec.Facts.FormerAddresses = address.Others(goal.Spec.Endpoint.AdvertiseAddress, had, change.Move)
 	live.Secrets.MeetSpec(running)
 	live.Secrets.MeetSpec(goal.Spec)
 
@@ -72,13 +78,25 @@ func Configure(ctx context.Context, goal Goal, change Change) (result Result, er
 	}
 	r := run{Goal: goal, node: live}
 	if result.Differs || live.Resumed() {
-		rollout, steps := c.steps(r)
-		if err := rollout.Attempt(ctx, steps); err != nil {
+		if err := c.carryOut(ctx, r); err != nil {
 			return result, err
 		}
 	}
 	live.Report = nil
 	return result, live.Complete(ctx, plan.InOrder(r.recordSteps("record")))
+}
+
+// carryOut rolls nothing back to an address that is gone.
+func (c *configuration) carryOut(ctx context.Context, r run) error {
+	rollout, steps := c.steps(r)
+	if c.Move == nil || host.HasAddress(c.running.Endpoint.AdvertiseAddress) {
+		return rollout.Attempt(ctx, steps)
+	}
+	err := r.node.Run(ctx, steps)
+	if ctx.Err() != nil {
+		return node.Interrupted()
+	}
+	return err
 }
 
 // atTag leaves a Spec that gives the tag anyway as it is, so that the host's record does not pin it.
@@ -149,6 +167,19 @@ func (c *configuration) judge(v plan.View, state node.State) (err error) {
 // steps is the whole change.
 func (c *configuration) steps(r run) (*staticpod.Rollout, []plan.Step) {
 	rollout := &staticpod.Rollout{Node: r.node, Previous: c.running, Spec: r.Spec, StaysUnfinished: true}
+	member := address.Member{Spec: r.Spec, Move: c.Move}
+	var announce, settle []plan.Step
+	if c.Move != nil {
+		v := r.node.View(staticpod.Phase)
+		rollout.Moving, rollout.Peers = address.IsCutOff(v, r.Spec.Layout), c.Move.Peers()
+		if slices.Contains(edits.Settled(v, r.Spec), layout.Etcd) { // it may have been brought back at its new address already
+			rollout.Peers = nil
+		}
+		announce = []plan.Step{{Name: "etcd/announce", Plan: member.PlanAnnounce}}
+		settle = []plan.Step{{Name: "etcd/peer-url", Plan: func(ctx context.Context, v plan.View) ([]plan.Change, error) {
+			return member.PlanSettle(ctx, v, r.Spec.Endpoint != c.running.Endpoint)
+		}}}
+	}
 	saveEdits := plan.Step{Name: "backup", Plan: func(_ context.Context, v plan.View) ([]plan.Change, error) {
 		if len(c.edits) == 0 {
 			return nil, nil
@@ -159,11 +190,13 @@ func (c *configuration) steps(r run) (*staticpod.Rollout, []plan.Step) {
 		[]plan.Step{saveEdits},
 		r.hostSteps(),
 		[]plan.Step{r.imageStep()},
+		announce,
 		r.certificateSteps(),
 		r.kubeletSteps(false),
 		rollout.Steps(),
 		[]plan.Step{rollout.Steady()},
 		c.upkeepSteps(r),
 		r.closingSteps(),
+		settle,
 	))
 }

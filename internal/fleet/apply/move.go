@@ -1,0 +1,45 @@
+package apply
+
+import (
+	"context"
+
+	"slipway/internal/fleet/agent"
+	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/etcdhosts"
+	"slipway/internal/fleet/move"
+	"slipway/internal/fleet/survey"
+)
+
+func (p *planner) mover() *move.Planner {
+	member := func(h *survey.Host) agent.Member { return etcdhosts.Member(p.Snapshot, p.newcomer(h)) }
+	return &move.Planner{Snapshot: p.Snapshot, Documents: p.documents(), Member: member}
+}
+
+// planMoves is empty unless a host's address changes. It comes before all that needs the hosts to reach each other.
+func (p *planner) planMoves(ctx context.Context, session *engine.Session) (engine.Plan, error) {
+	mover := p.mover()
+	if moves, err := mover.Choose(ctx, p.partial); err != nil || !moves {
+		return engine.Plan{}, err
+	}
+	plan := engine.Plan{Partial: true}
+	// A dead control plane that is to go would keep the quorum from sparing a member that moves.
+	if p.forget(&plan, p.All().Where((*survey.Host).Chosen)); !plan.Empty() {
+		return plan, nil
+	}
+	p.planOpening(&plan, p.Placed())
+	if err := mover.Plan(ctx, session, &plan); err != nil {
+		return p.planWayIn(err)
+	}
+	p.addTrafficProof(&plan)
+	return plan, nil
+}
+
+// resumeMove is empty unless a new address is what keeps the API servers down.
+func (p *planner) resumeMove(session *engine.Session) (engine.Plan, error) {
+	var plan engine.Plan
+	p.planOpening(&plan, append(p.Serving(), p.runningEtcdHosts()...))
+	if planned, err := p.mover().Resume(session, &plan); err != nil || !planned {
+		return engine.Plan{}, err
+	}
+	return plan, nil
+}
