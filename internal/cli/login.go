@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"path/filepath"
 	"strings"
 	"unicode"
 
@@ -49,6 +50,9 @@ func (a *app) dialer(acceptKeys bool) *remote.Dialer {
 	return &remote.Dialer{
 		Accept: func(key remote.HostKey) bool {
 			described := fmt.Sprintf("%s has the %s key %s, which %s lacks.", key.Host, key.Type, key.Fingerprint, key.File)
+			if key.ListedAt != "" {
+				described += " It is the key of the host at " + key.ListedAt + "."
+			}
 			if acceptKeys {
 				a.ui.Notef("%s It is added.", described)
 			}
@@ -56,7 +60,17 @@ func (a *app) dialer(acceptKeys bool) *remote.Dialer {
 		},
 		Passphrase:   func(path string) ([]byte, error) { return a.ui.Secret("The passphrase of " + path) },
 		SudoPassword: a.sudoPassword,
+		SeenKeys:     seenKeysFile(),
 	}
+}
+
+// seenKeysFile is "" for a user who has no cache.
+func seenKeysFile() string {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(cache, "slipway", "seen-host-keys")
 }
 
 // operatorName goes into locks, the history and an HTTP header. It is what the operator's machine says, and proves nothing.

@@ -29,6 +29,8 @@ type Dialer struct {
 	Home string
 	// Accept is asked about a host's key that is not known, one at a time. Nil refuses all. A changed key is always refused.
 	Accept func(HostKey) bool
+	// SeenKeys is a file in which the key of each Target's Identity is noted. Without one, a host is known only by its address.
+	SeenKeys string
 	// Passphrase is asked once for each locked key, and only when no other key was let in. It may be nil.
 	Passphrase func(path string) ([]byte, error)
 	// SudoPassword is for the hosts whose sudo wants one. It travels only on a command's input.
@@ -41,6 +43,7 @@ type Dialer struct {
 	prepare sync.Once
 	openSSH openSSH
 	known   knownFiles
+	seen    seenKeys
 	// files counts what the open connections take of this process's limit.
 	files  atomic.Int32
 	asking sync.Mutex
@@ -178,7 +181,7 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 	defer cancel()
 	clock := &loginClock{timer: time.AfterFunc(limit, cancel), limit: limit}
 	defer clock.timer.Stop()
-	known := d.known.about(l)
+	known := d.knownKeysOf(l)
 	ring, err := d.keyring(ctx, l, clock)
 	if err != nil {
 		return nil, nil, err
@@ -206,10 +209,12 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 		return nil, nil, unreachable(err)
 	}
 	opened := &link{Conn: raw}
+	var shown atomic.Pointer[ssh.PublicKey] // each new exchange of keys shows it again
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	conn, channels, requests, err := ssh.NewClientConn(opened, l.knownAs, &ssh.ClientConfig{
 		User: l.user, Auth: []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)}, HostKeyAlgorithms: known.algorithms(),
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+			shown.Store(new(plainKey(key)))
 			if err := l.refuseRevoked(ctx, key); err != nil {
 				return err
 			}
@@ -221,6 +226,7 @@ func (d *Dialer) handshake(parent context.Context, l *login, dial dialFunc, acce
 	})
 	if stop() && err == nil {
 		opened.client = ssh.NewClient(conn, channels, requests)
+		d.noteSeen(l, *shown.Load())
 		return opened, nil, nil
 	}
 	_ = raw.Close()

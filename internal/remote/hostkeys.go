@@ -26,6 +26,8 @@ type HostKey struct {
 	Fingerprint string
 	// File is where the key goes once it is accepted.
 	File string
+	// ListedAt is the place at which known_hosts has the key for another name, or "".
+	ListedAt string
 }
 
 // unknownKey ends a handshake, so that no server waits while the user thinks.
@@ -39,6 +41,8 @@ type knownKeys struct {
 	lines []knownLine
 	// own are the plain keys under the host's exact name. With one of those, any other key is a changed one.
 	own []knownLine
+	// withKey looks a key up under every name.
+	withKey func(ssh.PublicKey) []knownLine
 }
 
 func (k knownKeys) lists(marker string, key ssh.PublicKey) bool {
@@ -72,10 +76,14 @@ func (k knownKeys) check(key ssh.PublicKey) error {
 		return unknownKey{key}
 	}
 	known := k.own[0]
-	return finding.Errorf(hostKeyFinding, "the key of %s has changed: this is another machine, or someone is listening in", l.name).
+	changed := finding.Errorf(hostKeyFinding, "the key of %s has changed: this is another machine, or someone is listening in", l.name).
 		Quoting("it offers "+key.Type()+" "+ssh.FingerprintSHA256(key), "known is "+known.key.Type()+" "+ssh.FingerprintSHA256(known.key)).
-		At(fmt.Sprintf("%s:%d", known.file, known.number)).
-		Next("if the host was reinstalled, run `%s`", shell.Quote("ssh-keygen", "-f", known.file, "-R", knownhosts.Normalize(l.knownAs)))
+		At(fmt.Sprintf("%s:%d", known.file, known.number))
+	forget := shell.Quote("ssh-keygen", "-f", known.file, "-R", knownhosts.Normalize(l.knownAs))
+	if place := k.listedAt(key); place != "" {
+		return changed.Quoting("the key that it offers is that of the host at "+place).Next("if that host has taken this address, run `%s`", forget)
+	}
+	return changed.Next("if the host was reinstalled, run `%s`", forget)
 }
 
 const authority = "cert-authority"
@@ -105,11 +113,12 @@ func (d *Dialer) consent(l *login, key ssh.PublicKey) error {
 	d.asking.Lock()
 	defer d.asking.Unlock()
 	// Another connection to the same host may have asked in the meantime.
-	err := d.known.about(l).check(key)
+	known := d.knownKeysOf(l)
+	err := known.check(key)
 	if _, unknown := errors.AsType[unknownKey](err); !unknown {
 		return err
 	}
-	offered := HostKey{Host: l.name, Type: key.Type(), Fingerprint: ssh.FingerprintSHA256(key), File: l.knownHosts[0]}
+	offered := HostKey{Host: l.name, Type: key.Type(), Fingerprint: ssh.FingerprintSHA256(key), File: l.knownHosts[0], ListedAt: known.listedAt(key)}
 	if !l.acceptsNew && (d.Accept == nil || !d.Accept(offered)) {
 		return finding.Errorf(hostKeyFinding, "the key of %s is not in %s", l.name, offered.File).Quoting("it offers " + offered.Type + " " + offered.Fingerprint).
 			Next("compare that with `ssh-keygen -lf /etc/ssh/ssh_host_*_key.pub` on the host's console, and then log in once with ssh, or pass --accept-new-host-keys")

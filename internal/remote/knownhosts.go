@@ -32,6 +32,8 @@ type knownLine struct {
 type knownFile struct {
 	stamp  string
 	byName map[string][]knownLine
+	// byKey has each key in its wire form.
+	byKey map[string][]knownLine
 	// others have wildcards, negations or hashed names.
 	others []knownLine
 }
@@ -58,7 +60,7 @@ func (k *knownFiles) get(path string) *knownFile {
 
 // readKnownFile passes over what it cannot read, as ssh does. A host that is so left out counts as unknown.
 func readKnownFile(path, stamp string) *knownFile {
-	file := &knownFile{stamp: stamp, byName: map[string][]knownLine{}}
+	file := &knownFile{stamp: stamp, byName: map[string][]knownLine{}, byKey: map[string][]knownLine{}}
 	content, _ := userfile.ReadList(path)
 	for i, text := range strings.Split(string(content), "\n") {
 		line, words := knownLine{file: path, number: i + 1}, strings.Fields(text)
@@ -72,6 +74,8 @@ func readKnownFile(path, stamp string) *knownFile {
 		if line.key, _, _, _, err = ssh.ParseAuthorizedKey([]byte(words[1] + " " + words[2])); err != nil {
 			continue
 		}
+		wire := string(line.key.Marshal())
+		file.byKey[wire] = append(file.byKey[wire], line)
 		if line.patterns = strings.Split(words[0], ","); strings.ContainsAny(words[0], "*?!|") {
 			file.others = append(file.others, line)
 			continue

@@ -348,3 +348,41 @@ func TestWhatALoginPrintsIsNoOutput(t *testing.T) {
 		}
 	}
 }
+
+func TestAMachineKeepsItsKeyAtAnotherAddress(t *testing.T) {
+	s, first, key := setUp(t)
+	other := newServer(t, key.PublicKey())
+	file := first.Home + "/.ssh/known_hosts"
+	dialer := func() *Dialer { return &Dialer{Home: first.Home, SeenKeys: first.Home + "/seen"} }
+	as := func(identity string, at *server) Target {
+		target := at.target()
+		target.Identity = identity
+		return target
+	}
+	listedAt := func(address string, of *server) string {
+		return knownhosts.Line([]string{address}, of.hostKey.PublicKey()) + "\n"
+	}
+	write(t, file, s.knownLine()+other.knownLine())
+	dial(t, dialer(), as("cp1", s))
+	dial(t, dialer(), as("w1", other))
+
+	write(t, file, listedAt("old.example", s))
+	dial(t, dialer(), as("cp1", s))
+	wantRefused(t, dialer(), as("cp2", s), "SSHHostKey", "is not in "+file)
+
+	// The two have swapped addresses. Neither may pose as the other.
+	swapped := listedAt(other.address, s) + listedAt(s.address, other)
+	write(t, file, swapped)
+	dial(t, dialer(), as("cp1", s))
+	dial(t, dialer(), as("w1", other))
+	wantRefused(t, dialer(), as("cp1", other), "SSHHostKey", "has changed")
+	if got := string(must(os.ReadFile(file))); got != swapped {
+		t.Errorf("known_hosts has become %q", got)
+	}
+
+	// The notes trust no key that the user has stopped trusting.
+	write(t, file, "")
+	wantRefused(t, dialer(), as("cp1", s), "SSHHostKey", "is not in "+file)
+	write(t, file, listedAt("old.example", s)+"@revoked "+listedAt("old.example", s))
+	wantRefused(t, dialer(), as("cp1", s), "SSHHostKey", "revoked")
+}

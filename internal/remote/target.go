@@ -33,12 +33,15 @@ type Target struct {
 	// ProxyJump is a comma-separated list of [USER@]HOST[:PORT], or "none".
 	ProxyJump  string
 	KnownHosts string
+	// Identity names the machine whatever its address, in lower-case letters and digits. It may be empty.
+	Identity string
 }
 
 // login is a Target with nothing left open.
 type login struct {
 	// name is what the user calls the host.
 	name, address, user string
+	identity            string
 	// knownAs is the HOST:PORT under which known_hosts lists it.
 	knownAs            string
 	knownHosts         []string
@@ -66,7 +69,7 @@ func (o openSSH) resolve(ctx context.Context, target Target, jumps int) (*login,
 	}
 	host, port := set.get("hostname"), set.get("port")
 	l := &login{
-		name: target.Address, address: net.JoinHostPort(host, port), user: set.get("user"),
+		name: target.Address, address: net.JoinHostPort(host, port), user: set.get("user"), identity: target.Identity,
 		onlyKeys: set.get("identitiesonly") == "yes", acceptsNew: slices.Contains([]string{"accept-new", "false"}, set.get("stricthostkeychecking")),
 	}
 	seconds, _ := strconv.Atoi(set.get("connecttimeout")) // or "none"

@@ -166,7 +166,17 @@ func (f *Fleet) Target(l *Line) remote.Target {
 	return remote.Target{
 		Address: l.Address, User: l.SSH.User, Port: int(l.SSH.Port), ProxyJump: l.SSH.ProxyJump,
 		KeyPath: f.LocalPath(l.SSH.KeyPath), KnownHosts: f.LocalPath(l.SSH.KnownHostsPath),
+		Identity: f.identityOf(l),
 	}
+}
+
+// identityOf stays the same when a line gets another address. Lines without a name share one with the others of their role and pool.
+func (f *Fleet) identityOf(l *Line) string {
+	file, err := filepath.Abs(f.File.Name)
+	if err != nil {
+		return ""
+	}
+	return node.Hash([]string{file, string(l.Role), l.Pool, l.Name})
 }
 
 // thisMachine is a fleet of one control plane, so that work in stages has one engine, however many hosts there are.
