@@ -315,6 +315,9 @@ func (o *operator) seeDoctor(depth int) bool {
 			found = append(found, down...)
 			continue
 		}
+		if m.addressGone || m.moving != nil {
+			note(name+": "+condition.ChangingAddresses().Summary, condition.MoveAdvice)
+		}
 		if m.expired {
 			note(name+": its certificates have expired", "run `slipway certs renew all --restart`")
 		}

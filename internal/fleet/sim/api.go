@@ -220,6 +220,12 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 		switch {
 		case query.Has("limit"):
 			answer = server.view().list(at, query.Get("fieldSelector"))
+		case kube.Path(at) == kube.EndpointSlices.In("default").Named("kubernetes"):
+			answer = w.apiService()
+		case strings.HasSuffix(at, "/proxy/healthz"):
+			if server.reaches(w.withAddress(server.view().statuses[path.Base(strings.TrimSuffix(at, "/proxy/healthz"))].address)) {
+				answer = []byte("ok")
+			}
 		case strings.Contains(at, "/leases/"):
 			answer = w.lease(server, at)
 		case !strings.HasPrefix(at, "/api/") && !strings.HasPrefix(at, "/apis/"):

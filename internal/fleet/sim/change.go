@@ -23,9 +23,12 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 	if err := t.open(node.Apply, condition.Configure); err != nil {
 		return apply.Result{}, err
 	}
-	stored, err := t.storedConfig(true)
-	if err != nil {
+	stored, err := t.guidedConfig(t.guide)
+	if err := cmp.Or(err, t.refuseLostAddress()); err != nil {
 		return apply.Result{}, err
+	}
+	if t.guide != nil {
+		asked = keptToTheMove(asked, stored)
 	}
 	running, wanted := read(stored), changed(stored, asked)
 	if err := t.refuseChange(running, wanted); err != nil {

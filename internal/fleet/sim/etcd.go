@@ -40,7 +40,7 @@ type dataset struct {
 	podUID int
 }
 
-func (m *machine) peerURLs() []string { return []string{"https://" + m.address + ":2380"} }
+func (m *machine) peerURLs() []string { return []string{config.EtcdPeerURL(m.memberAddress())} }
 
 func (d *dataset) member(id etcd.ID) (etcd.Member, bool) {
 	for _, member := range d.members {
@@ -153,10 +153,10 @@ func (m *machine) knows(other *machine) bool {
 		return slices.Contains(strings.Split(m.flags.dials, ","), other.clientURL())
 	}
 	if m.answers(m) {
-		_, listed := m.data.members.WithPeerURL(other.peerURLs()...)
+		_, listed := m.data.member(other.memberID)
 		return listed && other.data.cluster == m.data.cluster
 	}
-	return m.hasEtcd && (slices.Contains(m.backends, other.endpoint()) || m.etcdHost && other.etcdHost)
+	return m.hasEtcd && (other.isAmong(m.backends) || m.etcdHost && other.etcdHost)
 }
 
 // health is etcd as a client on a control plane finds it.
@@ -180,7 +180,7 @@ func (w *world) healthOf(d *dataset, from *machine) etcd.Health {
 	var health etcd.Health
 	for _, member := range d.members {
 		state := etcd.MemberHealth{Member: member}
-		m := w.withAddress(config.HostOf(member.PeerURLs[0]))
+		m := w.listeningAt(slices.Concat(member.ClientURLs, member.PeerURLs)[0])
 		switch {
 		case !member.Started():
 			state.Problem = "it was added but has never started"

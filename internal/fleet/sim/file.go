@@ -67,7 +67,7 @@ func (f file) text(w *world, bundles string) []byte {
 		if slices.Contains(f.absent, name) {
 			state = ", state: absent"
 		}
-		text = fmt.Appendf(text, "- {address: %s, name: %s, role: %s%s}\n", w.named(name).address, name, role, state)
+		text = fmt.Appendf(text, "- {address: %s, name: %s, role: %s%s}\n", w.named(name).listedAddress(), name, role, state)
 	}
 	return fmt.Appendf(text, `---
 apiVersion: kubeadm.k8s.io/v1beta4

@@ -13,7 +13,7 @@ import (
 // admits models a firewall with one rule for each source, which opens every port.
 func (m *machine) admits(other *machine) bool {
 	return !m.firewalled || slices.ContainsFunc(m.rules, func(rule firewall.Rule) bool {
-		return netip.MustParsePrefix(rule.Text).Contains(netip.MustParseAddr(other.address))
+		return netip.MustParsePrefix(rule.Text).Contains(netip.MustParseAddr(other.addresses()[0]))
 	})
 }
 

@@ -228,7 +228,7 @@ func (w *world) difference(f file) string {
 	if differs := w.podRangeDifference(f); differs != "" {
 		return differs
 	}
-	if misplaced := w.misplacedEtcd(f); misplaced != "" {
+	if misplaced := cmp.Or(w.misplacedEtcd(f), w.misplacedHost(f)); misplaced != "" {
 		return misplaced
 	}
 	for _, name := range f.nodes() {

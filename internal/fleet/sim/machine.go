@@ -55,6 +55,7 @@ type machine struct {
 	// staged is the manifest of the bundle that it was last sent.
 	staged []byte
 
+	network
 	down
 	files
 	// unfinished are the operations that have a journal. standing is the one whose changes still stand, and before what it replaced.
@@ -99,6 +100,7 @@ type files struct {
 	expired     bool
 	rotation    rotation.Progress
 	backends    []string
+	moving      *node.MoveRecord
 	kubespray
 }
 
@@ -133,13 +135,13 @@ func (m *machine) reaches(other *machine) bool {
 
 func (m *machine) runsEtcd() bool {
 	canStart := m.through < power.Etcd && m.hasEtcd && m.service != serviceStopped && !m.etcdHeld && !m.etcdCrashes && m.data != nil && !m.damaged && !m.expelled
-	return canStart && m.up() && !time.Now().Before(m.etcdBackAt)
+	return canStart && m.up() && m.has(m.memberAddress()) && !time.Now().Before(m.etcdBackAt)
 }
 
 // serves reports an API server that answers.
 func (m *machine) serves() bool {
 	canStart := m.through < power.API && m.hasServer && !m.held && !m.serverCrashes && !m.misconfigured() && !m.expired
-	return canStart && m.up() && m.via != nil && !time.Now().Before(m.podsBackAt)
+	return canStart && m.up() && !m.addressGone && m.via != nil && !time.Now().Before(m.podsBackAt)
 }
 
 func (m *machine) misconfigured() bool { return m.flags.server == strconv.Itoa(fatalValue) }

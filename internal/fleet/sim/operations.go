@@ -219,6 +219,8 @@ func Operations() []Operation {
 		{"renumber-pods", "healthy", applying((*file).renumber)},
 		{"encrypt", "healthy", applying(func(f *file) { f.encrypts = true })},
 		{"change-address", "healthy", applying((*file).changeAddress)},
+		{"move-hosts", "healthy", (*operator).moveAll},
+		{"swap-addresses", "healthy", (*operator).swapAddresses},
 		{"remove-address", "addressed", applying(func(f *file) { f.virtualIP = "" })},
 		{"decrypt", "encrypted", applying(func(f *file) { f.encrypts = false })},
 		{"enforce-policies", "healthy", applying(func(f *file) { f.enforces, f.byProfile = true, false })},

@@ -149,7 +149,7 @@ func (o *operator) runWith(c command, fault Fault) (*session, error) {
 	}
 	before := w.clone()
 	if c.verb == adoptVerb {
-		c.address = o.pickToAdopt().address
+		c.address = o.pickToAdopt().listedAddress()
 	}
 	s, said, err := o.start(c, o.file.text(w, o.bundles), fault)
 	if !c.follows || !slices.Contains([]FaultKind{"", KilledBefore, KilledAfter, AnswerLost}, fault.Kind) {

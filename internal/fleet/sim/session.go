@@ -5,7 +5,6 @@ import (
 	"errors"
 	"hash/fnv"
 	"io"
-	"net"
 	"runtime"
 	"slices"
 	"strings"
@@ -105,11 +104,6 @@ type conn struct {
 }
 
 func (c *conn) Platform() (system, arch string) { return runtime.GOOS, runtime.GOARCH }
-
-// DialContext is only for verifying kubelets, which the model does not ask for.
-func (c *conn) DialContext(context.Context, string, string) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
-}
 
 func (c *conn) Close() error { return nil }
 

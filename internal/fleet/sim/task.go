@@ -9,6 +9,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/node"
+	"slipway/internal/node/address"
 	"slipway/internal/ui"
 )
 
@@ -25,6 +26,9 @@ type task struct {
 	dryRun  bool
 	ignored []string
 	events  []ui.Event
+
+	// guide is set in the plan of a move.
+	guide *address.Move
 
 	fault     Fault
 	stepsDone int
@@ -123,6 +127,9 @@ func (m *machine) conditions() []condition.Present {
 	present := m.takenDown()
 	if m.recovering() || m.held {
 		present = append(present, condition.Recovering())
+	}
+	if m.moving != nil {
+		present = append(present, condition.ChangingAddresses())
 	}
 	if m.converting {
 		present = append(present, condition.Converting())

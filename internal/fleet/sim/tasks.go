@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"slipway/internal/bundle"
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
@@ -109,6 +110,7 @@ func (t *task) serve(asked agent.Task) (string, error) {
 	case agent.Look:
 		facts := t.facts()
 		t.m.addServiceFacts(&facts)
+		t.m.addAddressFacts(&facts)
 		return answer(facts, nil)
 	case agent.Inspect:
 		return answer(agent.Machine{BootID: t.m.bootID()}, nil)
@@ -130,8 +132,14 @@ func (t *task) serve(asked agent.Task) (string, error) {
 	case agent.CompareBundle:
 		return answer(agent.BundleDifferences{}, nil) // the model's hosts have their own runtimes, and images have no content
 	case agent.PreviewConfigure:
+		if asked.Move != nil {
+			return answer(t.moveNode(asked.Config, ""))
+		}
 		return answer(t.configure(wishOf(asked.Config), nil))
 	case agent.PreviewEtcdHost:
+		if asked.Configure.Move != nil {
+			return answer(t.moveEtcdHost(asked.Configure, ""))
+		}
 		return answer(t.configureEtcdHost(asked.Configure))
 	case agent.CheckNewMember, agent.CheckLeavingMember:
 		return none, nil // the model's hosts have no ports, no folders of strangers and no hand edits
@@ -218,7 +226,21 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.Tidy:
 		t.m.uid = asked.UID
 		return nil
+	case agent.AdmitAddresses, agent.RefreshKubelet: // the model's certificates have no names, and its static pods no status
+		return t.openHost(node.NoJournal, condition.Move)
+	case agent.Move:
+		t.rescues = asked.Rescues
+		_, err := t.moveNode(asked.Config, asked.From)
+		return err
+	case agent.MoveEtcdHost:
+		_, err := t.moveEtcdHost(asked.Configure, asked.From)
+		return err
+	case agent.EndMove:
+		return t.run(t.does(func() { t.m.moving = nil }))
 	case agent.Configure:
+		if asked.Move != nil {
+			return t.followMove(asked)
+		}
 		_, err := t.configure(wishOf(asked.Config), asked.Approved)
 		return err
 	case agent.JoinEtcd:

@@ -73,7 +73,11 @@ func (w *world) named(name string) *machine {
 }
 
 func (w *world) withAddress(address string) *machine {
-	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.address == address })]
+	at := slices.IndexFunc(w.machines, func(m *machine) bool { return m.has(address) })
+	if at < 0 {
+		return nobody()
+	}
+	return w.machines[at]
 }
 
 func (w *world) newID() etcd.ID {
@@ -107,7 +111,9 @@ func (w *world) sleep(length time.Duration) {
 func (w *world) settle() {
 	w.replicate()
 	w.connectServers()
+	w.publish()
 	for _, m := range w.machines {
+		m.takeListedAddress()
 		w.heartbeat(m)
 	}
 	for _, m := range w.machines {
@@ -140,7 +146,7 @@ func (w *world) serverFor(m *machine) *machine {
 		if !server.serves() || !m.reaches(server) || !m.kubeletKeys.trusts(server.keys[clusterCA]) {
 			continue
 		}
-		if server == m || slices.Contains(m.dialled(), server.endpoint()) {
+		if server == m || server.isAmong(m.dialled()) {
 			return server
 		}
 	}
