@@ -66,7 +66,7 @@ func Certificates() []Certificate {
 		{FrontProxyCA, "front-proxy-ca", "", "the front proxy's CA", "", fixed(Profile{CommonName: "front-proxy-ca"})},
 		{"front-proxy-client", "front-proxy-client", FrontProxyCA, "the API server's client certificate for extension servers", layout.APIServer, fixed(Client("front-proxy-client"))},
 		{EtcdCA, "etcd/ca", "", "etcd's CA", "", fixed(Profile{CommonName: "etcd-ca"})},
-		{EtcdServer, "etcd/server", EtcdCA, "etcd's serving certificate", layout.Etcd, etcdMember(func(e *config.LocalEtcd, _ config.Facts) []string { return e.ServerCertSANs })},
+		{EtcdServer, "etcd/server", EtcdCA, "etcd's serving certificate", layout.Etcd, etcdMember(serverNames)},
 		{EtcdPeer, "etcd/peer", EtcdCA, "etcd's certificate for its peers", layout.Etcd, etcdMember(peerNames)},
 		{"etcd-healthcheck-client", "etcd/healthcheck-client", EtcdCA, "the client certificate for checks of etcd's health", "", fixed(Client("kube-etcd-healthcheck-client"))},
 		{"apiserver-etcd-client", "apiserver-etcd-client", EtcdCA, "the API server's client certificate for etcd", layout.APIServer, fixed(Client("kube-apiserver-etcd-client"))},
@@ -203,6 +203,11 @@ func SharedFiles(spec *config.Spec) []SharedFile {
 // ServiceAccountPaths gives the files of the key that signs service-account tokens.
 func ServiceAccountPaths(dir string) (key, public string) {
 	return filepath.Join(dir, "sa.key"), filepath.Join(dir, "sa.pub")
+}
+
+// serverNames covers a former address, at which the member serves until it has restarted.
+func serverNames(e *config.LocalEtcd, facts config.Facts) []string {
+	return slices.Concat(e.ServerCertSANs, facts.FormerAddresses)
 }
 
 // peerNames covers a former address too: a member refuses a peer that dials from an address which its certificate lacks.

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -137,11 +138,16 @@ func TestALoneControlPlaneAndItsWorkerMove(t *testing.T) {
 // swap boots two hosts at each other's addresses, and applies that.
 func (f liveFleet) swap(t *testing.T, a, b *harness.Host) {
 	t.Helper()
-	atA, atB := a.IP, b.IP
+	wantContains(t, f.start(t, "status").Wait().Stdout, a.IP)
+	atA, atB, known := a.IP, b.IP, readText(t, f.lab.SSH().KnownHosts)
 	a.Stop()
 	b.Stop()
 	f.lab.BootAt(a, atB)
 	f.lab.BootAt(b, atA)
+	// The operator's known_hosts is as it was, with each key under the other's address.
+	if err := os.WriteFile(f.lab.SSH().KnownHosts, []byte(known), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	f.listHosts()
 	shown := f.start(t, "status").Wait()
 	t.Log(shown)

@@ -70,6 +70,10 @@ func (st *start) plan(ctx context.Context, session *engine.Session, s *survey.Sn
 		return plan, err
 	}
 
+	if !s.Answers() && s.ServersDisplaced() {
+		return st.planElsewhere(s, stopped), nil
+	}
+
 	// The members of etcd start side by side, since none works before most do.
 	if etcdHosts := stopped.Except(isNode); len(etcdHosts) > 0 {
 		plan.Add(etcdHosts, engine.AtOnce, st.startStep(s))
@@ -82,6 +86,19 @@ func (st *start) plan(ctx context.Context, session *engine.Session, s *survey.Sn
 	plan.AddForCluster(engine.NewStep("wait", "wait until the workloads are as available as they were").Doing(engine.Call(st.awaitWorkloads)))
 	plan.CleanUp = steps.Withdraw
 	return plan, nil
+}
+
+// planElsewhere is for a cluster that has come up at new addresses. It waits for nothing, since only apply can bring the API back.
+// A worker whose certificate has expired needs the API to start, and so waits for the next start.
+func (st *start) planElsewhere(s *survey.Snapshot, stopped survey.Hosts) engine.Plan {
+	var plan engine.Plan
+	plan.Add(stopped.Where(func(h *survey.Host) bool { return h.RunsControlPlane() || len(st.expired[h]) == 0 }), engine.AtOnce, st.startStep(s))
+	handOver := func(context.Context, *engine.Run, engine.Step) error {
+		return finding.Errorf(StartFinding, "the hosts are started, but the cluster is not back, since they have new addresses").
+			Quoting(s.ChangingAddresses()[0].Evidence...).Next("run `slipway apply`, and then the same command again")
+	}
+	plan.AddForCluster(engine.NewStep("wait", "leave the rest to apply, which moves the cluster to its new addresses").Doing(engine.Call(handOver)))
+	return plan
 }
 
 func (st *start) startStep(s *survey.Snapshot) func(*survey.Host) engine.Step {

@@ -112,7 +112,7 @@ func examineHosts(ctx context.Context, v engine.View, withCIS bool) ([]HostHealt
 
 // withAdviceToMove replaces the advice for what follows from lost addresses. To remove a member or to reset a host would cost data.
 func withAdviceToMove(s *survey.Snapshot, found finding.List) finding.List {
-	if !s.Placed().Where((*survey.Host).RunsControlPlane).Any((*survey.Host).Displaced) {
+	if !s.ServersDisplaced() {
 		return found
 	}
 	for i, f := range found {

@@ -29,11 +29,18 @@ func (h *Host) Leaves() string {
 func (h *Host) Has(address string) bool { return slices.Contains(h.Facts.OwnAddresses, address) }
 
 // Displaced reports a host that lost its old address before the cluster had followed it to another.
-func (h *Host) Displaced() bool { return h.Facts.AddressGone || h.Leaves() != "" && !h.Has(h.Leaves()) }
+func (h *Host) Displaced() bool {
+	return h.Facts.AddressGone || h.Facts.Move != nil && h.Leaves() != "" && !h.Has(h.Leaves())
+}
 
 // Placed are the nodes and the etcd hosts that stay in the cluster, and so have an address in it.
 func (s *Snapshot) Placed() Hosts {
 	return append(s.Members(), s.EtcdHosts.Where((*Host).Present).Where(s.IsEtcdHost)...)
+}
+
+// ServersDisplaced reports that a control plane or an etcd host is displaced. That explains a lost quorum, and a member that is down.
+func (s *Snapshot) ServersDisplaced() bool {
+	return s.Placed().Where((*Host).RunsControlPlane).Any((*Host).Displaced)
 }
 
 // ChangingAddresses is empty unless a host has lost its address or is part way to another.

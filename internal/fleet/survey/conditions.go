@@ -132,7 +132,7 @@ func (s *Snapshot) adviceWithoutAPI() string {
 	if down := s.TakenDown(); len(down) > 0 { // the control planes may still be starting
 		return down[0].Advice
 	}
-	if s.Placed().Where((*Host).RunsControlPlane).Any((*Host).Displaced) {
+	if s.ServersDisplaced() {
 		return "hosts have lost their addresses: " + condition.MoveAdvice
 	}
 	for _, h := range append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...) {

@@ -87,7 +87,7 @@ func Admit(ctx context.Context, n *node.Node, spec *config.Spec, coming string, 
 		state.FormerAddresses = wider.Facts.FormerAddresses
 		return state.Plan(v, spec.Layout)
 	}}}
-	names := []string{pki.EtcdPeer} // that is no work with an external etcd
+	names := []string{pki.EtcdServer, pki.EtcdPeer} // those are no work with an external etcd
 	if spec.ControlPlane {
 		names = append(names, pki.APIServer)
 	}
