@@ -59,7 +59,9 @@ func (p *Planner) obstacleOf(h *survey.Host) (problem, remedy string) {
 	case h.RunsEtcdService():
 		return "its member of etcd is a service, which slipway does not change", "leave it at " + from + " until the cluster is converted"
 	}
-	if holders := p.All().Except(h.Is).Where(func(other *survey.Host) bool { return other.Has(to) }); len(holders) > 0 {
+	// A line that is marked absent may lead to the same machine, at its old address.
+	holds := func(other *survey.Host) bool { return other.Has(to) && other.Facts.Name != h.Facts.Name }
+	if holders := p.All().Where(holds); len(holders) > 0 {
 		return "it is to run at " + to + ", which " + holders.Labels() + " also has", "take the address from one of them, or correct the line"
 	}
 	if flag, _ := config.ArgValue(h.KubeletExtraArgs, "node-ip"); slices.Contains(strings.Split(flag, ","), from) {
@@ -83,7 +85,7 @@ func (p *Planner) endpoint() string {
 }
 
 func (p *Planner) anyServerTakes(address string) bool {
-	return p.Members().ControlPlanes().Any(func(h *survey.Host) bool { return h.Facts.Destination() == address })
+	return p.nodes().ControlPlanes().Any(func(h *survey.Host) bool { return h.Facts.Destination() == address })
 }
 
 // checkUnlisted only warns in a rescue: those nodes have lost the old addresses already.
@@ -96,7 +98,7 @@ func (p *Planner) checkUnlisted() finding.List {
 		return nil
 	}
 	left := finding.List{finding.Errorf(unlistedFinding, "these nodes are not in the file, and would not follow the control planes: %s", strings.Join(names, ", ")).
-		Next("list them; or add --ignore-preflight-errors=%s, and change them by hand before the old addresses go", unlistedFinding)}
+		Next("list them in the file; or add --ignore-preflight-errors=%s, and change them by hand before the old addresses go", unlistedFinding)}
 	if p.rescue {
 		left[0].Severity, left[0].Remedy = finding.Warning, "list them, and run `slipway apply` again"
 	}
@@ -111,8 +113,8 @@ const (
 
 // planReaching tries each node's new address from another node, before anything depends on it.
 func (p *Planner) planReaching(plan *engine.Plan) {
-	plan.Add(p.Members().Where((*survey.Host).Moves), engine.AtOnce, func(h *survey.Host) engine.Step {
-		others := p.Members().MoveToFront((*survey.Host).ControlPlane).Except(h.Is)
+	plan.Add(p.nodes().Where((*survey.Host).Moves), engine.AtOnce, func(h *survey.Host) engine.Step {
+		others := p.nodes().MoveToFront((*survey.Host).ControlPlane).Except(h.Is)
 		if len(others) == 0 {
 			return engine.Step{}
 		}

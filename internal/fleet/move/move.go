@@ -91,7 +91,7 @@ func (p *Planner) Plan(ctx context.Context, session *engine.Session, plan *engin
 
 // planRescue settles no node before all have moved: one may have taken an address that another's Node still reports.
 func (p *Planner) planRescue(plan *engine.Plan) {
-	nodes := p.Members()
+	nodes := p.nodes()
 	p.planAdmitting(plan)
 	plan.Add(nodes.ControlPlanes().Where(p.turn.Has).MoveToFront(beganChange), 1, p.changeStep)
 	p.planBalancers(plan)
@@ -105,7 +105,7 @@ func (p *Planner) planRescue(plan *engine.Plan) {
 // planInTurns turns the balancers to the new addresses before any server moves. An API server listens on all that its host has.
 // The API servers learn an etcd host's new address before that moves, too.
 func (p *Planner) planInTurns(plan *engine.Plan) {
-	nodes := p.Members()
+	nodes := p.nodes()
 	plan.Add(nodes.Except(p.turn.Has), engine.AtOnce, func(h *survey.Host) engine.Step { return steps.LeftOver(p.Snapshot, h) })
 	p.planReaching(plan)
 	p.planAdmitting(plan)
@@ -115,13 +115,15 @@ func (p *Planner) planInTurns(plan *engine.Plan) {
 	steps.InTurns(plan, p.Snapshot, nodes.Workers().MoveToFront(p.turn.Has).MoveToFront(hasRecord), p.wholeStep)
 }
 
+func (p *Planner) nodes() survey.Hosts { return p.Placed().Except((*survey.Host).Etcd) }
+
 func beganChange(h *survey.Host) bool { return h.Facts.Began(node.Apply) }
 func hasRecord(h *survey.Host) bool   { return h.Facts.Move != nil }
 
 // Resume brings one API server back while none answers. The others follow in a plan that can be previewed.
 // It needs an etcd that works, or a lone member, whose data the host reads by itself.
 func (p *Planner) Resume(session *engine.Session, plan *engine.Plan) (planned bool, err error) {
-	servers := p.Members().ControlPlanes()
+	servers := p.nodes().ControlPlanes()
 	etcdHostsMove := p.Placed().Where((*survey.Host).Etcd).Any((*survey.Host).Moves)
 	first := servers.Where(func(h *survey.Host) bool {
 		return h.Facts.AddressGone || hasRecord(h) && beganChange(h) || etcdHostsMove && p.dialsOnlyOldAddresses(h)

@@ -26,7 +26,7 @@ type preview struct {
 func (p *Planner) preview(ctx context.Context, session *engine.Session) error {
 	var mu sync.Mutex
 	p.previews = map[*survey.Host]preview{}
-	hosts := append(p.Members(), p.turn.Where((*survey.Host).Etcd)...)
+	hosts := append(p.nodes(), p.turn.Where((*survey.Host).Etcd)...)
 	return session.Everywhere(hosts, func(h *survey.Host, listen agent.Listener) error {
 		own, err := p.previewHost(ctx, session, h, listen)
 		mu.Lock()
@@ -126,7 +126,8 @@ func (p *Planner) planAdmitting(plan *engine.Plan) {
 	if !p.serversMove() {
 		return
 	}
-	hosts := p.Placed().Where((*survey.Host).RunsControlPlane).Except((*survey.Host).Displaced).Except(beganChange)
+	servers := append(p.Serving().Where(p.Working().Has), p.EtcdVoters()...)
+	hosts := servers.Except((*survey.Host).Displaced).Except(beganChange)
 	plan.Add(hosts, engine.AtOnce, func(h *survey.Host) engine.Step {
 		task := agent.AdmitAddresses{Stored: p.Cluster.Stored, Coming: p.addressAfter(h), Move: p.guide()}
 		return engine.NewStep(ActionAdmit, "make its certificates valid at both the old and the new addresses").Doing(engine.Perform(task))

@@ -16,6 +16,7 @@ import (
 
 // machine is a modelled host. It is copied by assignment, so its slices are replaced and never changed in place.
 type machine struct {
+	number        int
 	name, address string
 	// memberName is what its etcd member calls itself.
 	memberName string

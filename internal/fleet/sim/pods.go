@@ -25,7 +25,7 @@ import (
 // testNamespace matches the random name of the probe's namespace.
 var testNamespace = regexp.MustCompile(netprobe.NamespacePrefix + `\w+`)
 
-func (m *machine) podAddress() string { return strings.Replace(m.address, "192.0.2.", "10.244.0.", 1) }
+func (m *machine) podAddress() string { return fmt.Sprint("10.244.0.", m.number) }
 
 // podsReach is whether a request and its answer get through.
 func (m *machine) podsReach(other *machine) bool {

@@ -43,7 +43,7 @@ type model struct {
 func newModel() model {
 	var fresh model
 	for i, name := range []string{"c1", "c2", "c3", "c4", "c5", "c6", "w1", "w2", "w3", "e1", "e2", "e3", "e4", "e5", "e6"} {
-		fresh.machines = append(fresh.machines, &machine{name: name, memberName: name, address: fmt.Sprint("192.0.2.", i+1)})
+		fresh.machines = append(fresh.machines, &machine{number: i + 1, name: name, memberName: name, address: fmt.Sprint("192.0.2.", i+1)})
 	}
 	fresh.lastKey = firstKey
 	return fresh

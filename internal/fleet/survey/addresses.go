@@ -33,9 +33,16 @@ func (h *Host) Displaced() bool {
 	return h.Facts.AddressGone || h.Facts.Move != nil && h.Leaves() != "" && !h.Has(h.Leaves())
 }
 
-// Placed are the nodes and the etcd hosts that stay in the cluster, and so have an address in it.
+// Placed are the nodes and the etcd hosts whose addresses the cluster follows.
+// One that is to leave counts once it is cut off, since it can be neither drained nor taken out of etcd before it is back.
 func (s *Snapshot) Placed() Hosts {
-	return append(s.Members(), s.EtcdHosts.Where((*Host).Present).Where(s.IsEtcdHost)...)
+	return append(s.Working(), s.EtcdHosts.Where(s.IsEtcdHost)...).Where(func(h *Host) bool {
+		if h.Present() || !h.Facts.AddressGone && h.Facts.Move == nil {
+			return h.Present()
+		}
+		own, member := s.Remains(h)
+		return !s.NameInUse(h.Facts.Name) && (own != nil || member != nil || !s.Answers())
+	})
 }
 
 // ServersDisplaced reports that a control plane or an etcd host is displaced. That explains a lost quorum, and a member that is down.
@@ -65,7 +72,7 @@ func (s *Snapshot) ChangingAddresses() []condition.Present {
 
 // followNodes completes the facts of the workers whose files name no address. Only its Node tells where such a one runs.
 func (s *Snapshot) followNodes() {
-	for _, h := range s.Members().Where(func(h *Host) bool { return h.Facts.FindsAddress }) {
+	for _, h := range s.Hosts.Where(func(h *Host) bool { return h.Facts.FindsAddress && s.IsMember(h) }) {
 		own := s.Node(h.Facts.Name)
 		if own == nil || own.Spec.ProviderID != "" { // a cloud's controller sets the addresses
 			continue

@@ -115,7 +115,7 @@ func (s *Snapshot) Members() Hosts { return s.Present().Where(s.IsMember) }
 // Working are the nodes that take part in a change. One that is to go does so until it goes, unless it has lost touch with the cluster.
 func (s *Snapshot) Working() Hosts {
 	return s.Hosts.Where(s.IsMember).MoveToFront((*Host).Present).Where(func(h *Host) bool {
-		return h.Present() || !h.Facts.AddressGone && !s.HasLostItsMember(h) && s.Cluster.Identity.SharesCA(h.Facts.Cluster)
+		return h.Present() || !s.HasLostItsMember(h) && s.Cluster.Identity.SharesCA(h.Facts.Cluster)
 	})
 }
 
