@@ -3,6 +3,7 @@
 package campaign
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net/netip"
@@ -36,6 +37,8 @@ type host struct {
 	absent bool
 	// gone is a machine that is off for good. It keeps its address, so that no other gets it.
 	gone bool
+	// comingIP is listed in place of its own, while it has both.
+	comingIP string
 }
 
 // fleet is what the operator wants, from which the fleet's file is written.
@@ -46,6 +49,8 @@ type fleet struct {
 
 	hosts []*host
 	made  map[role]int
+	// moves counts the addresses that hosts have moved to.
+	moves int
 	// minor is the index in versions of the cluster's version. A trial runs the next.
 	minor   int
 	onTrial bool
@@ -209,7 +214,7 @@ func (f *fleet) write() {
 }
 
 func (f *fleet) fieldsOf(h *host) []string {
-	fields := []string{"address: " + h.IP, "name: " + h.Name, "role: " + string(h.role)}
+	fields := []string{"address: " + cmp.Or(h.comingIP, h.IP), "name: " + h.Name, "role: " + string(h.role)}
 	if h.absent {
 		return append(fields, "state: absent")
 	}

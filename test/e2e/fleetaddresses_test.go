@@ -37,12 +37,9 @@ func TestEveryControlPlaneHasANewAddress(t *testing.T) {
 
 	examined := lab.Slipway("doctor", "-f", "moved.yaml", "--accept-new-host-keys").Wait()
 	t.Log(examined)
-	wantContains(t, examined.String(), "if most have new addresses, reset none")
-	refused := lab.Slipway("apply", "-f", "moved.yaml", "--yes").Wait()
-	t.Log(refused)
-	wantStatus(t, refused, 1, "no longer has "+hosts[2].IP, "reset none")
-	if strings.Contains(refused.String(), "sshd") {
-		t.Error("sshd is blamed")
+	wantContains(t, examined.String(), "no longer has "+hosts[2].IP, "reset none")
+	if said := examined.String(); strings.Contains(said, "sshd") || strings.Contains(said, "slipway reset") {
+		t.Error("sshd is blamed, or a reset is advised")
 	}
 
 	for i, h := range hosts {

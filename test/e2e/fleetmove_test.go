@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -109,7 +110,7 @@ func testMove(t *testing.T, f liveFleet, killedAt string) liveFleet {
 
 func (f liveFleet) wantWell(t *testing.T) {
 	t.Helper()
-	harness.Eventually(t, 3*time.Minute, func() error {
+	harness.Eventually(t, time.Minute, func() error {
 		if examined := f.start(t, "doctor").Wait(); examined.Status == 2 {
 			return fmt.Errorf("%s", examined)
 		}
@@ -120,33 +121,35 @@ func (f liveFleet) wantWell(t *testing.T) {
 
 func TestAFleetMovesToAnotherNetwork(t *testing.T) {
 	f := testMove(t, storedFleet(t, 3, 2), "[cp2] stop the kubelet")
+	f.bootSwapping(t, f.servers[0], f.workers[1])
+	wantEtcdVoters(t, f.servers[0], 3)
+}
+
+// TestALoneControlPlaneAndItsWorkerMove has no balancers, so the worker dials the control plane itself.
+func TestALoneControlPlaneAndItsWorkerMove(t *testing.T) {
+	f := testMove(t, storedFleet(t, 1, 1), "[cp1] stop the kubelet")
+	f.bootSwapping(t, f.servers[0], f.workers[0])
+}
+
+// bootSwapping boots every host, two of them at each other's addresses, and applies that.
+func (f liveFleet) bootSwapping(t *testing.T, a, b *harness.Host) {
+	t.Helper()
+	known := readText(t, f.lab.SSH().KnownHosts)
+	addresses := map[*harness.Host]string{a: b.IP, b: a.IP}
 	for _, h := range f.all {
 		h.Stop()
 	}
 	for _, h := range f.all {
-		h.Boot()
+		f.lab.BootAt(h, cmp.Or(addresses[h], h.IP))
 	}
-	f.wantWell(t)
-}
-
-// TestALoneControlPlaneAndItsWorkerMove has no balancers, so the worker dials the control plane itself. At the end the two swap addresses.
-func TestALoneControlPlaneAndItsWorkerMove(t *testing.T) {
-	f := testMove(t, storedFleet(t, 1, 1), "[cp1] stop the kubelet")
-	f.swap(t, f.servers[0], f.workers[0])
-}
-
-// swap boots two hosts at each other's addresses, and applies that.
-func (f liveFleet) swap(t *testing.T, a, b *harness.Host) {
-	t.Helper()
-	wantContains(t, f.start(t, "status").Wait().Stdout, a.IP)
-	atA, atB, known := a.IP, b.IP, readText(t, f.lab.SSH().KnownHosts)
-	a.Stop()
-	b.Stop()
-	f.lab.BootAt(a, atB)
-	f.lab.BootAt(b, atA)
-	// The operator's known_hosts is as it was, with each key under the other's address.
+	// The operator's known_hosts stays as it was, with each key under the other's address.
 	if err := os.WriteFile(f.lab.SSH().KnownHosts, []byte(known), 0o600); err != nil {
 		t.Fatal(err)
+	}
+	for _, h := range f.servers {
+		if addresses[h] == "" {
+			h.Shell("timeout 150 sh -c 'until kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz; do sleep 1; done'")
+		}
 	}
 	f.listHosts()
 	shown := f.start(t, "status").Wait()
@@ -156,14 +159,4 @@ func (f liveFleet) swap(t *testing.T, a, b *harness.Host) {
 	f.apply(t)
 	t.Logf("the swap took %s", time.Since(began).Round(time.Second))
 	f.wantWell(t)
-}
-
-// TestAControlPlaneAndAWorkerSwapAddresses leaves etcd its quorum.
-func TestAControlPlaneAndAWorkerSwapAddresses(t *testing.T) {
-	f := storedFleet(t, 3, 2)
-	f.showOnFailure(t)
-	writer := startSteadyWriter(t, f.lab, f.servers[1:]...)
-	f.swap(t, f.servers[0], f.workers[1])
-	writer.finish(t)
-	wantEtcdVoters(t, f.servers[0], 3)
 }

@@ -96,7 +96,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if err := p.previewFirewalls(ctx, session, p.firewalled()); err != nil {
 		return engine.Plan{}, err
 	}
-	if plan, err := p.planMoves(ctx, session); err != nil || !plan.Empty() {
+	if plan, err := p.planMoves(ctx, session, a.Rehearse); err != nil || !plan.Empty() {
 		return plan, err
 	}
 	if plan := p.planStranded(); !plan.Empty() {

@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 
+	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/etcdhosts"
@@ -16,10 +17,14 @@ func (p *planner) mover() *move.Planner {
 }
 
 // planMoves is empty unless a host's address changes. It comes before all that needs the hosts to reach each other.
-func (p *planner) planMoves(ctx context.Context, session *engine.Session) (engine.Plan, error) {
+func (p *planner) planMoves(ctx context.Context, session *engine.Session, rehearse bool) (engine.Plan, error) {
 	mover := p.mover()
 	if moves, err := mover.Choose(ctx, p.partial); err != nil || !moves {
 		return engine.Plan{}, err
+	}
+	if rehearse {
+		return engine.Plan{}, finding.Errorf(move.Finding, "a change of addresses cannot be tried on a copy").
+			Next("apply the new addresses without --rehearse, and the other changes with it afterwards")
 	}
 	plan := engine.Plan{Partial: true}
 	// A dead control plane that is to go would keep the quorum from sparing a member that moves.

@@ -33,7 +33,7 @@ func (p *Planner) lineOf(h *survey.Host) config.FleetHost {
 
 func (p *Planner) configOf(h *survey.Host) agent.Config {
 	documents := p.Documents
-	documents.EtcdPlace = p.etcdPlace(h)
+	documents.EtcdPlace, documents.PodRangeChange = p.etcdPlace(h), nil // a change of ranges has plans of its own
 	own := documents.WithFiles(h)
 	own.Host, own.Move = p.lineOf(h), p.guide()
 	return own
