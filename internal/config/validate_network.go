@@ -61,7 +61,8 @@ func (r report) networking(s *Spec) {
 			}
 		}
 	}
-	if len(services) > 0 && !slices.Equal(families(pods), families(services)) {
+	// A family that is being added comes to the pods first.
+	if len(services) > 0 && !slices.Equal(families(pods), families(services)) && s.Settings.PodRangeChange == nil {
 		r.familiesDiffer(pods, services)
 	}
 	if allocates {

@@ -32,6 +32,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(TryPulls{}), query(TryBackup{}), query(ProveServices{}),
 		query(CheckStop{}), query(ListRunning{}), query(ListExpired{}), query(PreviewDestroy{}), query(ListStrayCopies{}),
 
+		query(CheckFamily{}), change(PrepareFamily{}), change(ClearFamily{}),
 		change(Stop{}), change(Start{}), change(Destroy{}),
 		change(Install{}), change(Place{}), change(Init{}), change(UploadCerts{}), change(Join{}), change(Reset{}), change(Tidy{}),
 		change(Configure{}), change(Upgrade{}), change(RestartKubelet{}), change(SetBalancer{}), change(RehearseChange{}), change(RehearseUpgrade{}),

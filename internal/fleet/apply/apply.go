@@ -84,7 +84,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if err := session.Judge(found); err != nil {
 		return engine.Plan{}, err
 	}
-	if err := session.Judge(p.choosePodRanges(ctx)); err != nil {
+	if err := session.Judge(p.chooseRanges(ctx)); err != nil {
 		return engine.Plan{}, err
 	}
 	a.endpoint = p.versions.Cluster.ControlPlaneEndpoint
@@ -116,7 +116,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if plan, err := conversion.Plan(ctx, session); err != nil || !plan.Empty() {
 		return plan, err
 	}
-	if err := p.judgeServiceRanges(ctx, session); err != nil {
+	if err := p.judgeRanges(ctx, session); err != nil {
 		return engine.Plan{}, err
 	}
 	if err := p.choosePolicies(ctx, session, a.platform); err != nil {
@@ -131,6 +131,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	}
 	if p.pods.Stage != ranges.InPlace {
 		plan := p.planPodRanges()
+		p.families.AddTo(&plan)
 		p.addServiceRanges(&plan)
 		if a.Rehearse {
 			p.addRehearsals(&plan)
@@ -139,6 +140,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	}
 
 	whole := p.plan()
+	p.families.AddTo(&whole)
 	p.addServiceRanges(&whole)
 	plan, found := p.narrow(whole)
 	found = append(found, p.checkUnfinished(plan)...)

@@ -24,6 +24,7 @@ type planner struct {
 	versions *upgrade.Planner
 	etcd     *etcdhosts.Planner
 	pods     *ranges.Pods
+	families ranges.Families
 	// balanced means that each node is to reach the API through a balancer of its own.
 	balanced bool
 	// balancerImage is empty for the default.

@@ -12,9 +12,6 @@ import (
 
 // choosePodRanges finds the stage of a change of the pod ranges, whose note the nodes' settings then get.
 func (p *planner) choosePodRanges(ctx context.Context) finding.List {
-	if p.partial { // no setting changes in this plan
-		return nil
-	}
 	var found finding.List
 	p.pods, found = ranges.ChoosePods(ctx, p.Snapshot, p.versions.Cluster)
 	p.versions.Documents.PodRangeChange = p.pods.Note

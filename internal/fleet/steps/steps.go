@@ -37,6 +37,8 @@ type Documents struct {
 	// Cluster and Settings are nil where the file's documents, or else the stored ones, stay.
 	Cluster  *config.ClusterConfiguration
 	Settings *config.Settings
+	// DropsFamily is set while the cluster gives up its second IP family.
+	DropsFamily bool
 	// EtcdPlace is nil where etcd stays where it is.
 	EtcdPlace *config.EtcdPlace
 	// PodRangeChange is nil where the stored note stays, and zero where there is to be none.
@@ -59,6 +61,7 @@ func (d Documents) For(h *survey.Host) agent.Config {
 		Edits:     d.Edits,
 
 		PodRangeChange:     d.PodRangeChange,
+		DropsFamily:        d.DropsFamily,
 		DeleteEmptyDirData: d.Fleet.Rollout.DeleteEmptyDirData,
 	}
 }

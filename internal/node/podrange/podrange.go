@@ -121,6 +121,10 @@ func (c Change) checkOtherNetwork() finding.List {
 	refused := c.refusal("the pod network is not slipway's flannel, and has the range in settings of its own").
 		Next("first give the new range to Calico's IPPool, Cilium's cluster pool and native routing range, or the Network of your own flannel, "+
 			"and restart the pods that lie outside it; then add --ignore-preflight-errors=%s", addon.PodNetworkCheck)
+	if from, to := c.lists(); len(from) != len(to) {
+		refused = refused.Next("first turn that IP family on or off there (Calico's IPPool and assign_ipv6, Cilium's ipv6.enabled, flannel's EnableIPv6), "+
+			"and restart the pods; then add --ignore-preflight-errors=%s", addon.PodNetworkCheck)
+	}
 	refused.Name = addon.PodNetworkCheck
 	return finding.List{refused}.Ignoring(c.Ignored)
 }
