@@ -20,14 +20,14 @@ const podsIPv4, servicesIPv4 = "10.244.0.0/16", "10.96.0.0/12"
 const webOverIPv6 = `{apiVersion: v1, kind: Service, metadata: {name: web6},
   spec: {type: NodePort, ipFamilies: [IPv6], selector: {app: web}, ports: [{port: 8080, nodePort: 30086}]}}`
 
-func TestIPv6ComesAndGoes(t *testing.T) { testSecondFamily(t, startPodRangeFleet(t, 3, 2)) }
-
 func TestIPv6ComesAndGoesOnTwoNodes(t *testing.T) {
 	f := startPodRangeFleet(t, 1, 1)
 	f.networking = networkingOf(podsIPv6+","+podsIPv4, servicesIPv6+","+servicesIPv4)
 	f.wantRefusal(t, "apply", "primary IP family is IPv4")
 	testSecondFamily(t, f)
 }
+
+func TestIPv6ComesAndGoes(t *testing.T) { testSecondFamily(t, startPodRangeFleet(t, 3, 2)) }
 
 func testSecondFamily(t *testing.T, f *podRangeFleet) {
 	last := f.workers[len(f.workers)-1]
@@ -145,8 +145,8 @@ func (f *podRangeFleet) wantNoIPv6(t *testing.T) {
 		t.Errorf("the cluster still has %q:\n%s", left, objects)
 	}
 	for _, h := range f.all {
-		state := h.Shell("ip -6 route show table all; ip -o address; ip -o link; cat /etc/cni/net.d/*.conflist /etc/sysctl.d/90-slipway.conf " +
-			"/etc/kubernetes/manifests/*.yaml")
+		state := h.Shell("ip -6 route show table all; ip -o address; ip -o link; cat /etc/cni/net.d/*.conflist /etc/sysctl.d/90-slipway.conf; " +
+			"find /etc/kubernetes/manifests -name '*.yaml' -exec cat {} +")
 		pod := f.cp.Kubectl("-n", "kube-system", "get", "pods", "-l", "k8s-app=kube-flannel", "--field-selector", "spec.nodeName="+h.Name, "-o", "name")
 		rules := f.cp.Kubectl("-n", "kube-system", "exec", strings.TrimSpace(pod), "-c", "kube-flannel", "--", "sh", "-c",
 			"ip6tables -t nat -S && ip6tables -S && nft list ruleset ip6")
