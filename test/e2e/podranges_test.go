@@ -145,8 +145,8 @@ func (f *podRangeFleet) wantOwnAddresses(t *testing.T, from, to *harness.Host) {
 func (f *podRangeFleet) wantOnly(t *testing.T, pods string, old *regexp.Regexp) {
 	t.Helper()
 	for _, h := range f.all {
-		state := h.Shell(`ip route; ip -o address; ip neighbour show nud permanent; ls /run/cni-leases/flannel; cat /etc/cni/net.d/*.conflist
-			grep cidr /etc/kubernetes/manifests/*.yaml; true`)
+		state := h.Shell(`ip route; ip -o address; ip neighbour show nud permanent; ls -R /run/cni-leases; cat /etc/cni/net.d/*.conflist
+			grep -rh cidr /etc/kubernetes/manifests || true`)
 		pod := f.cp.Kubectl("-n", "kube-system", "get", "pods", "-l", "k8s-app=kube-flannel", "--field-selector", "spec.nodeName="+h.Name, "-o", "name")
 		rules := f.cp.Kubectl("-n", "kube-system", "exec", strings.TrimSpace(pod), "-c", "kube-flannel", "--", "sh", "-c",
 			"iptables -t nat -S; iptables -S; nft list ruleset 2>/dev/null; true")
@@ -222,20 +222,20 @@ func (f *podRangeFleet) wantSettledRanges(t *testing.T) {
 	wantKubectl(t, f.cp, fmt.Sprintf("172.28.%d.0/24", len(f.all)), "get", "node", "later", "-o", "jsonpath={.spec.podCIDR}")
 }
 
-func TestPodRanges(t *testing.T) {
-	f := startPodRangeFleet(t, 3, 2)
-	f.cp.Kubectl("cordon", f.servers[2].Name)
-	f.widen(t)
-	f.renumber(t)
-	f.wantSettledRanges(t)
-}
-
 func TestPodRangesOnTwoNodes(t *testing.T) {
 	f := startPodRangeFleet(t, 1, 1)
 	for pods, refusal := range map[string]string{"10.0.0.0/8": "overlap the Service range", "192.0.0.0/16": "overlap the network", "172.28.0.0/24": "no room for 1"} {
 		f.networking = "podSubnet: " + pods
 		f.wantRefusal(t, "apply", refusal)
 	}
+	f.widen(t)
+	f.renumber(t)
+	f.wantSettledRanges(t)
+}
+
+func TestPodRanges(t *testing.T) {
+	f := startPodRangeFleet(t, 3, 2)
+	f.cp.Kubectl("cordon", f.servers[2].Name)
 	f.widen(t)
 	f.renumber(t)
 	f.wantSettledRanges(t)
