@@ -72,7 +72,7 @@ func (c *change) keepToTheMove() {
 	if c.Move == nil {
 		return
 	}
-	c.file.KubeProxy = nil
+	c.file.KubeProxy, c.file.PodRangeChange = nil, nil
 	if asked := c.file.Settings; asked != nil {
 		settings := c.stored.Settings
 		settings.VirtualIP, settings.ExternalEndpoint = asked.VirtualIP, asked.ExternalEndpoint
