@@ -61,9 +61,7 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 	if !agreed { // listing alarms goes through raft
 		return health, nil
 	}
-	alarms, err := ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.AlarmResponse, error) {
-		return pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
-	})
+	alarms, err := c.alarms(ctx, via)
 	if err != nil {
 		return nil, fmt.Errorf("list etcd's alarms: %w", err)
 	}
@@ -73,6 +71,12 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 		}
 	}
 	return health, nil
+}
+
+func (c *Client) alarms(ctx context.Context, via string) (*pb.AlarmResponse, error) {
+	return ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.AlarmResponse, error) {
+		return pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	})
 }
 
 func (c *Client) examine(ctx context.Context, member Member) MemberHealth {

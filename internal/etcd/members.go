@@ -185,11 +185,15 @@ func (c *Client) SetPeerURLs(ctx context.Context, id ID, peerURLs []string) erro
 		if err != nil {
 			return err
 		}
-		_, err = ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberUpdateResponse, error) {
-			return pb.NewClusterClient(conn).MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: uint64(id), PeerURLs: peerURLs})
-		})
-		return err
+		return c.setPeerURLs(ctx, via, id, peerURLs)
 	})
+}
+
+func (c *Client) setPeerURLs(ctx context.Context, via string, id ID, peerURLs []string) error {
+	_, err := ask(ctx, c, via, func(ctx context.Context, conn *grpc.ClientConn) (*pb.MemberUpdateResponse, error) {
+		return pb.NewClusterClient(conn).MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: uint64(id), PeerURLs: peerURLs})
+	})
+	return err
 }
 
 // ErrLastMember refuses to remove the only voting member.

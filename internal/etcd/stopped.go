@@ -139,7 +139,7 @@ func openStopped(dataDir string) (*bbolt.DB, error) {
 	return db, nil
 }
 
-// MembersStopped lists the members that a data folder knows of, without their IDs.
+// MembersStopped lists the members that a data folder knows of.
 func MembersStopped(dataDir string) (members Members, err error) {
 	db, err := openStopped(dataDir)
 	if err != nil {
@@ -152,13 +152,9 @@ func MembersStopped(dataDir string) (members Members, err error) {
 			return fmt.Errorf("%s lists no members", db.Path())
 		}
 		return listed.ForEach(func(_, content []byte) error {
-			var stored struct {
-				Name                 string
-				PeerURLs, ClientURLs []string
-				IsLearner            bool
-			}
+			var stored storedMember
 			err := json.Unmarshal(content, &stored)
-			members = append(members, Member{Name: stored.Name, PeerURLs: stored.PeerURLs, ClientURLs: stored.ClientURLs, Learner: stored.IsLearner})
+			members = append(members, stored.member())
 			return err
 		})
 	})

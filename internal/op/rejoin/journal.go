@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"os"
-	"slices"
-	"strings"
 
 	"slipway/internal/atomicfile"
 	"slipway/internal/config"
@@ -37,13 +35,6 @@ func removeMarker(n *node.Node) error {
 		return nil
 	}
 	return atomicfile.Remove(node.RejoinMarker(n.Facts.Layout))
-}
-
-// otherJournals are those of the operations that can be finished afterwards.
-func otherJournals(l layout.Layout) []string {
-	return slices.DeleteFunc(node.Journals(l), func(path string) bool {
-		return path == node.Rejoin.JournalPath(l) || !strings.HasSuffix(path, ".journal")
-	})
 }
 
 // Left reports a member that Leave has stopped, or has begun to stop. One that has joined again runs, though its host may still be Waiting.

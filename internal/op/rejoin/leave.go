@@ -154,7 +154,7 @@ func planDeleteData(_ context.Context, v plan.View, spec *config.Spec) ([]plan.C
 // forgetEtcdData keeps the unfinished operations from taking the recovered data for a loss.
 func forgetEtcdData(l layout.Layout) plan.Action {
 	return plan.Action{Do: func(context.Context) error {
-		for _, journal := range otherJournals(l) {
+		for _, journal := range node.Rejoin.OtherJournals(l) {
 			if err := staticpod.ForgetEtcdData(journal); err != nil {
 				return err
 			}

@@ -2,7 +2,6 @@ package rejoin
 
 import (
 	"context"
-	"maps"
 
 	"slipway/internal/etcd"
 	"slipway/internal/layout"
@@ -50,32 +49,7 @@ func (r *run) planRecord(_ context.Context, v plan.View) ([]plan.Change, error) 
 	if err != nil || !onlyClusterDiffers(before, now) {
 		return nil, err
 	}
-	return r.planAsOwn(path, before, now)
-}
-
-// planAsOwn has a manifest's new content count as slipway's own work, wherever the old content did.
-func (r *run) planAsOwn(path string, before, now []byte) ([]plan.Change, error) {
-	l, state := r.spec.Layout, &r.node.State
-	changes := []plan.Change{plan.Action{Do: func(context.Context) error {
-		for _, journal := range otherJournals(l) {
-			if err := plan.CountAsWritten(journal, path, before, now); err != nil {
-				return err
-			}
-		}
-		return nil
-	}}}
-	if state.Rendered[path] != node.Hash(before) {
-		return changes, nil
-	}
-	state.Rendered = maps.Clone(state.Rendered)
-	state.Rendered[path] = node.Hash(now)
-	// A view that has written nothing, or the other manifests would be recorded as rendered too.
-	if record := r.node.EtcdHost; record != nil {
-		files, err := node.PlanEtcdHost(plan.Disk(), r.spec, record.Cluster, *state)
-		return append(changes, files...), err
-	}
-	files, err := state.Plan(plan.Disk(), l)
-	return append(changes, files...), err
+	return r.node.PlanAsOwn(r.spec, node.Rejoin, path, before, now)
 }
 
 // onlyClusterDiffers is false for a manifest that someone has edited while the node waited.

@@ -6,6 +6,7 @@ import (
 
 	"slipway/internal/etcd"
 	"slipway/internal/layout"
+	"slipway/internal/node"
 	"slipway/internal/node/member"
 	"slipway/internal/node/objects"
 	"slipway/internal/node/staticpod"
@@ -36,7 +37,7 @@ func (r *run) planServer(ctx context.Context, v plan.View) ([]plan.Change, error
 	if err != nil {
 		return nil, err
 	}
-	changes, err := r.planAsOwn(file.Path, before, file.Content)
+	changes, err := r.node.PlanAsOwn(r.spec, node.Rejoin, file.Path, before, file.Content)
 	return append(changes, file), err
 }
 
