@@ -18,6 +18,7 @@ import (
 // Place is where a member listens now.
 type Place struct {
 	ID       etcd.ID
+	Name     string
 	PeerURLs []string
 }
 
@@ -45,7 +46,7 @@ func ParkingURL(id etcd.ID) string { return "https://" + id.String() + ".slipway
 func (ps Places) Next(listed etcd.Members) (Place, bool) {
 	for _, m := range listed {
 		if ps.occupy(m) {
-			return Place{m.ID, []string{ParkingURL(m.ID)}}, true
+			return Place{ID: m.ID, Name: m.Name, PeerURLs: []string{ParkingURL(m.ID)}}, true
 		}
 	}
 	for _, m := range listed {

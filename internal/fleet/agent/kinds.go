@@ -41,7 +41,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		change(RemoveMember{}), change(Defragment{}),
 		change(SaveAside{}), change(CopyMember{}), change(PrepareRecovery{}), change(Recover{}), change(FinishRecovery{}),
 		change(AdmitAddresses{}), change(Move{}), change(MoveEtcdHost{}), change(RefreshKubelet{}), change(EndMove{}),
-		change(LeaveEtcd{}), change(RejoinEtcd{}),
+		change(LeaveEtcd{}), change(RejoinEtcd{}), query(ReadMovedMember{}), change(Regroup{}),
 		change(JoinEtcd{}), change(RetireMember{}), change(ConfigureEtcdHost{}),
 		query(PreviewTakeOver{}), change(PrepareTakeOver{}), change(TakeOverEtcd{}), query(ReadServiceCA{}), change(ShareEtcdCA{}),
 		query(ReadPodNetwork{}), change(RenewPodNetwork{}), change(DropOldRoutes{}),

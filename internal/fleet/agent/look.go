@@ -65,6 +65,8 @@ type Facts struct {
 	Unfinished []node.Operation
 	// Recovering reports a survivor whose restore was cut off, and Rejoining a control plane that has left etcd to join it anew.
 	Recovering, Rejoining bool
+	// Regrouping reports an etcd member that was left half way to a new address, while there was no quorum.
+	Regrouping bool
 	// Stopped and Destroying are nil unless the cluster was taken down here. A host that is partly destroyed is no node any more.
 	Stopped    *node.StopRecord
 	Destroying *node.DestroyRecord
@@ -192,6 +194,7 @@ func (t Look) ofMachine(ctx context.Context) (Facts, error) {
 		Cluster:    node.Identity(l),
 		Recovering: node.Recovering(l),
 		Rejoining:  rejoin.Waiting(l),
+		Regrouping: node.Regrouping(l),
 		Converting: host.Exists(node.ConversionPath(l)),
 		InSandbox:  host.InSandbox(),
 		OffPath:    install.OffPath(),

@@ -71,6 +71,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	if err := a.platform.Load(ctx, session, a.Helm); err != nil {
 		return engine.Plan{}, err
 	}
+	if plan, err := planRegrouping(ctx, session, s); err != nil || !plan.Empty() {
+		return plan, err
+	}
 	if s.Rotation().Underway() && s.Rotation().ForSettings {
 		return planUnfinishedEncryption(ctx, session, s)
 	}
@@ -168,6 +171,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 
 // resume finishes a change that was cut off while it had the API server down.
 func (a *Apply) resume(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
+	if plan, err := planRegrouping(ctx, session, s); err != nil || !plan.Empty() {
+		return plan, err
+	}
 	if s.Rotation().ForSettings {
 		if plan, err := rotate.Resume(ctx, session, s); err != nil || !plan.Empty() {
 			return plan, err

@@ -206,9 +206,14 @@ func Ask[Out any](ctx context.Context, s *Session, h *survey.Host, query agent.Q
 
 // AskEach sends a query to each host. A host that fails has no answer in the map.
 func AskEach[Out any](ctx context.Context, s *Session, hosts survey.Hosts, query agent.Query[Out]) (map[*survey.Host]Out, error) {
+	return AskEachOwn(ctx, s, hosts, func(*survey.Host) agent.Query[Out] { return query })
+}
+
+// AskEachOwn is AskEach with a query of its own for each host.
+func AskEachOwn[Out any](ctx context.Context, s *Session, hosts survey.Hosts, queryOf func(*survey.Host) agent.Query[Out]) (map[*survey.Host]Out, error) {
 	answers := make([]*Out, len(hosts))
 	err := s.everywhere(hosts, func(i int, listen agent.Listener) error {
-		answer, err := Ask(ctx, s, hosts[i], query, listen)
+		answer, err := Ask(ctx, s, hosts[i], queryOf(hosts[i]), listen)
 		if err == nil {
 			answers[i] = &answer
 		}

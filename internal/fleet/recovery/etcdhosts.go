@@ -74,6 +74,9 @@ func (r *recovery) planWithEtcdHosts(ctx context.Context, session *engine.Sessio
 
 // errNoServer is for an etcd that works, and that no API server answers for.
 func errNoServer(s *survey.Snapshot, begun bool) error {
+	if begun && len(s.Serving().Except(isAtOldAddress)) == 0 { // apply brings them back
+		return nil
+	}
 	if begun {
 		return s.NeedCluster()
 	}

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/apply"
 	"slipway/internal/fleet/engine"
+	"slipway/internal/fleet/regroup"
 	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/node"
@@ -48,6 +49,10 @@ func Run(ctx context.Context, file *config.File, options engine.Options) (Result
 }
 
 func finish(ctx context.Context, r *engine.Run, result *engine.Result) error {
+	if moved := r.Snapshot.All().Where(isAtOldAddress); len(moved) > 0 {
+		r.Warn(finding.Warnf(string(condition.AddressChange), "etcd is recovered, and these hosts have yet to follow their new addresses: %s", moved.Labels()).
+			Next("mark the lost hosts `state: absent`, and run `slipway apply`"))
+	}
 	if !r.Snapshot.Answers() { // etcd hosts have been recovered without a control plane
 		return nil
 	}
@@ -86,6 +91,9 @@ func (r *recovery) plan(ctx context.Context, session *engine.Session, s *survey.
 func (r *recovery) planRecovery(ctx context.Context, session *engine.Session, s *survey.Snapshot) (engine.Plan, error) {
 	if plan := planUnfinishedRestore(s); !plan.Empty() {
 		return plan, nil
+	}
+	if plan, err := regroup.BeforeRecovery(ctx, session, s, append(etcdHostsOf(s), s.Serving().Where(hasMember)...)); err != nil || !plan.Empty() {
+		return plan, err
 	}
 	switch {
 	case s.All().Any((*survey.Host).RunsEtcdService):
@@ -144,6 +152,8 @@ func planSurvivor(ctx context.Context, session *engine.Session, s *survey.Snapsh
 }
 
 func hasMember(h *survey.Host) bool { return len(h.Facts.PeerURLs) > 0 }
+
+func isAtOldAddress(h *survey.Host) bool { return h.Present() && h.Facts.AddressGone }
 
 func isWaiting(h *survey.Host) bool { return h.Facts.Rejoining }
 

@@ -134,7 +134,7 @@ func (r Replacement) PlanStart(ctx context.Context, v plan.View) ([]plan.Change,
 		return nil, nil
 	}
 	seen, err := Look(ctx, r.Spec, r.Component)
-	if err != nil || seen.started() {
+	if err != nil || seen.Started() {
 		return nil, err
 	}
 	if !returns {

@@ -133,7 +133,7 @@ func (r *Rollout) makeWaySteps() (steps []plan.Step) {
 			Name: plan.RollbackStep + "/make-way/" + component,
 			Plan: plan.Then(func(ctx context.Context, v plan.View) ([]plan.Change, error) {
 				pod := node.Manifest(v, r.Spec.Layout, component)
-				if seen, err := Look(ctx, r.Spec, component); err != nil || pod == nil || !seen.started() || !v.Wrote(r.Spec.Layout.Manifest(component)) {
+				if seen, err := Look(ctx, r.Spec, component); err != nil || pod == nil || !seen.Started() || !v.Wrote(r.Spec.Layout.Manifest(component)) {
 					return nil, err
 				}
 				file, err := File(r.Spec.Layout, twinOf(pod))

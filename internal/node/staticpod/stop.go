@@ -74,8 +74,8 @@ func (s Sighting) running() bool {
 	return len(s.Containers) > 0 && s.Containers[0].State == cri.Running
 }
 
-// started reports whether the kubelet has acted on the manifest. For a moment it can still restart the old pod.
-func (s Sighting) started() bool {
+// Started reports whether the kubelet has acted on the manifest. For a moment it can still restart the old pod.
+func (s Sighting) Started() bool {
 	if len(s.Containers) == 0 {
 		return false
 	}
@@ -177,7 +177,7 @@ func (s *shutdown) drained(lines []string, now time.Time) bool {
 // stopped is a time by which the old process had ended, for when the kubelet has deleted its container already.
 func awaitRelease(ctx context.Context, v plan.View, spec *config.Spec, component string, stopped time.Time) error {
 	seen, err := Look(ctx, spec, component)
-	if err != nil || seen.started() {
+	if err != nil || seen.Started() {
 		return err
 	}
 	var until time.Time
@@ -235,7 +235,7 @@ func wakeKubelet(ctx context.Context, v plan.View, spec *config.Spec, component 
 	if err != nil || seen.running() {
 		return
 	}
-	if seen.started() && time.Since(seen.Containers[0].Created) < kubeletPatience {
+	if seen.Started() && time.Since(seen.Containers[0].Created) < kubeletPatience {
 		return
 	}
 	service, err := host.Kubelet()

@@ -11,6 +11,7 @@ import (
 	"slipway/internal/diagnose"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
+	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/layout"
 	"slipway/internal/node"
@@ -152,13 +153,17 @@ func (r *run) steps() []plan.Step {
 	waits := ready.For(r.node, r.spec)
 	kubeletRuns := []plan.Step{{Name: node.KubeletStart, Plan: r.planKubeletRunning}, waits.Step(diagnose.Kubelet, node.KubeletStart)}
 	steady := []plan.Step{waits.Steady()}
+	server := slices.Concat(r.serverSteps(), steady)
+	if !host.HasAddress(r.spec.Endpoint.AdvertiseAddress) {
+		server = r.movedServerSteps()
+	}
 	switch {
 	case r.spec.EtcdHost:
 		return plan.InOrder(slices.Concat(r.memberSteps(kubeletRuns), steady))
 	case r.spec.ExternalEtcd():
-		return plan.InOrder(slices.Concat(kubeletRuns, r.serverSteps(), steady))
+		return plan.InOrder(slices.Concat(kubeletRuns, server))
 	}
-	return plan.InOrder(slices.Concat(r.memberSteps(kubeletRuns), r.serverSteps(), steady))
+	return plan.InOrder(slices.Concat(r.memberSteps(kubeletRuns), server))
 }
 
 func (r *run) memberSteps(kubeletRuns []plan.Step) []plan.Step {
@@ -183,6 +188,14 @@ func (r *run) serverSteps() []plan.Step {
 		{Name: "mark-control-plane/socket", Plan: r.planSocket},
 		{Name: "mark-control-plane/mark", Plan: r.planMark},
 		{Name: "mark-control-plane/balancer", Plan: plan.With(r.spec, balancer.PlanEnlist)},
+	}
+}
+
+// movedServerSteps wait for nothing. The host has lost its address, so its control plane works only once apply has moved it.
+func (r *run) movedServerSteps() []plan.Step {
+	return []plan.Step{
+		{Name: node.PodPhase(layout.APIServer), Plan: r.planServer},
+		{Name: "control-plane/clients", Plan: r.planRelease(layout.APIClients()...)},
 	}
 }
 

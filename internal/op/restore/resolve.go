@@ -98,6 +98,10 @@ func choosePlace(archive *backup.Archive, facts config.Facts, options Options) (
 		fallback = facts.DefaultIPv6
 	}
 	known := []string{archive.Node.Address}
+	// A recovery on a host that has moved starts its member at the new address, and only then backs it up.
+	if own, _ := etcd.ReadLocal(archive.Files.Read, facts.Layout); own != nil && len(own.PeerURLs) > 0 { // fitPods reports a damaged manifest
+		known = append(known, config.HostOf(own.PeerURLs[0]))
+	}
 	for _, member := range archive.Etcd.Members {
 		if len(member.URLs) > 0 {
 			known = append(known, config.HostOf(member.URLs[0]))
