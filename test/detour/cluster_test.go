@@ -161,14 +161,17 @@ func (c *cluster) cutPower() {
 }
 
 // meet does on each member what a host does: it runs it behind a proxy until it has the places, and then kills it.
+// One that runs already is left as it is.
 func (c *cluster) meet(within time.Duration, members ...*member) error {
 	var places detour.Places
-	var together []etcd.ID
 	for _, m := range members {
-		places, together = append(places, detour.Place{ID: m.id, PeerURLs: m.PeerURLs}), append(together, m.id)
+		places = append(places, detour.Place{ID: m.id, PeerURLs: m.PeerURLs})
 	}
 	var hosts errgroup.Group
 	for _, m := range members {
+		if m.cmd != nil {
+			continue
+		}
 		hosts.Go(func() error {
 			proxy, err := detour.Open(c.t.Context(), m.One, c.ca, places)
 			if err != nil {
@@ -178,7 +181,8 @@ func (c *cluster) meet(within time.Duration, members ...*member) error {
 			if err := c.start(m, "HTTPS_PROXY="+proxy.URL()); err != nil {
 				return err
 			}
-			err = wait.Until(c.t.Context(), within, detour.Meeting{Own: m.One, ID: m.id, Places: places, Together: together}.Advance)
+			meeting := &detour.Meeting{Own: m.One, ID: m.id, Places: places}
+			err = wait.Until(c.t.Context(), within, meeting.Advance)
 			m.kill()
 			if err != nil {
 				return fmt.Errorf("%s: %w; %v", m.Name, err, proxy.Failures())

@@ -33,6 +33,7 @@ func TestMembersFindEachOther(t *testing.T) {
 			keepsAWriteThatNoDiskCallsCommitted(c)
 			allTakeEachOthersAddresses(c)
 			oneStaysWhereItIs(c)
+			theLeaderHasLostItsProxy(c)
 		})
 	}
 }
@@ -93,4 +94,18 @@ func oneStaysWhereItIs(c *cluster) {
 	c.place(c.members[2], 42)
 	must(c.t, c.meet(patience, c.members...))
 	c.want(before, "minority", c.members...)
+}
+
+// Its host has rebooted half way. Its log is the longer one, so only it can lead.
+func theLeaderHasLostItsProxy(c *cluster) {
+	leader, _, behind := c.byRole()
+	before := c.identify(leader)
+	behind.kill()
+	c.write(leader, "rebooted")
+	c.cutPower()
+	c.place(leader, 51)
+	c.place(behind, 52)
+	must(c.t, c.start(leader, "HTTPS_PROXY=http://127.0.0.1:1"))
+	must(c.t, c.meet(patience, leader, behind))
+	c.want(before, "rebooted", leader, behind)
 }

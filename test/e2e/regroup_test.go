@@ -53,6 +53,25 @@ func (f liveFleet) withAbsent(absent ...*harness.Host) fleetFile {
 	return file
 }
 
+// watch runs a command that must succeed, and logs its output as it comes, since one that is stuck waits for minutes.
+func (f fleetFile) watch(t *testing.T, args ...string) string {
+	t.Helper()
+	run := f.start(t, args...)
+	for shown, ended := 0, false; !ended; {
+		select {
+		case <-run.Done():
+			ended = true
+		case <-time.After(10 * time.Second):
+		}
+		if output := run.Output(); len(output) > shown {
+			t.Log("\n" + output[shown:])
+			shown = len(output)
+		}
+	}
+	run.Succeed()
+	return run.Output()
+}
+
 func (f liveFleet) cutPower() {
 	for _, h := range f.all {
 		h.Stop()
@@ -90,14 +109,15 @@ func TestEveryHostComesUpElsewhere(t *testing.T) {
 		cp2.Stop()
 		t.Log(run.Kill())
 		cp2.Boot()
-		t.Log(f.apply(t))
+		f.watch(t, "apply", "--yes")
 	})
 	wantSameMembersAt(t, before, f.servers...)
 	f.wantSettled(t, f.all...)
+	f.recoverElsewhere(t)
 }
 
-func TestTheOnlySurvivorComesUpElsewhere(t *testing.T) {
-	f := storedFleet(t, 3, 2)
+// recoverElsewhere has one control plane and one worker move again, and the other control planes stay away.
+func (f liveFleet) recoverElsewhere(t *testing.T) {
 	cp1, cp2, cp3, w1, w2 := f.all[0], f.all[1], f.all[2], f.all[3], f.all[4]
 	cp2.Kubectl("create", "configmap", "kept")
 	cp2.Kubectl("create", "configmap", "later") // the member then has the first on its disk as committed
@@ -108,12 +128,8 @@ func TestTheOnlySurvivorComesUpElsewhere(t *testing.T) {
 	f.listHosts()
 	left := f.withAbsent(cp1, cp3)
 
-	output := left.run(t, "etcd", "recover", "--yes")
-	t.Log(output)
-	if !strings.Contains(output, "have yet to follow their new addresses: "+w1.IP) {
-		t.Error("the recovery does not name the worker that has moved")
-	}
-	t.Log(left.apply(t))
+	wantContains(t, left.watch(t, "etcd", "recover", "--yes"), "have yet to follow their new addresses: w1")
+	left.watch(t, "apply", "--yes")
 	wantKubectl(t, cp2, "configmap/kept", "get", "configmap", "kept", "-o", "name")
 	left.wantSettled(t, cp2, w1, w2)
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"time"
 
 	"slipway/internal/etcd"
 )
@@ -84,17 +85,21 @@ func addressOf(peerURL string) string {
 	return parsed.Host
 }
 
+// leadersTurn is how long the others leave the changes to the leader's host. Nobody may be at work there, as after its reboot.
+const leadersTurn = 10 * time.Second
+
 // Meeting is one member's part.
 type Meeting struct {
 	Own    etcd.One
 	ID     etcd.ID
 	Places Places
-	// Together are the members that hold a Meeting at the same time. If one of them leads, the others leave the changes to it.
-	Together []etcd.ID
+
+	// quorumSince is when the member first had one.
+	quorumSince time.Time
 }
 
 // Advance makes at most one change to the member list. It returns nil once the member has all the places on its disk.
-func (m Meeting) Advance(ctx context.Context) error {
+func (m *Meeting) Advance(ctx context.Context) error {
 	listed, err := m.Own.Members(ctx)
 	if err != nil {
 		return err
@@ -103,11 +108,15 @@ func (m Meeting) Advance(ctx context.Context) error {
 	if !needed {
 		return m.Own.SaveCommitIndex(ctx)
 	}
+	if m.quorumSince.IsZero() {
+		m.quorumSince = time.Now()
+	}
 	leader, err := m.Own.Leader(ctx)
 	if err != nil {
 		return err
 	}
-	if leader != m.ID && slices.Contains(m.Together, leader) {
+	// etcd takes one change at a time, and lets any other run into its timeout.
+	if _, takesPart := m.Places.of(leader); takesPart && leader != m.ID && time.Since(m.quorumSince) < leadersTurn {
 		return fmt.Errorf("the leader %s has not stored the new addresses", leader)
 	}
 	if err := m.Own.SetPeerURLs(ctx, change.ID, change.PeerURLs); err != nil {

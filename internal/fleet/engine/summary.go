@@ -20,7 +20,9 @@ type Summary struct {
 	Restarts map[string][]string `json:"restarts,omitempty"`
 	Deletes  []string            `json:"deletes,omitempty"`
 	// APIOutage reports that the only API server stops for a while.
-	APIOutage    bool     `json:"apiOutage,omitempty"`
+	APIOutage bool `json:"apiOutage,omitempty"`
+	// APIDown reports a cluster of which no API server answers before the plan.
+	APIDown      bool     `json:"apiDown,omitempty"`
 	Irreversible []string `json:"irreversible,omitempty"`
 	// Cluster is "stopped", "started" or "destroyed" for a plan that does so to all of it.
 	Cluster string `json:"cluster,omitempty"`
@@ -35,6 +37,7 @@ func addOnce(list []string, item string) []string {
 
 func summarize(plan Plan, s *survey.Snapshot) Summary {
 	summary := Summary{Restarts: map[string][]string{}, Cluster: fateOf(plan)}
+	summary.APIDown = s.Cluster != nil && s.Cluster.Lead == nil
 	for _, step := range plan.Steps() {
 		for _, change := range step.Changes {
 			if change.Deletes != "" {
@@ -125,6 +128,8 @@ func (s Summary) Lines() (lines []Line) {
 	switch {
 	case s.Cluster != "":
 		add("API", s.Cluster+", and so is every pod")
+	case s.APIDown:
+		add("API", "down already")
 	case s.APIOutage:
 		add("API", "away while the only control plane restarts")
 	default:

@@ -30,8 +30,8 @@ func BeforeRecovery(ctx context.Context, session *engine.Session, s *survey.Snap
 	}
 	moving := hosts.Where(func(h *survey.Host) bool {
 		member := g.members[h]
-		elsewhere := isHalfWay(h) || !slices.Equal(member.PeerURLs, h.Facts.PeerURLs)
-		return elsewhere && (member.Held || !works && g.hasData(h))
+		mustMove := isHalfWay(h) || isCutOff(h) && !slices.Equal(member.PeerURLs, h.Facts.PeerURLs)
+		return mustMove && (member.Held || !works && g.hasData(h))
 	})
 	if err := session.Judge(lackingAddresses(moving)); err != nil {
 		return plan, err

@@ -5,9 +5,11 @@ package regroup
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
+	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/etcd/detour"
 	"slipway/internal/finding"
@@ -34,7 +36,16 @@ func membersOf(s *survey.Snapshot) survey.Hosts {
 
 func isHalfWay(h *survey.Host) bool { return h.Facts.Regrouping }
 
-func hasMoved(h *survey.Host) bool { return h.Facts.Moves() || isHalfWay(h) }
+// isCutOff reports a member that is to listen at an IP address which its host lacks.
+// That need not be the node's: a host may have gone back to its old address after its member had moved.
+func isCutOff(h *survey.Host) bool {
+	return slices.ContainsFunc(h.Facts.PeerURLs, func(url string) bool {
+		address, err := netip.ParseAddr(config.HostOf(url))
+		return err == nil && address.IsGlobalUnicast() && !h.Has(address.String())
+	})
+}
+
+func hasMoved(h *survey.Host) bool { return h.Moves() || isCutOff(h) || isHalfWay(h) }
 
 func moveOf(h *survey.Host) regroup.Move {
 	return regroup.Move{From: h.Facts.Address, To: h.Facts.Destination()}
@@ -98,7 +109,6 @@ func (g group) step(h *survey.Host, together survey.Hosts, summary string) engin
 	for _, other := range together {
 		member := g.members[other]
 		goal.Places = append(goal.Places, detour.Place{ID: member.Log.Member, Name: member.Name, PeerURLs: member.PeerURLs})
-		goal.Together = append(goal.Together, member.Log.Member)
 	}
 	step := engine.NewStep(Action, summary, goal.To)
 	step.Restarts = []string{"etcd", "kubelet"}

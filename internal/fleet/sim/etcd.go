@@ -76,7 +76,8 @@ func (w *world) peers(m *machine) []*machine {
 		if !other.runsEtcd() || other.data.cluster != m.data.cluster || !m.reaches(other) {
 			continue
 		}
-		if other == m || !m.expired && !other.expired && m.keys[etcdCA].trusts(other.keys[etcdCA]) {
+		talk := (m.dials(other) || other.dials(m)) && !m.expired && !other.expired && m.keys[etcdCA].trusts(other.keys[etcdCA])
+		if other == m || talk {
 			peers = append(peers, other)
 		}
 	}

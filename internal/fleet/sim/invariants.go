@@ -98,7 +98,7 @@ func (w *world) hasCopyOf(data *dataset) bool {
 func (t *task) mayPause(had *dataset) bool {
 	s := t.w.session
 	switch {
-	case had.voters() == 1:
+	case had.voters() == 1, t.regroups:
 		return t.m.data != nil
 	case had.voters() == 2 && finding.Ignored(s.ignored, "EtcdQuorum"):
 		return t.m.data != nil

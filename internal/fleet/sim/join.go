@@ -334,7 +334,7 @@ func (t *task) resetWith(mustLeave bool) error {
 		t.disturbPods()
 		t.deleteData()
 		m.files, m.unfinished, m.standing = files{}, nil, node.NoJournal
-		m.rules, m.down = nil, down{}
+		m.rules, m.down, m.detour = nil, down{}, detour{}
 	}))...)
 }
 

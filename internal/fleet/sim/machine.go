@@ -57,6 +57,7 @@ type machine struct {
 	staged []byte
 
 	network
+	detour
 	down
 	files
 	// unfinished are the operations that have a journal. standing is the one whose changes still stand, and before what it replaced.

@@ -345,7 +345,7 @@ func (w *world) misplacedHost(f file) string {
 		m := w.named(name)
 		own, listed := data.member(m.memberID)
 		switch {
-		case m.coming != "" || m.moving != nil:
+		case m.coming != "" || m.moving != nil || m.regrouping:
 			return name + " has not finished its move"
 		case listed && !slices.Equal(own.PeerURLs, m.peerURLs()):
 			return fmt.Sprintf("etcd lists the member of %s at %s", name, own.PeerURLs)

@@ -220,6 +220,7 @@ func Operations() []Operation {
 		{"encrypt", "healthy", applying(func(f *file) { f.encrypts = true })},
 		{"change-address", "healthy", applying((*file).changeAddress)},
 		{"move-hosts", "healthy", (*operator).moveAll},
+		{"come-up-elsewhere", "healthy", (*operator).comeUpElsewhere},
 		{"swap-addresses", "healthy", (*operator).swapAddresses},
 		{"remove-address", "addressed", applying(func(f *file) { f.virtualIP = "" })},
 		{"decrypt", "encrypted", applying(func(f *file) { f.encrypts = false })},

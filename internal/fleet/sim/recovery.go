@@ -191,6 +191,9 @@ func (t *task) rejoinEtcd(clientURLs, servers []string) error {
 		if err := release(); err != nil {
 			return err
 		}
+		if m.addressGone { // apply does the rest
+			return nil
+		}
 		if err := t.storeEtcdAt(servers)(); err != nil {
 			m.held = true
 			return err

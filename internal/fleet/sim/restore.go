@@ -88,6 +88,7 @@ func (t *task) restore(from backup) error {
 	})
 	swap := t.does(func() {
 		m.files = from.files
+		m.restoreAtNewAddress()
 		t.moveDataAside()
 		data := *from.data
 		data.backupsPaused = data.backupsPaused || from.path != node.RecoveryFile

@@ -34,6 +34,8 @@ type task struct {
 	stepsDone int
 	// rescues marks a renewal and the way back from a trial, which may be what brings the other API servers back.
 	rescues bool
+	// regroups marks a member that restarts together with all the others, when no quorum is there to keep.
+	regroups bool
 	// changes is set once it has changed anything, and endedPod once it has ended the application's pod.
 	changes, endedPod bool
 }

@@ -172,6 +172,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.readPodNetwork(), nil)
 	case agent.ReadMember:
 		return answer(t.readMember())
+	case agent.ReadMovedMember:
+		return answer(t.readMovedMember(asked.Move), nil)
 	case agent.NewKeys:
 		return answer(t.beginRotation(asked.Choice))
 	case agent.ReadKeys:
@@ -235,6 +237,8 @@ func (t *task) carryOut(asked agent.Change) error {
 	case agent.MoveEtcdHost:
 		_, err := t.moveEtcdHost(asked.Configure, asked.From)
 		return err
+	case agent.Regroup:
+		return t.regroup(asked.Goal)
 	case agent.EndMove:
 		return t.run(t.does(func() { t.m.moving = nil }))
 	case agent.Configure:
@@ -333,7 +337,7 @@ func (t *task) facts() agent.Facts {
 		Name: m.name, Address: m.address, Joined: m.joined(), Kubelet: m.kubelet,
 		Sources: []netip.Addr{netip.MustParseAddr(m.address)}, Firewall: m.firewalled,
 		Cluster:    identity.Cluster{UID: m.uid, CAs: m.kubeletKeys.pins(), FormerCAs: m.rotation.FormerCAs},
-		Unfinished: m.unfinished, Recovering: m.recovering(), Rejoining: m.held,
+		Unfinished: m.unfinished, Recovering: m.recovering(), Rejoining: m.held, Regrouping: m.regrouping,
 		PinsExtras: len(m.pinned) > 0,
 	}
 	if !m.hasKubeletConf && m.began(node.Join) {

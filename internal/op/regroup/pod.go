@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -44,12 +45,15 @@ func (m Move) pod(places detour.Places) (*corev1.Pod, error) {
 // of also replaces an address that an earlier run gave the member, and that the host has lost again.
 func (m Move) of(pod *corev1.Pod, places detour.Places, hostHas func(address string) bool) *corev1.Pod {
 	before := etcd.LocalOf(pod)
+	listens := strings.Split(render.FlagValue(pod, "listen-peer-urls"), ",")
 	for _, url := range before.PeerURLs {
 		address := config.HostOf(url)
 		if _, err := netip.ParseAddr(address); err != nil || address == m.To {
 			continue
 		}
-		if address == m.From || !hostHas(address) {
+		// One that it only advertises may be behind NAT.
+		isLost := slices.Contains(listens, url) && !hostHas(address)
+		if address == m.From || isLost {
 			pod = backup.Move{From: backup.Place{Address: address}, To: backup.Place{Address: m.To}}.Pod(pod, false)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package regroup is one host's part in bringing back an etcd whose members have come up at new addresses.
-// It changes only the member's manifest and certificates. The API server and the kubelet's own address follow later.
+// It changes the member's manifest and certificates. The API server and the kubelet's own address follow later.
 package regroup
 
 import (
@@ -30,10 +30,8 @@ import (
 const Finding = "EtcdMoved"
 
 const (
-	// meetTimeout covers the slowest host's kubelet, and the replay of a long log.
-	meetTimeout = 4 * time.Minute
-	// startTimeout is how long a member that has no peers to meet gets to open its port.
-	startTimeout = time.Minute
+	// timeout allows for a long log, and for a kubelet whose every call to the API runs into its own timeout.
+	timeout = 5 * time.Minute
 	// exitsToGiveUp allows for a port that the old pod still held.
 	exitsToGiveUp = 3
 
@@ -46,9 +44,8 @@ type Goal struct {
 	Move
 	// Cluster is the one whose data the member must have.
 	Cluster etcd.ID
-	// Places and Together are as in a detour.Meeting. With none, the member is only started at its new address, for a recovery.
-	Places   detour.Places
-	Together []etcd.ID
+	// Places are those of the members that take part. With none, the member is only started at its new address, for a recovery.
+	Places detour.Places
 }
 
 type run struct {
@@ -91,6 +88,7 @@ func (r *run) steps() []plan.Step {
 	steps := []plan.Step{
 		{Name: node.Preflight, Plan: r.planChecks},
 		{Name: "certs/etcd", Plan: r.planCertificates},
+		{Name: "kubeconfig/kubelet", Plan: r.planKubeletConf},
 	}
 	await := r.awaitStart
 	if len(r.Places) > 0 {
@@ -178,8 +176,8 @@ func (r *run) planRestart(ctx context.Context, v plan.View) ([]plan.Change, erro
 }
 
 func (r *run) meet(ctx context.Context, v plan.View) error {
-	meeting := detour.Meeting{Own: r.own, ID: r.id, Places: r.Places, Together: r.Together}
-	if err := r.await(ctx, v, meetTimeout, meeting.Advance); err != nil {
+	meeting := &detour.Meeting{Own: r.own, ID: r.id, Places: r.Places}
+	if err := r.await(ctx, meeting.Advance); err != nil {
 		return r.explain(ctx, "its etcd member has not found a quorum at the new addresses", err)
 	}
 	v.Notef("etcd has a quorum, and has stored the new addresses")
@@ -189,10 +187,7 @@ func (r *run) meet(ctx context.Context, v plan.View) error {
 // awaitProof needs a read that a quorum has confirmed, with no proxy in between.
 func (r *run) awaitProof(ctx context.Context, v plan.View) error {
 	r.closeProxy()
-	err := r.await(ctx, v, meetTimeout, func(ctx context.Context) error {
-		if seen, _ := staticpod.Look(ctx, r.spec, layout.Etcd); !seen.Started() { // await reports a runtime that is down
-			return errors.New("the kubelet has not started it")
-		}
+	err := r.await(ctx, func(ctx context.Context) error {
 		now, err := r.own.Identify(ctx)
 		if err == nil && (now.Cluster != r.Cluster || now.Member != r.id) {
 			return wait.Stop(fmt.Errorf("it was member %s of cluster %s, and is member %s of cluster %s", r.id, r.Cluster, now.Member, now.Cluster))
@@ -209,11 +204,11 @@ func (r *run) awaitProof(ctx context.Context, v plan.View) error {
 }
 
 // awaitStart does not fail. The recovery judges a member that does not run.
-func (r *run) awaitStart(ctx context.Context, v plan.View) error {
+func (r *run) awaitStart(ctx context.Context, _ plan.View) error {
 	if staticpod.Held(r.pod) {
 		return nil
 	}
-	_ = r.await(ctx, v, startTimeout, func(ctx context.Context) error {
+	_ = r.await(ctx, func(ctx context.Context) error {
 		if !etcd.LocalOf(r.pod).Runs(ctx) {
 			return errors.New("nothing answers at its peer address")
 		}
@@ -222,19 +217,19 @@ func (r *run) awaitStart(ctx context.Context, v plan.View) error {
 	return ctx.Err()
 }
 
-// await ends early if etcd keeps exiting.
-func (r *run) await(ctx context.Context, v plan.View, timeout time.Duration, done func(context.Context) error) error {
-	return staticpod.WakingKubelet(ctx, v, r.spec, layout.Etcd, func(ctx context.Context) error {
-		return wait.Until(ctx, timeout, func(ctx context.Context) error {
-			seen, err := staticpod.Look(ctx, r.spec, layout.Etcd)
-			if err != nil {
-				return err
-			}
-			if seen.Started() && seen.Containers[0].State == cri.Exited && seen.Containers[0].Attempt+1 >= exitsToGiveUp {
-				return wait.Stop(errors.New("etcd exits at start"))
-			}
-			return done(ctx)
-		})
+// await ends early if etcd keeps exiting. It does not wake the kubelet, which has just started and would only begin its own waits again.
+func (r *run) await(ctx context.Context, done func(context.Context) error) error {
+	return wait.Until(ctx, timeout, func(ctx context.Context) error {
+		seen, err := staticpod.Look(ctx, r.spec, layout.Etcd)
+		switch {
+		case err != nil:
+			return err
+		case !seen.Started():
+			return errors.New("the kubelet has not started it")
+		case seen.Containers[0].State == cri.Exited && seen.Containers[0].Attempt+1 >= exitsToGiveUp:
+			return wait.Stop(errors.New("etcd exits at start"))
+		}
+		return done(ctx)
 	})
 }
 
