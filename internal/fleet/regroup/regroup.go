@@ -45,7 +45,7 @@ func isCutOff(h *survey.Host) bool {
 	})
 }
 
-func hasMoved(h *survey.Host) bool { return h.Moves() || isCutOff(h) || isHalfWay(h) }
+func hasMoved(h *survey.Host) bool { return h.Moves() || h.Displaced() || isCutOff(h) || isHalfWay(h) }
 
 func moveOf(h *survey.Host) regroup.Move {
 	return regroup.Move{From: h.Facts.Address, To: h.Facts.Destination()}
@@ -63,7 +63,9 @@ func Plan(ctx context.Context, session *engine.Session, s *survey.Snapshot) (eng
 	hosts := membersOf(s)
 	halfWay := hosts.Where(isHalfWay).Where((*survey.Host).Present)
 	works := s.Answers() || s.Cluster != nil && s.Cluster.Etcd.HasQuorum()
-	if !hosts.Any(hasMoved) || works && len(halfWay) == 0 {
+	// A control plane that has lost its address is sent to apply, which must then say what is wrong with etcd.
+	concerned := hosts.Any(hasMoved) || len(hosts) > 0 && s.Serving().Any((*survey.Host).Displaced)
+	if !concerned || works && len(halfWay) == 0 {
 		return engine.Plan{}, nil
 	}
 	g, err := look(ctx, session, hosts)
@@ -77,7 +79,7 @@ func Plan(ctx context.Context, session *engine.Session, s *survey.Snapshot) (eng
 		return engine.Plan{}, nil
 	}
 	voters, found := g.majority()
-	if err := session.Judge(found); err != nil {
+	if err := session.Judge(found); err != nil || !hosts.Any(hasMoved) {
 		return engine.Plan{}, err
 	}
 	if err := session.Judge(g.obstacles(s, voters)); err != nil {
