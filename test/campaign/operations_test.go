@@ -32,6 +32,7 @@ func operations() []operation {
 		{name: "remove", possible: workers(2), run: (*campaign).removeWorker},
 		{name: "replace", possible: noTrial, run: (*campaign).replaceControlPlane},
 		{name: "move-host", possible: always, run: (*campaign).moveHost},
+		{name: "move-all", possible: always, run: (*campaign).comeUpElsewhere, reboots: true},
 		{name: "move-etcd", possible: noTrial, run: (*campaign).moveEtcd},
 		{name: "replace-etcd", possible: func(f *fleet) bool { return noTrial(f) && f.hasEtcdHosts() }, run: (*campaign).replaceEtcdHost},
 		{name: "upgrade", possible: func(f *fleet) bool { return noTrial(f) && hasNextMinor(f) }, run: (*campaign).upgrade},

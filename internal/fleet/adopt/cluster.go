@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
@@ -28,6 +29,9 @@ func (d *draft) readCluster(ctx context.Context, v engine.View) error {
 		return adviseAnother(h.Unreachable)
 	case h.Facts.Endpoint == nil:
 		return finding.Errorf(survey.HostFinding, "%s is not a control plane", h.Address).Next("name a host that runs the cluster's API server")
+	case h.Facts.Move != nil: // the Nodes may still report the old addresses, and so give a wrong file
+		return finding.Errorf(string(condition.AddressChange), "%s %s", h.Address, h.Facts.Move).
+			Next("finish that first with `slipway apply`, and the file that began it")
 	case c.Lead == nil && c.Etcd != nil && !c.Etcd.HasQuorum(): // no other control plane would answer either
 		return c.Etcd.Findings("slipway")[0].
 			Next("start the members that are down; if they are gone for good, run `slipway etcd recover` on %s first", h.Address)

@@ -243,5 +243,5 @@ func (r *run) explain(ctx context.Context, summary string, cause error) error {
 		failure = failure.Quoting(lines...)
 	}
 	return failure.Next("its data is whole; let the members reach each other's peer port, and run the same command again; " +
-		"to go on without this host, switch it off and mark it `state: absent`")
+		"or go on without this host: switch it off, and mark it `state: absent`")
 }
