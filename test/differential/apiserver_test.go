@@ -55,12 +55,26 @@ func (s *apiServer) start(b *bundle.Bundle) (err error) {
 		err = errors.Join(
 			os.WriteFile(filepath.Join(s.dir, "sa.key"), key, 0o600),
 			os.WriteFile(filepath.Join(s.dir, "tokens"), []byte(s.token+",test,test,system:masters\n"), 0o600),
-			s.launch(b.Binary("etcd"), "--data-dir=etcd", "--unsafe-no-fsync", "--log-level=error", "--heartbeat-interval=20", "--election-timeout=100"),
-			s.launch(b.Binary("kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379", "--bind-address=127.0.0.1", "--cert-dir=.",
-				"--token-auth-file=tokens", "--authorization-mode=RBAC", "--allow-privileged", "--enable-priority-and-fairness=false",
-				"--service-account-issuer=test", "--service-account-key-file=sa.key", "--service-account-signing-key-file=sa.key",
-				"--service-cluster-ip-range=10.96.0.0/12,fd00:2::/108", "--endpoint-reconciler-type=none", "--watch-cache=false"))
+			s.launch(b.Binary("etcd"), "--data-dir=etcd", "--unsafe-no-fsync", "--log-level=error", "--heartbeat-interval=20", "--election-timeout=100"))
 	}
+	if err != nil {
+		return err
+	}
+	return s.restart(b, "--service-cluster-ip-range=10.96.0.0/12,fd00:2::/108")
+}
+
+// restart ends the API server, if there is one, and returns once another with these flags is ready.
+func (s *apiServer) restart(b *bundle.Bundle, flags ...string) error {
+	binary := b.Binary("kube-apiserver")
+	if at := slices.IndexFunc(s.processes, func(cmd *exec.Cmd) bool { return cmd.Path == binary }); at >= 0 {
+		_ = s.processes[at].Process.Kill()
+		_ = s.processes[at].Wait()
+		s.processes = slices.Delete(s.processes, at, at+1)
+	}
+	err := s.launch(binary, append(flags, "--etcd-servers=http://127.0.0.1:2379", "--bind-address=127.0.0.1", "--cert-dir=.",
+		"--token-auth-file=tokens", "--authorization-mode=RBAC", "--allow-privileged", "--enable-priority-and-fairness=false",
+		"--service-account-issuer=test", "--service-account-key-file=sa.key", "--service-account-signing-key-file=sa.key",
+		"--endpoint-reconciler-type=none", "--watch-cache=false")...)
 	if err != nil {
 		return err
 	}

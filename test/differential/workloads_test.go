@@ -60,6 +60,11 @@ type cluster struct {
 func startCluster(t *testing.T) *cluster {
 	b, err := bundle.Ensure(t.Context(), bundle.Options{Version: "v" + harness.DefaultVersion(), Source: bundle.Packages})
 	must(t, err)
+	return startClusterOf(t, b, "garbagecollector,serviceaccount,clusterrole-aggregation,deployment,replicaset,statefulset,ephemeral-volume")
+}
+
+func startClusterOf(t *testing.T, b *bundle.Bundle, controllers string) *cluster {
+	var err error
 	c := &cluster{server: &apiServer{dir: t.TempDir()}, kubectl: b.Binary("kubectl")}
 	t.Cleanup(c.server.stop)
 	must(t, c.server.start(b))
@@ -68,8 +73,7 @@ func startCluster(t *testing.T) *cluster {
 	const kubeconfig = `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: c}}],
 clusters: [{name: c, cluster: {server: "https://%s", insecure-skip-tls-verify: true}}], users: [{name: c, user: {token: %q}}]}`
 	must(t, os.WriteFile(filepath.Join(c.server.dir, "kubeconfig"), fmt.Appendf([]byte("---\n"), kubeconfig, apiAddress, c.server.token), 0o600))
-	must(t, c.server.launch(b.Binary("kube-controller-manager"), "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0",
-		"--controllers=garbagecollector,serviceaccount,clusterrole-aggregation,deployment,replicaset,statefulset,ephemeral-volume"))
+	must(t, c.server.launch(b.Binary("kube-controller-manager"), "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0", "--controllers="+controllers))
 	return c
 }
 

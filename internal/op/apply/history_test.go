@@ -33,7 +33,14 @@ func TestAReleasedHistoryOpensWhole(t *testing.T) {
 		t.Fatalf("it reads as %s, %v", again, err)
 	}
 	// The hashes tell a node that is behind from one that is not.
-	if earlier := c.earlierSpecs(v); len(earlier) != 1 || needsOf(earlier[0], c.history.Server) != c.history.Earlier[0].Needs {
+	earlier := c.earlierSpecs(v)
+	if len(earlier) != 1 {
+		t.Fatalf("it has %d earlier configs", len(earlier))
+	}
+	// That release noted no ranges, and a range that is not noted is not compared.
+	now := needsOf(earlier[0], c.history.Server)
+	now = nodeNeeds{Server: now.Server, Kubelet: now.Kubelet, ControlPlane: now.ControlPlane, Registries: now.Registries}
+	if now != c.history.Earlier[0].Needs {
 		t.Errorf("its earlier config is no longer summed up as %+v", c.history.Earlier)
 	}
 }
