@@ -60,12 +60,14 @@ type fleet struct {
 
 	eventHours, maxPods, reserved, edition int
 	secretValue, password                  string
+	services                               serviceRanges
 	podRange                               netip.Prefix
 }
 
 func newFleet(t *testing.T, lab *harness.Lab, secrets *leaks.Secrets) *fleet {
 	f := &fleet{t: t, lab: lab, secrets: secrets, made: map[role]int{}, eventHours: 1, maxPods: 100, reserved: 32}
 	f.podRange = netip.MustParsePrefix("10.244.0.0/16")
+	f.services = firstServiceRanges()
 	f.changeSecrets()
 	return f
 }
@@ -138,12 +140,13 @@ apiVersion: slipway/v1alpha1
 kind: Settings
 podNetwork: flannel
 secretsEncryption: true
+extraServiceSubnets: [%s]
 registries: {registry.invalid: {credentialsFile: /etc/campaign/login}}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 apiServer: {extraArgs: [{name: event-ttl, value: %dh}]}
-networking: {podSubnet: %s}
+networking: {podSubnet: %s, serviceSubnet: %s}
 `
 
 const secretTemplate = `apiVersion: v1
@@ -194,7 +197,8 @@ func (f *fleet) write() {
 	for _, h := range f.hosts {
 		lines.WriteString("- {" + strings.Join(f.fieldsOf(h), ", ") + "}\n")
 	}
-	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.eventHours, f.podRange) + harness.ComponentConfigs
+	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.services.extra,
+		f.eventHours, f.podRange, f.services.subnet) + harness.ComponentConfigs
 	if f.adopted != "" {
 		text = f.adoptedText()
 	}

@@ -80,6 +80,9 @@ func (c *campaign) asDescribed() error {
 	if err := c.checkNodes(api); err != nil {
 		return err
 	}
+	if err := c.checkServiceRanges(c.t.Context(), api); err != nil {
+		return err
+	}
 	for _, h := range c.fleet.members() {
 		if err := checkMember(h); err != nil {
 			return fmt.Errorf("%s: %w", h.Name, err)

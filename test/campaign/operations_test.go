@@ -38,6 +38,7 @@ func operations() []operation {
 		{name: "upgrade", possible: func(f *fleet) bool { return noTrial(f) && hasNextMinor(f) }, run: (*campaign).upgrade},
 		{name: "trial", possible: func(f *fleet) bool { return noTrial(f) && hasNextMinor(f) }, run: (*campaign).beginTrial},
 		{name: "end-trial", possible: func(f *fleet) bool { return f.onTrial }, run: (*campaign).endTrial},
+		{name: "service-range", possible: (*fleet).hasServiceCIDRs, run: (*campaign).changeServiceRanges},
 		{name: "pod-range", possible: func(f *fleet) bool { return f.adopted == "" }, run: (*campaign).changePodRange},
 		{name: "rotate", possible: noTrial, run: (*campaign).rotate},
 		{name: "reboot", possible: always, run: (*campaign).reboot, reboots: true},

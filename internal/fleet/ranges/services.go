@@ -62,7 +62,7 @@ func checkEveryServer(s *survey.Snapshot, change *servicecidr.Change, wanted *co
 	}
 	if change.OfSubnet() && unlisted != nil {
 		return finding.List{finding.Errorf(servicecidr.Finding, "every API server must get the new Service range, and the file does not list %s", strings.Join(unlisted, ", ")).
-			Next("list them, with `state: absent` for those that are gone")}
+			Next("list them in the file, with `state: absent` for those that are gone")}
 	}
 	return nil
 }

@@ -177,6 +177,8 @@ func init() {
 	})
 	advise("^make the change of the pod range and that one|^finish that join first, with the pod range", separateRangeChange)
 	advise("^first finish it, or take it back", finishRangeChange)
+	advise("or first delete those Services", deleteLateService)
+	advise(`^first apply the file with networking.serviceSubnet: (\S+)`, keepServiceSubnet)
 	advise("once the cluster is converted", convertFirst)
 	advise("^convert the cluster first", runs(command{verb: applyVerb}))
 	advise("`slipway start", runs(command{verb: startVerb}))

@@ -212,6 +212,9 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 	if code, answer := w.serveTestPods(server, request); code != 0 {
 		return code, answer
 	}
+	if code, answer := w.serveServiceRanges(server, request, body); code != 0 {
+		return code, answer
+	}
 	if code, answer := w.serveCharts(server, request, body); code != 0 {
 		return code, answer
 	}

@@ -14,6 +14,7 @@ import (
 	"slipway/internal/op/apply"
 	"slipway/internal/op/upgrade"
 	"slipway/internal/release"
+	"slipway/internal/servicecidr"
 	"slipway/internal/ui"
 )
 
@@ -52,7 +53,8 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 		differs("control-plane/etcd", layout.Etcd)
 	}
 	newNames := m.flags.virtualIP != wanted.flags.virtualIP || m.flags.dials != wanted.flags.dials
-	if newEtcd || m.hasServer && (newNames || m.flags.server != wanted.flags.server || m.flags.readsKeyFile != wanted.flags.readsKeyFile) {
+	newRange := m.flags.serviceSubnet != wanted.flags.serviceSubnet
+	if newEtcd || m.hasServer && (newNames || newRange || m.flags.server != wanted.flags.server || m.flags.readsKeyFile != wanted.flags.readsKeyFile) {
 		differs("control-plane/apiserver", layout.APIServer)
 		steps = append(steps, func() error { return t.checkSameEtcd(wanted.flags.dials) })
 		steps = append(steps, t.restartPods(node.Apply, newEtcd, func() {
@@ -61,6 +63,10 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 			}
 			m.flags.server, m.flags.readsKeyFile = wanted.flags.server, wanted.flags.readsKeyFile
 			m.flags.virtualIP, m.flags.dials = wanted.flags.virtualIP, wanted.flags.dials
+			if newRange {
+				t.judgeServiceFlag(wanted.flags.serviceSubnet)
+			}
+			m.flags.serviceSubnet = wanted.flags.serviceSubnet
 			m.hasKeyFile = m.hasKeyFile || wanted.flags.readsKeyFile
 		})...)
 	}
@@ -122,6 +128,9 @@ func (t *task) refuseChange(running, wanted settings) error {
 		return finding.Errorf("CannotChange", "a worker cannot change the cluster's config").Next("apply the file on a control plane first")
 	case !m.hasServer:
 		return nil
+	case t.findsRangesUnopened(running.flags.serviceSubnet, wanted.flags.serviceSubnet):
+		return finding.Errorf(servicecidr.Finding, "the Service range cannot change yet").
+			Next("first apply the file with networking.serviceSubnet: %s", running.flags.serviceSubnet)
 	case m.programs != programs || m.emulates != emulates:
 		return finding.Errorf("CannotChange", "this node's API server is at %s, and the config gives %s", m.programs, programs).
 			Next("finish the upgrade first, with `slipway upgrade node` or `slipway upgrade apply`")

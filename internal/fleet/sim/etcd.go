@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -27,7 +28,10 @@ type dataset struct {
 	stored   config.Stored
 	backends []string
 	// enforcer is the DaemonSet that enforces NetworkPolicy.
-	enforcer bool
+	enforcer     bool
+	serviceCIDRs serviceCIDRs
+	// serviceAt is the address of the one Service that is modelled, while there is one.
+	serviceAt netip.Addr
 	// secrets are the keys with which Secrets are stored.
 	secrets keySet
 	// uploaded are the keys that a joining control plane downloads.

@@ -35,12 +35,14 @@ type file struct {
 	maxPods                int
 	chart                  chart
 	virtualIP, podSubnet   string
+	// extraServices is empty, or the one item of extraServiceSubnets.
+	serviceSubnet, extraServices string
 	// bundledFor is the chart whose image the bundle has. It is empty for a plain bundle.
 	bundledFor chart
 }
 
 func fileOf(hosts ...string) file {
-	return file{hosts: hosts, version: oldVersion, etcdValue: 10000, serverValue: 400, maxPods: 110, podSubnet: firstPods}
+	return file{hosts: hosts, version: oldVersion, etcdValue: 10000, serverValue: 400, maxPods: 110, podSubnet: firstPods, serviceSubnet: firstServices}
 }
 
 func isControlPlane(name string) bool { return strings.HasPrefix(name, "c") }
@@ -73,7 +75,7 @@ func (f file) text(w *world, bundles string) []byte {
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 controlPlaneEndpoint: %s
-networking: {podSubnet: %s}
+networking: {podSubnet: %s, serviceSubnet: %s}
 etcd: {local: {extraArgs: [{name: %s, value: "%d"}]}}
 apiServer: {extraArgs: [{name: %s, value: "%d"}]}
 ---
@@ -87,7 +89,9 @@ podNetwork: flannel
 %s
 secretsEncryption: %t
 virtualIP: %q
-`, config.BalancerEndpoint, f.podSubnet, etcdFlag, f.etcdValue, serverFlag, f.serverValue, f.maxPods, f.policySettings(), f.encrypts, f.virtualIP)
+extraServiceSubnets: [%s]
+`, config.BalancerEndpoint, f.podSubnet, f.serviceSubnet, etcdFlag, f.etcdValue, serverFlag, f.serverValue, f.maxPods,
+		f.policySettings(), f.encrypts, f.virtualIP, f.extraServices)
 }
 
 // writeBundles makes a plain one for each version, and one for each chart that has an image. The hosts only read the manifests.
@@ -128,6 +132,9 @@ func (f file) String() string {
 	}
 	if f.virtualIP != "" {
 		text += ", at " + f.virtualIP
+	}
+	if f.serviceSubnet != firstServices {
+		text += fmt.Sprintf(", Services in %s [%s]", f.serviceSubnet, f.extraServices)
 	}
 	if f.podSubnet != firstPods {
 		text += ", pods in " + f.podSubnet

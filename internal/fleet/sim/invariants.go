@@ -225,6 +225,9 @@ func (w *world) difference(f file) string {
 			return "the cluster still has " + name
 		}
 	}
+	if differs := w.serviceRangeDifference(f); differs != "" {
+		return differs
+	}
 	if differs := w.podRangeDifference(f); differs != "" {
 		return differs
 	}

@@ -102,6 +102,7 @@ func (t *task) found(asked wish) error {
 	// A run that carries on with another file writes and stores that one.
 	store := t.writes(func(d *dataset) {
 		d.stored, d.enforcer = wanted.stored, wanted.enforces
+		d.serviceCIDRs = foundedServiceCIDRs(wanted.stored)
 		d.markControlPlane(m.name)
 	})
 	return t.run(t.does(writeFiles), t.does(start), t.awaitHealth, store, t.finish(node.Init))

@@ -215,6 +215,8 @@ func Operations() []Operation {
 		{"trial", "healthy", applying(func(f *file) { f.version, f.reversible = newVersion, true })},
 		{"revert", "on-trial", applying(func(f *file) { f.version = oldVersion })},
 		{"finalize", "on-trial", applying(func(f *file) { f.reversible = false })},
+		{"widen-services", "healthy", applying((*file).widenServices)},
+		{"narrow-services", "healthy", (*operator).narrowServices},
 		{"widen-pods", "healthy", applying(func(f *file) { f.podSubnet = widerPods })},
 		{"renumber-pods", "healthy", applying((*file).renumber)},
 		{"encrypt", "healthy", applying(func(f *file) { f.encrypts = true })},

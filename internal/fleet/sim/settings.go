@@ -16,7 +16,8 @@ type flags struct {
 	dials        string
 	readsKeyFile bool
 	// virtualIP is in the API server's certificate, and the service may hold it.
-	virtualIP string
+	virtualIP     string
+	serviceSubnet string
 	// podSubnet is the controller manager's range, of which it gives out nothing while changesPodRanges is set.
 	podSubnet        string
 	changesPodRanges bool
@@ -86,12 +87,13 @@ func settingsOf(spec *config.Spec) settings {
 			Settings: string(must(config.Marshal(&spec.Settings))),
 		},
 		flags: flags{
-			etcd:         argument(cmp.Or(own.Etcd.Local, &config.LocalEtcd{}).ExtraArgs, etcdFlag),
-			dials:        strings.Join(endpoints, ","),
-			server:       argument(spec.Cluster.APIServer.ExtraArgs, serverFlag),
-			kubelet:      fmt.Sprint(maxPods),
-			readsKeyFile: spec.Cluster.OwnsEncryption(),
-			virtualIP:    spec.Settings.VirtualIP,
+			etcd:          argument(cmp.Or(own.Etcd.Local, &config.LocalEtcd{}).ExtraArgs, etcdFlag),
+			dials:         strings.Join(endpoints, ","),
+			server:        argument(spec.Cluster.APIServer.ExtraArgs, serverFlag),
+			kubelet:       fmt.Sprint(maxPods),
+			serviceSubnet: spec.Cluster.Networking.ServiceSubnet,
+			readsKeyFile:  spec.Cluster.OwnsEncryption(),
+			virtualIP:     spec.Settings.VirtualIP,
 
 			podSubnet:        spec.Cluster.Networking.PodSubnet,
 			changesPodRanges: spec.Settings.PodRangeChange != nil,

@@ -36,6 +36,8 @@ type model struct {
 	replacedBefore int
 	// cordonedBefore are the nodes that were cordoned since a gate broke.
 	cordonedBefore []string
+	// serviceComes has somebody make a Service just before its range is closed.
+	serviceComes bool
 	// fetched is the data of the last backup that has reached the operator.
 	fetched *dataset
 }

@@ -46,12 +46,14 @@ func (c *change) refuseServiceRanges() finding.List {
 }
 
 // judgeServiceRanges leaves the ServiceCIDRs to a fleet, which knows when every API server has its flag.
+// It only sees to it that the fleet has opened them before a new serviceSubnet is stored.
 func (c *change) judgeServiceRanges(ctx context.Context, v plan.View) error {
 	added := servicecidr.NewParts(c.stored, c.shared)
 	if err := v.Judge(slices.Concat(c.checkOwnNetworks(added), check.ServicesProxied(c.wanted, added)).Ignoring(c.Ignored)); err != nil {
 		return err
 	}
-	if c.InFleet || !c.shared.ControlPlane {
+	resized := !slices.Equal(c.stored.ServiceRanges(), c.shared.ServiceRanges())
+	if !c.shared.ControlPlane || c.InFleet && (c.DryRun || !resized) {
 		return nil
 	}
 	services, err := servicecidr.Look(ctx, c.reader, c.stored, c.shared)
@@ -60,6 +62,12 @@ func (c *change) judgeServiceRanges(ctx context.Context, v plan.View) error {
 	}
 	edited := servicecidr.Edited(c.stored, c.shared)
 	switch {
+	case resized && services.Unseen() && !c.serverHasNewRange(v), c.InFleet && !services.Unseen() && services.Opening() != nil:
+		return finding.Errorf(servicecidr.Finding, "%s cannot change yet: other work comes first, or no API server shows the ServiceCIDRs", config.ServiceSubnetField).
+			At(c.file.Place(config.ClusterKind, config.ServiceSubnetField)).
+			Next("first apply the file with %s: %s", config.ServiceSubnetField, c.stored.Cluster.Networking.ServiceSubnet)
+	case c.InFleet:
+		return nil
 	case services.OfSubnet() && slices.ContainsFunc(c.otherNodes(), render.IsControlPlane):
 		if !edited {
 			return nil
@@ -79,6 +87,12 @@ func (c *change) judgeServiceRanges(ctx context.Context, v plan.View) error {
 		return err
 	}
 	return v.Judge(refused)
+}
+
+// serverHasNewRange reports an earlier run that got as far as the manifest, and so has opened the ranges.
+func (c *change) serverHasNewRange(v plan.View) bool {
+	server := node.Manifest(v, c.wanted.Layout, layout.APIServer)
+	return server != nil && ranges.ListOf(render.FlagValue(server, serviceRangeFlag)).Equal(c.shared.ServiceRanges())
 }
 
 // checkOwnNetworks finds a new part in which a Service would hide one of the host's neighbours.
