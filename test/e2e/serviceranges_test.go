@@ -123,9 +123,7 @@ func TestAFleetsServiceRanges(t *testing.T) {
 
 	wantKubectl(t, cp, "10.96.0.1 10.96.0.80 10.96.0.10", "get", "services", "-A", "-o", "jsonpath={.items[*].spec.clusterIP}")
 	f.run(t, "diff")
-	if said := f.run(t, "doctor"); strings.Contains(said, "ServiceRange") {
-		t.Error(said)
-	}
+	wantContains(t, f.run(t, "doctor", "--ignore", "SystemVerification"), "The fleet is healthy")
 }
 
 func TestALoneNodesServiceRanges(t *testing.T) {
