@@ -39,7 +39,7 @@ func IsBeingDestroyed() Present {
 // Report states conditions as errors, for a command that only looks.
 func Report(present ...Present) (found finding.List) {
 	for _, p := range present {
-		found = append(found, finding.Errorf(string(p.Condition), "%s", p.Summary).Next("%s", p.Advice))
+		found = append(found, finding.Errorf(string(p.Condition), "%s", p.Summary).Quoting(p.Evidence...).Next("%s", p.Advice))
 	}
 	return found
 }

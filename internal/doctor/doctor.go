@@ -261,6 +261,11 @@ func (n Node) operations(context.Context) (finding.List, error) {
 		recovery := condition.Recovering()
 		found = append(found, finding.Errorf(string(recovery.Condition), "%s", recovery.Summary).Next("%s", recovery.Advice))
 	}
+	if record, err := node.Moving(n.Spec.Layout); err != nil {
+		found = append(found, finding.From(err)...)
+	} else if record != nil {
+		found = append(found, condition.Report(condition.ChangingAddresses("this host "+record.String()))...)
+	}
 	if host.Exists(node.ConversionPath(n.Spec.Layout)) {
 		conversion := condition.Converting()
 		found = append(found, finding.Warnf(string(conversion.Condition), "%s", conversion.Summary).Next("%s", conversion.Advice))

@@ -24,9 +24,10 @@ func newNetwork(hosts []*harness.Host) map[*harness.Host]string {
 	return addresses
 }
 
-// listAt gives the file's lines other addresses.
+// listAt gives the file's lines other addresses. The hosts that follow the workers are etcd hosts.
 func (f *liveFleet) listAt(addresses map[*harness.Host]string) {
 	f.listHosts()
+	f.fleetFile = f.withEtcdHosts(f.all[len(f.hosts):])
 	for i, h := range f.all {
 		if address, moves := addresses[h]; moves {
 			f.hosts[i] = strings.Replace(f.hosts[i], h.IP+",", address+",", 1)
@@ -44,25 +45,24 @@ func (f liveFleet) showOnFailure(t *testing.T) {
 }
 
 // wantNoTraceOf looks for addresses in the hosts' files, their certificates, the cluster's objects and the operator's kubeconfig.
+// It passes over slipway's two histories.
 func (f liveFleet) wantNoTraceOf(t *testing.T, addresses ...string) {
 	t.Helper()
 	places := map[string]string{
 		"the kubeconfig": readText(t, f.path("fleet.kubeconfig")),
 		"etcd":           f.servers[0].Run("slipway", "etcd", "members", "-o", "json"),
 		"the objects": f.servers[0].Kubectl("get", "nodes,pods,configmaps,endpoints,endpointslices",
-			"-A", "-o", "yaml", "--field-selector=metadata.name!=slipway-config"),
+			"-A", "-o", "yaml", "--field-selector=metadata.name!=slipway-config,metadata.name!=slipway-history"),
 	}
 	for _, h := range f.all {
-		places[h.Name] = h.Shell(`grep -r . /etc/kubernetes/*.conf /etc/kubernetes/manifests /var/lib/kubelet/kubeadm-flags.env | grep -v -- -data:
-			ip -d link show flannel.1; bridge fdb show dev flannel.1`)
-	}
-	for _, h := range f.servers {
-		for _, name := range []string{"apiserver", "etcd/server", "etcd/peer"} {
-			certs, err := pki.ParseCerts([]byte(h.ReadFile("/etc/kubernetes/pki/" + name + ".crt")))
+		places[h.Name] = h.Shell(`{ grep -rs . /etc/kubernetes/*.conf /etc/kubernetes/manifests /var/lib/kubelet/kubeadm-flags.env || true; } | grep -v -- -data:
+			if ip -d link show flannel.1; then bridge fdb show dev flannel.1; fi`)
+		for path := range strings.FieldsSeq(h.Shell("find /etc/kubernetes/pki -name '*.crt'")) {
+			certs, err := pki.ParseCerts([]byte(h.ReadFile(path)))
 			if err != nil {
 				t.Fatal(err)
 			}
-			places[h.Name+"'s "+name] = fmt.Sprint(certs[0].IPAddresses)
+			places[h.Name+":"+path] = fmt.Sprint(certs[0].IPAddresses)
 		}
 	}
 	isNoPartOfOne := func(r rune) bool { return r != '.' && (r < '0' || r > '9') }
@@ -76,7 +76,7 @@ func (f liveFleet) wantNoTraceOf(t *testing.T, addresses ...string) {
 	}
 }
 
-// testMove moves every host to another subnet under traffic, takes the old one away, and boots.
+// testMove moves every host to another subnet under traffic, and then takes the old one away.
 func testMove(t *testing.T, f liveFleet, killedAt string) liveFleet {
 	f.showOnFailure(t)
 	addresses := newNetwork(f.all)
@@ -103,7 +103,7 @@ func testMove(t *testing.T, f liveFleet, killedAt string) liveFleet {
 		f.apply(t) // the certificates lose them
 	})
 	f.wantNoTraceOf(t, old...)
-	f.wantKubeconfigAt(t, "https://198.51.100.200:6443")
+	f.wantKubeconfigAt(t, "198.51.100.200:6443")
 	wantStatus(t, f.start(t, "diff").Wait(), 0)
 	return f
 }
@@ -131,6 +131,19 @@ func TestALoneControlPlaneAndItsWorkerMove(t *testing.T) {
 	f.bootSwapping(t, f.servers[0], f.workers[0])
 }
 
+// TestEtcdHostsMove ends with two of the three at each other's addresses, which costs etcd its quorum.
+func TestEtcdHostsMove(t *testing.T) {
+	f := storedFleet(t, 1, 1)
+	members := f.lab.Hosts([]string{"e1", "e2", "e3"}, harness.SSH())
+	f.all = slices.Concat(f.all, members)
+	f.listAt(nil)
+	f.apply(t)
+	f = testMove(t, f, "[e2] write /etc/kubernetes/manifests/etcd")
+	wantEtcdOn(t, members, f.servers)
+	f.bootSwapping(t, members[0], members[1])
+	wantEtcdOn(t, members, f.servers)
+}
+
 // bootSwapping boots every host, two of them at each other's addresses, and applies that.
 func (f liveFleet) bootSwapping(t *testing.T, a, b *harness.Host) {
 	t.Helper()
@@ -147,11 +160,11 @@ func (f liveFleet) bootSwapping(t *testing.T, a, b *harness.Host) {
 		t.Fatal(err)
 	}
 	for _, h := range f.servers {
-		if addresses[h] == "" {
+		if addresses[h] == "" && len(f.servers) > 1 {
 			h.Shell("timeout 150 sh -c 'until kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz; do sleep 1; done'")
 		}
 	}
-	f.listHosts()
+	f.listAt(nil)
 	shown := f.start(t, "status").Wait()
 	t.Log(shown)
 	wantContains(t, shown.String(), "a change of addresses is unfinished", "reset none")

@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 
+	"slipway/internal/condition"
 	"slipway/internal/finding"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/engine"
@@ -32,6 +33,12 @@ func (p *planner) planMoves(ctx context.Context, session *engine.Session, rehear
 		return plan, nil
 	}
 	p.planOpening(&plan, p.Placed())
+	if !plan.Empty() && p.Placed().Any((*survey.Host).Displaced) { // such a host cannot say what it would change until the others let it in
+		for _, f := range condition.Report(p.ChangingAddresses()...).Ignoring([]string{move.Finding}) {
+			session.Warn(f.Next("the firewalls are opened first, and the moves follow in a plan of their own"))
+		}
+		return plan, nil
+	}
 	if err := mover.Plan(ctx, session, &plan); err != nil {
 		return p.planWayIn(err)
 	}

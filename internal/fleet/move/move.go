@@ -2,7 +2,7 @@
 //
 // Hosts that have lost their old addresses come first, in a rescue: they are cut off already, so nothing is drained.
 // Hosts that have both addresses follow in a plan of their own, one at a time.
-// The ordinary plan then takes the old addresses out of the firewalls and the stored config, and proves the traffic.
+// The ordinary plan then takes the old addresses out of the stored config, and proves the traffic.
 package move
 
 import (

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
+	"slipway/internal/host"
 	"slipway/internal/kube"
 	"slipway/internal/node"
 )
@@ -20,6 +22,9 @@ func (c *change) search() node.Search {
 		search.Fallbacks = []node.Source{node.FromEtcd}
 		search.Remedy = fmt.Sprintf("bring the API server back (`%s doctor` says why it is down); if its address is gone, lend it to the host for this run: `ip address add %s dev lo`",
 			c.Program, own.AdvertiseAddress)
+		if !host.HasAddress(own.AdvertiseAddress) {
+			search.Remedy = fmt.Sprintf("this host does not have %s: with several control planes or etcd hosts, %s; otherwise %s", own.AdvertiseAddress, condition.MoveAdvice, search.Remedy)
+		}
 		return search
 	}
 	search.Remedy = "if the control plane has a new address, pass the file that it was given: `" + c.Program + " apply -f FILE`"

@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -117,6 +118,17 @@ func (c *change) checkVirtualIP() finding.List {
 		return nil
 	}
 	return virtualip.CheckMove(c.wanted, c.stored.Endpoint.AdvertiseAddress)
+}
+
+// checkNodeIP finds a worker that is to report an address which it does not have. Its Node would keep whatever it said last.
+func (c *change) checkNodeIP() finding.List {
+	flag, _ := config.ArgValue(c.wanted.Node.KubeletExtraArgs, "node-ip")
+	first, _, _ := strings.Cut(flag, ",")
+	if own, err := netip.ParseAddr(first); err != nil || own.IsUnspecified() || c.wanted.ControlPlane || host.HasAddress(first) {
+		return nil
+	}
+	lacks := finding.Errorf("AddressChanged", "the kubelet's node-ip is %s, which this host does not have (it has: %s)", first, strings.Join(host.Addresses(), ", "))
+	return finding.List{lacks.Next("give it that address; or correct it in nodeRegistration.kubeletExtraArgs, or the host's line in a fleet, and apply that file")}
 }
 
 // etcdCannotBeAsked reports a move in which the old etcd's answer is not to be had, and not needed.

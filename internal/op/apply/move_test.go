@@ -31,7 +31,7 @@ func TestOnlyAFleetMovesOneOfSeveralControlPlanes(t *testing.T) {
 func TestAMoveKeepsTheOldEndpointInTheCertificateAndTheRangesAsTheyAre(t *testing.T) {
 	c, _ := changeCase{
 		stored: "controlPlaneEndpoint: 192.0.2.100:6443\napiServer: {certSANs: [old.example]}\n",
-		file:   clusterDocument + "controlPlaneEndpoint: 198.51.100.100:6443\napiServer: {certSANs: [new.example]}\nnetworking: {serviceSubnet: 10.96.0.0/11}\n",
+		file:   clusterDocument + "controlPlaneEndpoint: 198.51.100.100:6443\napiServer: {certSANs: [new.example]}\nnetworking: {serviceSubnet: 10.96.0.0/13}\n",
 	}.resolved(t)
 	c.Move = &address.Move{}
 	c.keepToTheMove()

@@ -35,7 +35,7 @@ func (c *change) judge(ctx context.Context, v plan.View) error {
 	if err := v.Judge(c.checkPodRanges(v)); err != nil {
 		return err
 	}
-	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v), c.checkVirtualIP(),
+	if err := v.Judge(slices.Concat(check.UnknownMinor(c.wanted), check.Config(c.wanted), c.checkFiles(v), c.checkAddresses(v), c.checkVirtualIP(), c.checkNodeIP(),
 		timer.CheckServices(ctx, c.wanted, c.read(v))).Ignoring(c.Ignored)); err != nil {
 		return err
 	}
