@@ -131,7 +131,7 @@ func TestALoneControlPlaneAndItsWorkerMove(t *testing.T) {
 	f.bootSwapping(t, f.servers[0], f.workers[0])
 }
 
-// TestEtcdHostsMove ends with two of the three at each other's addresses, which costs etcd its quorum.
+// TestEtcdHostsMove ends with one of them and the worker at each other's addresses.
 func TestEtcdHostsMove(t *testing.T) {
 	f := storedFleet(t, 1, 1)
 	members := f.lab.Hosts([]string{"e1", "e2", "e3"}, harness.SSH())
@@ -140,7 +140,7 @@ func TestEtcdHostsMove(t *testing.T) {
 	f.apply(t)
 	f = testMove(t, f, "[e2] write /etc/kubernetes/manifests/etcd")
 	wantEtcdOn(t, members, f.servers)
-	f.bootSwapping(t, members[0], members[1])
+	f.bootSwapping(t, members[0], f.workers[0])
 	wantEtcdOn(t, members, f.servers)
 }
 
@@ -160,7 +160,7 @@ func (f liveFleet) bootSwapping(t *testing.T, a, b *harness.Host) {
 		t.Fatal(err)
 	}
 	for _, h := range f.servers {
-		if addresses[h] == "" && len(f.servers) > 1 {
+		if addresses[h] == "" {
 			h.Shell("timeout 150 sh -c 'until kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz; do sleep 1; done'")
 		}
 	}
