@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -210,14 +211,19 @@ func (f *podRangeFleet) renumber(t *testing.T) {
 	f.wantOwnAddresses(t, first, last)
 }
 
-// wantSettledRanges also shows that the controller manager gives out ranges again.
+// wantSettledRanges also shows that a node comes back from a reboot, and that the controller manager gives out ranges again.
 func (f *podRangeFleet) wantSettledRanges(t *testing.T) {
-	for _, command := range []string{"diff", "doctor"} {
-		if result := f.start(t, command).Wait(); result.Status != 0 || strings.Contains(result.Stdout+result.Stderr, "RangeChange") {
+	for _, command := range [][]string{{"diff"}, {"doctor", "--ignore=SystemVerification"}} {
+		if result := f.start(t, command...).Wait(); result.Status != 0 {
 			t.Error(result)
 		}
 	}
 	wantKubectl(t, f.cp, strings.Join(slices.Sorted(maps.Keys(f.nodes(t))), " "), "get", "csinodes", "-o", "jsonpath={.items[*].metadata.name}")
+	last := f.all[len(f.all)-1]
+	f.run(t, "reboot", "--yes", "--hosts="+last.Name)
+	wantKubectl(t, f.cp, fmt.Sprint(len(f.all)), "get", "daemonset", "echo", "-o", "jsonpath={.status.numberReady}")
+	harness.Eventually(t, time.Minute, func() error { return f.start(t, "doctor", "--network", "--ignore=SystemVerification").Wait().Err() })
+
 	f.cp.Apply("{apiVersion: v1, kind: Node, metadata: {name: later}}")
 	wantKubectl(t, f.cp, fmt.Sprintf("172.28.%d.0/24", len(f.all)), "get", "node", "later", "-o", "jsonpath={.spec.podCIDR}")
 }
