@@ -38,6 +38,10 @@ func (p *Pods) leaves(node *corev1.Node) bool {
 	})
 }
 
+func (p *Pods) isMember(own *corev1.Node) bool {
+	return p.fleet.Members().Any(func(h *survey.Host) bool { return h.Facts.Name == own.Name })
+}
+
 func (p *Pods) isJoining(own *corev1.Node) bool {
 	return p.fleet.Newcomers().Any(func(h *survey.Host) bool { return h.Facts.Name == own.Name && !p.fleet.OutlivedByItsNode(h) })
 }
@@ -53,6 +57,8 @@ func (p *Pods) allot(goal *config.Spec) finding.List {
 		own := render.PodRangesOf(node)
 		taken = append(taken, own...)
 		switch {
+		case len(own) == 0 && p.fleet.PodRangeChange() != nil && p.isMember(node): // it has registered again, and nobody else gives it any
+			misfits = append(misfits, node)
 		case len(own) == 0: // the controller manager gives it some in the end
 			waiting++
 		case !p.to.Fits(own):

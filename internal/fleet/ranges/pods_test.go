@@ -37,6 +37,15 @@ func TestWhichRangesTheNodesGet(t *testing.T) {
 	}
 }
 
+func TestANodeThatRegistersHalfWayGetsARange(t *testing.T) {
+	p, f := podsOf("10.244.0.0/22")
+	f.Cluster.Spec.Settings.PodRangeChange = &config.PodRangeChange{From: p.from.String(), To: p.to.String()}
+	f.Node("w1").Spec.PodCIDR = ""
+	if found := p.allot(&config.Spec{}); found != nil || fmt.Sprint(p.allotted) != "map[w1:10.244.1.0/24 w2:10.244.2.0/24]" {
+		t.Errorf("got %v, %v", p.allotted, found)
+	}
+}
+
 func TestARangeMustHoldTheNewcomersToo(t *testing.T) {
 	p, f := podsOf("172.28.0.0/22")
 	f.List("w3 w4")

@@ -1,6 +1,7 @@
 package ranges
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,7 +103,8 @@ func (p *Pods) rolloutStep() engine.Step {
 // working are the nodes that had a pod network when the plan was made. One that is half made anew may have none until its own step.
 func (p *Pods) working() survey.Hosts {
 	return p.fleet.Members().Where(func(h *survey.Host) bool {
-		return render.IsReady(p.fleet.Node(h.Facts.Name)) && !p.fleet.IsBeingRemade(h.Facts.Name)
+		own := p.fleet.Node(h.Facts.Name)
+		return render.IsReady(own) && len(render.PodRangesOf(own)) > 0 && !p.fleet.IsBeingRemade(own.Name)
 	})
 }
 
@@ -181,7 +183,7 @@ func (p *Pods) nodeStep(h *survey.Host, prove ProveTraffic) engine.Step {
 		return step.Doing(engine.Perform(agent.RenewPodNetwork{KeepsFlannel: true}), proof)
 	}
 
-	step := engine.NewStep(ActionRemake, "make its Node anew with %s in place of %s, and restart its pods", gets, has)
+	step := engine.NewStep(ActionRemake, "make its Node anew with %s in place of %s, and restart its pods", gets, cmp.Or(has.String(), "none"))
 	if has.Equal(gets) {
 		step.Summary = fmt.Sprintf("restart its pods in %s, the range of the Node that an earlier run made", gets)
 	}

@@ -62,12 +62,13 @@ func (p *Pods) remake(ctx context.Context, r *engine.Run, step engine.Step, own 
 	api, path := apiBeside(ctx, r, name), kube.Nodes.Named(name)
 	// The kubelet and the controllers write to the Node now and then, and the record must have their last word.
 	const tries = 10
-	for range tries {
+	for try := range tries {
 		old, err := kube.Find[corev1.Node](ctx, api, path)
 		if err != nil {
 			return err
 		}
-		if old == nil || len(render.PodRangesOf(old)) == 0 {
+		// One without ranges has been registered by its kubelet. Unless that was so from the start, the record knows better.
+		if old == nil || len(render.PodRangesOf(old)) == 0 && try > 0 {
 			break
 		}
 		if render.PodRangesOf(old).Equal(own) {
