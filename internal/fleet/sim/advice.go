@@ -179,6 +179,7 @@ func init() {
 	advise("^first finish it, or take it back", finishRangeChange)
 	advise("or first delete those Services", deleteLateService)
 	advise(`^first apply the file with networking.serviceSubnet: (\S+)`, keepServiceSubnet)
+	advise("^put the old addresses back in the file", applyAtOldAddresses)
 	advise("once the cluster is converted", convertFirst)
 	advise("^convert the cluster first", runs(command{verb: applyVerb}))
 	advise("`slipway start", runs(command{verb: startVerb}))

@@ -114,6 +114,25 @@ func (o *operator) swapAddresses() command {
 	return command{verb: applyVerb}
 }
 
+// applyAtOldAddresses applies the file without the moves that can wait, and then lists those again.
+func applyAtOldAddresses(r reading) bool {
+	postponed := map[*machine]network{}
+	for _, m := range r.w.machines {
+		if m.coming != "" && !m.addressGone {
+			postponed[m] = m.network
+			m.coming, m.former = "", m.coming
+		}
+	}
+	if len(postponed) == 0 {
+		return false
+	}
+	r.pursue(command{verb: applyVerb}, r.depth+1)
+	for m, had := range postponed {
+		m.network = had
+	}
+	return true
+}
+
 func (m *machine) addAddressFacts(facts *agent.Facts) {
 	facts.OwnAddresses, facts.Move = m.addresses(), m.moving
 	if m.coming != "" {
