@@ -62,6 +62,7 @@ type fleet struct {
 	secretValue, password                  string
 	services                               serviceRanges
 	podRange                               netip.Prefix
+	dualStack                              bool
 }
 
 func newFleet(t *testing.T, lab *harness.Lab, secrets *leaks.Secrets) *fleet {
@@ -146,7 +147,7 @@ registries: {registry.invalid: {credentialsFile: /etc/campaign/login}}
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 apiServer: {extraArgs: [{name: event-ttl, value: %dh}]}
-networking: {podSubnet: %s, serviceSubnet: %s}
+networking: {podSubnet: %q, serviceSubnet: %q}
 `
 
 const secretTemplate = `apiVersion: v1
@@ -197,8 +198,9 @@ func (f *fleet) write() {
 	for _, h := range f.hosts {
 		lines.WriteString("- {" + strings.Join(f.fieldsOf(h), ", ") + "}\n")
 	}
+	pods, services := f.subnets()
 	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.services.extra,
-		f.eventHours, f.podRange, f.services.subnet) + harness.ComponentConfigs
+		f.eventHours, pods, services) + harness.ComponentConfigs
 	if f.adopted != "" {
 		text = f.adoptedText()
 	}

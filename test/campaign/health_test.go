@@ -113,6 +113,9 @@ func (c *campaign) checkNodes(api *kube.Client) error {
 		if own, _ := netip.ParsePrefix(node.Spec.PodCIDR); c.fleet.adopted == "" && !c.fleet.podRange.Contains(own.Addr()) {
 			return fmt.Errorf("%s has the range %s, and the file has %s", node.Name, own, c.fleet.podRange)
 		}
+		if err := c.checkFamilies(node, pods); err != nil {
+			return err
+		}
 		got = append(got, node.Name)
 		ready := slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue

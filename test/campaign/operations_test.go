@@ -40,6 +40,7 @@ func operations() []operation {
 		{name: "end-trial", possible: func(f *fleet) bool { return f.onTrial }, run: (*campaign).endTrial},
 		{name: "service-range", possible: (*fleet).hasServiceCIDRs, run: (*campaign).changeServiceRanges},
 		{name: "pod-range", possible: func(f *fleet) bool { return f.adopted == "" }, run: (*campaign).changePodRange},
+		{name: "ipv6", possible: (*fleet).hasServiceCIDRs, run: (*campaign).changeFamilies},
 		{name: "rotate", possible: noTrial, run: (*campaign).rotate},
 		{name: "reboot", possible: always, run: (*campaign).reboot, reboots: true},
 		{name: "power-test", possible: always, run: (*campaign).testPower, reboots: true},

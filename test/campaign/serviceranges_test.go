@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 
@@ -61,7 +62,8 @@ func (c *campaign) checkServiceRanges(ctx context.Context, api *kube.Client) err
 	for _, cidr := range all { // kubernetes is the first by name
 		got = append(got, cidr.Spec.CIDRs...)
 	}
-	want := slices.DeleteFunc([]string{c.fleet.services.subnet.String(), c.fleet.services.extra}, func(text string) bool { return text == "" })
+	_, subnet := c.fleet.subnets()
+	want := slices.DeleteFunc(append(strings.Split(subnet, ","), c.fleet.services.extra), func(text string) bool { return text == "" })
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("the ServiceCIDRs have %s, and the file has %s", got, want)
 	}

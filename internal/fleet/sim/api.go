@@ -215,6 +215,9 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 	if code, answer := w.serveServiceRanges(server, request, body); code != 0 {
 		return code, answer
 	}
+	if code, answer := w.serveDualStackPods(server, request); code != 0 {
+		return code, answer
+	}
 	if code, answer := w.serveCharts(server, request, body); code != 0 {
 		return code, answer
 	}

@@ -75,7 +75,7 @@ func (f file) text(w *world, bundles string) []byte {
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 controlPlaneEndpoint: %s
-networking: {podSubnet: %s, serviceSubnet: %s}
+networking: {podSubnet: %q, serviceSubnet: %q}
 etcd: {local: {extraArgs: [{name: %s, value: "%d"}]}}
 apiServer: {extraArgs: [{name: %s, value: "%d"}]}
 ---

@@ -47,6 +47,8 @@ type machine struct {
 	lacksProbeImage, borrowsImages bool
 	// podsIn is the range in which its pods have their addresses. It is empty until they start.
 	podsIn string
+	// forwardsIPv6 is a node that was prepared for a second family.
+	forwardsIPv6 bool
 	// begunPlan is the ID of a saved plan.
 	begunPlan string
 	// lacksQueue is a kernel that cannot enforce NetworkPolicy, and enforcerFails an enforcer that lets everything through.

@@ -48,6 +48,7 @@ var starts = []start{
 		after("apply", "backup")(o)
 	}},
 	{"addressed", "c1, c2, c3 and w1 are a healthy cluster with a virtual IP", "healthy", after("change-address")},
+	{"dual-stack", "c1, c2, c3 and w1 are a healthy cluster with IPv6 as its second family", "healthy", after("add-ipv6", "backup")},
 	{"charted", "c1, c2, c3 and w1 are a healthy cluster with a chart", "healthy", after("install-chart", "backup")},
 	{"imaged", "c1, c2, c3 and w1 are a healthy cluster with a chart on an image of its bundle", "healthy", after("bundle-image", "backup")},
 	{"on-trial", "c1, c2, c3 and w1 are a cluster that has the next minor on trial", "healthy", after("trial")},
@@ -217,7 +218,9 @@ func Operations() []Operation {
 		{"finalize", "on-trial", applying(func(f *file) { f.reversible = false })},
 		{"widen-services", "healthy", applying((*file).widenServices)},
 		{"narrow-services", "healthy", (*operator).narrowServices},
-		{"widen-pods", "healthy", applying(func(f *file) { f.podSubnet = widerPods })},
+		{"widen-pods", "healthy", applying(func(f *file) { f.podSubnet = withFirstRange(f.podSubnet, widerPods) })},
+		{"add-ipv6", "healthy", applying((*file).addIPv6)},
+		{"remove-ipv6", "dual-stack", applying((*file).removeIPv6)},
 		{"renumber-pods", "healthy", applying((*file).renumber)},
 		{"encrypt", "healthy", applying(func(f *file) { f.encrypts = true })},
 		{"change-address", "healthy", applying((*file).changeAddress)},

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -22,16 +23,15 @@ const (
 	firstPods = config.DefaultPodSubnet
 	widerPods = "10.244.0.0/15"
 	otherPods = "172.28.0.0/16"
-	nodeMask  = 24
 )
 
 // renumber gives the file a pod range that shares no address with the one that it has.
 func (f *file) renumber() {
-	if f.podSubnet == otherPods {
-		f.podSubnet = firstPods
-	} else {
-		f.podSubnet = otherPods
+	next := otherPods
+	if firstRange(f.podSubnet) == otherPods {
+		next = firstPods
 	}
+	f.podSubnet = withFirstRange(f.podSubnet, next)
 }
 
 func (d *dataset) node(name string) *corev1.Node {
@@ -40,11 +40,11 @@ func (d *dataset) node(name string) *corev1.Node {
 	return &own
 }
 
-// podRangeIn is the range in the JSON of a Node, or "".
+// podRangeIn has the ranges in the JSON of a Node, or "".
 func podRangeIn(content []byte) string {
-	var own struct{ Spec struct{ PodCIDR string } }
+	var own struct{ Spec struct{ PodCIDRs []string } }
 	_ = json.Unmarshal(content, &own) // it has just been merged
-	return own.Spec.PodCIDR
+	return strings.Join(own.Spec.PodCIDRs, ",")
 }
 
 func (d *dataset) podRangeOf(name string) string { return d.objects[nodePath(name)].podRange }
@@ -73,9 +73,13 @@ func (w *world) allocate(server *machine) {
 		for name := range server.view().statuses {
 			taken = append(taken, ranges.ListOf(server.view().podRangeOf(name))...)
 		}
-		part, _ := ranges.Cut(netip.MustParsePrefix(server.flags.podSubnet), nodeMask, taken).Next()
+		var own ranges.List
+		for _, whole := range ranges.ListOf(server.flags.podSubnet) {
+			part, _ := ranges.Cut(whole, new(config.Spec).NodeMask(whole), taken).Next()
+			own = append(own, part)
+		}
 		w.write(server, func(d *dataset) {
-			d.patch(nodePath(m.name), fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":[%[1]q]}}`, part))
+			d.patch(nodePath(m.name), fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":%s}}`, own[0], encode(own)))
 		})
 	}
 }
@@ -83,6 +87,7 @@ func (w *world) allocate(server *machine) {
 // createNode takes a Node that a run has made, and holds it to keeping every controller manager alive.
 func (w *world) createNode(name string, body []byte) func(*dataset) {
 	own := ranges.ListOf(podRangeIn(body))
+	w.judgeNewFamily(name, own)
 	for _, m := range w.machines {
 		if m.serves() && !m.flags.changesPodRanges && !ranges.ListOf(m.flags.podSubnet).Fits(own) && m.view().hasNode(m.name) {
 			w.fail("the Node %s is made with %s, on which the controller manager of %s exits", name, own, m.name)
@@ -116,8 +121,8 @@ func (t *task) readPodNetwork() agent.PodNetwork {
 	own := render.PodRangesOf(server.view().node(t.m.name))
 	current, former := specOf(server.view().stored).FlannelNetworks()
 	for _, networks := range []ranges.List{current, former} {
-		if networks.Fits(own) {
-			return agent.PodNetwork{Own: own, Networks: networks}
+		if served := own.InFamiliesOf(networks); networks.Fits(served) {
+			return agent.PodNetwork{Own: served, Networks: networks}
 		}
 	}
 	return agent.PodNetwork{}
@@ -160,7 +165,7 @@ func (w *world) podRangeDifference(f file) string {
 func separateRangeChange(r reading) bool {
 	stored := r.stored().flags
 	if !stored.changesPodRanges && stored.podSubnet != r.file.podSubnet {
-		return r.applyFirst(func(f *file) { f.podSubnet = stored.podSubnet })
+		return r.applyFirst(func(f *file) { f.setPodSubnet(stored.podSubnet) })
 	}
 	return r.applyFirst(func(f *file) {
 		f.hosts = without(f.hosts, func(name string) bool { return isEtcdHost(name) && !r.w.named(name).etcdHost })
@@ -170,5 +175,5 @@ func separateRangeChange(r reading) bool {
 
 // finishRangeChange applies the range that the cluster is on its way to.
 func finishRangeChange(r reading) bool {
-	return r.applyFirst(func(f *file) { f.podSubnet = r.stored().flags.podSubnet })
+	return r.applyFirst(func(f *file) { f.setPodSubnet(r.stored().flags.podSubnet) })
 }

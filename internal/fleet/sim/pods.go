@@ -88,7 +88,7 @@ func (w *world) statusOf(d *dataset, pod corev1.Pod) corev1.PodStatus {
 	case m.lacksProbeImage:
 		return inState(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}})
 	case pod.Labels[kube.LabelTestPod] == "server":
-		return corev1.PodStatus{Phase: corev1.PodRunning, PodIP: m.podAddress(), PodIPs: []corev1.PodIP{{IP: m.podAddress()}}}
+		return corev1.PodStatus{Phase: corev1.PodRunning, PodIP: m.podAddress(), PodIPs: m.testPodIPs(d)}
 	}
 	var report string
 	for _, peer := range w.machines {

@@ -164,7 +164,8 @@ func (t *task) findsRangesUnopened(stored, wanted string) bool {
 	if !t.m.serves() {
 		return t.m.flags.serviceSubnet != wanted
 	}
-	return !slices.Contains(t.m.view().serviceCIDRs.open().Strings(), wanted)
+	open := t.m.view().serviceCIDRs.open()
+	return slices.ContainsFunc(ranges.ListOf(wanted), func(prefix netip.Prefix) bool { return !slices.Contains(open, prefix) })
 }
 
 func keepServiceSubnet(r reading) bool {
@@ -173,6 +174,7 @@ func keepServiceSubnet(r reading) bool {
 
 // judgeServiceFlag fails a run that gives an API server a range which a Service's address is not in.
 func (t *task) judgeServiceFlag(flag string) {
+	t.judgeServiceFamily(flag)
 	if address := t.w.newest().data.serviceAt; address.IsValid() && !ranges.ListOf(flag).Serves(address) {
 		t.w.fail("%s gets the Service range %s, and a Service has %s", t.m.name, flag, address)
 	}
@@ -201,11 +203,13 @@ func (w *world) serviceRangeDifference(f file) string {
 	return ""
 }
 
-func (f *file) widenServices() { f.serviceSubnet, f.extraServices = widerServices, furtherServices }
+func (f *file) widenServices() {
+	f.serviceSubnet, f.extraServices = withFirstRange(f.serviceSubnet, widerServices), furtherServices
+}
 
 // narrowServices meets a Service that is being made.
 func (o *operator) narrowServices() command {
-	o.file.serviceSubnet, o.file.extraServices = narrowerServices, ""
+	o.file.serviceSubnet, o.file.extraServices = withFirstRange(o.file.serviceSubnet, narrowerServices), ""
 	o.w.serviceComes = true
 	return command{verb: applyVerb}
 }

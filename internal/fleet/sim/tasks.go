@@ -168,6 +168,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 	case agent.CheckDefragment:
 		_, err := t.w.health(t.m)
 		return none, err
+	case agent.CheckFamily:
+		return answer(finding.List{}, nil) // the model's hosts have both families
 	case agent.ReadPodNetwork:
 		return answer(t.readPodNetwork(), nil)
 	case agent.ReadMember:
@@ -268,6 +270,10 @@ func (t *task) carryOut(asked agent.Change) error {
 		return t.shareEtcdCA()
 	case agent.TakeOverEtcd:
 		return t.takeOver(asked)
+	case agent.PrepareFamily:
+		return t.prepareFamily()
+	case agent.ClearFamily:
+		return t.clearFamily(asked.Family)
 	case agent.RenewPodNetwork:
 		return t.renewPodNetwork()
 	case agent.DropOldRoutes:
@@ -334,7 +340,7 @@ func (t *task) carryOut(asked agent.Change) error {
 func (t *task) facts() agent.Facts {
 	m := t.m
 	facts := agent.Facts{
-		Name: m.name, Address: m.address, Joined: m.joined(), Kubelet: m.kubelet,
+		Name: m.name, Address: m.address, OtherAddress: m.ipv6Address(), Joined: m.joined(), Kubelet: m.kubelet,
 		Sources: []netip.Addr{netip.MustParseAddr(m.address)}, Firewall: m.firewalled,
 		Cluster:    identity.Cluster{UID: m.uid, CAs: m.kubeletKeys.pins(), FormerCAs: m.rotation.FormerCAs},
 		Unfinished: m.unfinished, Recovering: m.recovering(), Rejoining: m.held, Regrouping: m.regrouping,

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -168,7 +167,9 @@ func (w *world) heartbeat(m *machine) {
 		w.write(server, func(d *dataset) { d.addNode(m.name) })
 	}
 	m.registered, m.heardAt = true, time.Now()
-	m.podsIn = cmp.Or(m.podsIn, server.view().podRangeOf(m.name))
+	if m.podsIn == "" {
+		m.podsIn = server.view().servedRanges(m.name)
+	}
 	status := nodeStatus{ready: true, address: m.address, kubelet: m.runningKubelet, bootID: m.bootID()}
 	if server.view().hasNode(m.name) && server.view().statuses[m.name] != status {
 		w.write(server, func(d *dataset) { d.setStatus(m.name, status) })
