@@ -64,7 +64,12 @@ func withStalePods(ctx context.Context, s *survey.Snapshot) (survey.Hosts, error
 	pods, err := kube.FindAll[corev1.Pod](ctx, s.Cluster.API, kube.Pods.System().Where("spec.hostNetwork=true"))
 	behind := map[string]bool{}
 	for _, pod := range pods {
-		if own := s.Node(pod.Spec.NodeName); own != nil && daemonSetOf(pod) != "" && isStale(pod, own) {
+		own := s.Node(pod.Spec.NodeName)
+		if own == nil || daemonSetOf(pod) == "" || !isStale(pod, own) {
+			continue
+		}
+		// While the cluster gives up its second IP family, a pod keeps that address until its node's turn.
+		if !s.ChangingPodRanges() || !slices.Contains(survey.Addresses(own), pod.Status.PodIP) {
 			behind[own.Name] = true
 		}
 	}

@@ -41,7 +41,7 @@ func TestWhichFamilyComesOrGoes(t *testing.T) {
 		"removing":              {stored: dualStack, wanted: onlyIPv4, dropped: config.IPv6},
 		"removing, half way":    {stored: onlyIPv4, note: removing, wanted: onlyIPv4, dropped: config.IPv6},
 		"removing, taken back":  {stored: onlyIPv4, note: removing, wanted: dualStack, gained: config.IPv6},
-		"the Services' part":    {stored: dualPods, wanted: dualStack, gained: config.IPv6},
+		"pods have it already":  {stored: dualPods, wanted: dualStack},
 		"only Services lose it": {stored: dualStack, wanted: dualPods},
 	} {
 		got := ChooseFamilies(fleetWith(c.stored, c.note).Snapshot, c.wanted, RemakeNodes)
