@@ -102,6 +102,7 @@ func Run(ctx context.Context, request Request, options engine.Options) (Adoption
 	if err != nil {
 		return Adoption{}, err
 	}
+	d.keepAddresses()
 	d.leaveOthersFiles()
 	d.listFiles(placed[:len(d.fleet.Hosts)])
 

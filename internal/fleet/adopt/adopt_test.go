@@ -11,6 +11,7 @@ import (
 	"slipway/internal/config"
 	"slipway/internal/fleet/agent"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/fleet/survey/surveytest"
 	"slipway/internal/node/files"
 )
 
@@ -42,6 +43,19 @@ func TestEachFileGoesBackToTheHostsThatHaveIt(t *testing.T) {
 	}
 	if hosts := d.fleet.Hosts; hosts[0].Pool != "" || hosts[3].Pool != "pool-1" || hosts[4].Pool != "pool-2" || d.fleet.Pools["pool-1"].Kubelet == nil {
 		t.Errorf("got %+v in %+v", hosts, d.fleet.Pools)
+	}
+}
+
+func TestAHostThatIsDialledAtASecondAddressStaysAtItsOwn(t *testing.T) {
+	f := surveytest.Built("c1 w1")
+	d := draft{hosts: f.Hosts}
+	for _, h := range f.Hosts {
+		d.fleet.Hosts = append(d.fleet.Hosts, h.FleetHost)
+	}
+	f.Host("c1").Facts.Address, f.Host("c1").Facts.Wanted = "192.0.2.99", f.Host("c1").Address
+	d.keepAddresses()
+	if hosts := d.fleet.Hosts; hosts[0].NodeIP != "192.0.2.99" || hosts[1].NodeIP != "" {
+		t.Errorf("got %+v", hosts)
 	}
 }
 

@@ -78,6 +78,18 @@ func checkOwnAddress(cluster config.ClusterConfiguration, address string) (found
 	return found
 }
 
+// keepAddresses names the address that a host runs at, where its line's address alone would have apply move it.
+func (d *draft) keepAddresses() {
+	for i := range d.fleet.Hosts {
+		line := &d.fleet.Hosts[i]
+		for _, h := range d.hosts {
+			if h.Address == line.Address && h.Facts.Moves() && !h.Facts.AddressGone {
+				line.NodeIP = h.Facts.Address
+			}
+		}
+	}
+}
+
 // listNodes puts the control planes first. The host that was dialled keeps the address by which it was.
 func listNodes(v engine.View) []config.FleetHost {
 	dialled := v.Snapshot.Hosts[0]

@@ -170,13 +170,13 @@ func (f *Fleet) Target(l *Line) remote.Target {
 	}
 }
 
-// identityOf stays the same when a line gets another address. Lines without a name share one with the others of their role and pool.
+// identityOf stays the same when a line gets another address. A line without a name has none, since another host could then pose as it.
 func (f *Fleet) identityOf(l *Line) string {
 	file, err := filepath.Abs(f.File.Name)
-	if err != nil {
+	if err != nil || l.Name == "" {
 		return ""
 	}
-	return node.Hash([]string{file, string(l.Role), l.Pool, l.Name})
+	return node.Hash([]string{file, l.Name})
 }
 
 // thisMachine is a fleet of one control plane, so that work in stages has one engine, however many hosts there are.
