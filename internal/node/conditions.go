@@ -26,6 +26,8 @@ func Conditions(l layout.Layout) ([]condition.Present, error) {
 	}
 	if record, _ := Moving(l); record != nil { // a fleet reports a record that cannot be read
 		present = append(present, condition.ChangingAddresses("this host "+record.String()))
+	} else if Regrouping(l) {
+		present = append(present, condition.ChangingAddresses("this host's etcd member has not finished finding the others at their new addresses"))
 	}
 	server := Manifest(plan.Disk(), l, layout.APIServer)
 	if server == nil {

@@ -1,6 +1,9 @@
 package node
 
-import "slipway/internal/layout"
+import (
+	"slipway/internal/host"
+	"slipway/internal/layout"
+)
 
 // Regroup takes a member of an etcd that has no quorum to a new address. Like Rejoin, it goes on beside any unfinished operation,
 // since that needs the quorum too.
@@ -9,5 +12,5 @@ const Regroup Operation = "regroup"
 // Regrouping reports a member that was left half way to its new address.
 func Regrouping(l layout.Layout) bool {
 	unfinished, err := Unfinished(l, Regroup)
-	return unfinished || err != nil // the operation itself reports a damaged journal
+	return unfinished || err != nil && host.Exists(Regroup.JournalPath(l)) // the operation itself reports a damaged journal
 }

@@ -50,14 +50,20 @@ func (ReadMember) answer(ctx context.Context, e env) (etcd.State, error) {
 	if err != nil {
 		state.Silence = err.Error()
 	}
-	leaves, authorities, _ := creds.NewInventory(nil, "").Expiries() // one that cannot be read shows in Silence
+	state.Expired = expiredOfEtcd()
+	return state, nil
+}
+
+// expiredOfEtcd names the host's certificates for etcd that are out of date.
+func expiredOfEtcd() (names []string) {
+	leaves, authorities, _ := creds.NewInventory(nil, "").Expiries() // whoever uses one that cannot be read reports it
 	for _, expiry := range append(leaves, authorities...) {
 		ofEtcd := expiry.Signer == pki.EtcdCA || expiry.Name == pki.EtcdCA
 		if ofEtcd && expiry.Cert != nil && pki.CheckDates(expiry.Cert, time.Now()) != nil {
-			state.Expired = append(state.Expired, expiry.Name)
+			names = append(names, expiry.Name)
 		}
 	}
-	return state, nil
+	return names
 }
 
 // CopyMember copies the member's folder byte by byte, and compares the copy. That works for damaged data too.

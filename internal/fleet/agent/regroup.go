@@ -11,7 +11,9 @@ import (
 type ReadMovedMember struct{ regroup.Move }
 
 func (t ReadMovedMember) answer(ctx context.Context, _ env) (regroup.Member, error) {
-	return regroup.Look(ctx, t.Move)
+	member, err := regroup.Look(ctx, t.Move)
+	member.Expired = expiredOfEtcd()
+	return member, err
 }
 
 // Regroup restarts a member at its new address, where it meets the others that carry out this task at the same time.

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"net"
 	"strings"
 	"time"
 
@@ -73,7 +74,11 @@ func (r *Run) awaitReady(ctx context.Context, step Step) error {
 func (r *Run) isReady(ctx context.Context, h *survey.Host) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	_, err := r.api.At("https://"+r.Snapshot.Endpoint(h)).Raw(ctx, "/readyz")
+	endpoint := r.Snapshot.Endpoint(h)
+	if _, port, _ := net.SplitHostPort(endpoint); h.Facts.AddressGone { // another control plane may have its old address now
+		endpoint = net.JoinHostPort(h.Facts.Destination(), port)
+	}
+	_, err := r.api.At("https://"+endpoint).Raw(ctx, "/readyz")
 	return err
 }
 

@@ -93,7 +93,7 @@ func (p *Planner) Plan(ctx context.Context, session *engine.Session, plan *engin
 func (p *Planner) planRescue(plan *engine.Plan) {
 	nodes := p.nodes()
 	p.planAdmitting(plan)
-	plan.Add(nodes.ControlPlanes().Where(p.turn.Has).MoveToFront(beganChange), 1, p.changeStep)
+	plan.Add(nodes.ControlPlanes().Where(p.turn.Has).MoveToFront((*survey.Host).Moves).MoveToFront(beganChange), 1, p.changeStep)
 	p.planBalancers(plan)
 	plan.Add(nodes.ControlPlanes().Except(p.turn.Has), 1, p.changeStep)
 	plan.Add(p.turn.Where((*survey.Host).Etcd), 1, p.etcdHostStep)

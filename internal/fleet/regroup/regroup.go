@@ -17,6 +17,7 @@ import (
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
 	"slipway/internal/op/regroup"
+	"slipway/internal/pki"
 )
 
 // Action names the steps in a plan.
@@ -199,6 +200,10 @@ func (g group) obstacles(s *survey.Snapshot, hosts survey.Hosts) finding.List {
 		return found
 	}
 	for _, h := range hosts {
+		if expired := g.members[h].Expired; len(expired) > 0 { // a restart could not end well before the move
+			found = append(found, survey.About(finding.Errorf(pki.Finding, "etcd's certificates have expired: %s", strings.Join(expired, ", ")).
+				Next("run `slipway certs renew all`, without --restart, and then the same command again"), h))
+		}
 		for _, obstacle := range g.members[h].Obstacles {
 			found = append(found, survey.About(obstacle, h))
 		}

@@ -185,6 +185,7 @@ func init() {
 	advise("`slipway start", runs(command{verb: startVerb}))
 	advise("`slipway destroy", runs(command{verb: destroyVerb}))
 	advise("`slipway certs renew all --restart", runs(command{verb: renewVerb}))
+	advise("`slipway certs renew all`, without --restart", runs(command{verb: renewVerb, filesOnly: true}))
 	advise("recover it with its own tools", recoverByHand)
 	advise("`slipway etcd recover", runs(command{verb: recoverVerb}))
 	advise("`slipway etcd remove-member ([^` ]+)", func(r reading) bool {

@@ -71,7 +71,7 @@ func (o *operator) execute(ctx context.Context, s *session, c command, file *con
 		_, err := upkeep.RemoveMember(ctx, file, options, c.member, false)
 		return report{}, err
 	case renewVerb:
-		return report{}, upkeep.Renew(ctx, file, options, agent.Renew{Restart: true})
+		return report{}, upkeep.Renew(ctx, file, options, agent.Renew{Restart: !c.filesOnly})
 	case backupVerb:
 		var archive bytes.Buffer
 		_, err := upkeep.Backup(ctx, file, options, func(fill func(io.Writer) error) error { return fill(&archive) }, agent.Backup{})

@@ -33,7 +33,9 @@ const (
 
 // command is a command line for the fleet.
 type command struct {
-	verb string
+	// filesOnly is a renewal without --restart.
+	filesOnly bool
+	verb      string
 	// subjects are the keys to rotate. None means all.
 	subjects      []rotation.Subject
 	keepOld, undo bool

@@ -61,6 +61,9 @@ func (o *operator) comeUpElsewhere() command {
 func (t *task) readMovedMember(move regroup.Move) regroup.Member {
 	m := t.m
 	member := regroup.Member{HasLeader: m.inQuorum, Held: m.etcdHeld, Name: m.memberName, PeerURLs: []string{config.EtcdPeerURL(move.To)}}
+	if m.expired {
+		member.Expired = []string{"etcd-server", "etcd-peer"}
+	}
 	log, err := m.log()
 	if err != nil {
 		member.LogProblem = err.Error()

@@ -130,7 +130,7 @@ func (m *machine) conditions() []condition.Present {
 	if m.recovering() || m.held {
 		present = append(present, condition.Recovering())
 	}
-	if m.moving != nil {
+	if m.moving != nil || m.regrouping {
 		present = append(present, condition.ChangingAddresses())
 	}
 	if m.converting {

@@ -62,6 +62,8 @@ func (s *Snapshot) ChangingAddresses() []condition.Present {
 			evidence = append(evidence, h.Label()+" no longer has "+facts.Address)
 		case facts.Move != nil:
 			evidence = append(evidence, h.Label()+" "+facts.Move.String())
+		case facts.Regrouping:
+			evidence = append(evidence, "the etcd member of "+h.Label()+" has not finished finding the others at their new addresses")
 		}
 	}
 	if evidence == nil {

@@ -26,6 +26,8 @@ type Member struct {
 	PeerURLs []string
 	// Known is the list by which it dials its peers. It is empty if that cannot be read.
 	Known etcd.Members
+	// Expired names the host's certificates for etcd that are out of date. Look leaves it to its caller.
+	Expired []string
 	// Obstacles would keep Run from meeting the others.
 	Obstacles finding.List
 }
