@@ -57,15 +57,21 @@ func (f liveFleet) withAbsent(absent ...*harness.Host) fleetFile {
 func (f fleetFile) watch(t *testing.T, args ...string) string {
 	t.Helper()
 	run := f.start(t, args...)
-	for shown, ended := 0, false; !ended; {
+	shown := map[string]bool{}
+	for ended := false; !ended; {
 		select {
 		case <-run.Done():
 			ended = true
 		case <-time.After(10 * time.Second):
 		}
-		if output := run.Output(); len(output) > shown {
-			t.Log("\n" + output[shown:])
-			shown = len(output)
+		var news string
+		for line := range strings.Lines(run.Output()) {
+			if !shown[line] {
+				news, shown[line] = news+line, true
+			}
+		}
+		if news != "" {
+			t.Log("\n" + news)
 		}
 	}
 	run.Succeed()

@@ -123,7 +123,8 @@ func (w *steadyWriter) finish(t *testing.T) {
 	<-w.done
 	w.followCredentials()
 	t.Logf("%d writes acknowledged and %d refused; outages: %v", len(w.acknowledged), w.refused, w.outages)
-	for _, cause := range w.repeated {
+	const mostShown = 5
+	for _, cause := range w.repeated[:min(len(w.repeated), mostShown)] {
 		t.Logf("a write was made again with new credentials, after:\n%v", cause)
 	}
 	if len(w.acknowledged) < 20 {

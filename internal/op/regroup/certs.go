@@ -91,7 +91,8 @@ func certificatesAt(v plan.View, pod *corev1.Pod, move Move) (changes []plan.Cha
 		}
 		addresses := []netip.Addr{to}
 		if prefix != "" { // a peer also checks the address that a connection comes from
-			addresses = append(addresses, host.SourceAddresses(to)...)
+			ofOtherFamily := func(source netip.Addr) bool { return source.Is4() != to.Is4() }
+			addresses = append(addresses, slices.DeleteFunc(host.SourceAddresses(to), ofOtherFamily)...)
 		}
 		profile := pki.Profile{CommonName: old.Subject.CommonName, Organizations: old.Subject.Organization, DNSNames: old.DNSNames, Usages: old.ExtKeyUsage}
 		profile.IPs = movedIPs(old.IPAddresses, move.From, addresses)
