@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/netprobe"
+	"slipway/internal/node/proxymode"
 	"slipway/internal/node/services"
 	"slipway/internal/render"
 )
@@ -90,5 +92,7 @@ func (n Node) services(ctx context.Context) (finding.List, error) {
 	if n.API == nil || n.SpecFromDisk { // only the stored config has the Services' range
 		return nil, errNoAPI
 	}
-	return services.Examine(ctx, n.Spec, n.API)
+	found, err := services.Examine(ctx, n.Spec, n.API)
+	remains, unread := proxymode.Examine(ctx, n.Spec)
+	return append(found, remains...), errors.Join(err, unread)
 }

@@ -9,10 +9,14 @@ import (
 type RuleOwner struct {
 	// Tables are whole tables of nftables, in any family.
 	Tables []string
-	// ChainPrefixes begin the names of chains in iptables.
-	ChainPrefixes []string
-	// Family narrows those chains to iptables' or ip6tables'. It is empty for both.
+	// Chains are the names of chains in iptables. One of the form TABLE/NAME counts only in that table.
+	Chains []string
+	// ChainPrefixes begin the names of more chains, and SetPrefixes those of ipsets.
+	ChainPrefixes, SetPrefixes []string
+	// Family narrows the chains to iptables' or ip6tables'. It is empty for both.
 	Family RuleFamily
+	// IPVSLink is the network interface that holds the addresses of the owner's virtual servers. It goes with them.
+	IPVSLink string
 }
 
 // RuleFamily is the name of iptables for an IP family.
@@ -25,6 +29,10 @@ const (
 )
 
 // HasChain reports one of the owner's.
-func (o RuleOwner) HasChain(name string) bool {
-	return slices.ContainsFunc(o.ChainPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+func (o RuleOwner) HasChain(table, name string) bool {
+	return slices.Contains(o.Chains, name) || slices.Contains(o.Chains, table+"/"+name) || hasAnyPrefix(name, o.ChainPrefixes)
+}
+
+func hasAnyPrefix(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }

@@ -18,7 +18,7 @@ import (
 // iptablesTables are the tables in which iptables keeps its chains, when nftables is behind it.
 var iptablesTables = []string{"filter", "nat", "mangle", "raw"}
 
-// ListPacketRules names the tables and chains that are some program's, for DeletePacketRules.
+// ListPacketRules names the tables, chains, ipsets and virtual servers that are some program's, for DeletePacketRules.
 func ListPacketRules(ctx context.Context, owner RuleOwner) ([]string, error) {
 	tables, chains, err := nftablesOf(owner)
 	var names []string
@@ -26,7 +26,7 @@ func ListPacketRules(ctx context.Context, owner RuleOwner) ([]string, error) {
 		names = append(names, "the nftables table "+table.Name)
 	}
 	for _, chain := range chains {
-		if owner.HasChain(chain.Name) {
+		if owner.HasChain(chain.Table.Name, chain.Name) {
 			names = append(names, "the iptables chain "+chain.Name)
 		}
 	}
@@ -38,14 +38,32 @@ func ListPacketRules(ctx context.Context, owner RuleOwner) ([]string, error) {
 		}
 		err = errors.Join(err, unread)
 	}
+	ofIPVS, unread := listIPVS(owner)
+	names = append(names, ofIPVS...)
 	slices.Sort(names)
-	return slices.Compact(names), err
+	return slices.Compact(names), errors.Join(err, unread)
 }
 
-// DeletePacketRules removes some programs' tables and chains, and the rules that jump to those chains. All other rules stay.
+// DeletePacketRules removes what ListPacketRules names, and the rules that jump to those chains. All other rules stay.
 // It needs no program on a host whose rules are in nftables, as they are where only pods have an iptables.
 func DeletePacketRules(ctx context.Context, owner RuleOwner) error {
-	return errors.Join(deleteFromNftables(owner), deleteFromLegacy(ctx, owner))
+	chainsErr := errors.Join(deleteFromNftables(owner), deleteFromLegacy(ctx, owner))
+	// The kernel keeps an ipset for as long as a rule names it, so the sets go last.
+	return errors.Join(chainsErr, deleteIPVS(ctx, owner))
+}
+
+// DropsForwarded reports that the policy of iptables' FORWARD chain is to drop, as Docker and ufw set it.
+func DropsForwarded(ctx context.Context) (bool, error) {
+	_, chains, err := nftablesOf(RuleOwner{})
+	drops := slices.ContainsFunc(chains, func(chain *nftables.Chain) bool {
+		return chain.Name == "FORWARD" && chain.Policy != nil && *chain.Policy == nftables.ChainPolicyDrop
+	})
+	for _, program := range legacyPrograms() {
+		saved, unread := run(ctx, program+"-save")
+		drops = drops || strings.Contains(saved, "\n:FORWARD DROP")
+		err = errors.Join(err, unread)
+	}
+	return drops, err
 }
 
 // nftablesOf gives the owner's tables, and all the chains of iptables.
@@ -88,10 +106,10 @@ func deleteFromNftables(owner RuleOwner) error {
 		kernel.DelTable(table)
 		commit(table.Name)
 	}
-	own := slices.DeleteFunc(slices.Clone(chains), func(chain *nftables.Chain) bool { return !owner.HasChain(chain.Name) })
+	own := slices.DeleteFunc(slices.Clone(chains), func(chain *nftables.Chain) bool { return !owner.HasChain(chain.Table.Name, chain.Name) })
 	for _, chain := range chains {
 		switch {
-		case owner.HasChain(chain.Name):
+		case owner.HasChain(chain.Table.Name, chain.Name):
 			kernel.FlushChain(chain)
 		case len(own) > 0:
 			failures = append(failures, deleteJumps(kernel, chain, owner))
@@ -112,7 +130,7 @@ func deleteJumps(kernel *nftables.Conn, chain *nftables.Chain, owner RuleOwner) 
 	}
 	jumps := func(step expr.Any) bool {
 		verdict, is := step.(*expr.Verdict)
-		return is && owner.HasChain(verdict.Chain)
+		return is && owner.HasChain(chain.Table.Name, verdict.Chain)
 	}
 	for _, rule := range rules {
 		if slices.ContainsFunc(rule.Exprs, jumps) {
@@ -154,7 +172,7 @@ func deleteFromLegacy(ctx context.Context, owner RuleOwner) error {
 		if len(chains) == 0 {
 			continue
 		}
-		restore := exec.CommandContext(ctx, program+"-restore", "--noflush")
+		restore := exec.CommandContext(ctx, program+"-restore", "--noflush", "--wait")
 		restore.Stdin = strings.NewReader(script)
 		if said, err := restore.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s-restore: %w: %s", program, err, said)
@@ -168,19 +186,21 @@ var jumpTarget = regexp.MustCompile(` -[jg] ([^\s"]+)$`)
 
 // withoutChains turns the output of iptables-save into the input with which `iptables-restore --noflush` deletes an owner's chains.
 func withoutChains(saved string, owner RuleOwner) (script string, chains []string) {
+	var table string
 	var lines, deletions []string
 	for line := range strings.SplitSeq(saved, "\n") {
 		words := strings.Fields(line)
 		switch {
 		case strings.HasPrefix(line, "*"):
+			table = line[1:]
 			lines = append(lines, line)
-		case strings.HasPrefix(line, ":") && owner.HasChain(words[0][1:]):
+		case strings.HasPrefix(line, ":") && owner.HasChain(table, words[0][1:]):
 			name := words[0][1:]
 			chains = append(chains, name)
 			lines = append(lines, "-F "+name)
 			deletions = append(deletions, "-X "+name)
-		case strings.HasPrefix(line, "-A ") && !owner.HasChain(words[1]):
-			if target := jumpTarget.FindStringSubmatch(line); target != nil && owner.HasChain(target[1]) {
+		case strings.HasPrefix(line, "-A ") && !owner.HasChain(table, words[1]):
+			if target := jumpTarget.FindStringSubmatch(line); target != nil && owner.HasChain(table, target[1]) {
 				lines = append(lines, "-D"+strings.TrimPrefix(line, "-A"))
 			}
 		case line == "COMMIT":

@@ -12,3 +12,6 @@ func ListPacketRules(context.Context, RuleOwner) ([]string, error) { return nil,
 
 // DeletePacketRules needs Linux.
 func DeletePacketRules(context.Context, RuleOwner) error { return errors.ErrUnsupported }
+
+// DropsForwarded needs Linux.
+func DropsForwarded(context.Context) (bool, error) { return false, errors.ErrUnsupported }

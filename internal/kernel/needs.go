@@ -31,9 +31,9 @@ func OfKubeProxy(spec *config.Spec) []Need {
 	}
 	switch spec.KubeProxy.String("mode") {
 	case "nftables":
-		return needs(program, Conntrack, "nf_tables", "nft_ct", "nft_nat", "nft_masq", "nft_numgen")
+		return needs(program, Conntrack, "nf_tables", "nft_ct", "nft_nat", "nft_masq", "nft_numgen", "nft_fib_ipv4", "nft_reject_ipv4")
 	case "ipvs":
-		return needs(program, Conntrack, "ip_vs", "ip_set", "xt_set", "xt_comment", "xt_conntrack", "xt_mark")
+		return needs(program, Conntrack, ipvs, "dummy", "ip_set", "xt_set", "xt_comment", "xt_conntrack", "xt_mark")
 	default:
 		return needs(program, Conntrack, "xt_addrtype", "xt_comment", "xt_conntrack", "xt_mark", "xt_nat", "xt_statistic")
 	}

@@ -29,6 +29,8 @@ type fleetFile struct {
 	networking string
 	// settings are the fields of a Settings document, if there is to be one.
 	settings string
+	// kubeProxy is more fields of the KubeProxyConfiguration.
+	kubeProxy string
 	// archive is the bundle as a tar file beside fleet.yaml. Without it the bundle's folder is used.
 	archive string
 }
@@ -60,7 +62,7 @@ func (f fleetFile) start(t testing.TB, args ...string) *harness.Process {
 	}
 	text += "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n"
 	text += "networking: {" + cmp.Or(f.networking, "podSubnet: 10.244.0.0/16") + "}\n"
-	f.write(t, "fleet.yaml", text+f.cluster+harness.ComponentConfigs)
+	f.write(t, "fleet.yaml", text+f.cluster+harness.ComponentConfigs+f.kubeProxy)
 	return f.lab.Slipway(append(args, "-f", "fleet.yaml")...)
 }
 

@@ -100,7 +100,7 @@ func (t Configure) withinApproval(now apply.Result) error {
 	var unseen []string
 	for _, difference := range now.Differences {
 		seen := slices.ContainsFunc(t.Approved.Differences, func(approved apply.Difference) bool { return approved.Step == difference.Step })
-		if !seen && !restartsAPIClient(difference) {
+		if !seen && !restartsAPIClient(difference) && difference.Step != apply.StepProxyRules {
 			unseen = append(unseen, difference.Change)
 		}
 	}

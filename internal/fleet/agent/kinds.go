@@ -27,6 +27,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		query(ListBackups{}), query(SendBackups{}), query(PlanKey{}),
 		query(CheckNewMember{}), query(CheckLeavingMember{}), query(ReadEtcdCA{}), query(PreviewEtcdHost{}),
 		query(ReadKubelet{}), query(PreviewConversion{}), change(MarkConversion{}), change(MoveKubelet{}), change(RemoveProxy{}),
+		query(CheckProxyMode{}), change(SettleProxyMode{}),
 		query(ReadControlPlane{}), query(BackupFor{}),
 		query(CompareExtras{}), query(FindImages{}),
 		query(TryPulls{}), query(TryBackup{}), query(ProveServices{}),

@@ -96,6 +96,9 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	} else if s.Answers() {
 		a.settings = s.Cluster.Spec.Settings
 	}
+	if err := p.chooseProxyMode(ctx); err != nil {
+		return engine.Plan{}, err
+	}
 	if err := p.previewFirewalls(ctx, session, p.firewalled()); err != nil {
 		return engine.Plan{}, err
 	}

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"slipway/internal/config"
@@ -10,6 +11,7 @@ import (
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/etcdhosts"
 	"slipway/internal/fleet/images"
+	"slipway/internal/fleet/kubeproxy"
 	"slipway/internal/fleet/platform"
 	"slipway/internal/fleet/ranges"
 	"slipway/internal/fleet/steps"
@@ -35,6 +37,8 @@ type planner struct {
 	previews map[*survey.Host]preview
 	// firewalls has nothing for a host that has none.
 	firewalls map[*survey.Host]agent.FirewallPlan
+	// proxy is zero where kube-proxy keeps its mode.
+	proxy kubeproxy.Planner
 	// platform is empty in a plan that another follows.
 	platform platform.Plan
 	// extras are the images that the bundles have for the file.
@@ -115,4 +119,9 @@ func (p *planner) chooseBalancerImage(stored *config.Spec) {
 		settings.LoadBalancerImage = p.balancerImage
 		p.versions.Documents.Settings = &settings
 	}
+}
+
+func (p *planner) chooseProxyMode(ctx context.Context) (err error) {
+	p.proxy, err = kubeproxy.Choose(ctx, p.Snapshot)
+	return err
 }

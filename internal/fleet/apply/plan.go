@@ -124,7 +124,7 @@ func (p *planner) planRollout(plan *engine.Plan) {
 	upgrading := len(p.versions.ControlPlanes()) > 0
 	nodeStep := func(h *survey.Host) engine.Step { return p.versions.NodeStep(h, upgrading) }
 	plan.Add(p.Members(), engine.AtOnce, func(h *survey.Host) engine.Step {
-		if engine.Drains(p.Snapshot, h, p.configureStep(h)) || engine.Drains(p.Snapshot, h, nodeStep(h)) {
+		if engine.Drains(p.Snapshot, h, p.configureStep(h)) || engine.Drains(p.Snapshot, h, nodeStep(h)) || p.proxy.Switches(h) {
 			return engine.Step{}
 		}
 		return steps.LeftOver(p.Snapshot, h)
@@ -142,7 +142,9 @@ func (p *planner) planRollout(plan *engine.Plan) {
 	if !p.partial {
 		p.etcd.PlanChanges(plan)
 	}
+	p.proxy.PlanSwitch(plan)
 	steps.InTurns(plan, p.Snapshot, p.configured(), p.configureStep)
+	p.proxy.PlanSettle(plan)
 	p.pods.PlanInPlace(plan)
 	p.etcd.PlanLeaves(plan)
 	p.versions.PlanControlPlanes(plan)

@@ -36,6 +36,9 @@ func (p *planner) preview(ctx context.Context, session *engine.Session, wanted *
 	if err := p.versions.CompareBundles(ctx, session); err != nil || p.partial {
 		return err
 	}
+	if err := p.proxy.Preview(ctx, session); err != nil {
+		return err
+	}
 	if err := p.previewHosts(ctx, session); err != nil {
 		return err
 	}
@@ -150,7 +153,7 @@ func (p *planner) previewUpgrade(ctx context.Context, session *engine.Session) e
 	switch {
 	case len(hosts) == 0:
 		return nil
-	case len(p.previews[hosts[0]].settings) == 0:
+	case len(p.previews[hosts[0]].settings) == 0 && !p.proxy.Active():
 		return p.versions.Preflight(ctx, session, hosts[0])
 	}
 	return session.Judge(p.versions.CheckEtcdMove(hosts[0]).Ignoring(session.Ignored))

@@ -24,6 +24,7 @@ import (
 	"slipway/internal/node"
 	"slipway/internal/node/addon"
 	"slipway/internal/node/objects"
+	"slipway/internal/node/proxymode"
 	"slipway/internal/plan"
 	"slipway/internal/render"
 	"slipway/internal/wait"
@@ -91,6 +92,9 @@ func (a *pass) planKubeProxy(ctx context.Context, v plan.View) ([]plan.Change, e
 		metav1.SetMetaDataAnnotation(&next.Spec.Template.ObjectMeta, annotationSettings, hash)
 	}
 	rollout, err := kube.Edit(ctx, v, setPath, func(set *appsv1.DaemonSet) { set.Spec = next.Spec })
+	if err == nil && proxymode.Underway(live) {
+		return a.duringModeChange(append(changes, rollout...))
+	}
 	if err != nil || len(rollout) == 0 && !a.resumed {
 		return changes, err
 	}

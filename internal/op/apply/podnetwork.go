@@ -39,7 +39,8 @@ func (a *pass) planPodNetwork(ctx context.Context, v plan.View) ([]plan.Change, 
 	running, err := addon.Flannel(ctx, v)
 	before, _ := render.Flannel(a.stored)
 	after, _ := render.Flannel(a.shared)
-	if err != nil || running != nil && !a.getsFlannel() && !a.leavesOtherRanges && node.Hash(before) == node.Hash(after) {
+	unchanged := !a.getsFlannel() && !a.leavesOtherRanges && node.Hash(before) == node.Hash(after)
+	if err != nil || running != nil && unchanged && !a.flannelLagsBehind(ctx, v) {
 		return nil, err
 	}
 	if i := slices.IndexFunc(a.nodes, func(n corev1.Node) bool { return render.IsReady(&n) }); i >= 0 && running == nil && a.getsFlannel() {

@@ -115,6 +115,9 @@ func (c *change) resolve(ctx context.Context, dry *node.Node) (err error) {
 	c.addressGone = c.stored.ControlPlane && !host.HasAddress(c.stored.Endpoint.AdvertiseAddress) && (c.moves() || c.reader.Server() != c.stored.LocalAPIURL())
 	c.kubeletActive = kubelet.Status(ctx).Active
 	c.keepUnsaid()
+	if err := c.holdProxyMode(ctx, v); err != nil {
+		return err
+	}
 	c.extendNoProxy()
 	c.keepPodsOffTheProxy()
 	if err := c.recallPodRanges(v); err != nil {

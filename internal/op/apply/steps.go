@@ -61,6 +61,7 @@ func (a *pass) willRestart(names ...string) {
 func (a *pass) steps() []plan.Step {
 	kubelet := a.kubeletSteps()
 	host := []plan.Step{
+		{Name: "kube-proxy-mode", Plan: a.checkProxyMode},
 		{Name: "security/encryption", Plan: plan.With(a.wanted, harden.PlanTakeOver)}, {Name: "security/policy", Plan: plan.With(a.wanted, harden.PlanPolicy)},
 		{Name: stepFiles, Plan: a.planFiles}, {Name: "registries", Plan: a.planRegistries},
 		{Name: "kernel", Plan: a.planKernel},
@@ -70,10 +71,11 @@ func (a *pass) steps() []plan.Step {
 	balancer, noBalancer := plan.Step{Name: "balancer/pod", Plan: a.planBalancer, Wait: a.waitBalancer}, plan.Step{Name: "balancer/old", Plan: a.planNoBalancer}
 	// Files go only once nothing that runs, and nothing that is stored, leads to them.
 	oldFiles := plan.Step{Name: stepFiles + "/old", Plan: a.planOldFiles}
+	proxyRules := plan.Step{Name: StepProxyRules, Plan: a.planProxyRules}
 	if !a.wanted.ControlPlane {
 		return plan.InOrder(slices.Concat(host, []plan.Step{
 			balancer, {Name: "endpoint", Wait: a.waitEndpoint},
-		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.proveKubelet}, noBalancer, oldFiles, a.leftRulesStep()}))
+		}, kubelet, settings, []plan.Step{{Name: "kubelet/live", Wait: a.proveKubelet}, noBalancer, oldFiles, a.leftRulesStep(), proxyRules}))
 	}
 	steps := slices.Concat(host, []plan.Step{{Name: "images", Plan: a.planImages}, {Name: "open-services", Plan: a.planOpenServices}})
 	steps = append(steps, plan.Step{Name: "etcd/announce", Plan: a.member().PlanAnnounce})
@@ -103,6 +105,7 @@ func (a *pass) steps() []plan.Step {
 		{Name: "addon/kube-proxy", Plan: a.planKubeProxy, Wait: a.waitKubeProxy},
 		{Name: "addon/coredns", Plan: a.planCoreDNS, Wait: a.waitCoreDNS},
 		{Name: stepPodNetwork, Plan: a.planPodNetwork, Wait: a.waitPodNetwork},
+		proxyRules,
 		{Name: "balancer/list", Plan: a.planEnlist},
 		noBalancer,
 		{Name: "cluster-info", Plan: a.planClusterInfo},

@@ -21,6 +21,7 @@ import (
 	"slipway/internal/node/etcdservice"
 	"slipway/internal/node/files"
 	"slipway/internal/node/foreign"
+	"slipway/internal/node/proxymode"
 	"slipway/internal/node/timer"
 	"slipway/internal/pki"
 	"slipway/internal/plan"
@@ -38,8 +39,8 @@ var softwareState = []string{
 // strayKeys are the patterns of other files with keys: what a killed restore has fetched, and the tokens of pod networks.
 var strayKeys = []string{"/var/tmp/slipway-restore-*", "/etc/cni/net.d/*kubeconfig", "/etc/cni/net.d/*/*kubeconfig"}
 
-// clusterLinks are those that kube-proxy and flannel make. cni0 is a common name, and goes only with slipway's flannel.
-var clusterLinks = []string{"kube-ipvs0", "flannel.1", "flannel-v6.1"}
+// clusterLinks are those that flannel makes. cni0 is a common name, and goes only with slipway's flannel.
+var clusterLinks = []string{"flannel.1", "flannel-v6.1"}
 
 // backups divides those on this host.
 func (d *destruction) backups() (safetyCopies []string, staying []copies.Folder, err error) {
@@ -153,6 +154,8 @@ func clusterRules(ctx context.Context) host.RuleOwner {
 	owner := host.RuleOwner{
 		Tables:        []string{"kube-proxy", "flannel-ipv4", "flannel-ipv6", render.EnforcerTable, render.PodRangesTable},
 		ChainPrefixes: []string{"KUBE-", "FLANNEL-"},
+		SetPrefixes:   []string{"KUBE-"},
+		IPVSLink:      proxymode.IPVSLink,
 	}
 	if inUse, err := host.ListPacketRules(ctx, host.RuleOwner{ChainPrefixes: []string{"CNI-DN-"}}); err == nil && len(inUse) == 0 {
 		owner.ChainPrefixes = append(owner.ChainPrefixes, "CNI-HOSTPORT-")
