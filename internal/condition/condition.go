@@ -28,7 +28,7 @@ const (
 
 // All lists the conditions, the gravest first.
 func All() []Condition {
-	return []Condition{Destroying, Stopped, WorkersStopped, Recovery, AddressChange, NoQuorum, NoAPI, Conversion, RangeChange, Rotation, HalfUpgraded, Trial, RebootRound}
+	return []Condition{Destroying, Stopped, WorkersStopped, Recovery, AddressChange, NoQuorum, NoAPI, Conversion, RangeChange, Rotation, HalfUpgraded, ModeChange, Trial, RebootRound}
 }
 
 // Present is a condition that was found.

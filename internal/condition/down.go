@@ -95,6 +95,10 @@ func cellOf(command Command, condition Condition) (cell, bool) {
 		decision, decided := whileRangesChange[command]
 		return decision, decided
 	}
+	if condition == ModeChange {
+		decision, decided := whileModeChanges[command]
+		return decision, decided
+	}
 	if decision, decided := whileDown[command][condition]; decided {
 		return decision, true
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 
 	"slipway/internal/config"
@@ -94,5 +95,9 @@ func (n Node) services(ctx context.Context) (finding.List, error) {
 	}
 	found, err := services.Examine(ctx, n.Spec, n.API)
 	remains, unread := proxymode.Examine(ctx, n.Spec)
+	if n.Spec.ControlPlane { // a worker may not read the DaemonSet
+		set, _ := kube.Get[appsv1.DaemonSet](ctx, n.API, proxymode.SetPath()) // a cluster may have none
+		found = append(found, proxymode.Unfinished(set).Ignoring([]string{proxymode.Finding})...)
+	}
 	return append(found, remains...), errors.Join(err, unread)
 }

@@ -57,6 +57,8 @@ type fleet struct {
 	// adopted is the file that `adopt --convert` wrote, which then stands in for the usual one.
 	adopted     string
 	unconverted bool
+	// nftables is kube-proxy's mode.
+	nftables bool
 
 	eventHours, maxPods, reserved, edition int
 	secretValue, password                  string
@@ -201,6 +203,7 @@ func (f *fleet) write() {
 	pods, services := f.subnets()
 	text := fmt.Sprintf(fleetTemplate, f.lab.Bundle(f.programs()).Dir, f.onTrial, lines.String(), f.services.extra,
 		f.eventHours, pods, services) + harness.ComponentConfigs
+	text += "mode: " + f.proxyMode() + "\n"
 	if f.adopted != "" {
 		text = f.adoptedText()
 	}

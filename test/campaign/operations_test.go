@@ -28,6 +28,7 @@ func operations() []operation {
 		{name: "apply", possible: always, run: (*campaign).changeSetting},
 		{name: convertOperation, possible: func(f *fleet) bool { return f.unconverted }, run: (*campaign).convert},
 		{name: "chart", possible: always, run: (*campaign).upgradeChart},
+		{name: "proxy-mode", possible: func(f *fleet) bool { return f.adopted == "" }, run: (*campaign).changeProxyMode},
 		{name: "add", possible: workers(1), run: (*campaign).addWorker},
 		{name: "remove", possible: workers(2), run: (*campaign).removeWorker},
 		{name: "replace", possible: noTrial, run: (*campaign).replaceControlPlane},

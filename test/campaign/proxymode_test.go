@@ -8,8 +8,7 @@ import "strings"
 func (c *campaign) changeProxyMode() {
 	c.fleet.nftables = !c.fleet.nftables
 	c.story.tell("change kube-proxy's mode to %s", c.fleet.proxyMode())
-	nodes := c.fleet.running(controlPlane, worker)
-	c.arm(25, nodes...)
+	c.arm(25, c.fleet.running(controlPlane, worker)...)
 	c.apply()
 	for _, h := range c.fleet.running(controlPlane, worker) {
 		tables, err := h.Output("nft", "list", "tables")

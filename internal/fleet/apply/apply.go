@@ -2,6 +2,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -96,9 +97,6 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	} else if s.Answers() {
 		a.settings = s.Cluster.Spec.Settings
 	}
-	if err := p.chooseProxyMode(ctx); err != nil {
-		return engine.Plan{}, err
-	}
 	if err := p.previewFirewalls(ctx, session, p.firewalled()); err != nil {
 		return engine.Plan{}, err
 	}
@@ -120,7 +118,7 @@ func (a *Apply) Plan(ctx context.Context, session *engine.Session, s *survey.Sna
 	}
 	conversion := convert.Conversion{Snapshot: s, Goal: p.versions, BalancerImage: p.balancerImage}
 	if plan, err := conversion.Plan(ctx, session); err != nil || !plan.Empty() {
-		return plan, err
+		return plan, cmp.Or(err, p.proxy.Excludes("a conversion"))
 	}
 	if err := p.judgeRanges(ctx, session); err != nil {
 		return engine.Plan{}, err

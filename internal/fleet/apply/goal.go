@@ -2,7 +2,6 @@ package apply
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"slipway/internal/config"
@@ -82,6 +81,10 @@ func (a *Apply) decide(options engine.Options, s *survey.Snapshot) (*planner, fi
 	var ofEtcd finding.List
 	p.etcd, ofEtcd = etcdhosts.Choose(s, versions, p.partial || p.holdsUpRotation())
 	versions.Documents.EtcdPlace = p.etcd.Place
+	var refusal error
+	if p.proxy, refusal = kubeproxy.Choose(s); refusal != nil {
+		found = append(found, finding.From(refusal)...)
+	}
 	return p, append(found, ofEtcd...)
 }
 
@@ -119,9 +122,4 @@ func (p *planner) chooseBalancerImage(stored *config.Spec) {
 		settings.LoadBalancerImage = p.balancerImage
 		p.versions.Documents.Settings = &settings
 	}
-}
-
-func (p *planner) chooseProxyMode(ctx context.Context) (err error) {
-	p.proxy, err = kubeproxy.Choose(ctx, p.Snapshot)
-	return err
 }

@@ -42,8 +42,8 @@ type Planner struct {
 }
 
 // Choose finds out whether there is anything to do, and refuses a change that comes with others which restart kube-proxy too.
-func Choose(ctx context.Context, s *survey.Snapshot) (Planner, error) {
-	if !s.Answers() || s.Cluster.Stored.KubeProxy == "" {
+func Choose(s *survey.Snapshot) (Planner, error) {
+	if !s.Answers() || s.Cluster.KubeProxy == nil {
 		return Planner{}, nil
 	}
 	stored, file := s.Cluster.Spec, s.Fleet.File
@@ -51,9 +51,9 @@ func Choose(ctx context.Context, s *survey.Snapshot) (Planner, error) {
 	if wanted == nil { // the control planes report the file's mistakes
 		return Planner{}, nil
 	}
-	set, err := kube.Find[appsv1.DaemonSet](ctx, s.Cluster.API, proxymode.SetPath())
-	if err != nil || set == nil || !proxymode.Changes(stored, wanted) && !proxymode.Underway(set) {
-		return Planner{}, err
+	set := s.Cluster.KubeProxy
+	if !proxymode.Changes(stored, wanted) && !proxymode.Underway(set) {
+		return Planner{}, nil
 	}
 	text, err := config.Marshal(wanted.KubeProxy)
 	if err != nil {
@@ -80,20 +80,25 @@ func (p Planner) refusal() error {
 			At(p.place()).Next("leave the mode as it was, and change it with the tool that made that DaemonSet")
 	}
 	from, to := p.fleet.Cluster.Spec.Cluster, p.wanted.Cluster
-	var other string
 	switch {
 	case from.Networking.PodSubnet != to.Networking.PodSubnet, from.Networking.ServiceSubnet != to.Networking.ServiceSubnet:
-		other = "the cluster's ranges"
+		return p.Excludes("a change of the cluster's ranges")
 	case from.Proxy.Disabled != to.Proxy.Disabled:
-		other = "proxy.disabled"
-	default:
+		return p.Excludes("a change of proxy.disabled")
+	}
+	return nil
+}
+
+// Excludes refuses other work, which needs a DaemonSet that replaces its pods by itself. It is nil where the mode stays.
+func (p Planner) Excludes(work string) error {
+	if !p.Active() {
 		return nil
 	}
-	next := "apply one of the two edits, and then the other"
+	next := "set the mode back for now, and change it once the rest is applied"
 	if proxymode.Underway(p.set) {
-		next = "first finish the change of mode, with " + other + " as before"
+		next = "take the other edit out for now, and first finish the change of mode"
 	}
-	return finding.Errorf(proxymode.Finding, "kube-proxy's mode and %s cannot change together", other).At(p.place()).Next("%s", next)
+	return finding.Errorf(proxymode.Finding, "kube-proxy's mode cannot change together with %s", work).At(p.place()).Next("%s", next)
 }
 
 // Preview checks every host before any is changed, and shows the cost.
@@ -165,5 +170,5 @@ func (p Planner) checkUnlisted() finding.List {
 		return nil
 	}
 	return finding.List{finding.Errorf(unlistedFinding, "the file does not list these nodes, so they would get the new mode unchecked: %s", strings.Join(names, ", ")).
-		At(p.place()).Next("list them; or add --ignore-preflight-errors=%s, and afterwards run `slipway apply` on each, to delete its old rules", unlistedFinding)}
+		At(p.place()).Next("list them in the file; or add --ignore-preflight-errors=%s, and afterwards run `slipway apply` on each, to delete its old rules", unlistedFinding)}
 }

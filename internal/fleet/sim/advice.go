@@ -180,6 +180,7 @@ func init() {
 	advise("or first delete those Services", deleteLateService)
 	advise(`^first apply the file with networking.serviceSubnet: (\S+)`, keepServiceSubnet)
 	advise("^put the old addresses back in the file", applyAtOldAddresses)
+	advise("set the mode back for now", func(r reading) bool { return r.applyFirst(func(f *file) { f.proxyMode = "" }) })
 	advise("once the cluster is converted", convertFirst)
 	advise("^convert the cluster first", runs(command{verb: applyVerb}))
 	advise("`slipway start", runs(command{verb: startVerb}))

@@ -110,6 +110,8 @@ func (d *dataset) read(at string) []byte {
 		return configMap(render.KubeletConfigKey, d.stored.Kubelet)
 	case kube.ConfigMaps.System().Named(render.SlipwayConfigName):
 		return configMap(render.SlipwayConfigKey, d.stored.Settings)
+	case kube.ConfigMaps.System().Named(render.KubeProxyName):
+		return configMap(render.KubeProxyConfigKey, d.stored.KubeProxy)
 	case kube.Namespaces.Named(metav1.NamespaceSystem):
 		return fmt.Appendf(nil, `{"metadata":{"uid":%q}}`, d.uid)
 	case replicaSetPath:
@@ -216,6 +218,9 @@ func (w *world) serveAPI(server *machine, request *http.Request, body []byte) (c
 		return code, answer
 	}
 	if code, answer := w.serveDualStackPods(server, request); code != 0 {
+		return code, answer
+	}
+	if code, answer := w.serveKubeProxies(server, request); code != 0 {
 		return code, answer
 	}
 	if code, answer := w.serveCharts(server, request, body); code != 0 {

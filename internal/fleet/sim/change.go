@@ -32,6 +32,7 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 		asked = keptToTheMove(asked, stored)
 	}
 	running, wanted := read(stored), changed(stored, asked)
+	wanted = t.holdProxyMode(running, wanted)
 	if err := t.refuseChange(running, wanted); err != nil {
 		return apply.Result{}, err
 	}
@@ -94,7 +95,14 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 	steps = append(steps, t.leaveProxy(asked, &result)...)
 	if m.hasServer && wanted.stored != running.stored {
 		differs("upload-config", "")
-		steps = append(steps, t.writes(func(d *dataset) { d.stored = wanted.stored }))
+		steps = append(steps, t.writes(func(d *dataset) {
+			t.w.judgeStoredMode(d, wanted.stored)
+			d.stored = wanted.stored
+		}))
+	}
+	if m.proxyRemains {
+		differs(apply.StepProxyRules, "")
+		steps = append(steps, t.does(func() { m.proxyRemains = false }))
 	}
 	if m.hasServer && t.w.newest().data.enforcer != wanted.enforces {
 		differs(apply.StepEnforcer, "")
@@ -105,7 +113,7 @@ func (t *task) configure(asked wish, approved *apply.Result) (apply.Result, erro
 	}
 
 	for _, difference := range result.Differences {
-		if approved != nil && !slices.Contains(approved.Differences, difference) {
+		if approved != nil && difference.Step != apply.StepProxyRules && !slices.Contains(approved.Differences, difference) {
 			return result, finding.Errorf("PlanOutdated", "the host needs changes that were not in the plan, so it was left as it is").
 				Next("run the same command again, which shows a new plan")
 		}

@@ -10,6 +10,7 @@ import (
 
 	"slipway/internal/bundle"
 	"slipway/internal/config"
+	"slipway/internal/node/proxymode"
 )
 
 const (
@@ -37,6 +38,8 @@ type file struct {
 	virtualIP, podSubnet   string
 	// extraServices is empty, or the one item of extraServiceSubnets.
 	serviceSubnet, extraServices string
+	// proxyMode is empty in a file without a KubeProxyConfiguration.
+	proxyMode proxymode.Mode
 	// bundledFor is the chart whose image the bundle has. It is empty for a plain bundle.
 	bundledFor chart
 }
@@ -71,6 +74,7 @@ func (f file) text(w *world, bundles string) []byte {
 		}
 		text = fmt.Appendf(text, "- {address: %s, name: %s, role: %s%s}\n", w.named(name).listedAddress(), name, role, state)
 	}
+	text = append(text, f.proxyText()...)
 	return fmt.Appendf(text, `---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
@@ -141,6 +145,9 @@ func (f file) String() string {
 	}
 	if f.chart != "" {
 		text += ", the chart " + string(f.chart)
+	}
+	if f.proxyMode != "" {
+		text += ", " + string(f.proxyMode)
 	}
 	if f.encrypts {
 		text += ", encryption"

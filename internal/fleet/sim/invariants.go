@@ -219,6 +219,9 @@ func (w *world) difference(f file) string {
 	if differs := data.chartDifference(f.chart); differs != "" {
 		return differs
 	}
+	if differs := w.proxyDifference(f); differs != "" {
+		return differs
+	}
 	for _, name := range f.absent {
 		_, listed := data.members.WithPeerURL(w.named(name).peerURLs()...)
 		if listed || data.hasNode(name) {

@@ -60,6 +60,7 @@ type machine struct {
 
 	network
 	detour
+	proxyRules
 	down
 	files
 	// unfinished are the operations that have a journal. standing is the one whose changes still stand, and before what it replaced.

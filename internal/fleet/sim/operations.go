@@ -172,6 +172,7 @@ func Operations() []Operation {
 			f.maxPods++
 			f.serverValue++
 		})},
+		{"change-proxy-mode", "healthy", (*operator).changeProxyMode},
 		{"change-fatally", "healthy", func(o *operator) command {
 			if o.w.leader() != nil {
 				o.file.serverValue = fatalValue

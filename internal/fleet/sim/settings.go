@@ -7,6 +7,7 @@ import (
 
 	"slipway/internal/config"
 	"slipway/internal/layout"
+	"slipway/internal/node/proxymode"
 )
 
 // The stored config is real, and is worked out by the real config package. Of a node's files the model keeps only these.
@@ -83,8 +84,9 @@ func settingsOf(spec *config.Spec) settings {
 		stored: config.Stored{
 			Cluster: string(spec.StoredCluster()),
 			// The kubelet's other fields would only cost time in every survey.
-			Kubelet:  fmt.Sprintf("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: %v\n", maxPods),
-			Settings: string(must(config.Marshal(&spec.Settings))),
+			Kubelet:   fmt.Sprintf("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: %v\n", maxPods),
+			Settings:  string(must(config.Marshal(&spec.Settings))),
+			KubeProxy: proxyDocument(proxymode.Of(spec)),
 		},
 		flags: flags{
 			etcd:          argument(cmp.Or(own.Etcd.Local, &config.LocalEtcd{}).ExtraArgs, etcdFlag),

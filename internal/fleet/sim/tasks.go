@@ -159,6 +159,8 @@ func (t *task) serve(asked agent.Task) (string, error) {
 		return answer(t.previewFirewall(asked), nil)
 	case agent.CheckEnforcement:
 		return answer(t.m.checkEnforcement(), nil)
+	case agent.CheckProxyMode:
+		return answer(t.m.proxyState(), nil)
 	case agent.ReadEtcd:
 		t.w.session.lookedAt = time.Now()
 		return answer(t.w.health(t.m))
@@ -249,6 +251,8 @@ func (t *task) carryOut(asked agent.Change) error {
 		}
 		_, err := t.configure(wishOf(asked.Config), asked.Approved)
 		return err
+	case agent.SettleProxyMode:
+		return t.settleProxyMode(asked)
 	case agent.JoinEtcd:
 		return t.joinMember(asked)
 	case agent.RetireMember:

@@ -120,6 +120,7 @@ func (w *world) settle() {
 	for _, m := range w.machines {
 		if m.serves() && m.through < power.Controllers {
 			w.runControllers(m)
+			w.runKubeProxies(m)
 		}
 	}
 	if server := w.firstServer(); !w.rotating() && server != nil {
@@ -206,6 +207,7 @@ func (w *world) runControllers(server *machine) {
 func (w *world) powerOff(m *machine) {
 	m.off, m.podsIn = true, ""
 	m.boot++
+	m.proxyRules = proxyRules{}
 	if m.stopped != nil { // its kubelet stays held at the next boot
 		m.through = power.Etcd
 	}

@@ -9,6 +9,7 @@ import (
 	"slipway/internal/fleet/inventory"
 	"slipway/internal/kube"
 	"slipway/internal/node"
+	"slipway/internal/node/proxymode"
 	"slipway/internal/release"
 	"slipway/internal/rotation"
 )
@@ -101,6 +102,9 @@ func (s *Snapshot) Conditions() []condition.Present {
 		})
 	}
 	present = append(present, s.RangeChanges()...)
+	if proxymode.Underway(c.KubeProxy) {
+		present = append(present, condition.ChangingProxyMode())
+	}
 	if s.Trial() != "" {
 		present = append(present, condition.OnTrial(s.Trial()))
 	}

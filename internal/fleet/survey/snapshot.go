@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway/internal/config"
@@ -43,6 +44,8 @@ type Cluster struct {
 	Stored  config.Stored
 	Spec    *config.Spec
 	Nodes   []corev1.Node
+	// KubeProxy is nil in a cluster that runs none.
+	KubeProxy *appsv1.DaemonSet
 	// Reboots is the round that is unfinished, or zero.
 	Reboots RebootRound
 	// Remade is what RemakeRecord has.

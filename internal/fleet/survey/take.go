@@ -6,11 +6,14 @@ import (
 	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+
 	"slipway/internal/config"
 	"slipway/internal/etcd"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
 	"slipway/internal/node"
+	"slipway/internal/node/proxymode"
 )
 
 // leadTimeout is how long one control plane gets to answer before the next is tried.
@@ -90,6 +93,11 @@ func (s *Snapshot) readCluster(ctx context.Context, probe Probe) error {
 	}
 	if s.PodRangeChange() != nil {
 		if c.Remade, err = RemakeRecord.Read(ctx, c.API); err != nil {
+			return err
+		}
+	}
+	if c.Stored.KubeProxy != "" {
+		if c.KubeProxy, err = kube.Find[appsv1.DaemonSet](ctx, c.API, proxymode.SetPath()); err != nil {
 			return err
 		}
 	}

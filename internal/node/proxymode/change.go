@@ -14,9 +14,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 	"slipway/internal/kube"
+	"slipway/internal/plan"
 	"slipway/internal/render"
 )
 
@@ -49,6 +51,23 @@ func settingsPath(name string) kube.Path { return kube.ConfigMaps.System().Named
 // Underway reports an unfinished change. The DaemonSet may be nil.
 func Underway(set *appsv1.DaemonSet) bool {
 	return set != nil && set.Annotations[annotationChange] != ""
+}
+
+// Unfinished is an error for a change that is under way.
+func Unfinished(set *appsv1.DaemonSet) finding.List {
+	if !Underway(set) {
+		return nil
+	}
+	return condition.Report(condition.ChangingProxyMode())
+}
+
+// CheckNoChange refuses an upgrade, whose DaemonSet would give every node the stored mode at once.
+func CheckNoChange(ctx context.Context, v plan.View) finding.List {
+	set, err := kube.Read[appsv1.DaemonSet](ctx, v, SetPath())
+	if err != nil {
+		return finding.From(err)
+	}
+	return Unfinished(set)
 }
 
 // ChangeOf is zero if none is under way.

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"slices"
 
+	"slipway/internal/condition"
 	"slipway/internal/config"
 	"slipway/internal/finding"
 )
@@ -24,7 +25,7 @@ const (
 
 // The names of the findings.
 const (
-	Finding = "KubeProxyMode"
+	Finding = string(condition.ModeChange)
 	// RemainsFinding names rules of a mode that is not in use.
 	RemainsFinding = "KubeProxyRemains"
 	// LossFinding names something that a host relies on, and that the new mode lacks.
@@ -67,6 +68,7 @@ func Cost(from, to *config.Spec) finding.Finding {
 		"on a kernel before 6.1, long connections may be reset unless conntrack.tcpBeLiberal is true")
 	add(getsNFTables && masquerades && !stillMasquerades, "iptables.masqueradeAll has no effect; the field for this mode is nftables.masqueradeAll")
 	add(getsNFTables, "a pod network other than slipway's flannel may need a setting for this mode")
+	add(getsNFTables, "at each start, kube-proxy may delete every virtual server of the kernel's load balancer, such as keepalived's")
 	add(Of(to) == IPVS, "kube-proxy deletes other programs' IPVS virtual servers, unless ipvs.excludeCIDRs has their addresses")
 	return finding.Warnf(Finding, "kube-proxy's mode changes from %s to %s, which has these costs", Of(from), Of(to)).Quoting(costs...).
 		Next("to keep things as they are, set `mode: %s`", Of(from))

@@ -15,6 +15,7 @@ import (
 	"slipway/internal/node/addon"
 	"slipway/internal/node/edits"
 	"slipway/internal/node/pull"
+	"slipway/internal/node/proxymode"
 	"slipway/internal/node/staticpod"
 	"slipway/internal/patch"
 	"slipway/internal/plan"
@@ -67,6 +68,9 @@ func (u *run) lookAhead(ctx context.Context, v plan.View, survey check.Survey) f
 		}
 	}
 	found = append(u.checkSkew(v, survey), found.Ignoring(u.Ignoring(u.IgnorePreflightErrors))...)
+	if u.First && !u.midway {
+		found = append(found, proxymode.CheckNoChange(ctx, v)...)
+	}
 	if u.Runs(staticpod.Phase) || u.Phase == node.Preflight {
 		found = append(found, u.rollout.Losses(v)...)
 	}

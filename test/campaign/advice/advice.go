@@ -89,7 +89,7 @@ var phrases = []struct {
 }{
 	{Mend, regexp.MustCompile(`start it\b|let them reach|start th\w+ members?|bring those members back|host is (up|back)|` +
 		`free some space|make room|check the room|with room on its disk|wait for it to end|within a minute|look again in a minute|` +
-		`check that etcd runs`)},
+		`check that etcd runs|mend the cause|see that its kubelet`)},
 	{Doctor, regexp.MustCompile("see `slipway doctor|run `slipway doctor")},
 	{RestartKubelet, regexp.MustCompile(`restart (its|the) kubelet`)},
 	{Rejoin, regexp.MustCompile("mark it `state: absent`, apply, and take the mark away")},
