@@ -67,41 +67,21 @@ func restartKubeProxy(t *testing.T, h *harness.Host) {
 	harness.Eventually(t, time.Minute, func() error { return h.Try("sh", "-c", askProxyMode).Err() })
 }
 
+func logRulesOnFailure(t *testing.T, hosts ...*harness.Host) {
+	t.Cleanup(func() {
+		for _, h := range hosts {
+			if t.Failed() {
+				rules, _ := h.Output("sh", "-c", "curl -sSk -m 2 https://10.96.0.1/livez || nft list ruleset") // its text says what failed
+				t.Logf("the rules of %s:\n%s", h.Name, rules)
+			}
+		}
+	})
+}
+
 func TestProxyModeOfAFleet(t *testing.T) {
 	f := storedFleet(t, 3, 2)
 	cp1, w2 := f.servers[0], f.workers[1]
-
-	untouched := kubeProxyProcesses(f.all...)
-	f.kubeProxy = "mode: ipvs\n"
-	if cp1.Exists("/proc/net/ip_vs") {
-		t.Log("this machine's kernel has IPVS, so no host can be without it")
-	} else {
-		wantStatus(t, f.start(t, "apply", "--yes").Wait(), 1, "has no IPVS")
-	}
-	f.kubeProxy = "mode: nftables\n"
-	cp1.WriteFile("/root/mode.yaml", harness.ComponentConfigs+f.kubeProxy)
-	wantStatus(t, cp1.Try("slipway", "apply", "--yes", "-f", "/root/mode.yaml"), 1, "cannot change from iptables to nftables from one node")
-	listed := f.hosts
-	f.hosts = listed[:len(listed)-1]
-	wantStatus(t, f.start(t, "apply", "--yes").Wait(), 1, "[KubeProxyUnlisted]", "unchecked: w2")
-	f.hosts = listed
-	if now := kubeProxyProcesses(f.all...); now != untouched {
-		t.Errorf("a refusal has restarted kube-proxy: %q, then %q", untouched, now)
-	}
-
-	// Only in nftables mode does kube-proxy read this field, and exit at it.
-	untouched = kubeProxyProcesses(f.all[1:]...)
-	f.kubeProxy = "mode: nftables\nnftables: {masqueradeBit: 99}\n"
-	failed := f.start(t, "apply", "--yes").Wait()
-	t.Log(failed)
-	wantStatus(t, failed, 1, "cp1: kube-proxy does not serve this node in nftables mode", "within [0, 31]")
-	f.kubeProxy = ""
-	f.apply(t)
-	if now := kubeProxyProcesses(f.all[1:]...); now != untouched {
-		t.Errorf("one node's failure has restarted the others' kube-proxy: %q, then %q", untouched, now)
-	}
-	wantProxyMode(t, "iptables", cp1)
-	wantNoModeChange(t, cp1)
+	logRulesOnFailure(t, f.all...)
 
 	// A host whose iptables was once the legacy one.
 	w2.Shell("ip6tables-legacy -t nat -N KUBE-SERVICES; ip6tables-legacy -t nat -A OUTPUT -j KUBE-SERVICES")
@@ -124,7 +104,7 @@ func TestProxyModeOfAFleet(t *testing.T) {
 	// flannel waits for kube-proxy's rules, and every other pod for flannel.
 	w2.Stop()
 	w2.Boot()
-	harness.Eventually(t, 2*time.Minute, func() error { return w2.Try("curl", "-sSf", "-m", "1", "http://"+f.workers[0].IP+":30080").Err() })
+	awaitBoot(t, w2)
 	harness.Eventually(t, 2*time.Minute, func() error {
 		return w2.Try("sh", "-c", "nft list table ip flannel-ipv4 && test -s /run/slipway-flannel/flannel.conflist").Err()
 	})
@@ -148,6 +128,42 @@ func TestProxyModeOfAFleet(t *testing.T) {
 	if doctor := f.start(t, "doctor").Wait(); strings.Contains(doctor.String(), "KubeProxy") {
 		t.Error(doctor)
 	}
+	refuseAndFailProxyMode(t, f)
+}
+
+func refuseAndFailProxyMode(t *testing.T, f liveFleet) {
+	cp1 := f.servers[0]
+	untouched := kubeProxyProcesses(f.all...)
+	f.kubeProxy = "mode: ipvs\n"
+	if cp1.Exists("/proc/net/ip_vs") {
+		t.Log("this machine's kernel has IPVS, so no host can be without it")
+	} else {
+		wantStatus(t, f.start(t, "apply", "--yes").Wait(), 1, "has no IPVS")
+	}
+	f.kubeProxy = "mode: nftables\n"
+	cp1.WriteFile("/root/mode.yaml", harness.ComponentConfigs+f.kubeProxy)
+	wantStatus(t, cp1.Try("slipway", "apply", "--yes", "-f", "/root/mode.yaml"), 1, "cannot change from iptables to nftables from one node")
+	listed := f.hosts
+	f.hosts = listed[:len(listed)-1]
+	wantStatus(t, f.start(t, "apply", "--yes").Wait(), 1, "[KubeProxyUnlisted]", "unchecked: w2")
+	f.hosts = listed
+	if now := kubeProxyProcesses(f.all...); now != untouched {
+		t.Errorf("a refusal has restarted kube-proxy: %q, then %q", untouched, now)
+	}
+
+	// Only in nftables mode does kube-proxy read this field, and exit at it.
+	untouched = kubeProxyProcesses(f.all[1:]...)
+	f.kubeProxy = "mode: nftables\nnftables: {masqueradeBit: 99}\n"
+	failed := f.start(t, "apply", "--yes").Wait()
+	t.Log(failed)
+	wantStatus(t, failed, 1, "cp1: kube-proxy does not serve this node in nftables mode", "must be within the range")
+	f.kubeProxy = ""
+	f.apply(t)
+	if now := kubeProxyProcesses(f.all[1:]...); now != untouched {
+		t.Errorf("one node's failure has restarted the others' kube-proxy: %q, then %q", untouched, now)
+	}
+	wantProxyMode(t, "iptables", cp1)
+	wantNoModeChange(t, cp1)
 }
 
 func TestProxyModeOfALoneNode(t *testing.T) {
@@ -164,7 +180,7 @@ func TestProxyModeOfALoneNode(t *testing.T) {
 	wantStatus(t, apply("mode: nftables\n"), 1, "[KubeProxyLoss]", "iptables drops forwarded packets")
 	cp.Shell("iptables -P FORWARD ACCEPT")
 
-	wantStatus(t, apply("mode: nftables\nnftables: {masqueradeBit: 99}\n"), 1, "within [0, 31]")
+	wantStatus(t, apply("mode: nftables\nnftables: {masqueradeBit: 99}\n"), 1, "must be within the range")
 	harness.Eventually(t, time.Minute, func() error { return cp.Try("sh", "-c", askProxyMode+" | grep -x iptables").Err() })
 
 	changed := apply("mode: nftables\n")
@@ -187,10 +203,12 @@ func addIPVSWorker(t *testing.T, f *liveFleet) *harness.Host {
 	}
 	sum := sha256.Sum256(program)
 	cp1 := f.servers[0]
-	// The sandbox's image of kube-proxy has no ipset.
+	// The sandbox's image of kube-proxy has no ipset, and no list of protocols for it.
 	cp1.Kubectl("-n", "kube-system", "patch", "daemonset", "kube-proxy", "-p", `{"spec": {"template": {"spec": {
-		"volumes": [{"name": "ipset", "hostPath": {"path": "/opt/ipset", "type": "DirectoryOrCreate"}}],
-		"containers": [{"name": "kube-proxy", "volumeMounts": [{"name": "ipset", "mountPath": "/opt/ipset"}], "env": [
+		"volumes": [{"name": "ipset", "hostPath": {"path": "/opt/ipset", "type": "DirectoryOrCreate"}},
+			{"name": "protocols", "hostPath": {"path": "/etc/protocols", "type": "FileOrCreate"}}],
+		"containers": [{"name": "kube-proxy",
+			"volumeMounts": [{"name": "ipset", "mountPath": "/opt/ipset"}, {"name": "protocols", "mountPath": "/etc/protocols"}], "env": [
 			{"name": "PATH", "value": "/usr/local/bin:/usr/sbin:/bin:/opt/ipset"}, {"name": "LD_LIBRARY_PATH", "value": "/opt/ipset"}]}]}}}}`)
 	vm := f.lab.Host("w2", harness.VM(), harness.Carrying(tools, "/opt/tools"),
 		harness.Carrying(harness.Binary(t), fmt.Sprintf("/opt/slipway.d/bin/fleet/slipway-%x", sum[:6])))
@@ -199,6 +217,7 @@ func addIPVSWorker(t *testing.T, f *liveFleet) *harness.Host {
 		kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's/^    mode: .*/    mode: ipvs/' | kubectl replace -f -`)
 	vm.Shell(`mkdir -p /opt/ipset; cd /opt/tools
 		cp -a $(find . -path '*bin/ipset' -o -path '*bin/ipvsadm' -o -name 'libipset.so*' -o -name 'libnl*.so*' -o -name 'libpopt.so*') /opt/ipset
+		printf 'ip 0 IP\ntcp 6 TCP\nudp 17 UDP\nsctp 132 SCTP\n' >/etc/protocols
 		modprobe -a ip_vs ip_vs_rr; sysctl net.ipv4.ip_forward=1`)
 	t.Log(vm.Run(joinArgs(cp1, "slipway", "slipway")...))
 	f.workers = append(f.workers, vm)

@@ -8,6 +8,7 @@ import (
 	"slipway/internal/layout"
 	"slipway/internal/node"
 	"slipway/internal/node/proxymode"
+	"slipway/internal/node/services"
 )
 
 // CheckProxyMode reads what a host has of kube-proxy, and refuses a new mode that would not work there.
@@ -27,7 +28,19 @@ func (t CheckProxyMode) answer(ctx context.Context, e env) (proxymode.State, err
 			return proxymode.State{}, err
 		}
 	}
-	return proxymode.Look(ctx, from)
+	state, err := proxymode.Look(ctx, from)
+	if err != nil || state.Serving != proxymode.Of(to) {
+		return state, err
+	}
+	api, err := node.Connect(from.Layout.Kubeconfig(layout.KubeletConf), local.Endpoint)
+	if err != nil {
+		return state, err
+	}
+	// A run may have stopped between the node's new mode and its proof.
+	if failures, _ := services.Examine(ctx, from, api); failures.Err() != nil { // what cannot be tried has not failed
+		state.Serving = ""
+	}
+	return state, ctx.Err()
 }
 
 // SettleProxyMode proves a kube-proxy that has just been given a mode, and deletes what the other modes have left.
