@@ -26,7 +26,7 @@ const (
 
 const (
 	// imageRevision is part of each image's cache key. Raise it when the content of images changes.
-	imageRevision = "1"
+	imageRevision = "2"
 )
 
 func packagesParts(c *cache, options Options, images []wantedImage) ([]part, error) {

@@ -203,12 +203,10 @@ func addIPVSWorker(t *testing.T, f *liveFleet) *harness.Host {
 	}
 	sum := sha256.Sum256(program)
 	cp1 := f.servers[0]
-	// The sandbox's image of kube-proxy has no ipset, and no list of protocols for it.
+	// The sandbox's image of kube-proxy has no ipset.
 	cp1.Kubectl("-n", "kube-system", "patch", "daemonset", "kube-proxy", "-p", `{"spec": {"template": {"spec": {
-		"volumes": [{"name": "ipset", "hostPath": {"path": "/opt/ipset", "type": "DirectoryOrCreate"}},
-			{"name": "protocols", "hostPath": {"path": "/etc/protocols", "type": "FileOrCreate"}}],
-		"containers": [{"name": "kube-proxy",
-			"volumeMounts": [{"name": "ipset", "mountPath": "/opt/ipset"}, {"name": "protocols", "mountPath": "/etc/protocols"}], "env": [
+		"volumes": [{"name": "ipset", "hostPath": {"path": "/opt/ipset", "type": "DirectoryOrCreate"}}],
+		"containers": [{"name": "kube-proxy", "volumeMounts": [{"name": "ipset", "mountPath": "/opt/ipset"}], "env": [
 			{"name": "PATH", "value": "/usr/local/bin:/usr/sbin:/bin:/opt/ipset"}, {"name": "LD_LIBRARY_PATH", "value": "/opt/ipset"}]}]}}}}`)
 	vm := f.lab.Host("w2", harness.VM(), harness.Carrying(tools, "/opt/tools"),
 		harness.Carrying(harness.Binary(t), fmt.Sprintf("/opt/slipway.d/bin/fleet/slipway-%x", sum[:6])))
@@ -217,7 +215,6 @@ func addIPVSWorker(t *testing.T, f *liveFleet) *harness.Host {
 		kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's/^    mode: .*/    mode: ipvs/' | kubectl replace -f -`)
 	vm.Shell(`mkdir -p /opt/ipset; cd /opt/tools
 		cp -a $(find . -path '*bin/ipset' -o -path '*bin/ipvsadm' -o -name 'libipset.so*' -o -name 'libnl*.so*' -o -name 'libpopt.so*') /opt/ipset
-		printf 'ip 0 IP\ntcp 6 TCP\nudp 17 UDP\nsctp 132 SCTP\n' >/etc/protocols
 		modprobe -a ip_vs ip_vs_rr; sysctl net.ipv4.ip_forward=1`)
 	t.Log(vm.Run(joinArgs(cp1, "slipway", "slipway")...))
 	f.workers = append(f.workers, vm)
@@ -228,6 +225,7 @@ func addIPVSWorker(t *testing.T, f *liveFleet) *harness.Host {
 
 func TestProxyModeFromIPVS(t *testing.T) {
 	f := storedFleet(t, 1, 1)
+	f.apply(t)     // a stored copy may have older images than the bundle
 	f.version = "" // comparing a bundle with an emulated host's files takes minutes
 	cp1, vm := f.servers[0], addIPVSWorker(t, &f)
 	const tools = "export PATH=$PATH:/opt/ipset LD_LIBRARY_PATH=/opt/ipset\n"

@@ -109,6 +109,9 @@ func (r Debian) AddPacketFilters(t Tree) error {
 	if err := r.AddNamed(t, ProgramDir+"nft", ProgramDir+"conntrack", ProgramDir+"xtables-nft-multi"); err != nil {
 		return err
 	}
+	// Without this list nft prints "6" for "tcp". A kube-proxy that restarts then takes each Service for a stale one, and deletes it.
+	const protocols = "etc/protocols"
+	t[protocols] = Node{CopyOf: filepath.Join(r.Dir, protocols)}
 	for _, family := range []string{"iptables", "ip6tables"} {
 		for _, suffix := range []string{"", "-save", "-restore"} {
 			t[ProgramDir+family+suffix] = Node{LinkTo: "xtables-nft-multi"}
