@@ -13,6 +13,7 @@ import (
 	"slipway/internal/finding"
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/survey"
+	"slipway/internal/node"
 	"slipway/internal/wait"
 )
 
@@ -50,6 +51,8 @@ func (p *Planner) obstacleOf(h *survey.Host) (problem, remedy string) {
 	switch {
 	case h.Facts.AddressGone && !h.Moves():
 		return "it no longer has " + from + " (it has: " + has + ")", "give it that address again, or set its nodeIP to one that it has"
+	case p.hasStageInTheWay(h):
+		return "a stage of a rotation was cut off on it", "give that stage up with `slipway abandon` there, and run the same command again"
 	case !h.Moves():
 		return "", ""
 	case h.Facts.LacksWanted:
@@ -71,6 +74,12 @@ func (p *Planner) obstacleOf(h *survey.Host) (problem, remedy string) {
 		return "it leaves " + from + ", which is the cluster's controlPlaneEndpoint", "change that too, in the file's ClusterConfiguration"
 	}
 	return "", ""
+}
+
+// hasStageInTheWay reports a host that would refuse its move, since it allows one unfinished operation.
+// A rotation cannot end while hosts have lost their addresses. Otherwise the move waits for it.
+func (p *Planner) hasStageInTheWay(h *survey.Host) bool {
+	return h.Facts.Began(node.Rotate) && (p.rescue || !p.Rotation().Underway())
 }
 
 // endpoint is the controlPlaneEndpoint that the cluster is to have. It is "" where only the hosts know it.

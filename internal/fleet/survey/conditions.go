@@ -136,7 +136,7 @@ func (s *Snapshot) adviceWithoutAPI() string {
 	if down := s.TakenDown(); len(down) > 0 { // the control planes may still be starting
 		return down[0].Advice
 	}
-	if s.ServersDisplaced() {
+	if s.ServersDisplaced() && len(s.Serving()) > 0 { // with no control plane left, a move brings no API back
 		return "hosts have lost their addresses: " + condition.MoveAdvice
 	}
 	for _, h := range append(s.Serving(), s.EtcdHosts.Where(s.IsEtcdHost)...) {
