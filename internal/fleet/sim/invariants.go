@@ -224,7 +224,8 @@ func (w *world) difference(f file) string {
 	}
 	for _, name := range f.absent {
 		_, listed := data.members.WithPeerURL(w.named(name).peerURLs()...)
-		if listed || data.hasNode(name) {
+		hasItsAddress := func(other string) bool { return slices.Equal(w.named(other).peerURLs(), w.named(name).peerURLs()) }
+		if listed && !slices.ContainsFunc(f.present(), hasItsAddress) || data.hasNode(name) {
 			return "the cluster still has " + name
 		}
 	}
