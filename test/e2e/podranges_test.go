@@ -220,7 +220,9 @@ func (f *podRangeFleet) wantSettledRanges(t *testing.T) {
 	}
 	wantKubectl(t, f.cp, strings.Join(slices.Sorted(maps.Keys(f.nodes(t))), " "), "get", "csinodes", "-o", "jsonpath={.items[*].metadata.name}")
 	last := f.all[len(f.all)-1]
+	stopPower := f.lab.KeepPowered(last)
 	f.run(t, "reboot", "--yes", "--hosts="+last.Name)
+	stopPower()
 	wantKubectl(t, f.cp, fmt.Sprint(len(f.all)), "get", "daemonset", "echo", "-o", "jsonpath={.status.numberReady}")
 	harness.Eventually(t, time.Minute, func() error { return f.start(t, "doctor", "--network", "--ignore=SystemVerification").Wait().Err() })
 
