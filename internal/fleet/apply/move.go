@@ -1,7 +1,9 @@
 package apply
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"slipway/internal/condition"
 	"slipway/internal/finding"
@@ -9,12 +11,35 @@ import (
 	"slipway/internal/fleet/engine"
 	"slipway/internal/fleet/etcdhosts"
 	"slipway/internal/fleet/move"
+	"slipway/internal/fleet/steps"
 	"slipway/internal/fleet/survey"
 )
 
 func (p *planner) mover() *move.Planner {
 	member := func(h *survey.Host) agent.Member { return etcdhosts.Member(p.Snapshot, p.newcomer(h)) }
-	return &move.Planner{Snapshot: p.Snapshot, Documents: p.documents(), Member: member}
+	return &move.Planner{Snapshot: p.Snapshot, Documents: p.withStoredRanges(), Member: member}
+}
+
+// withStoredRanges keeps an edit of the ranges out of a move. It needs steps of its own, which come in a later plan.
+func (p *planner) withStoredRanges() steps.Documents {
+	documents := p.documents()
+	if !p.Answers() {
+		return documents
+	}
+	stored := p.Cluster.Spec
+	documents.PodRangeChange, documents.DropsFamily = nil, false
+	if asked := cmp.Or(documents.Cluster, p.Fleet.File.Cluster); asked != nil {
+		cluster := *asked
+		cluster.Networking.PodSubnet = stored.Cluster.Networking.PodSubnet
+		cluster.Networking.ServiceSubnet = stored.Cluster.Networking.ServiceSubnet
+		documents.Cluster = &cluster
+	}
+	if asked := cmp.Or(documents.Settings, p.Fleet.File.Settings); asked != nil && !slices.Equal(asked.ExtraServiceSubnets, stored.Settings.ExtraServiceSubnets) {
+		settings := *asked
+		settings.ExtraServiceSubnets = stored.Settings.ExtraServiceSubnets
+		documents.Settings = &settings
+	}
+	return documents
 }
 
 // planMoves is empty unless a host's address changes. It comes before all that needs the hosts to reach each other.

@@ -45,7 +45,8 @@ func (p *planner) planPodRanges() engine.Plan {
 	plan.Add(p.Members().Where(func(h *survey.Host) bool { return p.versions.NeedsImages(h, p.getsEnforcer()) }), engine.AtOnce, p.versions.ImagesStep)
 	p.pods.PlanTidying(&plan)
 	steps.InTurns(&plan, p.Snapshot, p.configured(), p.configureStep)
-	if p.pods.Stage == ranges.RemakeNodes { // a Node that stayed outside the range would stop the controller managers
+	// A Node that stayed outside the range would stop the controller managers, and its pods would lack a new IP family.
+	if p.pods.Stage != ranges.Settle {
 		p.planRemoval(&plan)
 	}
 	p.pods.Plan(&plan, p.proveBetween)

@@ -180,6 +180,10 @@ func init() {
 	advise("or first delete those Services", deleteLateService)
 	advise(`^first apply the file with networking.serviceSubnet: (\S+)`, keepServiceSubnet)
 	advise("^put the old addresses back in the file", applyAtOldAddresses)
+	advise("^take the other edit out for now", func(r reading) bool {
+		stored := r.stored().flags
+		return r.applyFirst(func(f *file) { f.podSubnet, f.serviceSubnet = stored.podSubnet, stored.serviceSubnet })
+	})
 	advise("set the mode back for now", func(r reading) bool { return r.applyFirst(func(f *file) { f.proxyMode = "" }) })
 	advise("once the cluster is converted", convertFirst)
 	advise("^convert the cluster first", runs(command{verb: applyVerb}))
@@ -302,6 +306,7 @@ func init() {
 		return true
 	})
 	advise("`slipway doctor", func(r reading) bool { return r.seeDoctor(r.depth + 1) })
+	advise(", and add --no-backup$", func(r reading) bool { return r.detour(command{verb: destroyVerb, noBackup: true}) })
 }
 
 // seeDoctor follows what `slipway doctor` would find. The real one reads files and asks the runtime, so its findings are modelled.

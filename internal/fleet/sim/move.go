@@ -95,7 +95,7 @@ func (o *operator) canMove() bool {
 // moveAll gives every listed host a second address.
 func (o *operator) moveAll() command {
 	for _, name := range o.file.present() {
-		if m := o.w.named(name); o.canMove() && !m.lost && m.coming == "" {
+		if m := o.w.named(name); o.canMove() && !m.lost && m.coming == "" && (m.joined() || m.etcdHost) {
 			o.w.renumber(m, true)
 		}
 	}

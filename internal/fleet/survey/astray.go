@@ -30,6 +30,10 @@ func (s *Snapshot) MissedRestore(h *Host) bool {
 
 // keepEtcdAdvice is for an etcd host of a cluster that has no control plane in the file.
 func keepEtcdAdvice(h *Host) string {
-	return "list the cluster's control planes; if all are lost, run `slipway restore --keep-etcd " + h.Facts.Address + " BACKUP` on a blank one, " +
+	address := h.Facts.Address
+	if h.Facts.AddressGone {
+		address = h.Facts.Destination()
+	}
+	return "list the cluster's control planes; if all are lost, run `slipway restore --keep-etcd " + address + " BACKUP` on a blank one, " +
 		"which keeps etcd's data as it is"
 }
