@@ -87,10 +87,28 @@ func (p Planner) markProved(ctx context.Context, r *engine.Run, step engine.Step
 	if err := p.useWanted(ctx, r.API()); err != nil {
 		return err
 	}
+	if err := p.refuseLatecomers(ctx, r.API()); err != nil {
+		return err
+	}
 	if err := renewOthers(ctx, r, step); err != nil {
 		return err
 	}
 	return proxymode.MarkProved(ctx, r.API())
+}
+
+// refuseLatecomers finds a node that has joined with the old mode since the plan was made. It would get the new one unchecked and undrained.
+func (p Planner) refuseLatecomers(ctx context.Context, api *kube.Client) error {
+	pods, err := podsByNode(ctx, api)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(pods)) {
+		if name != "" && p.fleet.Node(name) == nil && proxymode.SettingsOf(pods[name].Spec) != p.settings.Name {
+			return finding.Errorf("PlanOutdated", "the node %s has joined since the plan was made, and its kube-proxy has the old mode", name).
+				Next("run the same command again, which shows a new plan")
+		}
+	}
+	return nil
 }
 
 // PlanSettle comes after the change of settings.
