@@ -179,6 +179,9 @@ func init() {
 	advise("^first finish it, or take it back", finishRangeChange)
 	advise("or first delete those Services", deleteLateService)
 	advise(`^first apply the file with networking.serviceSubnet: (\S+)`, keepServiceSubnet)
+	advise(`^first apply the file with networking.podSubnet: (\S+)`, func(r reading) bool {
+		return r.applyFirst(func(f *file) { f.setPodSubnet(r.match[1]) })
+	})
 	advise("^put the old addresses back in the file", applyAtOldAddresses)
 	advise("^take the other edit out for now", func(r reading) bool {
 		stored := r.stored().flags

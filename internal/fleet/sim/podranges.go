@@ -106,6 +106,10 @@ func (t *task) refusePodRanges(wanted settings) error {
 	if next.changesPodRanges || !runs.changesPodRanges && runs.podSubnet == next.podSubnet {
 		return nil
 	}
+	if !t.m.serves() && !runs.changesPodRanges && !ranges.ListOf(next.podSubnet).Fits(ranges.ListOf(runs.podSubnet)) {
+		unseen := finding.Errorf("CannotChange", "no API server shows whether the Nodes fit the pod range %s", next.podSubnet)
+		return t.foreseeable(unseen.Next("first apply the file with networking.podSubnet: %s", runs.podSubnet))
+	}
 	if name := t.w.newest().data.misfit(next.podSubnet); name != "" {
 		return t.foreseeable(finding.Errorf("CannotChange", "the Node %s does not fit the pod range %s", name, next.podSubnet).Next("run `slipway apply`"))
 	}

@@ -145,6 +145,9 @@ func (c Change) CheckControllerManager(old, next *corev1.Pod) finding.List {
 	case !render.Allocates(next) || render.Allocates(old) && gets.Equal(had):
 		return nil
 	}
+	if len(c.Nodes) == 0 && render.Allocates(old) && !gets.Fits(had) {
+		return finding.List{c.refusal("no API server shows whether the Nodes fit it").Next("first apply the file with %s: %s", Path, had)}
+	}
 	var misfits []string
 	for _, node := range c.Nodes {
 		if own := render.PodRangesOf(&node); len(own) > 0 && !gets.Fits(own) {
