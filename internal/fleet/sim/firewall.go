@@ -108,6 +108,21 @@ func (w *world) wrongFirewall(f file) string {
 	return ""
 }
 
+// openToEtcdHosts is the operator's own work before a restore, which changes no firewall.
+func (w *world) openToEtcdHosts(server *machine) {
+	letIn := func(m, other *machine) {
+		if !m.admits(other) {
+			m.rules = slices.Concat(m.rules, rulesFor([]netip.Prefix{netip.MustParsePrefix(other.addresses()[0] + "/32")}))
+		}
+	}
+	for _, m := range w.machines {
+		if m.etcdHost && m.up() {
+			letIn(m, server)
+			letIn(server, m)
+		}
+	}
+}
+
 // switchFirewallsOn gives every host a firewall, which has no rules unless it had one before.
 func (w *world) switchFirewallsOn() {
 	for _, m := range w.machines {

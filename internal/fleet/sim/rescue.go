@@ -160,6 +160,7 @@ func (o *operator) restoreKeepingEtcd(address string) bool {
 		o.pursue(command{verb: recoverVerb}, 1)
 	}
 	o.pickControlPlane().images = with(o.pickControlPlane().images, o.archive.files.programs)
+	o.w.openToEtcdHosts(o.pickControlPlane())
 	return o.w.byHand(o.pickControlPlane(), "slipway restore --keep-etcd "+address, func(t *task) error {
 		m := t.m
 		if !live.inQuorum {
