@@ -28,9 +28,11 @@ const (
 	// Finding names what is said of the Services' ranges.
 	Finding = "ServiceRange"
 
-	// Collection has the cluster's ServiceCIDRs, and DefaultName is that of the API servers' own.
-	Collection  kube.Path = "/apis/networking.k8s.io/v1/servicecidrs"
-	DefaultName           = "kubernetes"
+	// Collection has the cluster's ServiceCIDRs.
+	Collection kube.Path = "/apis/networking.k8s.io/v1/servicecidrs"
+
+	// DefaultName is that of the API servers' own.
+	DefaultName = "kubernetes"
 
 	// labelRole marks slipway's own objects. Its values end in the version of what such an object holds.
 	labelRole = "slipway/service-range"

@@ -218,7 +218,7 @@ func addIPVSWorker(t *testing.T, f *liveFleet) *harness.Host {
 		modprobe -a ip_vs ip_vs_rr; sysctl net.ipv4.ip_forward=1`)
 	t.Log(vm.Run(joinArgs(cp1, "slipway", "slipway")...))
 	f.workers = append(f.workers, vm)
-	f.all = append(f.servers[:1:1], f.workers...)
+	f.all = slices.Concat(f.servers[:1], f.workers)
 	f.hosts = append(f.hosts, fleetLine(vm, "worker"))
 	return vm
 }

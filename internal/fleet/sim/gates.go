@@ -80,6 +80,9 @@ func (w *world) owesBrokenGate() bool {
 
 // untrueOfGates is for a rollout that has succeeded.
 func (o *operator) untrueOfGates() string {
+	if o.w.newest() == nil { // a cluster that is destroyed owes no gate, and nor does the next one
+		o.w.cordonedBefore = nil
+	}
 	if o.file.gated && o.w.owesBrokenGate() {
 		return "the gate after " + o.w.gates.brokenAt + " has never passed"
 	}
