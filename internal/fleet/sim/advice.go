@@ -72,7 +72,8 @@ func (o *operator) needless(c command, err error) bool {
 	}
 	switch c.verb {
 	case adoptVerb:
-		return says("is not a control plane") && !o.pickControlPlane().joined()
+		anyIsLeft := slices.ContainsFunc(o.w.machines, func(m *machine) bool { return m.hasServer && !m.lost })
+		return says("is not a control plane") && !o.pickControlPlane().joined() || says("cannot reach") && !anyIsLeft
 	case recoverVerb:
 		return o.w.leader() != nil && says("etcd has its quorum") || foreign()
 	case rotateVerb:
