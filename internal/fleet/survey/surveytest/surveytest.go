@@ -40,7 +40,7 @@ func (f Fleet) List(names string) {
 			line.Role, line.Address = config.ControlPlaneRole, "192.0.2.1"+name[1:]
 		}
 		line.Supply = inventory.Supply{Name: line.Bundle, Version: Older}
-		f.Hosts = append(f.Hosts, &survey.Host{Line: line, Facts: agent.Facts{Name: name, Address: line.Address}})
+		f.Hosts = append(f.Hosts, &survey.Host{Line: line, Facts: agent.Facts{Name: name, Address: line.Address, OwnAddresses: []string{line.Address}}})
 	}
 }
 
