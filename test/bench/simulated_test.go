@@ -204,7 +204,7 @@ func (s *simulation) serveSSH(raw net.Conn, settings *ssh.ServerConfig) {
 			if request := <-requests; request != nil {
 				_ = request.Reply(true, nil)
 				time.Sleep(answerDelay)
-				_, _ = fmt.Fprint(channel, "slipway-output-begins\n", s.answer(address, string(request.Payload), channel))
+				_, _ = fmt.Fprint(channel, "slipway-output-begins 2\n", s.answer(address, string(request.Payload), channel))
 				_, _ = io.Copy(io.Discard, channel)
 				_, _ = channel.SendRequest("exit-status", false, make([]byte, 4))
 			}
